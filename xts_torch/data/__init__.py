@@ -1,0 +1,5 @@
+"""Synthetic series with ground-truth masks. The public names import from `xts_torch`."""
+
+from xts_torch.data import components
+
+__all__ = ["components"]

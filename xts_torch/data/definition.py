@@ -1,0 +1,123 @@
+"""The frozen, validated description of a task."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+from typing_extensions import Self
+
+from xts_torch.data.parts import Feature, Signal
+from xts_torch.support.errors import DefinitionError, located
+from xts_torch.support.layout import DataFormat
+from xts_torch.support.schema import (
+    Count,
+    Integer,
+    NonNegative,
+    Number,
+    Positive,
+    Schema,
+    any_case,
+    known_keys,
+)
+
+MAX_POINTS = 10_000_000  # steps x channels; float32 counts exactly up to 2^24
+MAX_SAMPLES = 10**12
+
+Normalization = Literal["zscore", "minmax", "background", "none"]
+SampleCount = Annotated[Count, Field(le=MAX_SAMPLES)]
+
+# xaitimesynth's keys for what lies outside a window. Files may state their defaults.
+_FILL_DEFAULTS = {"feature_fill_value": math.nan, "background_fill_value": 0.0}
+
+
+class NormalizationOptions(Schema):
+    """`normalization_kwargs`."""
+
+    epsilon: NonNegative = 1e-10
+    feature_range: tuple[Number, Number] = (0.0, 1.0)
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.feature_range[0] >= self.feature_range[1]:
+            raise DefinitionError("expected a range from low to high", ("feature_range",))
+        return self
+
+
+class Settings(Schema):
+    """What holds for all classes."""
+
+    n_timesteps: Count = 100
+    n_samples: SampleCount = 1000
+    n_dimensions: Count = 1
+    normalization: Annotated[Normalization, any_case("normalization", Normalization)] = "zscore"
+    random_state: Integer | None = None
+    normalization_kwargs: NormalizationOptions = Field(default_factory=NormalizationOptions)
+    data_format: Annotated[DataFormat, any_case("data_format", DataFormat)] = "channels_first"
+
+    @classmethod
+    def _tidy(cls, given: object) -> dict[str, Any]:
+        fields = known_keys("key", given, [*cls.model_fields, *_FILL_DEFAULTS])
+        for key, default in _FILL_DEFAULTS.items():
+            value = fields.pop(key, None)
+            if value not in (None, default) and _spelling(value) != _spelling(default):
+                raise DefinitionError(f"only {default} is supported, got {value!r}", (key,))
+        return super()._tidy(fields)
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        if self.n_timesteps * self.n_dimensions > MAX_POINTS:
+            raise DefinitionError(
+                f"n_timesteps x n_dimensions is over the limit of {MAX_POINTS:,}", ("n_timesteps",)
+            )
+        return self
+
+
+def _spelling(number: object) -> str:
+    return str(number).casefold().removeprefix(".").removesuffix(".0")
+
+
+class ClassDefinition(Schema):
+    """One class: its id, its share of the samples, and what its series are made of."""
+
+    id: Integer
+    weight: Positive = 1.0
+    signals: tuple[Signal, ...] = ()
+    features: tuple[Feature, ...] = ()
+
+
+class Definition(Settings):
+    """A whole task. Its classes stand in the order in which they were defined."""
+
+    classes: tuple[ClassDefinition, ...]
+
+    @model_validator(mode="after")
+    def _classes_fit(self) -> Self:
+        if not self.classes:
+            raise DefinitionError("expected at least one class", ("classes",))
+        seen = set()
+        for position, spec in enumerate(self.classes):
+            with located("classes", position):
+                if spec.id in seen:
+                    raise DefinitionError(f"the class id {spec.id} is given twice", ("id",))
+                seen.add(spec.id)
+                for role in ("signals", "features"):
+                    for index, part in enumerate(getattr(spec, role)):
+                        with located(role, index):
+                            part.check_fit(self.n_timesteps, self.n_dimensions)
+        return self
+
+    def to_config(self) -> dict[str, Any]:
+        """Write the definition as plain data that `yaml.safe_dump` accepts."""
+        config = self.model_dump(mode="json", exclude={"classes"}, exclude_none=True)
+        if self.normalization_kwargs == NormalizationOptions():
+            del config["normalization_kwargs"]
+        config["classes"] = [
+            {
+                "id": spec.id,
+                "weight": spec.weight,
+                "signals": [part.to_config() for part in spec.signals],
+                "features": [part.to_config() for part in spec.features],
+            }
+            for spec in self.classes
+        ]
+        return config

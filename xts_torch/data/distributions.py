@@ -1,0 +1,149 @@
+"""Component parameters: their valid values, and drawing them for each sample."""
+
+import math
+import reprlib
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from xts_torch.streams import Stream
+from xts_torch.support.devices import send
+from xts_torch.support.errors import DefinitionError, located
+from xts_torch.support.schema import Integer, NonNegative, Number, known_keys, parse, validated_by
+
+_NORMAL_REACH = 5.42  # deviations; see Stream.normal
+_LARGEST = 1e15  # squares and sums of such values still fit float32
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """A parameter drawn between `lo` and `hi`. For a whole number, both ends are included."""
+
+    lo: float
+    hi: float
+
+
+@dataclass(frozen=True)
+class Normal:
+    """A parameter drawn from N(mean, std^2), truncated to the parameter's valid values."""
+
+    mean: float
+    std: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A parameter drawn from `values`, each as likely as the others."""
+
+    values: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The valid values of a numeric parameter."""
+
+    low: float = -_LARGEST
+    high: float = _LARGEST
+    open: bool = False
+    whole: bool = False
+
+    def parse(self, value: Any) -> "float | Drawn":
+        """Validate a number or a distribution, written in Python or as in YAML."""
+        if isinstance(value, Mapping):
+            value = _from_config(value)
+        if isinstance(value, Uniform):
+            lo, hi = self.number(value.lo), self.number(value.hi)
+            if lo > hi:
+                raise DefinitionError(f"expected a range from low to high, got {lo} to {hi}")
+            return Drawn(Uniform(lo, hi), self, lo, hi)
+        if isinstance(value, Normal):
+            mean, std = self.number(value.mean), parse(NonNegative, value.std)
+            margin = 1e-6 if self.open else 0
+            low = min(mean, max(mean - _NORMAL_REACH * std, self.low + margin))
+            high = max(mean, min(mean + _NORMAL_REACH * std, self.high - margin))
+            return Drawn(Normal(mean, std), self, low, high)
+        if isinstance(value, Choice):
+            values = tuple(map(self.number, parse(_Choices, value.values)))
+            return Drawn(Choice(values), self, min(values), max(values))
+        return self.number(value)
+
+    def number(self, value: object) -> float:
+        """Validate one number."""
+        number: float = parse(Integer if self.whole else Number, value)
+        if number < self.low or (self.open and number == self.low):
+            expected = f"{'more than' if self.open else 'at least'} {self.low:g}"
+        elif number > self.high or (self.open and number == self.high):
+            expected = f"{'less than' if self.open else 'at most'} {self.high:g}"
+        else:
+            return number
+        raise DefinitionError(f"expected {expected}, got {reprlib.repr(number)}")
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A validated distribution, whose draws lie between `low` and `high`."""
+
+    distribution: Uniform | Normal | Choice
+    limits: Limits
+    low: float
+    high: float
+
+    def draw(self, stream: Stream, dtype: torch.dtype) -> Tensor:
+        """Draw `(*stream.keys.shape, 1)` values. Whole numbers are int64, others `dtype`."""
+        source, whole = self.distribution, self.limits.whole
+        if isinstance(source, Choice):
+            values = torch.tensor(source.values, dtype=torch.long if whole else dtype, device="cpu")
+            return send(values, stream.keys.device)[stream.below(len(values))]
+        if isinstance(source, Uniform) and whole:
+            return stream.below(int(self.high - self.low) + 1) + int(self.low)
+        share = stream.uniform(1, dtype)
+        if isinstance(source, Uniform):
+            return share * (self.high - self.low) + self.low
+        unit, std = statistics.NormalDist(), source.std or 1
+        first, last = (2 * unit.cdf((end - source.mean) / std) - 1 for end in (self.low, self.high))
+        z = (share * (last - first) + first).erfinv() * math.sqrt(2)
+        values = (z * source.std + source.mean).clamp(self.low, self.high)
+        return values.round().long() if whole else values
+
+    def to_config(self) -> dict[str, list[float]]:
+        """Write the distribution as in YAML."""
+        source = self.distribution
+        if isinstance(source, Choice):
+            return {"choice": list(source.values)}
+        if isinstance(source, Uniform):
+            return {"range": [source.lo, source.hi]}
+        return {"normal": [source.mean, source.std]}
+
+
+_Choices = Annotated[tuple[Any, ...], Field(min_length=1)]
+
+
+def _from_config(config: Mapping[str, Any]) -> Uniform | Normal | Choice:
+    known = known_keys("distribution", config, ("range", "normal", "choice"))
+    if len(known) != 1:
+        raise DefinitionError("expected exactly one of range, normal and choice")
+    [(name, arguments)] = known.items()
+    if name == "choice":
+        return Choice(arguments)
+    with located(name):
+        return (Uniform if name == "range" else Normal)(*parse(tuple[Any, Any], arguments))
+
+
+def extent(value: "float | Drawn") -> tuple[float, float]:
+    """Return the lowest and the highest value that a parameter can take."""
+    return (value.low, value.high) if isinstance(value, Drawn) else (value, value)
+
+
+# A component receives a number where the parameter is fixed, and a tensor where it is drawn.
+Value = Annotated[float | Tensor, validated_by(Limits().parse)]
+PositiveValue = Annotated[float | Tensor, validated_by(Limits(low=0, open=True).parse)]
+Spread = Annotated[float | Tensor, validated_by(Limits(low=0).parse)]
+Share = Annotated[float | Tensor, validated_by(Limits(low=0, high=1).parse)]
+Memory = Annotated[float | Tensor, validated_by(Limits(low=-1, high=1, open=True).parse)]
+Whole = Annotated[int | Tensor, validated_by(Limits(whole=True).parse)]
+Steps = Annotated[int | Tensor, validated_by(Limits(low=1, whole=True).parse)]

@@ -1,0 +1,172 @@
+"""Put one signal or feature into a batch of series.
+
+Series lie flat on a canvas `(B, C T + 1)`. Any mix of windows and channels is then one scatter,
+and the spare last column takes the steps that belong nowhere, so that no shape depends on data.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xts_torch.data.definition import Settings
+from xts_torch.data.distributions import Choice, Drawn
+from xts_torch.data.parts import Feature, Signal, to_steps
+from xts_torch.data.window import Window
+from xts_torch.streams import Stream
+from xts_torch.support.devices import send
+
+_SUBSTEPS = 2**20  # a range of shares is drawn in integers, this many to a step
+_NEGLIGIBLE = 1e-6  # of a feature's height: smaller values are rounding, not support
+
+
+@dataclass
+class Layer:
+    """One part, drawn for B samples. Tensors broadcast to `(B, c, L)` over its c channels."""
+
+    part: Signal
+    settings: Settings
+    stream: Stream
+    dtype: torch.dtype
+
+    @cached_property
+    def channels(self) -> Tensor:
+        """The channels that the part covers."""
+        if not (isinstance(self.part, Feature) and self.part.n_channels):
+            return self._lanes[:, None]
+        offsets = self.settings.n_dimensions - self.part.n_channels + 1
+        return (self.stream.fork("channel").below(offsets) + self._lanes).unsqueeze(-1)
+
+    @cached_property
+    def length(self) -> int | Tensor:
+        """Each window's number of steps."""
+        part, n_steps = self.part, self.settings.n_timesteps
+        shortest, longest = part.lengths(n_steps)
+        if shortest == longest:
+            return longest
+        stream = self._location.fork("length")
+        if isinstance(part, Feature) and isinstance(part.length, Drawn):
+            return part.length.draw(stream, self.dtype)
+        assert isinstance(part.length_pct, Drawn)
+        shares = part.length_pct.distribution
+        if isinstance(shares, Choice):
+            choices = self._integers([max(1, to_steps(s, n_steps)) for s in shares.values])
+            return choices[stream.below(len(choices))]
+        low, high = (
+            round(s * n_steps * _SUBSTEPS) for s in (part.length_pct.low, part.length_pct.high)
+        )
+        return ((stream.below(max(1, high - low)) + low) // _SUBSTEPS).clamp(shortest, longest)
+
+    @cached_property
+    def start(self) -> int | Tensor:
+        """Each window's first step."""
+        start = self.part.starts(self.settings.n_timesteps)
+        if start is None:
+            return self._location.fork("start").below(self.settings.n_timesteps - self.length + 1)
+        if isinstance(start, Drawn):
+            return start.draw(self._location.fork("start"), self.dtype)
+        return int(start)
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """The component's parameters, with a tensor for each distribution."""
+
+        def draw(value: Any, *name: str | int) -> Any:
+            if isinstance(value, Drawn):
+                return value.draw(self._randomness.fork("parameter", *name), self.dtype)
+            if isinstance(value, tuple):
+                return tuple(draw(item, *name, i) for i, item in enumerate(value))
+            return value
+
+        return {name: draw(value, name) for name, value in self.part.function.params.items()}
+
+    @cached_property
+    def values(self) -> Tensor:
+        """What the component gives."""
+        t = self._steps.to(self.dtype)
+        length = self.length.to(t) if isinstance(self.length, Tensor) else t[-1] + 1
+        window = Window(t, length, self.settings.n_timesteps, self._randomness.fork("values"))
+        kind = self.part.function.kind
+        values = kind.shape(window, **self.params)
+        try:
+            return values.to(self.dtype).expand(self._shape)
+        except (AttributeError, RuntimeError) as error:
+            raise ValueError(
+                f"the component {kind.name} must return a tensor that broadcasts to "
+                f"(samples, channels, steps) = {self._shape}: {error}"
+            ) from None
+
+    def paint(self, canvas: Tensor) -> None:
+        """Add the part to the series on `canvas`, or overwrite them with it."""
+        if isinstance(self.part, Feature) and self.part.mode == "replace":
+            canvas.scatter_(1, self._cells, self.values.flatten(1))
+        elif self._covers_everything():
+            series_on(canvas, self.settings).add_(self.values)
+        else:
+            canvas.scatter_add_(1, self._cells, self.values.flatten(1))
+
+    def mark(self, canvas: Tensor) -> None:
+        """Set the part's points to True."""
+        canvas.scatter_(1, self._cells, True)
+
+    def _covers_everything(self) -> bool:
+        n_steps = self.settings.n_timesteps
+        whole = self.part.dimensions is None and self.part.lengths(n_steps)[0] == n_steps
+        return whole and not isinstance(self.part, Feature)
+
+    @cached_property
+    def _cells(self) -> Tensor:
+        """`(B, c L)`: the column of the canvas for each value."""
+        n_steps = self.settings.n_timesteps
+        cells = self.channels * n_steps + self.start + self._steps
+        keep = self._steps < self.length if isinstance(self.length, Tensor) else None
+        if isinstance(self.part, Feature) and self.part.mask == "support":
+            size = self.values.abs() if keep is None else self.values.abs().where(keep, 0)
+            keep = size > _NEGLIGIBLE * size.amax(-1, keepdim=True)
+        if keep is not None:
+            cells = cells.where(keep, self.settings.n_dimensions * n_steps)
+        return cells.expand(self._shape).flatten(1)
+
+    @cached_property
+    def _steps(self) -> Tensor:
+        longest = self.part.lengths(self.settings.n_timesteps)[1]
+        return torch.arange(longest, device=self.stream.keys.device)
+
+    @cached_property
+    def _lanes(self) -> Tensor:
+        """`(c,)`: a number for each channel, which keys its random streams."""
+        if self.part.dimensions:
+            return self._integers(list(self.part.dimensions))
+        block = self.part.n_channels if isinstance(self.part, Feature) else None
+        return torch.arange(block or self.settings.n_dimensions, device=self.stream.keys.device)
+
+    @property
+    def _shape(self) -> tuple[int, int, int]:
+        return len(self.stream.keys), len(self._lanes), len(self._steps)
+
+    @cached_property
+    def _location(self) -> Stream:
+        return self._per_channel(shared=self.part.shared_location)
+
+    @cached_property
+    def _randomness(self) -> Stream:
+        return self._per_channel(shared=self.part.shared_randomness)
+
+    def _per_channel(self, shared: bool) -> Stream:
+        return self.stream.lanes(self._lanes.new_zeros(1) if shared else self._lanes)
+
+    def _integers(self, values: list[int]) -> Tensor:
+        return send(torch.tensor(values, device="cpu"), self.stream.keys.device)
+
+
+def blank_canvas(stream: Stream, settings: Settings, dtype: torch.dtype) -> Tensor:
+    """Return zeros for each row of `stream`."""
+    n_points = settings.n_dimensions * settings.n_timesteps
+    return stream.keys.new_zeros((len(stream.keys), n_points + 1), dtype=dtype)
+
+
+def series_on(canvas: Tensor, settings: Settings) -> Tensor:
+    """View a canvas as `(B, C, T)`."""
+    return canvas[:, :-1].view(len(canvas), settings.n_dimensions, settings.n_timesteps)

@@ -1,0 +1,184 @@
+"""One declaration gives a component its factory, its YAML name and its validation."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, get_type_hints, overload
+
+from torch import Tensor
+
+from xts_torch.data.distributions import Choice, Drawn, Normal, Uniform, Value, Whole
+from xts_torch.support.errors import DefinitionError, choose
+from xts_torch.support.schema import known_keys, parse, plain
+
+Shape = Callable[..., Tensor]
+Check = Callable[[Mapping[str, Any], int, int], None]
+
+_KINDS: dict[str, "Kind"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """A declared component. Calling it with parameters gives a `Component`."""
+
+    name: str
+    shape: Shape
+    check: Check | None
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        """The parameters that users set: all but the window."""
+        return inspect.Signature(list(inspect.signature(self.shape).parameters.values())[1:])
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Each named parameter's default."""
+        parameters = self.signature.parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
+
+    @functools.cached_property
+    def _hints(self) -> dict[str, Any]:
+        return get_type_hints(self.shape, include_extras=True)
+
+    def configure(self, given: object) -> "Component":
+        """Validate parameters and fill in the defaults."""
+        names = list(self.defaults)
+        if len(names) < len(self.signature.parameters) and isinstance(given, Mapping):
+            names += [name for name in given if name.casefold() not in names]  # **params
+        params = self.defaults | known_keys(f"parameter of {self.name}", given, names)
+        return Component(self, {name: self._parse(name, value) for name, value in params.items()})
+
+    def _parse(self, name: str, value: Any) -> Any:
+        if value is inspect.Parameter.empty:
+            raise DefinitionError("expected a value, and none is given", (name,))
+        if value is None and self.defaults.get(name) is None:
+            return None
+        if name in self._hints:
+            hint = self._hints[name]
+            hint = Value if hint in (float, Tensor, float | Tensor) else hint
+            return _own(parse(Whole if hint is int else hint, value, name))
+        # Without an annotation, a numeric default or a distribution shows that it is a number.
+        numeric = type(self.defaults.get(name)) in (int, float) and isinstance(value, str | Mapping)
+        if numeric or isinstance(value, Uniform | Normal | Choice):
+            value = parse(Value, value, name)
+            return int(value) if isinstance(value, float) and value.is_integer() else value
+        return _own(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A spawned worker has to import the module that declares the component.
+        return _declared_in, (self.shape.__module__, self.name)
+
+
+def _own(value: Any) -> Any:
+    """Copy a value, so that later edits of the user's list or array do not reach the data."""
+    return value if callable(value) else copy.deepcopy(value)
+
+
+def _declared_in(module: str, name: str) -> Kind:
+    if name not in _KINDS:
+        import_module(module)
+    return find_kind(name)
+
+
+@dataclass(frozen=True, repr=False)
+class Component:
+    """A component with its parameters, ready for `add_signal` or `add_feature`."""
+
+    kind: Kind
+    params: Mapping[str, Any]
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={_show(value)}" for name, value in self.params.items())
+        return f"{self.kind.name}({', '.join(shown)})"
+
+    def to_config(self) -> dict[str, Any]:
+        """Write the component as in YAML."""
+        params = {name: _to_config(v, name) for name, v in self.params.items() if v is not None}
+        return {"function": self.kind.name, "params": params}
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_show, value[:6]))}{', ...' * (len(value) > 6)})"
+    return repr(value.distribution if isinstance(value, Drawn) else value)
+
+
+def _to_config(value: Any, name: str) -> Any:
+    value = plain(value)
+    if callable(value):
+        raise DefinitionError(
+            f"{name} is a function, which a data file cannot hold; "
+            "declare it with @register_component_generator and use it by name"
+        )
+    if isinstance(value, tuple | list):
+        return [_to_config(item, name) for item in value]
+    return value.to_config() if isinstance(value, Drawn) else value
+
+
+@overload
+def register_component(shape: Shape, /) -> Callable[..., Component]: ...
+@overload
+def register_component(
+    *, name: str | None = None, check: Check | None = None
+) -> Callable[[Shape], Callable[..., Component]]: ...
+def register_component(
+    shape: Shape | None = None, /, *, name: str | None = None, check: Check | None = None
+) -> Any:
+    """Declare a component from a function `(window, **parameters) -> values`.
+
+    The decorated name becomes a factory, and YAML files can use it as a `function`. A parameter
+    annotated `float` or `int` may be drawn per sample, and then arrives as a `(B, C, 1)` tensor.
+
+    Args:
+        name: The name in YAML; by default the function's.
+        check: `check(params, shortest, longest)` raises `DefinitionError` if the parameters
+            cannot fill windows of those lengths. It runs when the component is placed.
+
+    >>> @register_component
+    ... def decay(window, height: float = 1.0, rate: float = 0.1):
+    ...     return height * (-rate * window.t).exp()
+    >>> decay(height=Uniform(1, 2))
+    decay(height=Uniform(lo=1.0, hi=2.0), rate=0.1)
+    """
+    if shape is None:
+        return functools.partial(register_component, name=name, check=check)
+    kind = Kind(name or shape.__name__, shape, check)
+    # The same module may declare a name again, as a notebook cell does when it is rerun.
+    if (owner := _KINDS.get(kind.name, kind).shape.__module__) != shape.__module__:
+        raise DefinitionError(f"{owner} has a component {kind.name!r} already; choose a new name")
+    _KINDS[kind.name] = kind
+    return _factory(kind)
+
+
+@functools.cache
+def _factory(kind: Kind) -> Callable[..., Component]:
+    @functools.wraps(kind.shape, assigned=("__module__", "__doc__", "__qualname__"), updated=())
+    def factory(*args: Any, **params: Any) -> Component:
+        positional = kind.signature.bind_partial(*args).arguments
+        return kind.configure(dict(**positional, **params))
+
+    factory.__name__ = kind.name
+    factory.__signature__ = kind.signature  # type: ignore[attr-defined]
+    return factory
+
+
+def find_kind(name: object) -> Kind:
+    """Look a component up by name."""
+    return _KINDS[choose("component", name, _KINDS)]
+
+
+def list_components() -> dict[str, Callable[..., Component]]:
+    """Return every component's factory by name."""
+    return {name: _factory(kind) for name, kind in _KINDS.items()}
+
+
+# xaitimesynth lists the two roles apart; here every component serves as either.
+list_signal_components = list_feature_components = list_components
+
+
+def get_component_parameters(component_name: str) -> dict[str, Any]:
+    """Return a component's parameters with their defaults."""
+    return dict(find_kind(component_name).defaults)

@@ -1,0 +1,52 @@
+"""Errors that say where the mistake is and what was probably meant."""
+
+import difflib
+import reprlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+
+class DefinitionError(ValueError):
+    """A mistake in something a user wrote: a data set, a study, a method's options.
+
+    Attributes:
+        problem: What was found and what was expected.
+        place: Keys and list positions that lead to the mistake.
+        file: The file that holds it, if any.
+    """
+
+    def __init__(self, problem: str, place: tuple[str | int, ...] = (), file: str = "") -> None:
+        super().__init__(problem, place, file)
+        self.problem, self.place, self.file = problem, place, file
+
+    def __str__(self) -> str:
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.place)
+        return ": ".join(filter(None, [self.file, path.removeprefix("."), self.problem]))
+
+
+@contextmanager
+def located(*place: str | int, file: object = "") -> Iterator[None]:
+    """Put `place` and `file` in front of any `DefinitionError` raised inside."""
+    try:
+        yield
+    except DefinitionError as error:
+        if error.file:  # its place counts from the top of that other file
+            raise
+        raise DefinitionError(error.problem, place + error.place, str(file)) from None
+
+
+def choose(what: str, name: object, valid: Collection[str]) -> str:
+    """Return the member of `valid` that `name` spells, in any letter case."""
+    if isinstance(name, str) and name in valid:
+        return name
+    spellings = {option.casefold(): option for option in valid}
+    typed = str(name).strip().casefold()
+    if typed in spellings:
+        return spellings[typed]
+    problem = f"unknown {what} {reprlib.repr(name)}"
+    if not valid:
+        raise DefinitionError(f"{problem}; expected none")
+    [nearest] = difflib.get_close_matches(typed[:100], spellings, n=1, cutoff=0)
+    raise DefinitionError(
+        f"{problem}; the nearest is {spellings[nearest]!r} (expected one of: {', '.join(valid)})"
+    )

@@ -1,0 +1,38 @@
+"""The ways to ask for rows."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+Indices = int | slice | Sequence[int] | Tensor | NDArray[Any]
+
+
+def resolve_indices(
+    index: Indices, size: int, check_count: Callable[[int], None] = lambda _: None
+) -> NDArray[np.int64]:
+    """Return positions in `0..size - 1`: a scalar for an integer, otherwise a vector.
+
+    `check_count` may refuse the number of rows before a slice is spelled out.
+    """
+    if isinstance(index, slice):
+        index = range(size)[index]
+    if isinstance(index, range):
+        check_count(len(index))
+        rows = np.arange(index.start, index.stop, index.step)
+    else:
+        rows = np.asarray(index.cpu() if isinstance(index, Tensor) else index)
+        if rows.dtype == bool and rows.shape == (size,):
+            rows = np.flatnonzero(rows)
+        check_count(rows.size)
+    if isinstance(index, tuple) or rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise TypeError(
+            f"expected an integer, a slice or a list of integers, got {reprlib.repr(index)}"
+        )
+    outside = (rows < -size) | (rows >= size)
+    if outside.any():
+        raise IndexError(f"index {rows[outside][0]} is out of range for size {size}")
+    return np.asarray(rows.astype(np.int64) % max(size, 1))

@@ -1,0 +1,133 @@
+"""Validation with pydantic, reported as `DefinitionError`."""
+
+import inspect
+import reprlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Annotated, Any, get_args, get_type_hints
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from typing_extensions import Self
+
+from xts_torch.support.errors import DefinitionError, choose, located
+
+
+def plain(value: Any) -> Any:
+    """Turn an array, a tensor or one of their scalars into Python's own values."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _numeric(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, bool):
+        raise DefinitionError(f"expected a number, got {value}")
+    return value
+
+
+def any_case(what: str, literal: object) -> BeforeValidator:
+    """Let a `Literal` of names be typed in any letter case."""
+    return BeforeValidator(partial(choose, what, valid=get_args(literal)))
+
+
+def validated_by(validate: Callable[[Any], Any]) -> GetPydanticSchema:
+    """Hand an annotated value to `validate` alone, whatever its declared type."""
+    return GetPydanticSchema(
+        lambda _, handler: handler.generate_schema(Annotated[Any, PlainValidator(validate)])
+    )
+
+
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_numeric)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Integer = Annotated[int, BeforeValidator(_numeric)]
+Count = Annotated[Integer, Field(ge=1)]
+Index = Annotated[Integer, Field(ge=0)]
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        cause = error.get("ctx", {}).get("error")
+        if isinstance(cause, DefinitionError):
+            raise DefinitionError(cause.problem, error["loc"] + cause.place, cause.file) from None
+        problem = error["msg"].replace("Input should be", "expected").replace("tuple", "list")
+        if error["type"] == "missing":
+            problem = "expected a value, and none is given"
+        else:
+            problem += f", got {reprlib.repr(error['input'])}"
+        raise DefinitionError(problem, error["loc"]) from None
+
+
+@cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def parse(annotation: Any, value: object, *place: str | int) -> Any:
+    """Return `value` converted to `annotation`, or raise an error that names `place`."""
+    with located(*place), _reported():
+        return _adapter(annotation).validate_python(value)
+
+
+def known_keys(what: str, given: object, valid: Collection[str]) -> dict[str, Any]:
+    """Return a mapping with its keys spelled as in `valid`; refuse any other key."""
+    if not isinstance(given, Mapping):
+        raise DefinitionError(f"expected `{what}: value` pairs, got {reprlib.repr(given)}")
+    known = {}
+    for key, value in given.items():
+        with located(str(key)):
+            name = choose(what, key, valid)
+            if name in known:
+                raise DefinitionError(f"the {what} {name!r} is given twice")
+        known[name] = value
+    return known
+
+
+def parse_options(function: Callable[..., object], given: Mapping[str, object]) -> dict[str, Any]:
+    """Check `given` against a function's keyword-only parameters, and add their defaults."""
+    parameters = inspect.signature(function).parameters.values()
+    options = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    hints = get_type_hints(function, include_extras=True)
+    for name, value in known_keys("option", given, options).items():
+        options[name] = parse(hints[name], value, name)
+    return options
+
+
+class Schema(BaseModel):
+    """A frozen record that refuses unknown keys and reads an empty optional key as absent."""
+
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, given: object) -> Self:
+        """Validate `given`, raising `DefinitionError` at its first mistake."""
+        with _reported():
+            return cls.model_validate(given)
+
+    @classmethod
+    def _tidy(cls, given: object) -> dict[str, Any]:
+        fields = cls.model_fields
+        return {
+            name: value
+            for name, value in known_keys("key", given, fields).items()
+            if value is not None or not (fields[name].default_factory or fields[name].default == ())
+        }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _before(cls, given: object) -> object:
+        return given if isinstance(given, cls) else cls._tidy(given)

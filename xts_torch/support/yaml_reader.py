@@ -1,0 +1,133 @@
+"""Read YAML as plain data, within limits. Nothing in a file can import or run code."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from xts_torch.support.errors import DefinitionError, located
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.CSafeLoader):
+    """Reads numbers as people mean them: `010` is ten, `1e-3` is a number, `1:30` is text."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [rule for rule in rules if rule[0].removeprefix(_TAG) in ("bool", "null", "merge")]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        # Keys are names, even when they read `2024` or `no`.
+        self.flatten_mapping(node)
+        return {key.value: self.construct_object(value, deep) for key, value in node.value}
+
+
+for _kind, _pattern in [("int", r"\d+(_\d+)*"), ("float", r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")]:
+    _Loader.add_implicit_resolver(
+        _TAG + _kind, re.compile(rf"(?=.{{1,100}}$)[-+]?{_pattern}$"), list("-+.0123456789")
+    )
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
+
+
+@dataclass
+class _Open:
+    """A list or mapping whose end has not been read yet."""
+
+    anchor: str | None
+    values_before: int
+    keys: set[str] | None
+    n_items: int = 0
+    key: str = ""
+
+    @property
+    def position(self) -> str | int:
+        return self.n_items - 1 if self.keys is None else self.key
+
+
+@dataclass
+class _Inspector:
+    """Walks the parser's events, so that a file is refused before anything is built from it."""
+
+    stack: list[_Open] = field(default_factory=list)
+    sizes: dict[str | None, int] = field(default_factory=dict)
+    n_values: int = 0
+
+    def see(self, event: yaml.Event) -> None:
+        if isinstance(event, yaml.CollectionEndEvent):
+            closed = self.stack.pop()
+            self.sizes[closed.anchor] = self.n_values - closed.values_before
+        elif isinstance(event, yaml.NodeEvent):
+            self._enter(event)
+            self._count(event)
+
+    def _enter(self, event: yaml.NodeEvent) -> None:
+        if tag := getattr(event, "tag", None):
+            raise self._error(event, f"expected plain data, got the tag {tag!r}")
+        if not self.stack:
+            return
+        parent = self.stack[-1]
+        parent.n_items += 1
+        if parent.keys is not None and parent.n_items % 2:
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._error(event, "expected a name as the key")
+            parent.key = event.value
+            if event.value in parent.keys and event.value != "<<":
+                raise self._error(event, f"the key {event.value!r} is given twice")
+            parent.keys.add(event.value)
+
+    def _count(self, event: yaml.NodeEvent) -> None:
+        if isinstance(event, yaml.CollectionStartEvent):
+            keys: set[str] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
+            self.stack.append(_Open(event.anchor, self.n_values, keys))
+        if not isinstance(event, yaml.AliasEvent):
+            self.n_values += 1
+        elif any(parent.anchor == event.anchor for parent in self.stack):
+            raise self._error(event, f"the alias *{event.anchor} stands inside its own anchor")
+        else:
+            self.n_values += self.sizes.get(event.anchor, 1)
+        if len(self.stack) > MAX_DEPTH:
+            raise DefinitionError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if self.n_values > MAX_VALUES:
+            raise DefinitionError(f"over the limit of {MAX_VALUES:,} values, aliases expanded")
+
+    def _error(self, event: Any, problem: str) -> DefinitionError:
+        place = tuple(parent.position for parent in self.stack)
+        return DefinitionError(f"{problem} (line {event.start_mark.line + 1})", place)
+
+
+def parse_yaml(text: str | bytes) -> Any:
+    """Parse one document. Bytes may be UTF-8 or UTF-16."""
+    if len(text) > MAX_BYTES:
+        raise DefinitionError(f"larger than the limit of {MAX_BYTES:,} bytes")
+    try:
+        inspector = _Inspector()
+        for event in yaml.parse(text, _Loader):
+            inspector.see(event)
+        document = yaml.load(text, _Loader)
+    except yaml.reader.ReaderError as error:
+        raise DefinitionError(
+            f"not UTF-8 or UTF-16 text (at byte {error.position}); save it as UTF-8"
+        ) from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        problem = " ".join(filter(None, [error.context, error.problem]))
+        hint = "; indent with spaces, not tabs" if "cannot start any token" in problem else ""
+        raise DefinitionError(f"not valid YAML{where}: {problem}{hint}") from None
+    if document is None:
+        raise DefinitionError("the file is empty")
+    return document
+
+
+def read_yaml(path: str | Path) -> Any:
+    """Parse a file; errors name it."""
+    with Path(path).open("rb") as file, located(file=path):
+        return parse_yaml(file.read(MAX_BYTES + 1))
