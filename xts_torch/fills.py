@@ -1,0 +1,110 @@
+"""The one table of replacement values, for perturbations and baselines."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xts_torch.streams import Stream
+from xts_torch.support.errors import DefinitionError, choose
+from xts_torch.support.layout import Layout, TensorLike, as_tensor
+from xts_torch.support.schema import Number, parse
+
+__all__ = ["FILLS", "RANDOM_FILLS", "Fill", "broadcast_fill", "fill_values", "parse_fill"]
+
+Fill = str | float | TensorLike | Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class _Clean:
+    """The series `(N, C, T)` to replace, with a random stream for each `(N, C)`."""
+
+    x: Tensor
+    stream: Stream
+    seed: int
+
+    @property
+    def n_steps(self) -> int:
+        return self.x.shape[-1]
+
+
+def _uniform(clean: _Clean) -> Tensor:
+    low, high = clean.x.aminmax(dim=-1, keepdim=True)
+    return low + (high - low) * clean.stream.uniform(clean.n_steps)
+
+
+def _subsequence_mean(clean: _Clean) -> Tensor:
+    span = max(1, clean.n_steps // 10)
+    mean = clean.x.mean(-1, keepdim=True)  # centring keeps the running sums small and exact
+    sums = (clean.x - mean).cumsum(-1)
+    sums = sums - torch.nn.functional.pad(sums, (span, -span))
+    counts = torch.arange(1, clean.n_steps + 1, device=clean.x.device).clamp(max=span)
+    return sums / counts + mean
+
+
+def _fixed_uniform(clean: _Clean) -> Tensor:
+    channels = torch.arange(clean.x.shape[1], device=clean.x.device)
+    return Stream.for_rows(channels, clean.seed, "fixed_uniform").uniform(clean.n_steps)
+
+
+def _background(clean: _Clean) -> Tensor:
+    # Whoever has the twin passes it as a tensor in place of this name.
+    raise ValueError("the fill 'background' needs the twins of a SyntheticTSDataset as `mask`")
+
+
+FILLS: dict[str, Callable[[_Clean], Tensor]] = {
+    "zero": lambda clean: clean.x.new_zeros(()),
+    "gaussian": lambda clean: clean.stream.normal(clean.n_steps),
+    "mean": lambda clean: clean.x.mean(-1, keepdim=True),
+    "uniform": _uniform,
+    "opposite": lambda clean: -clean.x,
+    "inverse": lambda clean: clean.x.amax(-1, keepdim=True) - clean.x,
+    "subsequence_mean": _subsequence_mean,
+    "fixed_uniform": _fixed_uniform,
+    "background": _background,
+}
+RANDOM_FILLS = ("gaussian", "uniform")
+
+
+def parse_fill(fill: Any) -> str | float | Tensor | Callable[[Tensor], Tensor]:
+    """Validate a fill: a name, a number, a tensor or a function of the series."""
+    if isinstance(fill, str):
+        with suppress(DefinitionError):
+            return float(parse(Number, fill))
+        return choose("fill", fill, FILLS)
+    if callable(fill):
+        return fill  # type: ignore[no-any-return]
+    try:
+        values = as_tensor(fill)
+    except TypeError:
+        values = None
+    if values is None or not values.isfinite().all():
+        raise DefinitionError(f"expected the name of a fill or finite values, got {fill!r}")
+    return values if values.ndim else float(values)
+
+
+def broadcast_fill(values: TensorLike, x: Tensor) -> Tensor:
+    """Return given replacement values with the shape, type and device of `x`."""
+    tensor = as_tensor(values)
+    try:
+        return tensor.to(x).expand_as(x)
+    except RuntimeError:
+        raise ValueError(
+            f"replacement values of shape {tuple(tensor.shape)} do not broadcast to the series, "
+            f"{tuple(x.shape)}"
+        ) from None
+
+
+def fill_values(fill: Fill, x: Tensor, layout: Layout, stream: Stream, seed: int) -> Tensor:
+    """Return what replaces each point of `x`, given a parsed `fill` and a stream for each row."""
+    if callable(fill):
+        return broadcast_fill(fill(x.clone()), x)
+    if not isinstance(fill, str):
+        return broadcast_fill(fill, x)
+    series = layout.to_standard(x)
+    channels = torch.arange(series.shape[1], device=x.device)
+    values = FILLS[fill](_Clean(series, stream.lanes(channels), seed))
+    return layout.from_standard(values.to(x.dtype).expand_as(series))

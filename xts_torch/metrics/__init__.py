@@ -1,0 +1,57 @@
+"""Scores for attributions, batched on the input's device."""
+
+from typing import TYPE_CHECKING
+
+from xts_torch.metrics.degradation import degradation_score, perturbation_curves
+from xts_torch.metrics.localisation import (
+    auc_pr_score,
+    auc_roc_score,
+    average_precision_score,
+    mean_absolute_error,
+    mean_squared_error,
+    nac_score,
+    pointing_game,
+    relevance_mass_accuracy,
+    relevance_rank_accuracy,
+)
+from xts_torch.support.lazy import lazy_names
+
+__all__ = [
+    "AUCPR",
+    "AUCROC",
+    "NAC",
+    "AveragePrecision",
+    "DegradationScore",
+    "MeanAbsoluteError",
+    "MeanSquaredError",
+    "PointingGame",
+    "RelevanceMassAccuracy",
+    "RelevanceRankAccuracy",
+    "auc_pr_score",
+    "auc_roc_score",
+    "average_precision_score",
+    "degradation_score",
+    "mean_absolute_error",
+    "mean_squared_error",
+    "nac_score",
+    "perturbation_curves",
+    "pointing_game",
+    "relevance_mass_accuracy",
+    "relevance_rank_accuracy",
+]
+
+if TYPE_CHECKING:
+    from xts_torch.metrics.modules import (
+        AUCPR,
+        AUCROC,
+        NAC,
+        AveragePrecision,
+        DegradationScore,
+        MeanAbsoluteError,
+        MeanSquaredError,
+        PointingGame,
+        RelevanceMassAccuracy,
+        RelevanceRankAccuracy,
+    )
+else:
+    __getattr__ = lazy_names(__name__, {"modules": __all__})

@@ -1,0 +1,68 @@
+"""The parts that the networks share."""
+
+import torch
+from torch import Tensor, nn
+
+
+def convolution(n_in: int, n_out: int, width: int, bias: bool = True) -> nn.Conv1d:
+    """Return a convolution of odd `width` that keeps the length."""
+    return nn.Conv1d(n_in, n_out, width, padding=width // 2, bias=bias)
+
+
+def three_convolutions(n_in: int, n_filters: int) -> list[nn.Module]:
+    """Return convolutions of width 7, 5 and 3 with BatchNorm, and ReLUs between them."""
+    layers: list[nn.Module] = []
+    for n_before, width in ((n_in, 7), (n_filters, 5), (n_filters, 3)):
+        layers += [convolution(n_before, n_filters, width), nn.BatchNorm1d(n_filters), nn.ReLU()]
+    return layers[:-1]
+
+
+class Residual(nn.Module):
+    """ReLU(body + shortcut). The shortcut is a BatchNorm, after any needed 1x1 convolution."""
+
+    def __init__(self, body: list[nn.Module], n_in: int, n_out: int, bias: bool) -> None:
+        super().__init__()
+        self.body = nn.Sequential(*body)
+        resize = [] if n_in == n_out else [convolution(n_in, n_out, 1, bias)]
+        self.shortcut = nn.Sequential(*resize, nn.BatchNorm1d(n_out))
+        self.relu = nn.ReLU()
+
+    def forward(self, x: Tensor) -> Tensor:
+        out: Tensor = self.relu(self.body(x) + self.shortcut(x))
+        return out
+
+
+class Inception(nn.Module):
+    """Convolutions of width 39, 19 and 9 and a max-pool branch, side by side."""
+
+    def __init__(self, n_in: int, n_filters: int) -> None:
+        super().__init__()
+        self.bottleneck = convolution(n_in, n_filters, 1, bias=False) if n_in > 1 else nn.Identity()
+        n_narrow = n_filters if n_in > 1 else 1
+        self.branches = nn.ModuleList(
+            convolution(n_narrow, n_filters, width, bias=False) for width in (39, 19, 9)
+        )
+        self.pool = nn.Sequential(
+            nn.MaxPool1d(3, 1, 1), convolution(n_in, n_filters, 1, bias=False)
+        )
+        self.finish = nn.Sequential(nn.BatchNorm1d(4 * n_filters), nn.ReLU())
+
+    def forward(self, x: Tensor) -> Tensor:
+        narrow = self.bottleneck(x)
+        branches = [*(branch(narrow) for branch in self.branches), self.pool(x)]
+        out: Tensor = self.finish(torch.cat(branches, 1))
+        return out
+
+
+class PooledClassifier(nn.Module):
+    """Feature maps, their mean over time, and a linear head."""
+
+    def __init__(self, layers: list[nn.Module], n_features: int, n_classes: int) -> None:
+        super().__init__()
+        self.features = nn.Sequential(*layers)
+        self.head = nn.Linear(n_features, n_classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # A plain mean: the backward pass of adaptive pooling is not repeatable on CUDA.
+        logits: Tensor = self.head(self.features(x).mean(-1))
+        return logits
