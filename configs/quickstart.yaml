@@ -1,0 +1,31 @@
+# Which attribution method finds a pulse or an oscillation planted in noise?
+#   xts run configs/quickstart.yaml --out runs/quickstart
+datasets:
+  pulse_or_sine:
+    n_timesteps: 100
+    normalization: background # zscore would leak the class outside the mask; see `xts audit`
+    classes:
+      - id: 0
+        signals:
+          - {function: gaussian_noise, params: {sigma: 1.0}}
+        features:
+          - function: gaussian_pulse
+            params: {amplitude: 3.0}
+            random_location: true
+            length_pct: 0.3
+      - id: 1
+        signals:
+          - {function: gaussian_noise, params: {sigma: 1.0}}
+        features:
+          - function: seasonal
+            params: {period: 10, amplitude: 3.0}
+            random_location: true
+            length_pct: 0.3
+
+splits: {train: 1000, val: 200, test: 200}
+models: [fcn]
+seeds: [0]
+training: {max_epochs: 10, learning_rate: 0.003}
+
+methods: [saliency, integrated_gradients, occlusion, random]
+metrics: [auc_pr_norm, rma, ds_zero, ds_gaussian]

@@ -1,0 +1,130 @@
+"""Test time-series explanations against planted ground truth.
+
+Metrics are in `xts_torch.metrics` and networks in `xts_torch.models`.
+"""
+
+from typing import TYPE_CHECKING
+
+from xts_torch import metrics, models
+from xts_torch.data.builder import TimeSeriesBuilder
+from xts_torch.data.components import (
+    constant,
+    ecg_like,
+    gaussian_noise,
+    gaussian_pulse,
+    manual,
+    narma,
+    peak,
+    pseudo_periodic,
+    random_walk,
+    red_noise,
+    register_component_generator,
+    seasonal,
+    spike_train,
+    trend,
+    trough,
+    uniform,
+)
+from xts_torch.data.config import load_builders_from_config
+from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.distributions import Choice, Normal, Uniform
+from xts_torch.data.presets import generate_cylinder_bell_funnel, load_preset
+from xts_torch.data.registry import (
+    get_component_parameters,
+    list_components,
+    list_feature_components,
+    list_signal_components,
+    register_component,
+)
+from xts_torch.data.samples import Sample
+from xts_torch.data.window import Window
+from xts_torch.support.errors import DefinitionError
+from xts_torch.support.lazy import lazy_names
+from xts_torch.support.version import __version__
+
+__all__ = [
+    "AttributionCallback",
+    "CaptumAdapter",
+    "Choice",
+    "DefinitionError",
+    "Normal",
+    "Results",
+    "Sample",
+    "SyntheticTSDataModule",
+    "SyntheticTSDataset",
+    "TimeSeriesBuilder",
+    "TimeSeriesClassifier",
+    "Uniform",
+    "Window",
+    "__version__",
+    "audit",
+    "compare",
+    "constant",
+    "ecg_like",
+    "gaussian_noise",
+    "gaussian_pulse",
+    "generate_cylinder_bell_funnel",
+    "get_component_parameters",
+    "list_components",
+    "list_feature_components",
+    "list_signal_components",
+    "load_builders_from_config",
+    "load_preset",
+    "manual",
+    "metrics",
+    "models",
+    "narma",
+    "peak",
+    "plot_attributions",
+    "plot_component",
+    "plot_components",
+    "plot_curves",
+    "plot_sample",
+    "pseudo_periodic",
+    "random_walk",
+    "red_noise",
+    "register_component",
+    "register_component_generator",
+    "seasonal",
+    "spike_train",
+    "trend",
+    "trough",
+    "uniform",
+]
+
+# These need Captum, Lightning, matplotlib, pandas or SciPy, so they load on first use.
+if TYPE_CHECKING:
+    from xts_torch.attribution import CaptumAdapter
+    from xts_torch.evaluation.comparison import compare
+    from xts_torch.evaluation.leaks import audit
+    from xts_torch.evaluation.results import Results
+    from xts_torch.lightning.callback import AttributionCallback
+    from xts_torch.lightning.classifier import TimeSeriesClassifier
+    from xts_torch.lightning.datamodule import SyntheticTSDataModule
+    from xts_torch.plots import (
+        plot_attributions,
+        plot_component,
+        plot_components,
+        plot_curves,
+        plot_sample,
+    )
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "attribution": ["CaptumAdapter"],
+            "evaluation.comparison": ["compare"],
+            "evaluation.leaks": ["audit"],
+            "evaluation.results": ["Results"],
+            "lightning.callback": ["AttributionCallback"],
+            "lightning.classifier": ["TimeSeriesClassifier"],
+            "lightning.datamodule": ["SyntheticTSDataModule"],
+            "plots": [
+                "plot_attributions",
+                "plot_component",
+                "plot_components",
+                "plot_curves",
+                "plot_sample",
+            ],
+        },
+    )

@@ -1,0 +1,83 @@
+"""Argument parsing for `xts` and `python -m xts_torch`."""
+
+import argparse
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from xts_torch.support.version import __version__
+
+__all__ = ["main"]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "xts", description="Test time-series explanations against planted ground truth."
+    )
+    parser.add_argument("--version", action="version", version=f"xts_torch {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    def command(name: str, action: str, summary: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(action=action)
+        return subparser
+
+    run = command("run", "run", "train, explain and score each cell of a study; resume if begun")
+    run.add_argument("study", help="a study file, or the name of a shipped one such as quickstart")
+    run.add_argument("--out", type=Path, help="the result folder (default: runs/NAME)")
+    run.add_argument("--datasets", nargs="+", metavar="NAME", help="run only these data sets")
+    run.add_argument("--models", nargs="+", metavar="NAME", help="run only these models")
+    run.add_argument("--seeds", nargs="+", type=int, help="in place of the file's seeds")
+    run.add_argument("--n-samples", type=int, help="how many test samples to explain")
+    run.add_argument("--device", default="auto", help="cpu, cuda or mps (default: cuda if present)")
+    run.add_argument("--dry-run", action="store_true", help="validate, and list the cells")
+    run.add_argument("--overwrite", action="store_true", help="replace results that conflict")
+
+    report = command("report", "report", "write report.html again from a study's folder")
+    report.add_argument("folder", type=Path)
+
+    audit = command("audit", "audit", "check whether a data set's class leaks outside its mask")
+    audit.set_defaults(n_samples=None, split="train")
+    plot = command("plot", "plot", "draw background, features and sum for each class")
+    generate = command("generate", "generate", "write X, y and mask to an .npz file")
+    for subparser in (audit, plot, generate):
+        subparser.add_argument("source", help="a preset, a data file or a study file")
+        subparser.add_argument("--name", help="which data set of the file")
+        subparser.add_argument("--seed", type=int, help="default: the file's, or 0")
+        subparser.add_argument("--normalization", help="zscore, minmax, background or none")
+    for subparser in (plot, generate):
+        subparser.add_argument("--n-samples", type=int, help="default: the definition's")
+        subparser.add_argument("--split", default="train", help="default: train")
+        subparser.add_argument("--out", type=Path, help="default: named after the source")
+        subparser.add_argument("--overwrite", action="store_true", help="replace an existing file")
+
+    topics = ("components", "presets", "methods", "metrics", "models", "files")
+    listing = command("list", "list_names", "show the names that files and code can use")
+    listing.add_argument("topic", nargs="?", choices=topics)
+    return parser
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    print(f"xts: warning: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' names may outrun the locale
+    try:
+        from xts_torch.study import commands
+
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status: int = getattr(commands, args.action)(args)
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"xts: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("xts: interrupted; finished work is kept", file=sys.stderr)
+        return 130
+    return status

@@ -1,0 +1,191 @@
+"""Audit the ground truth: is the class known only inside the mask?"""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from scipy.stats import binomtest
+from torch import Tensor
+
+from xts_torch.data.builder import TimeSeriesBuilder
+from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.isolation import isolated
+from xts_torch.support.devices import rows_per_pass
+from xts_torch.support.layout import standard
+from xts_torch.support.network import Model, Network, Output
+
+_STATISTICS = ("level", "spread", "slope", "autocorrelation")
+_N_SAMPLES = 4000  # to fit the probe, and as many to test it
+_MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds
+_CONFIDENCE = 0.99  # so one clean task in 200 raises a false alarm
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """What `audit` found. Print it for the verdict in words.
+
+    Attributes:
+        probe_accuracy: On held-out twins, with all classes equally common.
+        interval: Its 99% interval.
+        chance: One over the number of classes.
+        leaks: Whether the whole interval lies above chance.
+        explanation: The likely cause and its cure.
+        model_accuracy, twin_accuracy: The model's accuracy on the samples and on their twins.
+    """
+
+    probe_accuracy: float
+    interval: tuple[float, float]
+    chance: float
+    leaks: bool
+    explanation: str
+    model_accuracy: float | None = None
+    twin_accuracy: float | None = None
+
+    def __repr__(self) -> str:
+        verdict = (
+            "LEAK: the class can be told outside the mask." if self.leaks else "No leak found."
+        )
+        lines = [
+            verdict,
+            f"With the features removed, a probe names the class of {self.probe_accuracy:.1%} of "
+            f"the series (99% interval {self.interval[0]:.1%} to {self.interval[1]:.1%}); "
+            f"guessing gets {self.chance:.1%}.",
+            self.explanation,
+        ]
+        if self.model_accuracy is not None:
+            lines.append(
+                f"The model is right on {self.model_accuracy:.1%} of the samples, and on "
+                f"{self.twin_accuracy:.1%} with the features removed."
+            )
+        return "\n".join(textwrap.fill(line, 88) for line in lines)
+
+
+def audit(
+    dataset: SyntheticTSDataset | TimeSeriesBuilder | str,
+    model: Model | None = None,
+    *,
+    output: Output = "logits",
+) -> Audit:
+    """Ask whether the mask is the whole truth.
+
+    A linear probe is fitted to the level, spread, slope and autocorrelation of each channel of the
+    twins, the series without their features. It draws its own samples from the definition.
+
+    Args:
+        dataset: A dataset, a builder or a preset's name.
+        model: If given, also its accuracy on the dataset's first 1000 samples and their twins.
+        output: `probabilities` if the model's single output has been through a sigmoid.
+
+    >>> audit("amplitude_sine").leaks
+    True
+    """
+    if not isinstance(dataset, SyntheticTSDataset):
+        dataset = SyntheticTSDataset(dataset, seed=0)
+    if len(dataset.classes) < 2:
+        raise ValueError("an audit needs two or more classes")
+    probe = _probe(dataset)
+    accuracies = (None, None) if model is None else _accuracies(Network(model, output), dataset)
+    explanation = _explain(dataset, probe)
+    return Audit(
+        probe.accuracy, probe.interval, probe.chance, probe.leaks, explanation, *accuracies
+    )
+
+
+@dataclass(frozen=True)
+class _Probe:
+    accuracy: float
+    interval: tuple[float, float]
+    chance: float
+    strongest: str
+
+    @property
+    def leaks(self) -> bool:
+        return self.interval[0] > self.chance
+
+
+def _blocks(dataset: SyntheticTSDataset, n: int) -> Iterator[slice]:
+    size = max(1, 2**21 // (dataset.n_channels * dataset.n_timesteps))
+    return (slice(first, min(first + size, n)) for first in range(0, n, size))
+
+
+def _describe(dataset: SyntheticTSDataset) -> tuple[Tensor, Tensor]:
+    """Return the twins' statistics `(N, 4 C)` and their classes."""
+    rows = []
+    for block in _blocks(dataset, len(dataset)):
+        twins = standard(dataset.background(block), dataset.data_format, "twins").cpu().double()
+        level = twins.mean(-1)
+        centred = twins - level[..., None]
+        variance = centred.square().mean(-1) + 1e-30
+        slope = centred @ torch.linspace(-1, 1, twins.shape[-1]).to(twins) / twins.shape[-1]
+        memory = (centred[..., 1:] * centred[..., :-1]).sum(-1) / twins.shape[-1] / variance
+        rows.append(torch.stack([level, variance.log(), slope, memory], -1).flatten(1))
+    return torch.cat(rows), dataset["y"].cpu()
+
+
+def _probe(dataset: SyntheticTSDataset, **changes: Any) -> _Probe:
+    """Fit a linear discriminant to twins of a balanced copy of the task, and test it on others."""
+    definition, n_classes = dataset._definition, len(dataset.classes)
+    classes = tuple(spec.model_copy(update={"weight": 1.0}) for spec in definition.classes)
+    task = TimeSeriesBuilder._from_definition(
+        definition.model_copy(update={"classes": classes, **changes})
+    )
+    affordable = min(_N_SAMPLES, _MAX_POINTS // (dataset.n_channels * dataset.n_timesteps))
+    n = n_classes * max(10, affordable // n_classes)
+    sets = SyntheticTSDataset(task, seed=dataset.seed, device=dataset.device).splits(
+        audit_fit=n, audit_test=n
+    )
+    (fit, y), (held_out, true) = map(_describe, sets.values())
+
+    centre, scale = fit.mean(0), fit.std(0) + 1e-12
+    fit, held_out = (fit - centre) / scale, (held_out - centre) / scale
+    means = torch.stack([fit[y == label].mean(0) for label in range(n_classes)])
+    signal = means.square().mean(0)
+    # With many channels, the statistics that carry nothing would drown the few that do.
+    kept = signal.argsort(descending=True)[: max(4, n // 20)]
+    means, residuals = means[:, kept], fit[:, kept] - means[y][:, kept]
+    covariance = residuals.T @ residuals / n + 1e-3 * torch.eye(len(kept), device="cpu")
+    weights = torch.linalg.solve(covariance, means.T)
+    predicted = (held_out[:, kept] @ weights - (means.T * weights).sum(0) / 2).argmax(1)
+
+    correct = int((predicted == true).sum())
+    low, high = binomtest(correct, n).proportion_ci(_CONFIDENCE, method="wilson")
+    channel, statistic = divmod(int(signal.argmax()), len(_STATISTICS))
+    strongest = f"the {_STATISTICS[statistic]} of channel {channel}"
+    return _Probe(correct / n, (float(low), float(high)), 1 / n_classes, strongest)
+
+
+def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
+    if not probe.leaks:
+        return (
+            "The level, spread, slope and autocorrelation of the backgrounds do not tell the class."
+        )
+    normalization = dataset._definition.normalization
+    sees_features = normalization in ("zscore", "minmax")
+    cure = 'normalization="background" or "none"'
+    raw = _probe(dataset, normalization="none") if sees_features else probe
+    if raw.leaks:
+        return (
+            f"The classes have different backgrounds, most clearly in {raw.strongest}, so a model "
+            "can be right without looking at the mask. Give all classes the same signals, or make "
+            "the difference a feature so that the mask covers it."
+        ) + f" Also prefer {cure}." * sees_features
+    return (
+        f'normalization="{normalization}" rescales each series by statistics that include its '
+        f"feature, which moves the steps outside the mask, most clearly {probe.strongest}. "
+        f"A method that points there may be right and still score low. Use {cure}."
+    )
+
+
+def _accuracies(network: Network, dataset: SyntheticTSDataset) -> tuple[float, float]:
+    n, correct = min(len(dataset), 1000), [0, 0]
+    device = network.device_for(dataset[:0].x)
+    with isolated(network, device, 0, grad=False):
+        for block in _blocks(dataset, n):
+            x, y = dataset[block][:2]
+            ids = torch.arange(block.start, block.stop)
+            rows = rows_per_pass(standard(x, dataset.data_format, "x"), device)
+            for k, series in enumerate((x, dataset.background(block))):
+                correct[k] += int((network.targets(series, None, ids, rows).cpu() == y.cpu()).sum())
+    return correct[0] / n, correct[1] / n

@@ -1,0 +1,55 @@
+"""Sharing work among the ranks of `torch.distributed`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+from torch import nn
+
+from xts_torch.support.inputs import NonFiniteError
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process's place among those that share a job."""
+
+    rank: int = 0
+    count: int = 1
+
+    @classmethod
+    def current(cls) -> "Ranks":
+        """Return the default process group, or this process alone."""
+        if dist.is_available() and dist.is_initialized():
+            return cls(dist.get_rank(), dist.get_world_size())
+        return cls()
+
+    def gather(self, work: Callable[[], Value]) -> list[Value]:
+        """Run `work` on each rank and give all the results to all.
+
+        If it fails anywhere it fails everywhere, so that no rank is left waiting.
+        """
+        if self.count == 1:
+            return [work()]
+        outcomes: list[Any] = [None] * self.count
+        try:
+            value = work()
+        except Exception as error:
+            kind = NonFiniteError if isinstance(error, NonFiniteError) else RuntimeError
+            dist.all_gather_object(outcomes, kind(f"rank {self.rank} failed: {error}"))
+            raise
+        dist.all_gather_object(outcomes, value)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+        return outcomes
+
+    def copy_first_buffers(self, model: nn.Module) -> None:
+        """Give every rank the buffers of rank 0: BatchNorm's drift apart during an epoch."""
+        if self.count > 1:
+            for buffer in model.buffers():
+                shared = buffer.detach().clone()
+                dist.broadcast(shared, src=0)
+                buffer.data.copy_(shared)

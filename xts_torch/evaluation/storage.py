@@ -1,0 +1,109 @@
+"""The result folder: `scores.csv` and `manifest.json`."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from xts_torch.support.entries import name_of
+from xts_torch.support.files import atomic
+from xts_torch.support.layout import as_tensor
+from xts_torch.support.version import __version__
+
+FORMAT_VERSION = 1
+SCORES, MANIFEST = "scores.csv", "manifest.json"
+COLUMNS = ("sample", "true_class", "predicted_class", "method", "metric", "value")
+STUDY_COLUMNS = ("dataset", "model", "seed")
+
+_TEXT_COLUMNS = ("method", "metric", "dataset", "model")
+# A spreadsheet runs a cell that starts so as a formula. An apostrophe in front keeps it text.
+_FORMULA_START = r"['=+\-@\t\r]"
+
+
+def as_json(value: Any) -> Any:
+    """Describe a setting in plain values: a tensor by shape and hash, an object by name."""
+    if isinstance(value, Mapping):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, Tensor | np.ndarray):
+        content = as_tensor(value).cpu().double().numpy().tobytes()
+        return {"shape": list(value.shape), "sha256": hashlib.sha256(content).hexdigest()}
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if isinstance(value, str | int | float | None) else name_of(value)
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Write JSON atomically."""
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def write_manifest(folder: Path, settings: Mapping[str, Any]) -> None:
+    """Write the settings, with the format's and the libraries' versions."""
+    versions = {"xts_torch": __version__, "python": platform.python_version()}
+    versions |= {name: version(name) for name in ("torch", "captum", "lightning", "numpy")}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "settings": as_json(settings),
+        "versions": versions,
+    }
+    write_json(folder / MANIFEST, manifest)
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Return the settings in a folder's manifest."""
+    path = folder / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+        format_version, settings = int(manifest["format_version"]), dict(manifest["settings"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path}: not a manifest of xts_torch ({error!r})") from None
+    if format_version > FORMAT_VERSION:
+        raise ValueError(f"{path}: format {format_version} is from a later xts_torch; upgrade it")
+    return settings
+
+
+def write_scores(folder: Path, scores: pd.DataFrame) -> None:
+    """Write the score table."""
+    guarded = {
+        name: scores[name].str.replace(f"^({_FORMULA_START})", r"'\1", regex=True)
+        for name in _TEXT_COLUMNS
+        if name in scores
+    }
+    with atomic(folder / SCORES) as draft:
+        scores.assign(**guarded).to_csv(draft, index=False)
+
+
+def read_scores(folder: Path) -> pd.DataFrame:
+    """Read the score table, exactly as it was written."""
+    path = folder / SCORES
+    types: dict[Any, Any] = {
+        name: str if name in _TEXT_COLUMNS else float if name == "value" else np.int64
+        for name in (*COLUMNS, *STUDY_COLUMNS)
+    }
+    try:
+        scores: pd.DataFrame = pd.read_csv(
+            path,
+            dtype=types,
+            keep_default_na=False,
+            na_values={"value": ""},
+            float_precision="round_trip",
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"{path}: not a score table in UTF-8 with decimal points ({error})"
+        ) from None
+    if missing := [name for name in COLUMNS if name not in scores]:
+        raise ValueError(f"{path}: expected the comma-separated columns {', '.join(missing)}")
+    for name in scores.columns.intersection(list(_TEXT_COLUMNS)):
+        scores[name] = scores[name].str.replace(f"^'({_FORMULA_START})", r"\1", regex=True)
+    return scores

@@ -1,0 +1,3 @@
+"""The callback, the data module and the classifier. The names import from `xts_torch`."""
+
+__all__: list[str] = []

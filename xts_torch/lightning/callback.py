@@ -1,0 +1,224 @@
+"""Watch the quality of explanations while a model trains."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+import pandas as pd
+from lightning.pytorch import Callback, LightningModule, Trainer
+from matplotlib.figure import Figure
+from torch import nn
+
+from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.evaluation.loop import Evaluation, Examples
+from xts_torch.evaluation.ranks import Ranks
+from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
+from xts_torch.plots.scores import plot_history
+from xts_torch.support.entries import Entries
+from xts_torch.support.inputs import NonFiniteError
+from xts_torch.support.network import Model, Output
+from xts_torch.support.schema import Count, parse
+
+
+class AttributionCallback(Callback):
+    """Scores attributions after each validation run, without changing the training by one bit.
+
+    It logs `xai/{method}/{metric}` and `xai/{method}/{metric}/class_{c}`, for the same samples
+    every time. With no validation loop it runs at the end of each training epoch. It also runs
+    under `trainer.validate` and `trainer.test`.
+
+    Args:
+        dataset: By default the validation set, and the test set under `trainer.test`.
+        methods, metrics, batch_size, seed, output, data_format: As for `compare`.
+        n_samples: Take the first so many; None takes all.
+        every_n_epochs: Applies to `fit` only.
+        network: What to explain in a module without `forward`: an attribute's name such as
+            `"model.backbone"`, or the network itself.
+        prefix: Replaces `xai` in the keys, to tell two callbacks apart.
+        log_figures: Send example attributions to the loggers that take images.
+    """
+
+    def __init__(
+        self,
+        dataset: Any = None,
+        methods: Entries = ("saliency",),
+        metrics: Entries | None = None,
+        n_samples: int | None = 128,
+        every_n_epochs: int = 1,
+        *,
+        network: str | Model | None = None,
+        prefix: str = "xai",
+        log_figures: bool = True,
+        batch_size: int | None = None,
+        seed: int = 0,
+        output: Output = "logits",
+        data_format: str | None = None,
+    ) -> None:
+        self._evaluation = Evaluation(
+            methods,
+            metrics,
+            n_samples=n_samples,
+            batch_size=batch_size,
+            seed=seed,
+            output=output,
+            data_format=data_format,
+        )
+        # A copy keeps its samples when the original moves on with set_epoch.
+        self._dataset = (
+            dataset.to(dataset.device) if isinstance(dataset, SyntheticTSDataset) else dataset
+        )
+        self._every_n_epochs: int = parse(Count, every_n_epochs, "every_n_epochs")
+        self._network, self._prefix, self._log_figures = network, prefix, log_figures
+        self._history = pd.DataFrame()
+        self._taken: set[str] = set()
+        self._stage = "fit"
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """Every score so far: the columns of `Results.scores`, with `epoch`, `step` and `stage`."""
+        return self._history if len(self._history) else pd.DataFrame(columns=HISTORY_COLUMNS)
+
+    def plot(self) -> Figure:
+        """Plot each method's mean score against the epoch."""
+        fitted = self.history[self.history["stage"] == "fit"]
+        if fitted.empty:
+            raise ValueError("nothing to plot: the callback has not yet run in trainer.fit")
+        return plot_history(fitted)
+
+    @property
+    def state_key(self) -> str:
+        settings = self._evaluation.settings
+        names = {kind: list(settings[kind]) for kind in ("methods", "metrics")}
+        sizes = {"n_samples": settings["n_samples"], "every_n_epochs": self._every_n_epochs}
+        # Checkpoints file the history under this key, so its form is a stored format.
+        return f"AttributionCallback{ {'prefix': self._prefix, **names, **sizes}!r}"
+
+    def state_dict(self) -> dict[str, Any]:
+        return to_state(self._history)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # `trainer.test(ckpt_path="best")` must not cut the history back to the best epoch.
+        if self._stage == "fit" or self._history.empty:
+            self._history = from_state(state_dict)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._stage = str(getattr(stage, "value", stage))
+        self._find_network(pl_module)
+        callbacks: list[Any] = trainer.callbacks  # type: ignore[attr-defined]
+        earlier = [
+            c for c in callbacks[: callbacks.index(self)] if isinstance(c, AttributionCallback)
+        ]
+        self._taken = self._keys() & {key for other in earlier for key in other._keys()}
+        if self._taken:
+            warnings.warn(
+                f"two callbacks have the key {min(self._taken)}, and only the first logs it. "
+                "Give one of them a prefix=",
+                stacklevel=1,
+            )
+        for callback in callbacks if self._stage == "fit" and self._every_n_epochs > 1 else ():
+            monitor = getattr(callback, "monitor", None)
+            if isinstance(monitor, str) and monitor.rsplit("/class_", 1)[0] in self._keys():
+                warnings.warn(
+                    f"{type(callback).__name__} monitors {monitor}, which is missing or stale "
+                    f"between the updates every {self._every_n_epochs} epochs. Use "
+                    "every_n_epochs=1, or set the trainer's check_val_every_n_epoch in its place",
+                    stacklevel=1,
+                )
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.enable_validation:
+            self._find_dataset(trainer)  # fail now, not after an epoch
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.enable_validation:
+            self._evaluate(trainer, pl_module)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.sanity_checking:
+            self._evaluate(trainer, pl_module)
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._evaluate(trainer, pl_module)
+
+    def _evaluate(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._stage == "fit" and (trainer.current_epoch + 1) % self._every_n_epochs:
+            return
+        network, dataset = self._find_network(pl_module), self._find_dataset(trainer)
+        ranks = Ranks.current() if trainer.world_size > 1 else Ranks()
+        try:
+            results, examples = self._evaluation.run(network, dataset, ranks)
+        except NonFiniteError as error:  # a diverged model is not this callback's to stop
+            warnings.warn(
+                f"no explanation scores in epoch {trainer.current_epoch}: {error}", stacklevel=1
+            )
+            return
+        scores = results.scores.assign(
+            epoch=trainer.current_epoch, step=trainer.global_step, stage=self._stage
+        )
+        self._history = pd.concat([self._history, scores], ignore_index=True)
+        # Every rank holds all scores, so syncing changes nothing; it only quiets Lightning.
+        pl_module.log_dict(self._means(scores), sync_dist=True, reduce_fx="max")
+        if self._log_figures and trainer.is_global_zero:
+            self._log_examples(trainer, examples)
+
+    def _keys(self) -> set[str]:
+        settings = self._evaluation.settings
+        return {f"{self._prefix}/{a}/{b}" for a in settings["methods"] for b in settings["metrics"]}
+
+    def _means(self, scores: pd.DataFrame) -> dict[str, float]:
+        means = {}
+        for (method, metric), part in scores.groupby(["method", "metric"], sort=False):
+            if (key := f"{self._prefix}/{method}/{metric}") not in self._taken:
+                by_class = part.groupby("true_class")["value"].mean()
+                means[key] = part["value"].mean()
+                means |= {f"{key}/class_{label}": mean for label, mean in by_class.items()}
+        # One NaN would end the run through EarlyStopping.
+        return {key: float(mean) for key, mean in means.items() if not math.isnan(mean)}
+
+    def _log_examples(self, trainer: Trainer, examples: Examples) -> None:
+        key, step = f"{self._prefix}/attributions", trainer.global_step
+        for logger in trainer.loggers:
+            if hasattr(logger, "log_image"):
+                logger.log_image(key=key, images=[examples.plot()], step=step)
+            elif hasattr(writer := getattr(logger, "experiment", None), "add_figure"):
+                writer.add_figure(key, examples.plot(), step, close=False)  # type: ignore[union-attr]
+
+    def _find_network(self, pl_module: LightningModule) -> Model:
+        if isinstance(self._network, str):
+            network: Model = attrgetter(self._network)(pl_module)
+            return network
+        if (
+            self._network is None
+            and type(pl_module).forward.__qualname__ == "LightningModule.forward"
+        ):
+            children = [
+                name for name, child in pl_module.named_children() if isinstance(child, nn.Module)
+            ]
+            raise ValueError(
+                f"{type(pl_module).__name__} has no forward method. Name the network to explain, "
+                f"as in AttributionCallback(network={next(iter(children), 'model')!r})"
+            )
+        return pl_module if self._network is None else self._network
+
+    def _find_dataset(self, trainer: Trainer) -> Any:
+        if self._dataset is not None:
+            return self._dataset
+        loader = trainer.test_dataloaders if self._stage == "test" else trainer.val_dataloaders
+        datamodule = getattr(trainer, "datamodule", None)
+        if (
+            loader is None
+            and datamodule
+            and type(datamodule).val_dataloader.__qualname__ != "DataHooks.val_dataloader"
+        ):
+            loader = datamodule.val_dataloader()
+        while loader and isinstance(loader, Mapping | Sequence):
+            loader = next(iter(loader.values() if isinstance(loader, Mapping) else loader))
+        dataset = getattr(loader, "dataset", None)
+        if dataset is None:
+            raise ValueError(
+                "there is no validation set to explain; pass AttributionCallback a dataset"
+            )
+        # Epoch 0 stays the same when the user resamples the set, and across a resume.
+        return dataset._with(0) if isinstance(dataset, SyntheticTSDataset) else dataset

@@ -1,0 +1,134 @@
+"""Train, validation and test loaders for a synthetic task."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from xts_torch.data.builder import TimeSeriesBuilder
+from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.streams import digest
+from xts_torch.support.schema import Count, Index, parse
+
+_Request = tuple[int, list[int]]  # an epoch of the data, and rows in it
+
+
+class SyntheticTSDataModule(LightningDataModule):
+    """Serves three independent splits of a task.
+
+    What a training step sees depends only on the seed and on the number of batches before it, so a
+    resumed run goes on with the data that an unbroken one would see.
+
+    Args:
+        source: A builder, or the name of a preset.
+        n_train: Samples per epoch, over all ranks; by default the builder's `n_samples`.
+        seed: By default the builder's, or else drawn. Checkpoints keep it.
+        resample: Give new training samples in each epoch.
+        on_device: Make the samples on the trainer's device, not on the CPU.
+
+    Attributes:
+        datasets: The `train`, `val` and `test` sets.
+    """
+
+    def __init__(
+        self,
+        source: TimeSeriesBuilder | str,
+        *,
+        n_train: int | None = None,
+        n_val: int = 300,
+        n_test: int = 300,
+        batch_size: int = 64,
+        seed: int | None = None,
+        num_workers: int = 0,
+        return_mask: bool = True,
+        resample: bool = False,
+        on_device: bool = False,
+    ) -> None:
+        super().__init__()
+        train = SyntheticTSDataset(source, n_train, seed=seed, return_mask=return_mask)
+        self.datasets = train.splits(train=len(train), val=n_val, test=n_test)
+        self.batch_size: int = parse(Count, batch_size, "batch_size")
+        self.num_workers: int = parse(Index, num_workers, "num_workers")
+        self.resample, self.on_device = resample, on_device
+
+    def setup(self, stage: str) -> None:
+        if self.trainer is not None:  # without a given seed, each rank has drawn its own
+            self.load_state_dict(self.trainer.strategy.broadcast(self.state_dict()))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self.datasets["train"].seed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for dataset in self.datasets.values():
+            dataset.seed = state_dict["seed"]
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        requests = _Requests(self)
+        batches = _Batches(self._placed("train"))
+        return DataLoader(batches, batch_size=None, sampler=requests, num_workers=self.num_workers)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return DataLoader(self._placed("val"), self.batch_size, num_workers=self.num_workers)
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return DataLoader(self._placed("test"), self.batch_size, num_workers=self.num_workers)
+
+    def _placed(self, split: str) -> SyntheticTSDataset:
+        if self.on_device and self.trainer is not None:
+            return self.datasets[split].to(self.trainer.strategy.root_device)
+        return self.datasets[split]
+
+
+class _Batches(Dataset[Any]):
+    """Answers requests. They carry the epoch, so prefetching cannot race with a change of it."""
+
+    def __init__(self, dataset: SyntheticTSDataset) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, request: _Request) -> Any:
+        epoch, rows = request
+        return self.dataset._samples(rows, epoch)
+
+
+class _Requests(DistributedSampler[_Request]):
+    """This rank's training batches. Being a `DistributedSampler`, Lightning leaves it in place."""
+
+    def __init__(self, module: SyntheticTSDataModule) -> None:
+        self.module, self.train = module, module.datasets["train"]
+        trainer = module.trainer
+        count, rank = (trainer.world_size, trainer.global_rank) if trainer else (1, 0)
+        # Padding would repeat samples, so what does not divide among the ranks is left out.
+        super().__init__(self.train, count, rank, drop_last=True)
+
+    def __len__(self) -> int:
+        return math.ceil(self.num_samples / self.module.batch_size)
+
+    def __iter__(self) -> Iterator[_Request]:
+        # On a resume Lightning starts iterating before it calls set_epoch; its count is right.
+        trainer = self.module.trainer
+        fitting = trainer is not None and trainer.state.fn == "fit" and not trainer.state.finished
+        progress: Any = trainer.fit_loop.epoch_loop.batch_progress if trainer and fitting else None
+        done = progress.total.processed if progress else self.epoch * len(self)
+        order = None
+        for number in range(done, done + len(self)):
+            epoch, slot = divmod(number, len(self))
+            size = self.module.batch_size * self.num_replicas
+            rows = range(
+                self.rank + slot * size, min((slot + 1) * size, self.total_size), self.num_replicas
+            )
+            if self.module.resample:  # new samples come in a random order already
+                yield epoch, list(rows)
+            else:
+                order = self._shuffled(epoch) if order is None or slot == 0 else order
+                yield 0, order[list(rows)].tolist()
+
+    def _shuffled(self, epoch: int) -> Tensor:
+        generator = torch.Generator().manual_seed(digest(self.train.seed, epoch) % 2**32)
+        return torch.randperm(len(self.train), generator=generator, device="cpu")

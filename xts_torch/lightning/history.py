@@ -1,0 +1,37 @@
+"""The callback's history in a checkpoint: tensors, lists and strings, which load safely."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+
+from xts_torch.evaluation.storage import COLUMNS
+
+FORMAT_VERSION = 1
+HISTORY_COLUMNS = (*COLUMNS, "epoch", "step", "stage")
+
+
+def to_state(history: pd.DataFrame) -> dict[str, Any]:
+    """Encode a history. A column of text becomes its distinct names and a code for each row."""
+    columns, names = {}, {}
+    for name in history.columns if len(history) else ():
+        values = history[name].to_numpy()
+        if values.dtype.kind not in "if":
+            values, distinct = pd.factorize(values)
+            names[name] = [str(label) for label in distinct]
+        columns[name] = torch.tensor(values, device="cpu")
+    return {"format_version": FORMAT_VERSION, "columns": columns, "names": names}
+
+
+def from_state(state: dict[str, Any]) -> pd.DataFrame:
+    """Decode what `to_state` gave."""
+    if state["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            "this checkpoint's AttributionCallback is from a later xts_torch; upgrade it"
+        )
+    history = pd.DataFrame(
+        {name: values.cpu().numpy() for name, values in state["columns"].items()}
+    )
+    for name, labels in state["names"].items():
+        history[name] = history[name].map(dict(enumerate(labels)))
+    return history

@@ -1,0 +1,6 @@
+"""Matplotlib figures. They are returned, never shown, and pyplot's state is left alone."""
+
+from xts_torch.plots.attributions import plot_attributions, plot_curves
+from xts_torch.plots.data import plot_component, plot_components, plot_sample
+
+__all__ = ["plot_attributions", "plot_component", "plot_components", "plot_curves", "plot_sample"]

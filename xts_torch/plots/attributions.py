@@ -1,0 +1,96 @@
+"""Figures of attributions and of perturbation curves."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from xts_torch.metrics.degradation import PerturbationCurves
+from xts_torch.metrics.truth import MaskLike, Masks, require_match
+from xts_torch.plots.canvas import MAX_LINES, draw_heat_map, draw_series, grid, shade_mask, text
+from xts_torch.support.layout import TensorLike, standard
+
+
+def plot_attributions(
+    x: TensorLike,
+    attributions: TensorLike | Mapping[str, TensorLike],
+    mask: MaskLike | None = None,
+    *,
+    sample_indices: Sequence[int] | None = None,
+    titles: Sequence[str] | None = None,
+    data_format: str | None = None,
+) -> Figure:
+    """Plot series and their attributions over the mask: a column per sample, a row per method.
+
+    Attributions of several channels are heat maps, with the mask outlined.
+
+    Args:
+        attributions: A batch like `x`, or one for each method's name.
+        sample_indices: By default the first four.
+        titles: One for each sample shown.
+    """
+    masks = None if mask is None else Masks(mask, data_format)
+    data_format = data_format if masks is None else masks.data_format
+    series = standard(x, data_format, "x")
+    named = attributions if isinstance(attributions, Mapping) else {"attribution": attributions}
+    maps = {name: standard(values, data_format, name) for name, values in named.items()}
+    for name, values in maps.items():
+        require_match(name, values.shape, "x", series.shape)
+    rows = list(range(min(4, len(series))) if sample_indices is None else sample_indices)
+
+    height = 2.0 if series.shape[1] > MAX_LINES else 1.2
+    figure, axes = grid(1 + len(maps), len(rows), (3.8, height), sharex=True)
+    for column, row in enumerate(rows):
+        marked = None if masks is None else masks[[row]][0]
+        draw_series(axes[0, column], series[row], marked)
+        axes[0, column].set_title(text(titles[column]) if titles else f"sample {row}")
+        for ax, values in zip(axes[1:, column], maps.values(), strict=True):
+            _draw_attribution(ax, values[row], series[row], marked)
+        axes[-1, column].set_xlabel("step")
+    for ax, name in zip(axes[:, 0], ["series", *maps], strict=True):
+        ax.set_ylabel(text(name), rotation=0, ha="right", va="center")
+    return figure
+
+
+def _draw_attribution(ax: Axes, values: Tensor, series: Tensor, mask: Tensor | None) -> None:
+    if len(values) > 1:
+        draw_heat_map(ax, values, mask)
+        ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        return
+    heights, line = values[0].cpu().double().numpy(), series[0].cpu().double().numpy()
+    scaled = np.interp(line, (line.min(), line.max()), (min(0, heights.min()), heights.max()))
+    ax.plot(scaled, color="0.7", linewidth=0.6, zorder=1)
+    ax.stairs(heights, np.arange(len(heights) + 1) - 0.5, fill=True, color="C0", zorder=2)
+    if mask is not None:
+        shade_mask(ax, mask[0])
+
+
+def plot_curves(curves: PerturbationCurves | Mapping[str, PerturbationCurves]) -> Figure:
+    """Plot the mean MoRF and LeRF curves of `perturbation_curves`, or those of several methods.
+
+    The axis is the share of each sample's own budget, so that budgets may differ. The area between
+    the two curves is close to the degradation score.
+    """
+    named = curves if isinstance(curves, Mapping) else {"": curves}
+    figure, axes = grid(1, len(named), (3.4, 2.6), sharey=True)
+    shares = np.linspace(0, 1, 101)
+    for ax, (name, pair) in zip(axes[0], named.items(), strict=True):
+        morf, lerf, counts = (column.cpu().numpy() for column in pair)
+        means = []
+        for label, curve in (("MoRF", morf), ("LeRF", lerf)):
+            lines = [
+                np.interp(shares * n[-1], n[~np.isnan(line)], line[~np.isnan(line)])
+                for line, n in zip(curve, counts, strict=True)
+                if n[-1]
+            ]
+            if not lines:
+                raise ValueError("no sample has any replaced point")
+            means.append(np.mean(lines, axis=0))
+            ax.plot(shares, means[-1], label=label)
+        ax.fill_between(shares, means[0], means[1], color="0.9")
+        ax.set(title=text(name), xlabel="share of the budget replaced", ylim=(-0.02, 1.02))
+    axes[0, 0].set_ylabel("probability of the target")
+    axes[0, 0].legend(frameon=False)
+    return figure

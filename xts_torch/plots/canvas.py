@@ -1,0 +1,84 @@
+"""What all figures share."""
+
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from torch import Tensor
+
+MASK_COLOR = "#e69f00"
+MAX_LINES = 4  # more channels than this become a heat map
+
+
+class _NotebookFigure(Figure):
+    """Shows itself in a notebook, even where pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        return render(self, "png")
+
+
+def grid(
+    n_rows: int, n_columns: int, size: tuple[float, float], **share: Any
+) -> tuple[Figure, Any]:
+    """Return a figure and its `(n_rows, n_columns)` axes, each `size` inches."""
+    inches = (size[0] * n_columns + 0.8, size[1] * n_rows + 0.6)
+    figure = _NotebookFigure(figsize=inches, layout="constrained")
+    axes: Any = figure.subplots(n_rows, n_columns, squeeze=False, **share)
+    for ax in axes.flat:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    """Return the figure as a file's bytes."""
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(buffer, format=kind, dpi=110)
+    return buffer.getvalue()
+
+
+def text(label: object) -> str:
+    """Keep a user's name from being read as mathematics."""
+    return str(label).replace("$", r"\$")
+
+
+def draw_series(ax: Axes, series: Tensor, mask: Tensor | None) -> None:
+    """Draw `(C, T)` as lines over the shaded mask, or as a heat map with the mask outlined."""
+    if len(series) > MAX_LINES:
+        draw_heat_map(ax, series, mask)
+        return
+    for channel, values in enumerate(series.cpu().double().numpy()):
+        color = "0.15" if len(series) == 1 else f"C{channel}"
+        ax.plot(values, color=color, linewidth=1, label=f"channel {channel}")
+        if mask is not None:
+            shade_mask(ax, mask[channel], MASK_COLOR if len(series) == 1 else color)
+    ax.set_xlim(-0.5, series.shape[1] - 0.5)
+
+
+def shade_mask(ax: Axes, mask: Tensor, color: str = MASK_COLOR) -> None:
+    """Shade each run of masked steps in `(T,)`."""
+    edges = np.flatnonzero(np.diff(np.pad(mask.cpu().bool().numpy(), 1))) - 0.5
+    for start, end in edges.reshape(-1, 2):
+        ax.axvspan(start, end, color=color, alpha=0.22, linewidth=0)
+
+
+def draw_heat_map(ax: Axes, values: Tensor, mask: Tensor | None) -> None:
+    """Draw `(C, T)` in colour, with the mask outlined."""
+    image = values.cpu().double().numpy()
+    reach, signed = np.abs(image).max() or 1, image.min() < 0
+    colors = "RdBu_r" if signed else "Blues"
+    ax.imshow(
+        image, colors, aspect="auto", interpolation="nearest", vmin=-reach * signed, vmax=reach
+    )
+    if mask is not None:
+        padded = np.pad(mask.cpu().bool().numpy(), 1)
+        tops = [
+            [(t, c), (t + 1, c)] for c, t in np.argwhere(np.diff(padded[:, 1:-1], axis=0)) - 0.5
+        ]
+        sides = [[(t, c), (t, c + 1)] for c, t in np.argwhere(np.diff(padded[1:-1], axis=1)) - 0.5]
+        ax.add_collection(LineCollection(tops + sides, colors=MASK_COLOR, linewidths=1.8))

@@ -1,0 +1,112 @@
+"""Figures of components and datasets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+
+from xts_torch.data.builder import TimeSeriesBuilder
+from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.frame import stages
+from xts_torch.data.registry import Component, find_kind
+from xts_torch.plots.canvas import MAX_LINES, draw_series, grid, text
+from xts_torch.support.errors import choose
+from xts_torch.support.layout import TensorLike, as_tensor, standard
+
+_TITLES = {"background": "Background", "features": "Features", "aggregated": "Sum"}
+
+
+def plot_component(
+    signal: Component | TensorLike | None = None,
+    component_type: str | None = None,
+    n_timesteps: int = 100,
+    *,
+    normalization: str = "none",
+    seed: int = 0,
+    title: str | None = None,
+    **params: Any,
+) -> Figure:
+    """Plot one draw of a component: given itself, by name with its `params`, or as values."""
+    name = signal if isinstance(signal, str) else component_type
+    if name is not None:
+        signal = find_kind(name).configure(params)
+    elif signal is None or params:
+        raise ValueError("expected a component, or the name of one with its parameters")
+    if isinstance(signal, Component):
+        title = signal.kind.name if title is None else title
+        task = TimeSeriesBuilder(n_timesteps, normalization=normalization, random_state=seed)
+        signal = task.for_class(0).add_signal(signal).build()[0].x
+    figure, axes = grid(1, 1, (6, 2.2))
+    draw_series(axes[0, 0], torch.atleast_2d(as_tensor(signal)), None)
+    axes[0, 0].set(title=text(title or ""), xlabel="step")
+    return figure
+
+
+def plot_components(
+    dataset: SyntheticTSDataset,
+    sample_indices: int | Sequence[int] | Mapping[int, int] | None = None,
+    components: Sequence[str] | None = None,
+    dimensions: Sequence[int] | None = None,
+    show_indicators: bool = True,
+) -> Figure:
+    """Plot background, features and their normalised sum, with the mask shaded.
+
+    Args:
+        sample_indices: One row for each; by default the first sample of each class.
+        components: Any of `background`, `features` and `aggregated`.
+        dimensions: The channels to show. More than four are drawn as heat maps.
+        show_indicators: Whether to mark the mask.
+    """
+    if sample_indices is None:
+        y = dataset._batch(slice(100_000), ())[0].labels().cpu()
+        sample_indices = [int((y == label).nonzero()[0]) for label in y.unique()]
+    if isinstance(sample_indices, Mapping):
+        sample_indices = list(sample_indices.values())
+    rows: list[int] = as_tensor(sample_indices).reshape(-1).tolist()
+    channels = list(range(dataset.n_channels) if dimensions is None else dimensions)
+    values = {name: stage[:, channels] for name, stage in stages(dataset, rows).items()}
+    names = [choose("component", name, _TITLES) for name in components or _TITLES]
+
+    height = 2.2 if len(channels) > MAX_LINES else 1.6
+    figure, axes = grid(len(rows), len(names), (3.2, height), sharex=True, sharey=True)
+    for row, label in enumerate(dataset[rows].y.tolist()):
+        for ax, name in zip(axes[row], names, strict=True):
+            marked = show_indicators and name != "background"
+            draw_series(ax, values[name][row], values["mask"][row] if marked else None)
+            ax.set_title(_TITLES[name] if row == 0 else "")
+        axes[row, 0].set_ylabel(f"class {dataset.classes[label]}")
+    if 1 < len(channels) <= MAX_LINES:
+        labels = [f"channel {channel}" for channel in channels]
+        figure.legend(axes[0, 0].lines, labels, loc="outside upper right", ncols=4, frameon=False)
+    figure.supxlabel("step", fontsize="medium")
+    return figure
+
+
+def plot_sample(
+    X: SyntheticTSDataset | TensorLike,
+    y: TensorLike | None = None,
+    feature_masks: TensorLike | None = None,
+    *,
+    sample_idx: int = 0,
+    data_format: str | None = None,
+) -> Figure:
+    """Plot one sample with its mask.
+
+    Call it as `plot_sample(dataset, 3)`, as `plot_sample(*dataset[3])`, or with whole columns and
+    `sample_idx`.
+    """
+    if isinstance(X, SyntheticTSDataset):
+        return plot_components(X, sample_idx if y is None else int(as_tensor(y)))
+    single = y is not None and as_tensor(y).ndim == 0
+
+    def pick(values: TensorLike, name: str) -> torch.Tensor:
+        batch = as_tensor(values)[None] if single else values
+        return standard(batch, data_format, name)[sample_idx]
+
+    figure, axes = grid(1, 1, (6, 2.2))
+    mask = None if feature_masks is None else pick(feature_masks, "feature_masks")
+    draw_series(axes[0, 0], pick(X, "X"), mask)
+    title = "" if y is None else f"class {as_tensor(y).reshape(-1)[sample_idx].item()}"
+    axes[0, 0].set(title=title, xlabel="step")
+    return figure

@@ -1,0 +1,143 @@
+"""What each `xts` command does. Heavy libraries load only in the commands that use them."""
+
+import inspect
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.presets import PRESETS, load_preset
+from xts_torch.data.registry import list_components
+from xts_torch.metrics.table import METRIC_NAMES
+from xts_torch.study.networks import MODELS
+from xts_torch.study.sources import find_file, load_source, shipped_files
+from xts_torch.support.errors import choose
+from xts_torch.support.files import atomic
+
+
+def run(args: Namespace) -> int:
+    from xts_torch.study.folder import StudyFolder
+    from xts_torch.study.plan import Study
+
+    path = find_file(args.study)
+    study = Study(path, args.seeds, args.n_samples)
+    cells = study.cells(args.datasets, args.models)
+    folder = StudyFolder(args.out or Path("runs", path.stem))
+    if args.dry_run:
+        stale, _ = folder.check(study)
+        for cell in cells:
+            finished = "finished" if folder.cell_path(cell).exists() else "to do"
+            print(f"{cell}: {'finished with other settings' if cell in stale else finished}")
+        return 0
+
+    from xts_torch.study.runner import run_study
+
+    failures = run_study(study, cells, folder, args.device, args.overwrite)
+    for failure in failures:
+        print(f"xts: {failure}", file=sys.stderr)
+    return int(bool(failures))
+
+
+def report(args: Namespace) -> int:
+    from xts_torch.study.folder import REPORT, StudyFolder
+    from xts_torch.study.report import write_report
+
+    if write_report(StudyFolder(args.folder)) is None:
+        raise FileNotFoundError(f"{args.folder} has no finished cell yet")
+    print(f"Wrote {args.folder / REPORT}")
+    return 0
+
+
+def audit(args: Namespace) -> int:
+    from xts_torch.evaluation import leaks
+
+    reports = [f"{name}\n{leaks.audit(dataset)}" for name, dataset in _datasets(args).items()]
+    print("\n\n".join(reports))
+    return 0
+
+
+def plot(args: Namespace) -> int:
+    from xts_torch.plots import plot_components
+    from xts_torch.plots.canvas import render
+
+    name, dataset, out = _one_dataset(args, ".png")
+    picture = render(plot_components(dataset), out.suffix.removeprefix(".") or "png")
+    with atomic(out) as draft:
+        draft.write_bytes(picture)
+    print(f"Wrote a sample of each class of {name} to {out}")
+    return 0
+
+
+def generate(args: Namespace) -> int:
+    name, dataset, out = _one_dataset(args, ".npz")
+    x, y, mask = (column.numpy() for column in dataset[:])
+    with atomic(out) as draft, draft.open("wb") as file:
+        np.savez(file, X=x, y=y, mask=mask)
+    print(f"Wrote X {x.shape}, y and mask of {name} (seed {dataset.seed}) to {out}")
+    return 0
+
+
+def list_names(args: Namespace) -> int:
+    for topic in [args.topic] if args.topic else _TOPICS:
+        print(f"{topic}:", *(f"  {line}" for line in _TOPICS[topic]()), "", sep="\n")
+    return 0
+
+
+def _datasets(args: Namespace) -> dict[str, SyntheticTSDataset]:
+    builders = load_source(args.source)
+    names = builders if args.name is None else [choose("data set", args.name, builders)]
+    return {
+        name: SyntheticTSDataset(
+            builders[name].clone(normalization=args.normalization),
+            args.n_samples,
+            seed=(builders[name].random_state or 0) if args.seed is None else args.seed,
+            split=args.split,
+        )
+        for name in names
+    }
+
+
+def _one_dataset(args: Namespace, suffix: str) -> tuple[str, SyntheticTSDataset, Path]:
+    datasets = _datasets(args)
+    if len(datasets) > 1:
+        raise ValueError(f"{args.source}: choose a data set with --name: {', '.join(datasets)}")
+    out = args.out or Path(Path(args.source).stem + suffix)
+    if out.exists() and not args.overwrite:
+        raise FileExistsError(f"{out} exists; choose another --out, or pass --overwrite")
+    [(name, dataset)] = datasets.items()
+    return name, dataset, out
+
+
+def _described(name: str, function: Callable[..., Any], skip: int = 0) -> str:
+    parameters = list(inspect.signature(function).parameters.values())[skip:]
+    shown = [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters]
+    summary = (inspect.getdoc(function) or "").partition("\n")[0]
+    return f"{name}({', '.join(shown)})\n      {summary}"
+
+
+def _presets() -> list[str]:
+    datasets = {name: SyntheticTSDataset(load_preset(name), seed=0) for name in PRESETS}
+    return [
+        f"{name:<28}{len(data.classes)} classes, {data.n_channels} x {data.n_timesteps} steps"
+        for name, data in datasets.items()
+    ]
+
+
+def _methods() -> list[str]:
+    from xts_torch.attribution.methods import METHODS
+
+    return [_described(name, method.run, skip=1) for name, method in METHODS.items()]
+
+
+_TOPICS: dict[str, Callable[[], list[str]]] = {
+    "components": lambda: [_described(*component) for component in list_components().items()],
+    "presets": _presets,
+    "methods": _methods,
+    "metrics": lambda: list(METRIC_NAMES),
+    "models": lambda: [_described(name, model, skip=2) for name, model in MODELS.items()],
+    "files": lambda: list(shipped_files()),
+}

@@ -1,0 +1,139 @@
+"""Work through a study's cells."""
+
+import dataclasses
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from xts_torch.evaluation.leaks import audit
+from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.results import Results
+from xts_torch.isolation import private_generators
+from xts_torch.lightning.datamodule import SyntheticTSDataModule
+from xts_torch.plots.canvas import render
+from xts_torch.study.folder import FIGURE, WEIGHTS, StudyFolder
+from xts_torch.study.plan import Cell, Study
+from xts_torch.study.report import write_report
+from xts_torch.study.tables import terminal_summary
+from xts_torch.study.training import train
+from xts_torch.support.devices import usable_device
+from xts_torch.support.files import atomic
+
+
+def run_study(
+    study: Study, cells: Sequence[Cell], folder: StudyFolder, device_name: str, overwrite: bool
+) -> list[str]:
+    """Run the unfinished `cells`, write the report and print the scores; return the failures."""
+    device = _own_device(device_name)
+    # cuDNN would otherwise pick kernels whose sums vary from run to run.
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+
+    with _torchrun_ranks() as ranks:
+
+        def plan() -> list[Cell]:
+            if ranks.rank == 0:
+                folder.prepare(study, overwrite)
+            return [cell for cell in cells if not folder.cell_path(cell).exists()]
+
+        pending = ranks.gather(plan)[0]
+        if ranks.rank == 0 and len(pending) < len(cells):
+            _say(f"{len(cells) - len(pending)} of {len(cells)} cells are finished already")
+        own = pending[ranks.rank :: ranks.count]
+        outcomes = ranks.gather(
+            lambda: [_attempt(study, cell, folder, device, ranks) for cell in own]
+        )
+
+    if ranks.rank > 0:  # a failing rank would make torchrun stop the first before it reports
+        return []
+    if results := write_report(folder):
+        print(terminal_summary(results))
+        print(f"\nWrote scores.csv, {FIGURE} and report.html to {folder.path}")
+    return [failure for shard in outcomes for failure in shard if failure]
+
+
+def _attempt(
+    study: Study, cell: Cell, folder: StudyFolder, device: torch.device, ranks: Ranks
+) -> str:
+    """Run a cell; return what went wrong, if anything."""
+    name = f"{cell} (rank {ranks.rank})" if ranks.count > 1 else str(cell)
+    _say(f"{name}: started")
+    begun = time.monotonic()
+    try:
+        _run_cell(study, cell, folder, device, progress=ranks.count == 1 and sys.stderr.isatty())
+    except Exception as error:
+        failure = f"{cell} failed: {type(error).__name__}: {error}"
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        _say(f"{failure} ({origin.filename}, line {origin.lineno})")
+        return failure
+    _say(f"{name}: finished in {time.monotonic() - begun:.0f} s")
+    return ""
+
+
+def _run_cell(
+    study: Study, cell: Cell, folder: StudyFolder, device: torch.device, progress: bool
+) -> None:
+    task = study.datasets[cell.dataset]
+    data = SyntheticTSDataModule(
+        task,
+        n_train=study.splits.train,
+        n_val=study.splits.val,
+        n_test=study.splits.test,
+        batch_size=study.training.batch_size,
+        seed=cell.seed if task.random_state is None else task.random_state,
+        return_mask=False,
+        resample=study.training.resample,
+    )
+    test = data.datasets["test"]
+    with private_generators(cell.seed, device):
+        network = study.models[cell.model].build(test.n_channels, len(test.classes))
+        epochs = train(network, data, study.training, device, progress)
+    results, examples = study.evaluation(cell.seed).run(network, test, Ranks(), progress)
+
+    names = dataclasses.asdict(cell)
+    record = names | study.settings(cell) | epochs
+    record["position"] = [
+        list(study.datasets).index(cell.dataset),
+        list(study.models).index(cell.model),
+    ]
+    record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    record["batch_size"] = results.settings["batch_size"]
+    record["audit"] = dataclasses.asdict(audit(test, network))
+    with atomic(folder.cell_path(cell)) as draft:
+        Results(results.scores.assign(**names), record).save(draft)
+        torch.save(network.cpu().state_dict(), draft / WEIGHTS)
+        (draft / FIGURE).write_bytes(render(examples.plot(), "png"))
+
+
+def _own_device(name: str) -> torch.device:
+    """Resolve `auto`, and give each rank of torchrun its own GPU."""
+    device = usable_device(
+        name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+    )
+    if device.type == "cuda" and device.index is None:
+        return torch.device(
+            "cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count()
+        )
+    return device
+
+
+@contextmanager
+def _torchrun_ranks() -> Iterator[Ranks]:
+    if not dist.is_torchelastic_launched():
+        yield Ranks()
+        return
+    dist.init_process_group("gloo", timeout=timedelta(days=30))  # ranks wait for the slowest
+    try:
+        yield Ranks.current()
+    finally:
+        dist.destroy_process_group()
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,88 @@
+"""Where a study's data sets come from: a preset, a file, or the study file itself."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from xts_torch.data.builder import TimeSeriesBuilder
+from xts_torch.data.config import builder_from_config, load_builder, load_builders_from_config
+from xts_torch.data.definition import Definition, Settings
+from xts_torch.data.presets import PRESETS, load_preset
+from xts_torch.support.errors import DefinitionError, choose, located
+from xts_torch.support.schema import known_keys, parse
+from xts_torch.support.yaml_reader import read_yaml
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def shipped_files() -> dict[str, Path]:
+    """Return the files of `configs/` by name. A wheel carries that folder inside the package."""
+    folders = (_PACKAGE / "configs", _PACKAGE.parent / "configs")
+    folder = next(folder for folder in folders if folder.is_dir())
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_file(name: str) -> Path:
+    """Return the file at that path, or else the shipped file of that name."""
+    path = Path(name)
+    if path.is_file() or path.suffix or path.name != name:
+        return path
+    return shipped_files()[choose("file", name, shipped_files())]
+
+
+def parse_datasets(entries: object, folder: Path) -> dict[str, TimeSeriesBuilder]:
+    """Read a study's `datasets`: `{name: entry}`, or a list of presets and such dicts."""
+    builders: dict[str, TimeSeriesBuilder] = {}
+    items = entries if isinstance(entries, list) else [entries]
+    for position, item in enumerate(items):
+        with located("datasets", *[position][: items is entries]):
+            named = item if isinstance(item, Mapping) else {choose("preset", item, PRESETS): item}
+            for name, entry in named.items():
+                with located(name):
+                    if name in builders:
+                        raise DefinitionError("this data set is listed twice")
+                    builders[name] = _builder(entry, folder)
+    if not builders:
+        raise DefinitionError("expected at least one data set", ("datasets",))
+    return builders
+
+
+def _builder(entry: Any, folder: Path) -> TimeSeriesBuilder:
+    if not isinstance(entry, Mapping):
+        return load_preset(entry)
+    keys = {key.casefold() for key in entry}
+    if not keys & {"preset", "file"}:
+        if "classes" not in keys:
+            known_keys("key", entry, ["preset", "file", *Definition.model_fields])
+        return builder_from_config(entry)
+    origin = ["preset"] if "preset" in keys else ["file", "name"]
+    changes = known_keys("key", entry, [*origin, *Settings.model_fields])
+    if "preset" in changes:
+        with located("preset"):
+            builder = load_preset(changes.pop("preset"))
+    else:
+        path, name = folder / parse(str, changes.pop("file"), "file"), changes.pop("name", None)
+        if not path.is_file():
+            raise DefinitionError(f"there is no file {path}", ("file",))
+        builder = load_builder(path, None if name is None else str(name))
+    return builder.clone(**changes)
+
+
+def load_source(source: str) -> dict[str, TimeSeriesBuilder]:
+    """Return the data sets of a preset, a data file or a study file. This runs no code."""
+    path = Path(source)
+    if not (path.is_file() or path.suffix or path.name != source):
+        source = choose("preset or file", source, [*PRESETS, *shipped_files()])
+        if source in PRESETS:
+            return {source: load_preset(source)}
+    path = find_file(source)
+    document = read_yaml(path)
+    top = (
+        {key.casefold(): value for key, value in document.items()}
+        if isinstance(document, dict)
+        else {}
+    )
+    with located(file=path):
+        if "datasets" in top and "methods" in top:
+            return parse_datasets(top["datasets"], path.parent)
+        return load_builders_from_config(config_dict=document)

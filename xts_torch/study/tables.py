@@ -1,0 +1,113 @@
+"""A study's tables. With several seeds, an interval is over the seeds; otherwise over samples."""
+
+from typing import Any
+
+import pandas as pd
+
+from xts_torch.evaluation.results import Results, per_group, spread
+from xts_torch.evaluation.statistics import mean_row, t_interval
+
+CELL = ["dataset", "model"]
+
+
+def over_seeds(table: pd.DataFrame, keys: list[str], value: str, prefix: str = "") -> pd.DataFrame:
+    """Reduce one row per seed to `mean`, `low` and `high`, and `text` that shows the three."""
+
+    def reduce(part: pd.DataFrame) -> list[dict[str, Any]]:
+        if len(part) > 1:
+            mean, low, high = t_interval(part[value].to_numpy())
+        else:
+            mean, low, high = part.iloc[0][[value, f"{prefix}low", f"{prefix}high"]]
+        text = "undefined" if pd.isna(mean) else f"{mean:.3f}"
+        text += "" if pd.isna(low) else f" [{low:.2f}, {high:.2f}]"
+        if undefined := int(part["n_undefined"].sum()) if "n_undefined" in part else 0:
+            text += f" ({undefined} left out)"
+        return [{"mean": mean, "low": low, "high": high, "text": text}]
+
+    return per_group(table, keys, reduce)
+
+
+def performance(results: Results) -> pd.DataFrame:
+    """Return accuracy and F1 by data set and model."""
+    table = results.performance()
+    columns = {
+        title: over_seeds(table, CELL, name, f"{name}_").set_index(CELL)["text"]
+        for title, name in (("accuracy", "accuracy"), ("weighted F1", "f1"))
+    }
+    return pd.DataFrame(columns)
+
+
+def scores(results: Results) -> pd.DataFrame:
+    """Return the mean by data set, model, method, metric and true class."""
+    keys = [*CELL, "method", "metric", "true_class"]
+    return over_seeds(results.summary(by="true_class"), keys, "mean")
+
+
+def by_class(table: pd.DataFrame, rows: list[str]) -> pd.DataFrame:
+    """Spread `text` into a column for each true class."""
+    ordered = table.assign(column="class " + table["true_class"].astype(str))
+    return spread(ordered, rows, ["column"], "text").rename_axis(columns=None)
+
+
+def gaps(results: Results) -> pd.DataFrame:
+    """Return the gaps between classes, with a column for each metric."""
+    table = results.class_gaps()
+    if table.empty:
+        return table
+    table["gap between"] = [
+        f"class {a} - class {b}" for a, b in zip(table["class_a"], table["class_b"], strict=True)
+    ]
+    rows = [*CELL, "method", "gap between"]
+    return spread(over_seeds(table, [*rows, "metric"], "gap"), rows, ["metric"], "text")
+
+
+def named(results: Results, kind: str, prefix: str) -> list[str]:
+    """Return the labels of the study's methods or metrics whose own name starts with `prefix`."""
+    entries = results.settings["cells"][0][f"{kind}s"]
+    return [label for label, options in entries.items() if options[kind].startswith(prefix)]
+
+
+def correlations(results: Results) -> pd.DataFrame:
+    """Return the correlation of normalised AUC-PR with each degradation score, as `metric`."""
+    parts = [
+        results.correlations(a, b).assign(metric=f"{a} with {b}")
+        for a in named(results, "metric", "auc_pr_norm")
+        for b in named(results, "metric", "ds_")
+    ]
+    if not parts:
+        return pd.DataFrame()
+    return over_seeds(pd.concat(parts), [*CELL, "method", "metric", "true_class"], "correlation")
+
+
+def without_chance(results: Results, table: pd.DataFrame) -> pd.DataFrame:
+    """Drop the rows of the `random` reference, unless it is the only method."""
+    real = table[~table["method"].isin(named(results, "method", "random"))]
+    return real if len(real) else table
+
+
+def pooled(results: Results) -> pd.DataFrame:
+    """Return the mean over models and methods, by data set, metric and true class."""
+    keys = ["dataset", "metric", "true_class"]
+    table = without_chance(results, results.scores)
+    samples = table.groupby([*keys, "seed", "sample"], sort=False)["value"].mean().reset_index()
+    means = per_group(samples, [*keys, "seed"], lambda part: [mean_row(part["value"].to_numpy())])
+    return over_seeds(means, keys, "mean")
+
+
+def terminal_summary(results: Results) -> str:
+    """Return a table of method x metric by class for each data set and model."""
+    accuracy, blocks = performance(results)["accuracy"].to_dict(), []
+    leaky = {cell["dataset"] for cell in results.settings["cells"] if cell["audit"]["leaks"]}
+    for (dataset, model), part in scores(results).groupby(CELL, sort=False):
+        part = part.assign(text=part["mean"].map("{:.3f}".format)).rename(
+            columns={"true_class": "class"}
+        )
+        table = spread(part, ["method"], ["metric", "class"], "text").rename_axis(index=None)
+        blocks.append(
+            f"\n{dataset} / {model}: test accuracy {accuracy[dataset, model]}\n{table.to_string()}"
+        )
+        if dataset in leaky:
+            blocks.append(
+                "The class leaks outside the mask; the report says why and what to change."
+            )
+    return "\n".join(blocks)

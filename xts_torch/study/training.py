@@ -1,0 +1,95 @@
+"""Train one network quietly and repeatably, and keep its best epoch."""
+
+import copy
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+from torch import nn
+from tqdm.auto import tqdm
+
+from xts_torch.lightning.classifier import TimeSeriesClassifier
+from xts_torch.lightning.datamodule import SyntheticTSDataModule
+from xts_torch.study.plan import Training
+
+
+class _BestEpoch(Callback):
+    """Keeps the weights with the lowest validation loss, and moves the progress bar."""
+
+    def __init__(self, network: nn.Module, bar: "tqdm[Any]") -> None:
+        self.network, self.bar = network, bar
+        self.loss, self.epoch = math.inf, 0
+        self.weights: dict[str, Any] | None = None
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        loss, accuracy = (float(trainer.callback_metrics[f"val_{k}"]) for k in ("loss", "accuracy"))
+        if loss < self.loss:
+            self.loss, self.epoch = loss, trainer.current_epoch + 1
+            self.weights = copy.deepcopy(self.network.state_dict())
+        self.bar.set_postfix(val_accuracy=f"{accuracy:.3f}", refresh=False)
+        self.bar.update()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide Lightning's advice: a study's user does not hold the Trainer, so cannot act on it."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
+        for name in ("lightning.pytorch", "lightning.fabric"):
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        yield
+
+
+def train(
+    network: nn.Module,
+    data: SyntheticTSDataModule,
+    settings: Training,
+    device: torch.device,
+    progress: bool,
+) -> dict[str, int]:
+    """Leave `network` on `device` with its best weights; return `epochs` and `best_epoch`."""
+    module = TimeSeriesClassifier(
+        network,
+        learning_rate=settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        restart_period=settings.restart_period,
+    )
+    bar = tqdm(
+        total=settings.max_epochs, desc="training", unit="epoch", leave=False, disable=not progress
+    )
+    best = _BestEpoch(network, bar)
+    patience = settings.patience or settings.max_epochs
+    with _quiet(), bar:
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=1 if device.type == "cpu" else [device.index or 0],
+            max_epochs=settings.max_epochs,
+            callbacks=[best, EarlyStopping("val_loss", settings.min_delta, patience)],
+            plugins=[LightningEnvironment()],  # under torchrun too, each cell trains alone
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+        )
+        try:
+            trainer.fit(module, data)
+        except SystemExit:  # Lightning's answer to Ctrl-C and SIGTERM, the latter with status 0
+            raise KeyboardInterrupt from None
+    if best.weights is None:
+        raise ValueError("the validation loss was never finite; try a lower learning_rate")
+    network.load_state_dict(best.weights)
+    network.to(device)
+    return {"epochs": trainer.current_epoch, "best_epoch": best.epoch}
