@@ -69,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names may outrun the locale
     try:
-        from xts_torch.study import commands
+        from xts_torch import commands
 
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -3,7 +3,7 @@
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import torch
@@ -82,6 +82,16 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
             parameter.grad = gradient
 
 
+def _turn_off_tf32(undo: ExitStack) -> None:
+    """TF32 keeps 10 bits, and its rounding is as large as the effect of occluding one step."""
+    for backend in (torch.backends.cudnn, torch.backends.cuda.matmul):
+        # Reading the flag fails once the user has chosen through `fp32_precision`; that stands.
+        with suppress(RuntimeError):
+            if backend.allow_tf32:
+                undo.callback(setattr, backend, "allow_tf32", True)
+                backend.allow_tf32 = False
+
+
 @contextmanager
 def isolated(model: nn.Module, device: torch.device, seed: int, *, grad: bool) -> Iterator[None]:
     """Run `model` in eval mode and in its own precision, whatever mode the caller is in.
@@ -97,6 +107,8 @@ def isolated(model: nn.Module, device: torch.device, seed: int, *, grad: bool) -
         # Half precision rounds distinct attributions into ties.
         if torch.amp.autocast_mode.is_autocast_available(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
+        if device.type == "cuda":
+            _turn_off_tf32(stack)
         # A cached graph skips Captum's hooks. Nothing is compiled unless dynamo is loaded.
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))

@@ -58,8 +58,8 @@ def _deep_lift(job: Job, baseline: Tensor) -> Tensor:
     if (delta.abs() > 1e-3 * attributions.abs().flatten(1).sum(1) + 1e-5).any():
         job.warn(
             "DeepLift's attributions do not add up to the change in output: the model has "
-            "non-linearities that it cannot hook (F.relu, GELU, LSTM, attention), and through "
-            "those it acts as input_x_gradient. Use nn.ReLU modules, or integrated_gradients"
+            "overlapping max-pooling, or non-linearities that it cannot hook (F.relu, GELU, LSTM, "
+            "attention), through which it acts as input_x_gradient. Prefer integrated_gradients"
         )
     return _tensor(attributions)
 

@@ -92,9 +92,9 @@ def _share_by_default(signal: Signal, written: Mapping[str, Any], settings: Sett
 def _is_random(signal: Signal, settings: Settings) -> bool:
     probe = settings.model_copy(update={"n_dimensions": 2})
     n_rows = 8 if settings.n_timesteps < 100_000 else 1
-    stream = Stream.for_rows(torch.arange(n_rows, device="cpu"))
+    rows = torch.arange(n_rows, device="cpu")
     together = signal.model_copy(update={"shared_location": True})
-    values = Layer(together, probe, stream, torch.float32).values
+    values = Layer(together, probe, rows, Stream.for_rows(rows), torch.float32, 0).values()
     return not torch.equal(values[:, 0], values[:, 1])
 
 

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset, get_worker_info
 from xts_torch.data.builder import TimeSeriesBuilder
 from xts_torch.data.config import load_builder
 from xts_torch.data.definition import SampleCount
-from xts_torch.data.drawing import Batch, Column
+from xts_torch.data.drawing import Batch, Column, Recipe
 from xts_torch.data.labels import Labelling
 from xts_torch.data.presets import load_preset
 from xts_torch.data.samples import Components, Pair, Rows, Sample
@@ -64,6 +64,7 @@ class SyntheticTSDataset(Dataset[Sample]):
     ) -> None:
         builder = source if isinstance(source, TimeSeriesBuilder) else load_preset(source)
         self._definition = definition = builder._define()
+        self._recipe = Recipe.of(definition)
         if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise ValueError(f"dtype: expected a floating-point torch.dtype, got {dtype!r}")
         size = definition.n_samples if n_samples is None else n_samples
@@ -224,7 +225,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         key = (self.seed, self.split, len(self), self.epoch if epoch is None else epoch)
         flat = indices.reshape(-1)
         kinds = self._labelling.classes_at(flat, *key)
-        batch = Batch(self._definition, key, flat, kinds, self.device, self.dtype)
+        batch = Batch(self._recipe, key, flat, kinds, self.device, self.dtype)
         return batch, slice(None) if indices.ndim else 0
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
+from xts_torch.data.distributions import Bounded
 from xts_torch.data.parts import Feature, Signal
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.layout import DataFormat
@@ -13,7 +14,6 @@ from xts_torch.support.schema import (
     Count,
     Integer,
     NonNegative,
-    Number,
     Positive,
     Schema,
     any_case,
@@ -34,7 +34,7 @@ class NormalizationOptions(Schema):
     """`normalization_kwargs`."""
 
     epsilon: NonNegative = 1e-10
-    feature_range: tuple[Number, Number] = (0.0, 1.0)
+    feature_range: tuple[Bounded, Bounded] = (0.0, 1.0)
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -139,9 +139,11 @@ def extent(value: "float | Drawn") -> tuple[float, float]:
     return (value.low, value.high) if isinstance(value, Drawn) else (value, value)
 
 
+Bounded = Annotated[float, validated_by(Limits().number)]
+
 # A component receives a number where the parameter is fixed, and a tensor where it is drawn.
 Value = Annotated[float | Tensor, validated_by(Limits().parse)]
-PositiveValue = Annotated[float | Tensor, validated_by(Limits(low=0, open=True).parse)]
+PositiveValue = Annotated[float | Tensor, validated_by(Limits(low=1e-9).parse)]
 Spread = Annotated[float | Tensor, validated_by(Limits(low=0).parse)]
 Share = Annotated[float | Tensor, validated_by(Limits(low=0, high=1).parse)]
 Memory = Annotated[float | Tensor, validated_by(Limits(low=-1, high=1, open=True).parse)]

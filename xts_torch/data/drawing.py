@@ -1,8 +1,7 @@
-"""Draw a batch: group its rows by class, and make each group in one vectorised pass."""
+"""Draw a batch: each distinct signal and feature in one vectorised pass over the rows it is in."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from xts_torch.data.definition import ClassDefinition, Definition
-from xts_torch.data.normalization import fit_normalization
+from xts_torch.data.definition import Definition
+from xts_torch.data.distributions import Drawn
+from xts_torch.data.normalization import normalize
 from xts_torch.data.parts import Signal
-from xts_torch.data.placement import Layer, blank_canvas, series_on
+from xts_torch.data.placement import Layer
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 
@@ -23,89 +23,53 @@ Column = Literal["x", "twin", "mask", "background", "features"]
 _CPU_POINTS, _DEVICE_POINTS = 2**21, 2**26
 
 
-@dataclass
-class Group:
-    """Samples of one class. Each column is `(B, C, T)`, and is made when first read."""
+@dataclass(frozen=True)
+class _Slot:
+    """A part that stands at the same position in the classes where `in_class` is True."""
+
+    role: Literal["signal", "feature"]
+    position: int
+    part: Signal
+    in_class: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A definition's parts in painting order. What classes have in common is drawn together."""
 
     definition: Definition
-    spec: ClassDefinition
-    stream: Stream
-    dtype: torch.dtype
+    slots: tuple[_Slot, ...]
 
-    @property
-    def x(self) -> Tensor:
-        return self._normalize(self._series)
-
-    @property
-    def twin(self) -> Tensor:
-        return self._normalize(self.background)
-
-    @property
-    def mask(self) -> Tensor:
-        canvas = self._blank(torch.bool)
-        for layer in self._features.values():
-            layer.mark(canvas)
-        return series_on(canvas, self.definition)
-
-    @property
-    def background(self) -> Tensor:
-        return series_on(self._background_canvas, self.definition)
-
-    @property
-    def features(self) -> Tensor:
-        return self._with_features(self._blank(self.dtype))
-
-    @property
-    def layers(self) -> dict[str, Layer]:
-        """Every part, under a name such as `feature_0`."""
-        return self._signals | self._features
-
-    @cached_property
-    def _signals(self) -> dict[str, Layer]:
-        return self._lay("signal", self.spec.signals)
-
-    @cached_property
-    def _features(self) -> dict[str, Layer]:
-        return self._lay("feature", self.spec.features)
-
-    @cached_property
-    def _background_canvas(self) -> Tensor:
-        canvas = self._blank(self.dtype)
-        for layer in self._signals.values():
-            layer.paint(canvas)
-        return canvas
-
-    @cached_property
-    def _series(self) -> Tensor:
-        return self._with_features(self._background_canvas.clone())
-
-    @cached_property
-    def _normalize(self) -> Callable[[Tensor], Tensor]:
-        return fit_normalization(self._series, self.background, self.definition)
-
-    def _with_features(self, canvas: Tensor) -> Tensor:
-        for layer in self._features.values():
-            layer.paint(canvas)
-        return series_on(canvas, self.definition)
-
-    def _lay(self, role: str, parts: Sequence[Signal]) -> dict[str, Layer]:
-        return {
-            f"{role}_{i}": Layer(part, self.definition, self.stream.fork(role, i), self.dtype)
-            for i, part in enumerate(parts)
-        }
-
-    def _blank(self, dtype: torch.dtype) -> Tensor:
-        return blank_canvas(self.stream, self.definition, dtype)
+    @classmethod
+    def of(cls, definition: Definition) -> "Recipe":
+        slots: dict[Hashable, _Slot] = {}
+        for k, spec in enumerate(definition.classes):
+            for role in ("signal", "feature"):
+                for position, part in enumerate(getattr(spec, f"{role}s")):
+                    fields = dict(part) | {"function": part.function.kind}
+                    key = _identity(
+                        (role, position, *fields.values(), *part.function.params.items())
+                    )
+                    unused = np.zeros(len(definition.classes), dtype=bool)
+                    slots.setdefault(key, _Slot(role, position, part, unused)).in_class[k] = True
+        return cls(definition, tuple(sorted(slots.values(), key=lambda slot: slot.position)))
 
 
-@dataclass
+def _identity(value: Any) -> Hashable:
+    """Compare plain values by content, and a user's own objects by identity."""
+    if isinstance(value, tuple):
+        return tuple(map(_identity, value))
+    return value if isinstance(value, str | int | float | Drawn) else ("id", id(value))
+
+
+@dataclass(frozen=True)
 class Batch:
     """The samples at `indices`, whose classes are `definition.classes[kinds]`.
 
-    Indices and classes stay on the host, so grouping by class never waits for the device.
+    Indices and classes stay on the host, so picking a class's rows never waits for the device.
     """
 
-    definition: Definition
+    recipe: Recipe
     key: tuple[int | str, ...]
     indices: NDArray[np.int64]
     kinds: NDArray[np.intp]
@@ -114,55 +78,110 @@ class Batch:
 
     def labels(self) -> Tensor:
         """Return `y`: each class's position among the sorted ids."""
-        ids = [spec.id for spec in self.definition.classes]
-        return self._send(np.argsort(np.argsort(ids))[self.kinds])
+        ids = [spec.id for spec in self.recipe.definition.classes]
+        return _send(np.argsort(np.argsort(ids))[self.kinds], self.device)
 
     def columns(self, *names: Column) -> list[Tensor]:
         """Return the named columns in the definition's layout."""
-        last = self.definition.data_format == "channels_last"
-        size = (self.definition.n_dimensions, self.definition.n_timesteps)
-        shape = (len(self.indices), *(size[::-1] if last else size))
-        columns = [
-            torch.empty(shape, dtype=torch.bool if n == "mask" else self.dtype, device=self.device)
-            for n in names
-        ]
-        for rows, group in self._groups():
-            for name, column in zip(names, columns, strict=True):
-                values = getattr(group, name).to(column.dtype)
-                column.index_copy_(0, rows, values.mT if last else values)
-        return columns
+        definition, n = self.recipe.definition, len(self.indices)
+        points = _CPU_POINTS if self.device.type == "cpu" else _DEVICE_POINTS
+        size = max(1, points // (definition.n_dimensions * definition.n_timesteps))
+        columns = self._columns(slice(size), names)
+        if n <= size:
+            return columns
+        whole = [column.new_empty(n, *column.shape[1:]) for column in columns]
+        for first in range(0, n, size):
+            rows = slice(first, first + size)
+            for column, part in zip(
+                whole, self._columns(rows, names) if first else columns, strict=True
+            ):
+                column[rows] = part
+        return whole
 
     def details(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Return each part's windows `(B, C, 2)` and drawn parameters `(B, C)`."""
         windows: dict[str, Tensor] = {}
         params: dict[str, Tensor] = {}
-        blank = torch.zeros(len(self.indices), self.definition.n_dimensions, device=self.device)
-        for rows, group in self._groups():
-            for name, layer in group.layers.items():
-                at = (rows[:, None, None], layer.channels)
-                window = windows.setdefault(name, torch.stack([blank, blank], -1).long())
-                window[..., 0][at], window[..., 1][at] = layer.start, layer.length
-                for key, value in _drawn(layer.params):
-                    table = params.setdefault(f"{name}.{key}", blank.to(group.dtype) + torch.nan)
-                    table[at] = value.to(group.dtype)
+        block = _Block(self, slice(None))
+        blank = torch.zeros(block.shape[:2], dtype=block.dtype, device=self.device)
+        for slot, layer in block.layers:
+            name, at = f"{slot.role}_{slot.position}", (layer.rows[:, None, None], layer.channels)
+            window = windows.setdefault(name, torch.stack([blank, blank], -1).long())
+            window[..., 0][at], window[..., 1][at] = layer.start, layer.length
+            for key, value in _drawn(layer.params):
+                params.setdefault(f"{name}.{key}", blank + torch.nan)[at] = value.to(blank)
         return windows, params
 
-    def _groups(self) -> Iterator[tuple[Tensor, Group]]:
-        order = np.argsort(self.kinds, kind="stable")
-        rows, indices = self._send(np.stack([order, self.indices[order]]))
-        keys = Stream.for_rows(indices, *self.key).keys
-        points = _CPU_POINTS if self.device.type == "cpu" else _DEVICE_POINTS
-        block = max(1, points // (self.definition.n_dimensions * self.definition.n_timesteps))
-        dtype = torch.promote_types(self.dtype, torch.float32)
-        end = 0
-        for spec, count in zip(self.definition.classes, np.bincount(self.kinds), strict=False):
-            begin, end = end, end + int(count)
-            for first in range(begin, end, block):
-                part = slice(first, min(first + block, end))
-                yield rows[part], Group(self.definition, spec, Stream(keys[part]), dtype)
+    def _columns(self, rows: slice, names: tuple[Column, ...]) -> list[Tensor]:
+        block = _Block(self, rows)
+        columns = [getattr(block, name)() for name in names]
+        if self.recipe.definition.data_format == "channels_last":
+            columns = [column.mT.contiguous() for column in columns]
+        return [c.to(self.dtype) if c.is_floating_point() else c for c in columns]
 
-    def _send(self, values: NDArray[Any]) -> Tensor:
-        return send(torch.from_numpy(values.astype(np.int64, copy=False)), self.device)
+
+class _Block:
+    """Rows of a batch that are made in one pass. Each column is a method that gives `(B, C, T)`."""
+
+    def __init__(self, batch: Batch, rows: slice) -> None:
+        self.settings, self.device = batch.recipe.definition, batch.device
+        self.dtype = torch.promote_types(batch.dtype, torch.float32)
+        kinds = batch.kinds[rows]
+        self.shape = torch.Size([len(kinds), self.settings.n_dimensions, self.settings.n_timesteps])
+        keys = Stream.for_rows(_send(batch.indices[rows], self.device), *batch.key).keys
+        self.layers = []
+        for slot in batch.recipe.slots:
+            if len(own := _send(np.flatnonzero(slot.in_class[kinds]), self.device)):
+                stream = Stream(keys.index_select(0, own), (slot.role, slot.position))
+                layer = Layer(slot.part, self.settings, own, stream, self.dtype, self.shape.numel())
+                self.layers.append((slot, layer))
+
+    def x(self) -> Tensor:
+        if self.settings.normalization == "background":
+            return self._with_twin()[0]
+        series = self._series(self._paint("feature", self._paint("signal")))
+        normalize(self.settings, series)
+        return series
+
+    def twin(self) -> Tensor:
+        return self._with_twin()[1]
+
+    def mask(self) -> Tensor:
+        canvas = self._blank(torch.bool)
+        for slot, layer in self.layers:
+            if slot.role == "feature":
+                layer.mark(canvas)
+        return self._series(canvas)
+
+    def background(self) -> Tensor:
+        return self._series(self._paint("signal"))
+
+    def features(self) -> Tensor:
+        return self._series(self._paint("feature"))
+
+    def _with_twin(self) -> tuple[Tensor, Tensor]:
+        canvas = self._paint("signal")
+        pair = self._series(self._paint("feature", canvas.clone())), self._series(canvas)
+        normalize(
+            self.settings, *(pair[::-1] if self.settings.normalization == "background" else pair)
+        )
+        return pair
+
+    def _paint(self, role: str, canvas: Tensor | None = None) -> Tensor:
+        for slot, layer in self.layers:
+            if slot.role == role:
+                canvas = layer.paint(canvas)
+        return self._blank(self.dtype) if canvas is None else canvas
+
+    def _blank(self, dtype: torch.dtype) -> Tensor:
+        return torch.zeros(self.shape.numel() + 1, dtype=dtype, device=self.device)
+
+    def _series(self, canvas: Tensor) -> Tensor:
+        return canvas[:-1].view(self.shape)
+
+
+def _send(values: NDArray[Any], device: torch.device) -> Tensor:
+    return send(torch.from_numpy(values.astype(np.int64, copy=False)), device)
 
 
 def _drawn(params: dict[str, Any]) -> Iterator[tuple[str, Tensor]]:

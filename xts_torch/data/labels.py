@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,9 +52,13 @@ class Labelling:
             places = (high * ((stride << _LOW_BITS) % n) + low * stride + offset) % n
         return np.searchsorted(np.cumsum(self._counts(key)), places, side="right")
 
+    @cached_property
+    def _exact_counts(self) -> list[int]:
+        return exact_counts(self.weights, self.n_samples)
+
     def _counts(self, key: tuple[int | str, ...]) -> Sequence[int] | NDArray[np.long]:
         if self.exact:
-            return exact_counts(self.weights, self.n_samples)
+            return self._exact_counts
         # NumPy promises that RandomState's numbers never change.
         rng = np.random.RandomState(digest(*key, "counts") % 2**32)
         return rng.multinomial(self.n_samples, np.divide(self.weights, sum(self.weights)))

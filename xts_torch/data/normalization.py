@@ -1,7 +1,6 @@
 """Normalise each series and channel."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,28 +8,28 @@ from torch import Tensor
 from xts_torch.data.definition import Settings
 
 
-def fit_normalization(
-    series: Tensor, background: Tensor, settings: Settings
-) -> Callable[[Tensor], Tensor]:
-    """Return the map that normalises `series` `(B, C, T)`, so that its twin can share it."""
-    options = settings.normalization_kwargs
+def normalize(settings: Settings, reference: Tensor, *others: Tensor) -> None:
+    """Normalise `reference` `(B, C, T)` in place, and `others` by the same shift and scale."""
+    options, everything = settings.normalization_kwargs, (reference, *others)
 
-    def usable(scale: Tensor) -> Tensor:
-        return scale.where(scale > options.epsilon, 1)
+    def shift(by: Tensor) -> None:
+        for series in everything:
+            series.sub_(by)
 
-    if settings.normalization == "none":
-        return lambda values: values
+    def divide(scale: Tensor) -> None:
+        scale = scale.where(scale > options.epsilon, 1)
+        for series in everything:
+            series.div_(scale)
+
     if settings.normalization == "minmax":
-        lowest = series.amin(-1, keepdim=True)
-        span = usable(series.amax(-1, keepdim=True) - lowest)
+        shift(reference.amin(-1, keepdim=True))
+        divide(reference.amax(-1, keepdim=True))
         low, high = options.feature_range
-        return lambda values: (values - lowest).div_(span).mul_(high - low).add_(low)
-
-    reference = background if settings.normalization == "background" else series
-    # Measured from its first value, a constant series is exactly zero, not rounding noise.
-    origin = reference[..., :1]
-    centred = reference - origin
-    mean = centred.mean(-1, keepdim=True)
-    norm = torch.linalg.vector_norm(centred.sub_(mean), dim=-1, keepdim=True)
-    deviation = usable(norm / math.sqrt(settings.n_timesteps))
-    return lambda values: (values - origin).sub_(mean).div_(deviation)
+        for series in everything:
+            series.mul_(high - low).add_(low)
+    elif settings.normalization != "none":
+        # Measured from its first value, a constant series is exactly zero, not rounding noise.
+        shift(reference[..., :1].clone())
+        shift(reference.mean(-1, keepdim=True))
+        norm = torch.linalg.vector_norm(reference, dim=-1, keepdim=True)
+        divide(norm / math.sqrt(settings.n_timesteps))

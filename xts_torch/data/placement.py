@@ -1,7 +1,7 @@
 """Put one signal or feature into a batch of series.
 
-Series lie flat on a canvas `(B, C T + 1)`. Any mix of windows and channels is then one scatter,
-and the spare last column takes the steps that belong nowhere, so that no shape depends on data.
+A batch lies flat on a canvas of B C T + 1 cells. Any mix of rows, channels and windows is then one
+scatter, and the spare last cell takes the steps that belong nowhere, so no shape depends on data.
 """
 
 from dataclasses import dataclass
@@ -24,12 +24,14 @@ _NEGLIGIBLE = 1e-6  # of a feature's height: smaller values are rounding, not su
 
 @dataclass
 class Layer:
-    """One part, drawn for B samples. Tensors broadcast to `(B, c, L)` over its c channels."""
+    """One part, drawn for b `rows` of a batch. Tensors broadcast to `(b, c, L)` over c channels."""
 
     part: Signal
     settings: Settings
+    rows: Tensor
     stream: Stream
     dtype: torch.dtype
+    spare_cell: int
 
     @cached_property
     def channels(self) -> Tensor:
@@ -82,11 +84,10 @@ class Layer:
 
         return {name: draw(value, name) for name, value in self.part.function.params.items()}
 
-    @cached_property
     def values(self) -> Tensor:
-        """What the component gives."""
+        """Return what the component gives, `(b, c, L)`."""
         t = self._steps.to(self.dtype)
-        length = self.length.to(t) if isinstance(self.length, Tensor) else t[-1] + 1
+        length = self.length.to(t) if isinstance(self.length, Tensor) else t.new_full((), len(t))
         window = Window(t, length, self.settings.n_timesteps, self._randomness.fork("values"))
         kind = self.part.function.kind
         values = kind.shape(window, **self.params)
@@ -98,36 +99,38 @@ class Layer:
                 f"(samples, channels, steps) = {self._shape}: {error}"
             ) from None
 
-    def paint(self, canvas: Tensor) -> None:
-        """Add the part to the series on `canvas`, or overwrite them with it."""
+    def paint(self, canvas: Tensor | None) -> Tensor:
+        """Add the part to the series on `canvas`, or overwrite them with it. None is blank."""
+        values = self.values().flatten()
+        if self._is_plain_signal() and len(values) == self.spare_cell:  # no scatter needed
+            if canvas is None:
+                return torch.cat([values, values[:1]])
+            canvas[:-1].add_(values)
+            return canvas
+        canvas = values.new_zeros(self.spare_cell + 1) if canvas is None else canvas
         if isinstance(self.part, Feature) and self.part.mode == "replace":
-            canvas.scatter_(1, self._cells, self.values.flatten(1))
-        elif self._covers_everything():
-            series_on(canvas, self.settings).add_(self.values)
-        else:
-            canvas.scatter_add_(1, self._cells, self.values.flatten(1))
+            return canvas.scatter_(0, self._cells, values)
+        return canvas.scatter_add_(0, self._cells, values)
 
     def mark(self, canvas: Tensor) -> None:
         """Set the part's points to True."""
-        canvas.scatter_(1, self._cells, True)
+        canvas.index_fill_(0, self._cells, True)
 
-    def _covers_everything(self) -> bool:
-        n_steps = self.settings.n_timesteps
-        whole = self.part.dimensions is None and self.part.lengths(n_steps)[0] == n_steps
-        return whole and not isinstance(self.part, Feature)
+    def _is_plain_signal(self) -> bool:
+        in_order = self.part.dimensions is None and isinstance(self.length, int)
+        return in_order and not isinstance(self.part, Feature)
 
     @cached_property
     def _cells(self) -> Tensor:
-        """`(B, c L)`: the column of the canvas for each value."""
-        n_steps = self.settings.n_timesteps
-        cells = self.channels * n_steps + self.start + self._steps
+        """The cell of the canvas for each value."""
+        n_channels, n_steps = self.settings.n_dimensions, self.settings.n_timesteps
+        lines = self.channels.add(self.rows.view(-1, 1, 1), alpha=n_channels)
+        cells = (lines * n_steps + self.start) + self._steps
         keep = self._steps < self.length if isinstance(self.length, Tensor) else None
         if isinstance(self.part, Feature) and self.part.mask == "support":
-            size = self.values.abs() if keep is None else self.values.abs().where(keep, 0)
+            size = self.values().abs() if keep is None else self.values().abs().where(keep, 0)
             keep = size > _NEGLIGIBLE * size.amax(-1, keepdim=True)
-        if keep is not None:
-            cells = cells.where(keep, self.settings.n_dimensions * n_steps)
-        return cells.expand(self._shape).flatten(1)
+        return (cells if keep is None else cells.where(keep, self.spare_cell)).flatten()
 
     @cached_property
     def _steps(self) -> Tensor:
@@ -155,18 +158,10 @@ class Layer:
         return self._per_channel(shared=self.part.shared_randomness)
 
     def _per_channel(self, shared: bool) -> Stream:
-        return self.stream.lanes(self._lanes.new_zeros(1) if shared else self._lanes)
+        # Channel 0's stream is the row's own, so sharing it takes no arithmetic.
+        if shared or self.settings.n_dimensions == 1:
+            return Stream(self.stream.keys[:, None], self.stream.name)
+        return self.stream.lanes(self._lanes)
 
     def _integers(self, values: list[int]) -> Tensor:
         return send(torch.tensor(values, device="cpu"), self.stream.keys.device)
-
-
-def blank_canvas(stream: Stream, settings: Settings, dtype: torch.dtype) -> Tensor:
-    """Return zeros for each row of `stream`."""
-    n_points = settings.n_dimensions * settings.n_timesteps
-    return stream.keys.new_zeros((len(stream.keys), n_points + 1), dtype=dtype)
-
-
-def series_on(canvas: Tensor, settings: Settings) -> Tensor:
-    """View a canvas as `(B, C, T)`."""
-    return canvas[:, :-1].view(len(canvas), settings.n_dimensions, settings.n_timesteps)

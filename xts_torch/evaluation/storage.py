@@ -86,18 +86,11 @@ def write_scores(folder: Path, scores: pd.DataFrame) -> None:
 def read_scores(folder: Path) -> pd.DataFrame:
     """Read the score table, exactly as it was written."""
     path = folder / SCORES
-    types: dict[Any, Any] = {
-        name: str if name in _TEXT_COLUMNS else float if name == "value" else np.int64
-        for name in (*COLUMNS, *STUDY_COLUMNS)
-    }
+    names = [name for name in (*COLUMNS, *STUDY_COLUMNS) if name != "value"]
+    types: dict[Any, Any] = {name: str if name in _TEXT_COLUMNS else np.int64 for name in names}
+    exact = {"value": lambda cell: float(cell or "nan")}  # pandas' own parser may drop a bit
     try:
-        scores: pd.DataFrame = pd.read_csv(
-            path,
-            dtype=types,
-            keep_default_na=False,
-            na_values={"value": ""},
-            float_precision="round_trip",
-        )
+        scores = pd.read_csv(path, dtype=types, converters=exact, keep_default_na=False)
     except ValueError as error:
         raise ValueError(
             f"{path}: not a score table in UTF-8 with decimal points ({error})"

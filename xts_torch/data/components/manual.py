@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xts_torch.data.distributions import Bounded
 from xts_torch.data.registry import register_component
 from xts_torch.data.window import Window
 from xts_torch.support.devices import send
 from xts_torch.support.entries import name_of
 from xts_torch.support.errors import DefinitionError
-from xts_torch.support.schema import Number, known_keys
+from xts_torch.support.schema import known_keys
 
 Generator = TypeVar("Generator", bound=Callable[..., Any])
 
@@ -73,7 +74,7 @@ def _check_manual(params: Mapping[str, Any], shortest: int, longest: int) -> Non
 @register_component(check=_check_manual)
 def manual(
     window: Window,
-    values: tuple[Number, ...] | None = None,
+    values: tuple[Bounded, ...] | None = None,
     generator: Callable[..., Any] | None = None,
     **params: Any,
 ) -> Tensor:

@@ -25,7 +25,12 @@ def _autoregress(window: Window, shocks: Tensor, phi: float | Tensor) -> Tensor:
 @register_component
 def gaussian_noise(window: Window, mu: Value = 0.0, sigma: Spread = 1.0) -> Tensor:
     """Independent draws from N(mu, sigma^2)."""
-    return window.normal().mul_(sigma).add_(mu)
+    noise = window.normal()
+    # The usual background is standard noise, for which two passes can be saved.
+    standard = (
+        not isinstance(mu, Tensor) and not isinstance(sigma, Tensor) and (mu, sigma) == (0, 1)
+    )
+    return noise if standard else noise.mul_(sigma).add_(mu)
 
 
 def _ordered(params: Mapping[str, Any], shortest: int, longest: int) -> None:

@@ -18,6 +18,8 @@ from xts_torch.study.sources import find_file, load_source, shipped_files
 from xts_torch.support.errors import choose
 from xts_torch.support.files import atomic
 
+__all__: list[str] = []
+
 
 def run(args: Namespace) -> int:
     from xts_torch.study.folder import StudyFolder

@@ -1,0 +1,41 @@
+"""The adapter's defaults, against plain Captum at the best of several hand-picked settings."""
+
+from functools import partial
+
+import captum.attr
+import torch
+
+import xts_torch as xt
+from benchmarks.timing import race, relative
+
+
+def integrated_gradients(model, x, target, rows):
+    explainer = captum.attr.IntegratedGradients(model)
+    return explainer.attribute(x, target=target, internal_batch_size=rows)
+
+
+def occlusion(model, x, target, rows):
+    explainer = captum.attr.Occlusion(model)
+    return explainer.attribute(x, (1, 1), target=target, perturbations_per_eval=rows // len(x))
+
+
+def by_hand(method, model, x, rows):
+    with torch.no_grad():
+        target = model(x).argmax(1)
+    parts = zip(x.split(rows), target.split(rows), strict=True)
+    return torch.cat([method(model, *part, rows) for part in parts]).abs().float()
+
+
+def rows(device):
+    n, sizes = (32, (32, 64, 128, 256)) if device.type == "cpu" else (256, (512, 1024, 4096))
+    x = xt.SyntheticTSDataset("amplitude_sine", n, seed=0, device=device)["X"]
+    model = xt.models.ResNet(1, 2, n_filters=32).to(device).eval()
+    for method in (integrated_gradients, occlusion):
+        ours = partial(xt.CaptumAdapter(model, method.__name__).attribute, x)
+        plain = [partial(by_hand, method, model, x, size) for size in sizes]
+        torch.testing.assert_close(ours(), plain[0](), atol=1e-5, rtol=1e-3)
+        seconds, *tuned = race(ours, *plain, rounds=3)
+        best = f"Captum at its best size ({sizes[tuned.index(min(tuned))]})"
+        yield relative(
+            f"{method.__name__}, half-width ResNet, {n} samples", seconds, best, min(tuned)
+        )

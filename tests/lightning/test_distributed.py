@@ -1,0 +1,41 @@
+import pandas as pd
+import pytest
+import torch
+
+import xts_torch as xt
+from tests.helpers import dataset, torchrun
+from tests.lightning import two_ranks
+from tests.lightning.rig import Module
+
+
+def test_two_processes_give_the_scores_of_one():
+    torchrun("-m", two_ranks.__name__)
+    first, second = (torch.load(f"rank{rank}.pt", weights_only=False) for rank in (0, 1))
+    module = Module()
+    for validate in (1, 0):
+        (
+            (history, logged, weights, seen, seed),
+            (other_history, other_logged, _, other_seen, other_seed),
+        ) = first[validate], second[validate]
+        module.load_state_dict(weights)
+        alone = xt.compare(module, dataset(11), two_ranks.METHODS, two_ranks.METRICS).scores
+        last = history.query("epoch == 1").reset_index()[alone.columns]
+        pd.testing.assert_frame_equal(last, alone, atol=1e-6)
+        pd.testing.assert_frame_equal(history, other_history)
+        assert (
+            logged
+            == other_logged
+            == pytest.approx(
+                alone.query("method == 'saliency' and metric == 'rma'")["value"].mean()
+            )
+        )
+        assert seed == other_seed
+        assert len(set(map(tuple, seen + other_seen))) == len(seen + other_seen) == 2 * 12
+
+    for outcome in (first, second):
+        for got, expected in zip(
+            outcome["compare"], two_ranks.comparisons(module.net), strict=True
+        ):
+            pd.testing.assert_frame_equal(got, expected, atol=1e-6)
+        assert "shaped like x" in outcome["error"]
+    assert (first["rows"], second["rows"], first["alone"]) == (6, 5, 11)

@@ -1,0 +1,56 @@
+"""What each of two processes runs for test_distributed.py."""
+
+import torch
+import torch.distributed as dist
+
+import xts_torch as xt
+from tests.helpers import Watched, dataset, task
+from tests.lightning.rig import Module, trainer
+
+METHODS = ["saliency", {"method": "gradient_shap", "n_samples": 3}, "random"]
+METRICS = ["rma", "ds_gaussian"]
+
+
+def comparisons(network):
+    permuted = xt.compare(network, dataset(11), "feature_permutation", "rma", batch_size=4)
+    return [xt.compare(network, dataset(n), METHODS, METRICS).scores for n in (11, 1)] + [
+        permuted.scores
+    ]
+
+
+def main():
+    outcome = {}
+    for validate in (1, 0):
+        module, watcher = Module(), xt.AttributionCallback(dataset(11), METHODS, METRICS)
+        run = trainer(watcher, strategy="ddp", devices=2, limit_val_batches=validate)
+        torch.seed()  # each rank draws another seed for the data module
+        data = xt.SyntheticTSDataModule(
+            task(), n_train=13, n_val=4, batch_size=4, resample=True, num_workers=validate
+        )
+        run.fit(module, data)
+        logged = run.callback_metrics["xai/saliency/rma"].item()
+        outcome[validate] = (
+            watcher.history,
+            logged,
+            module.state_dict(),
+            module.seen,
+            data.datasets["train"].seed,
+        )
+
+    outcome["compare"] = comparisons(torch.nn.parallel.DistributedDataParallel(module.net))
+    xt.compare(watched := Watched(module.net), dataset(11), "random", "rma")
+    outcome["rows"] = watched.rows[0]
+    try:
+        xt.compare(module.net, dataset(11), lambda model, x, target: x[: 6 - dist.get_rank() * 3])
+    except (ValueError, RuntimeError) as error:
+        outcome["error"] = str(error)
+    if dist.get_rank() == 0:
+        outcome["alone"] = len(
+            xt.compare(module.net, dataset(11), "random", "rma", distributed=False).scores
+        )
+    torch.save(outcome, f"rank{dist.get_rank()}.pt")
+    dist.barrier()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,265 @@
+import json
+import signal
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+import yaml
+
+import xts_torch as xt
+from tests.helpers import ROOT, run_python, start_python, task, torchrun
+from xts_torch.cli import main
+from xts_torch.evaluation.statistics import t_interval
+from xts_torch.study.plan import Study
+
+STUDY = {
+    "datasets": {"inline": task().to_config(), "short": {"preset": "cbf", "n_timesteps": 16}},
+    "models": [{"model": "fcn", "n_filters": 4}],
+    "splits": {"train": 32, "val": 8, "test": 9},
+    "training": {"max_epochs": 2, "batch_size": 16},
+    "methods": ["saliency", "random"],
+    "metrics": ["auc_pr_norm", "ds_gaussian"],
+}
+ONE_SET = {"inline": STUDY["datasets"]["inline"]}
+
+
+def write(**changes):
+    Path("study.yaml").write_text(yaml.safe_dump(STUDY | changes, sort_keys=False))
+
+
+def arguments(*flags, out="out"):
+    return ["run", "study.yaml", "--out", out, "--device", "cpu", *flags]
+
+
+def scores(out="out"):
+    return xt.Results.load(out).scores
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_the_quickstart_learns_and_beats_chance(tmp_path):
+    out, err = run_python(
+        "-m", "xts_torch", "run", "quickstart", "--device", "cpu", "--n-samples", 60
+    )
+    results = xt.Results.load("runs/quickstart")
+    means = results.summary().query("metric == 'auc_pr_norm'").set_index("method")["mean"]
+    assert results.performance()["accuracy"].item() > 0.9
+    assert means.max() > means["random"] + 0.2
+    first = results.summary("true_class").iloc[0]
+    assert f"{first['mean']:.3f}" in next(
+        line for line in out.splitlines() if line.startswith("saliency")
+    )
+    assert [line.rpartition(": ")[2][:7] for line in err.splitlines()] == ["started", "finishe"]
+    assert {path.name for path in tmp_path.glob("*/*/*")} == {
+        "attributions.png",
+        "cells",
+        "manifest.json",
+        "report.html",
+        "scores.csv",
+    }
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+
+def test_a_cell_holds_the_best_weights_and_their_scores():
+    write(
+        datasets=ONE_SET,
+        seeds=5,
+        n_samples=6,
+        training={"max_epochs": 30, "learning_rate": 0.5, "patience": 2},
+    )
+    assert main(arguments()) == 0
+    [cell] = xt.Results.load("out").settings["cells"]
+    assert cell["epochs"] == cell["best_epoch"] + 2 < 30
+
+    def weights(out):
+        return torch.load(next(Path(out).glob("cells/*/weights.pt")))
+
+    model = xt.models.FCN(1, 2, n_filters=4)
+    model.load_state_dict(weights("out"))
+    test = xt.SyntheticTSDataset(task(), 9, seed=5, split="test")
+    expected = xt.compare(
+        model, test, STUDY["methods"], STUDY["metrics"], n_samples=6, seed=5
+    ).scores
+    pd.testing.assert_frame_equal(scores(), expected.assign(dataset="inline", model="fcn", seed=5))
+    write(
+        datasets=ONE_SET, seeds=5, training={"max_epochs": cell["best_epoch"], "learning_rate": 0.5}
+    )
+    main(arguments(out="shorter"))
+    torch.testing.assert_close(weights("shorter"), weights("out"), atol=0, rtol=0)
+
+
+def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
+    write(seeds=[0, 1])
+    assert main(arguments(out="unbroken")) == 0
+    for n_cells, stop, status in [(1, signal.SIGKILL, -9), (2, signal.SIGINT, 130)]:
+        # A shell starts background jobs with SIGINT ignored, and a child would inherit that.
+        with start_python(
+            "-m",
+            "xts_torch",
+            *arguments(),
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
+            while len(list(Path("out/cells").glob("[!.]*"))) < n_cells and process.poll() is None:
+                time.sleep(0.01)
+            process.send_signal(stop)
+            assert process.wait() == status
+    finished = contents("out/cells")
+    assert main(arguments()) == 0
+    assert "2 of 4 cells are finished already" in capsys.readouterr().err
+    assert finished.items() < contents("out/cells").items()
+    assert Path("out/scores.csv").read_bytes() == Path("unbroken/scores.csv").read_bytes()
+    assert not list(Path("out").rglob(".*"))
+
+    _, err = torchrun("-m", "xts_torch", *arguments(out="shared"))
+    assert [err.count(f"(rank {rank}): finished") for rank in (0, 1)] == [2, 2]
+    assert Path("shared/scores.csv").read_bytes() == Path("unbroken/scores.csv").read_bytes()
+
+    means = (
+        scores()
+        .query(
+            "dataset == 'inline' and method == 'saliency' and metric == 'auc_pr_norm' and true_class == 0"
+        )
+        .groupby("seed")["value"]
+        .mean()
+    )
+    assert (
+        "{:.3f} [{:.2f}, {:.2f}]".format(*t_interval(means.to_numpy()))
+        in Path("out/report.html").read_text()
+    )
+
+
+def test_selections_add_up_and_changed_settings_are_refused(capsys):
+    write()
+    assert main(arguments("--datasets", "short", "--models", "FCN")) == 0
+    assert main(arguments("--dry-run")) == 0
+    assert capsys.readouterr().out.endswith(
+        "inline / fcn / seed 0: to do\nshort / fcn / seed 0: finished\n"
+    )
+    assert main(arguments("--datasets", "inline", "--seeds", "3")) == 0
+    assert set(zip(scores()["dataset"], scores()["seed"], strict=True)) == {
+        ("inline", 3),
+        ("short", 0),
+    }
+
+    before, old = contents("out"), scores()
+    assert main(arguments("--n-samples", "4")) == 1
+    assert "other settings (n_samples)" in capsys.readouterr().err
+    write(datasets=ONE_SET | {"short": {"preset": "cbf", "n_timesteps": 12}})
+    assert main(arguments("--datasets", "inline")) == 1
+    assert (
+        "short / fcn / seed 0 was run with other settings (definition)" in capsys.readouterr().err
+    )
+    assert contents("out") == before
+
+    assert main(arguments("--datasets", "short", "--overwrite")) == 0
+    assert scores().query("dataset == 'inline'").equals(old.query("dataset == 'inline'"))
+    assert not scores().equals(old)
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "manifest.json", "report.html"])
+def test_someone_elses_files_are_left_alone(name, capsys):
+    write()
+    Path("out").mkdir()
+    Path("out", name).write_text("mine")
+    assert main(arguments()) == main(["report", "out"]) == 1
+    assert "--overwrite" in capsys.readouterr().err
+    assert contents("out") == {Path("out", name): b"mine"}
+
+
+OWN_MODELS = """
+from torch import nn
+
+class Pooled(nn.Linear):
+    def __init__(self, n_channels, n_classes, fails=False):
+        super().__init__(n_channels, n_classes)
+        self.fails = fails
+
+    def forward(self, x):
+        return super().forward(x.amax(-1)) * (1 / (not self.fails))
+"""
+
+
+def test_own_models_a_failing_cell_and_awkward_names(capsys, tmp_path):
+    Path("own_models.py").write_text(OWN_MODELS)
+    name, own = "=../<script>$x^$ 名", {"class_path": "own_models.Pooled"}
+    write(
+        datasets={name: ONE_SET["inline"]},
+        models=[{"bad": own | {"init_args": {"fails": True}}}, own],
+        methods={"<i>": "saliency"},
+    )
+    assert main(arguments()) == 1
+    assert "bad / seed 0 failed: ZeroDivisionError" in capsys.readouterr().err
+    assert set(zip(scores()["dataset"], scores()["model"], strict=True)) == {(name, "Pooled")}
+    assert [path.name[:-9] for path in Path("out/cells").iterdir()] == ["_script_x_-pooled-seed0"]
+    assert f",'{name}," in Path("out/scores.csv").read_text(encoding="utf-8")
+
+    Path("out/report.html").unlink()
+    assert main(["report", "out"]) == 0
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "=../&lt;script&gt;$x^$ 名" in page
+    assert not any(markup in page for markup in ("<script>", "<i>", "http"))
+    assert page.count("<img") == page.count('src="data:image/') == 3
+    assert json.loads(Path("out/manifest.json").read_text())["format_version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"seed": 1}, "nearest is 'seeds'"),
+        ({"seeds": [1, 1]}, "listed twice"),
+        ({"training": {"max_epoch": 1}}, "training.max_epoch: "),
+        ({"models": ["fcn", "resnett"]}, "models[1]: unknown model"),
+        ({"models": [{"class_path": "missing.Net"}]}, "models[0].class_path: cannot import"),
+        (
+            {"models": [{"class_path": "torch.nn.Linear", "init_args": {"x": 1}}]},
+            "(n_channels, n_classes",
+        ),
+        ({"models": ["torch.nn.Linear"]}, "unknown model"),
+        (
+            {"methods": [{"method": "lime", "n_samples": "many"}]},
+            "methods[0].n_samples: expected a valid integer",
+        ),
+        ({"methods": [{"method": "occlusion", "window": 20}]}, "window within a sample (1, 16)"),
+        ({"metrics": [{"metric": "ds_zero", "n_points": 20}]}, "at most the 16 points"),
+        ({"datasets": ["cbf", "amplitude_sin"]}, "datasets[1]: unknown preset"),
+        ({"datasets": {"a": {"file": "missing.yaml"}}}, "datasets.a.file: there is no file"),
+        ({"datasets": {"a": {"presett": "cbf"}}}, "nearest is 'preset'"),
+        ({"datasets": {"a": {"classes": [{"id": 0}]}}}, "two or more classes"),
+        (
+            {"datasets": {"a": {"preset": "cbf", "data_format": "channels_last"}}},
+            "take channels_first",
+        ),
+    ],
+)
+def test_a_bad_file_is_refused_before_anything_is_written(changes, message, capsys):
+    write(**changes)
+    assert main(arguments()) == 1
+    error = capsys.readouterr().err
+    assert error.startswith("xts: study.yaml: ")
+    assert message in error
+    assert not Path("out").exists()
+
+
+def test_data_sets_from_a_file_beside_the_study():
+    write(
+        datasets={
+            "a": {
+                "file": str(ROOT / "configs/paper_examples.yaml"),
+                "name": "pulse_or_sine",
+                "n_timesteps": 30,
+            }
+        }
+    )
+    assert Study(Path("study.yaml")).datasets["a"].n_timesteps == 30
+
+
+@pytest.mark.cuda
+def test_cuda_gives_the_same_scores_twice():
+    write(datasets=ONE_SET, models=["resnet", "inception_time"])
+    for out in ("first", "second"):
+        assert main(["run", "study.yaml", "--out", out, "--device", "cuda"]) == 0
+    assert Path("first/scores.csv").read_bytes() == Path("second/scores.csv").read_bytes()

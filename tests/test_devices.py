@@ -1,0 +1,194 @@
+"""The `meta` device holds no values, so a stray CPU tensor or a hidden wait fails on it."""
+
+import copy
+from contextlib import contextmanager
+
+import pandas as pd
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import xts_torch as xt
+from tests.attribution.cases import mid_training, snapshot
+from tests.helpers import BUILT_IN, Operations, Recurrent, cnn, dataset, every_component, task
+from tests.lightning.rig import Module, trainer
+from tests.metrics.test_localisation import every_metric
+from xts_torch.attribution.methods import METHODS
+from xts_torch.data.presets import PRESETS
+from xts_torch.metrics.table import METRIC_NAMES
+
+NORMALIZATIONS = ["zscore", "minmax", "background", "none"]
+
+
+@pytest.mark.parametrize("normalization", NORMALIZATIONS)
+def test_every_component_is_made_on_the_device_without_float64(normalization):
+    data = xt.SyntheticTSDataset(
+        every_component().clone(normalization=normalization), device="meta"
+    )
+    with Operations() as seen:
+        tensors = [*data[:64], *data[3], data.background([1, 2])]
+    assert all(tensor.is_meta for tensor in tensors)
+    assert torch.float64 not in seen.dtypes
+
+
+@every_metric
+def test_metrics_run_on_the_device_without_float64(metric):
+    x, _, mask = dataset(n_dimensions=2).to("meta")[:]
+    with Operations() as seen:
+        scores = [
+            metric(x, mask, validate=False, average=average, sample_indices=[1, 2])
+            for average in ("macro", "per_dimension", None)
+        ]
+    assert all(score.is_meta for score in scores)
+    assert torch.float64 not in seen.dtypes
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "manual"])
+def test_operations_do_not_grow_with_batch_steps_or_channels(name, device):
+    def count(n, steps, channels):
+        component = xt.list_components()[name]()
+        builder = (
+            xt.TimeSeriesBuilder(steps, n, channels, random_state=0)
+            .for_class(0)
+            .add_signal(component)
+        )
+        builder.add_feature(
+            component, length_pct=(0.2, 0.5), random_location=True, shared_location=False
+        )
+        data = xt.SyntheticTSDataset(builder, device=device)
+        with Operations() as seen:
+            data[:]
+        return len(seen.names)
+
+    assert count(4, 40, 2) == count(400, 40, 2) == count(4, 4000, 2) == count(4, 40, 200)
+
+
+@every_metric
+def test_a_metrics_operations_do_not_grow(metric):
+    def count(*shape):
+        maps, mask = torch.rand(shape), torch.rand(shape) < 0.3
+        with Operations() as seen:
+            metric(maps, mask)
+        return len(seen.names)
+
+    assert count(4, 2, 40) == count(400, 2, 40) == count(4, 2, 4000) == count(4, 200, 40)
+
+
+def test_an_absent_device_says_what_to_do():
+    with pytest.raises(ValueError, match=r"'cuda:99' is not available.*device='cpu'"):
+        dataset().to("cuda:99")
+    with pytest.raises(ValueError, match="unknown device 'gpu'"):
+        xt.SyntheticTSDataset(task(), device="gpu")
+
+
+@contextmanager
+def no_waiting():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("source", [*NORMALIZATIONS, *PRESETS])
+def test_cuda_gives_the_same_samples(source):
+    data = xt.SyntheticTSDataset(
+        source if source in PRESETS else every_component(150).clone(normalization=source),
+        10**9,
+        seed=0,
+    )
+    on_card = data.to("cuda")
+    with no_waiting():
+        got = [*on_card[-512:], on_card.background(slice(512))]
+    assert all(column.is_cuda for column in got)
+    torch.testing.assert_close(
+        [column.cpu() for column in got],
+        [*data[-512:], data.background(slice(512))],
+        atol=1e-5,
+        rtol=1e-5,
+    )
+    torch.testing.assert_close(
+        on_card.components([0, 5]),
+        data.components([0, 5]),
+        atol=1e-5,
+        rtol=1e-5,
+        check_device=False,
+        equal_nan=True,
+    )
+
+
+@pytest.mark.cuda
+@every_metric
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64, torch.bool])
+def test_cuda_gives_the_same_metrics(metric, dtype):
+    mask = dataset(200, n_dimensions=3)["mask"]
+    maps = (3 * torch.randn(mask.shape)).round(decimals=1).relu().to(dtype)
+    on_card = maps.cuda(), mask.cuda()
+    with no_waiting():
+        got = metric(*on_card, average=None, validate=False)
+    assert got.is_cuda
+    torch.testing.assert_close(got.cpu(), metric(maps, mask, average=None), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("method", METHODS)
+def test_cuda_explains_a_cnn_and_an_lstm_in_eval_mode(method):
+    x = torch.randn(4, 2, 8)
+    for model in [cnn(2)] if method == "grad_cam" else [cnn(2), Recurrent(2)]:
+        on_card = mid_training(copy.deepcopy(model).cuda())
+        before = snapshot(on_card, x), torch.cuda.get_rng_state().tolist()
+        got = xt.CaptumAdapter(on_card, method).attribute(x.cuda())
+        assert (snapshot(on_card, x), torch.cuda.get_rng_state().tolist()) == before
+        assert got.is_cuda
+        assert torch.equal(xt.CaptumAdapter(on_card, method).attribute(x), got.cpu())
+        if METHODS[method].batching in ("rows", "pairs"):
+            torch.testing.assert_close(
+                got.cpu(), xt.CaptumAdapter(model, method).attribute(x), atol=1e-5, rtol=1e-4
+            )
+
+
+@pytest.mark.cuda
+def test_cuda_gives_the_same_comparison_and_audit():
+    model, data = xt.models.ResNet(1, 2), dataset(16)
+    on_card, on_host = (
+        xt.compare(model, data, ["occlusion", "random"], METRIC_NAMES, device=d)
+        for d in ("cuda", "cpu")
+    )
+    pd.testing.assert_frame_equal(on_card.scores, on_host.scores, atol=1e-3)
+    assert (on_card.settings["device"], next(model.parameters()).device.type) == ("cuda", "cpu")
+    assert xt.audit(data.to("cuda"), model.cuda()).probe_accuracy == pytest.approx(
+        xt.audit(data).probe_accuracy, abs=2e-3
+    )
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("precision", ["32-true", "16-mixed"])
+def test_cuda_training_is_bit_identical_with_the_callback(precision, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+
+    def fit(*callbacks):
+        module, data = (
+            Module(),
+            xt.SyntheticTSDataModule(
+                task(), n_train=64, n_val=8, batch_size=16, seed=0, resample=True, on_device=True
+            ),
+        )
+        trainer(*callbacks, accelerator="cuda", devices=1, precision=precision).fit(module, data)
+        assert data.val_dataloader().dataset.device.type == "cuda"
+        return module.state_dict()
+
+    watcher = xt.AttributionCallback(methods=["gradient_shap", "smoothgrad"])
+    torch.testing.assert_close(fit(watcher), fit(), atol=0, rtol=0)
+    assert len(watcher.history) == 2 * 8 * 2 * 3
+
+
+@pytest.mark.cuda
+def test_cuda_data_in_forked_workers_says_what_to_do():
+    data = dataset().to("cuda")
+    data[0]
+    with pytest.raises(RuntimeError, match="num_workers=0"):
+        next(iter(DataLoader(data, num_workers=1, multiprocessing_context="fork")))
