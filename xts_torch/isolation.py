@@ -4,6 +4,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -84,7 +85,8 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
 
 def _turn_off_tf32(undo: ExitStack) -> None:
     """TF32 keeps 10 bits, and its rounding is as large as the effect of occluding one step."""
-    for backend in (torch.backends.cudnn, torch.backends.cuda.matmul):
+    backends: tuple[Any, ...] = (torch.backends.cudnn, torch.backends.cuda.matmul)
+    for backend in backends:
         # Reading the flag fails once the user has chosen through `fp32_precision`; that stands.
         with suppress(RuntimeError):
             if backend.allow_tf32:
