@@ -9,7 +9,7 @@ from xts_torch.streams import Stream, _mix
 
 def test_the_mixer_gives_the_published_splitmix64_sequence():
     states = np.uint64(1234567) + np.arange(1, 4, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = _mix(torch.from_numpy(states.view(np.int64))).numpy().view(np.uint64)
+    mixed = _mix(torch.tensor(0), torch.from_numpy(states.view(np.int64))).numpy().view(np.uint64)
     assert mixed.tolist() == [6457827717110365317, 3203168211198807973, 9817491932198370423]
 
 

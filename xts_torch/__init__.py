@@ -5,40 +5,6 @@ Metrics are in `xts_torch.metrics` and networks in `xts_torch.models`.
 
 from typing import TYPE_CHECKING
 
-from xts_torch import metrics, models
-from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.components import (
-    constant,
-    ecg_like,
-    gaussian_noise,
-    gaussian_pulse,
-    manual,
-    narma,
-    peak,
-    pseudo_periodic,
-    random_walk,
-    red_noise,
-    register_component_generator,
-    seasonal,
-    spike_train,
-    trend,
-    trough,
-    uniform,
-)
-from xts_torch.data.config import load_builders_from_config
-from xts_torch.data.dataset import SyntheticTSDataset
-from xts_torch.data.distributions import Choice, Normal, Uniform
-from xts_torch.data.presets import generate_cylinder_bell_funnel, load_preset
-from xts_torch.data.registry import (
-    get_component_parameters,
-    list_components,
-    list_feature_components,
-    list_signal_components,
-    register_component,
-)
-from xts_torch.data.samples import Sample
-from xts_torch.data.window import Window
-from xts_torch.support.errors import DefinitionError
 from xts_torch.support.lazy import lazy_names
 from xts_torch.support.version import __version__
 
@@ -92,9 +58,42 @@ __all__ = [
     "uniform",
 ]
 
-# These need Captum, Lightning, matplotlib, pandas or SciPy, so they load on first use.
+# Names load on first use, so that making data never imports Captum, Lightning or pandas.
 if TYPE_CHECKING:
+    from xts_torch import metrics, models
     from xts_torch.attribution import CaptumAdapter
+    from xts_torch.data.builder import TimeSeriesBuilder
+    from xts_torch.data.components import (
+        constant,
+        ecg_like,
+        gaussian_noise,
+        gaussian_pulse,
+        manual,
+        narma,
+        peak,
+        pseudo_periodic,
+        random_walk,
+        red_noise,
+        register_component_generator,
+        seasonal,
+        spike_train,
+        trend,
+        trough,
+        uniform,
+    )
+    from xts_torch.data.config import load_builders_from_config
+    from xts_torch.data.dataset import SyntheticTSDataset
+    from xts_torch.data.distributions import Choice, Normal, Uniform
+    from xts_torch.data.presets import generate_cylinder_bell_funnel, load_preset
+    from xts_torch.data.registry import (
+        get_component_parameters,
+        list_components,
+        list_feature_components,
+        list_signal_components,
+        register_component,
+    )
+    from xts_torch.data.samples import Sample
+    from xts_torch.data.window import Window
     from xts_torch.evaluation.comparison import compare
     from xts_torch.evaluation.leaks import audit
     from xts_torch.evaluation.results import Results
@@ -108,11 +107,44 @@ if TYPE_CHECKING:
         plot_curves,
         plot_sample,
     )
+    from xts_torch.support.errors import DefinitionError
 else:
-    __getattr__ = lazy_names(
+    __getattr__, __dir__ = lazy_names(
         __name__,
         {
             "attribution": ["CaptumAdapter"],
+            "data.builder": ["TimeSeriesBuilder"],
+            "data.components": [
+                "constant",
+                "ecg_like",
+                "gaussian_noise",
+                "gaussian_pulse",
+                "manual",
+                "narma",
+                "peak",
+                "pseudo_periodic",
+                "random_walk",
+                "red_noise",
+                "register_component_generator",
+                "seasonal",
+                "spike_train",
+                "trend",
+                "trough",
+                "uniform",
+            ],
+            "data.config": ["load_builders_from_config"],
+            "data.dataset": ["SyntheticTSDataset"],
+            "data.distributions": ["Choice", "Normal", "Uniform"],
+            "data.presets": ["generate_cylinder_bell_funnel", "load_preset"],
+            "data.registry": [
+                "get_component_parameters",
+                "list_components",
+                "list_feature_components",
+                "list_signal_components",
+                "register_component",
+            ],
+            "data.samples": ["Sample"],
+            "data.window": ["Window"],
             "evaluation.comparison": ["compare"],
             "evaluation.leaks": ["audit"],
             "evaluation.results": ["Results"],
@@ -126,5 +158,7 @@ else:
                 "plot_curves",
                 "plot_sample",
             ],
+            "support.errors": ["DefinitionError"],
         },
+        ["metrics", "models"],
     )

@@ -9,6 +9,7 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -20,29 +21,49 @@ def _signed(value: int) -> int:
     return value - 2**64 if value >= 2**63 else value
 
 
+def _constant(value: int) -> Tensor:
+    return torch.tensor(_signed(value), device="cpu")
+
+
 # Odd constants that spread consecutive integers over all 64 bits, one for each axis.
 _COUNTER_STEP = _signed(0x9E3779B97F4A7C15)
 _ROW_STEP = _signed(0xD1342543DE82EF95)
 _LANE_STEP = _signed(0xDA942042E4DD58B5)
-_ROUNDS = ((30, _signed(0xBF58476D1CE4E5B9)), (27, _signed(0x94D049BB133111EB)), (31, None))
+_MAX_CACHED = 2**14  # salts; for more, making them is a small part of the work
+# As tensors, which spares every operation the conversion of its constant.
+_ROUNDS = [
+    (
+        _constant(shift),
+        _constant(2 ** (64 - shift) - 1),
+        _constant(multiplier) if multiplier else None,
+    )
+    for shift, multiplier in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, None)]
+]
 
 
+@lru_cache(maxsize=1024)
 def digest(*parts: int | str) -> int:
     """Hash names and integers to a signed 64-bit integer, the same in every process."""
     hashed = hashlib.blake2b(json.dumps(parts).encode(), digest_size=8)
     return int.from_bytes(hashed.digest(), "little", signed=True)
 
 
-def _mix(state: Tensor) -> Tensor:
-    """Scramble int64 values in place."""
-    shifted = torch.empty_like(state)
-    for shift, multiplier in _ROUNDS:
+def _mix(keys: Tensor, salts: Tensor) -> Tensor:
+    """Return `(*keys.shape, n)` hashes: of each key with each of n salts."""
+    # One block for both: glibc hands two freed halves back to the system, at a page fault per 4 kB.
+    state, shifted = keys.new_empty(2, *keys.shape, len(salts)).unbind()
+    torch.bitwise_xor(keys.unsqueeze(-1), salts, out=state)
+    for shift, low_bits, multiplier in _ROUNDS:
         torch.bitwise_right_shift(state, shift, out=shifted)
-        shifted &= (1 << (64 - shift)) - 1  # torch's shift copies the sign bit
-        state ^= shifted
-        if multiplier:
-            state *= multiplier
+        state.bitwise_xor_(shifted.bitwise_and_(low_bits))  # torch's shift copies the sign bit
+        if multiplier is not None:
+            state.mul_(multiplier)
     return state
+
+
+@lru_cache(maxsize=256)
+def _salts(name: tuple[int | str, ...], n: int, device: torch.device) -> Tensor:
+    return torch.arange(n, device=device).mul_(_COUNTER_STEP).add_(digest(*name))
 
 
 @dataclass(frozen=True)
@@ -63,7 +84,7 @@ class Stream:
     @classmethod
     def for_rows(cls, ids: Tensor, *key: int | str) -> "Stream":
         """Give each of the int64 `ids` its own sequence under `key`."""
-        return cls(_mix(ids * _ROW_STEP ^ digest(*key)))
+        return cls(_mix(ids * _ROW_STEP, _salts(key, 1, ids.device)).squeeze(-1))
 
     def fork(self, *name: int | str) -> "Stream":
         """Return an independent stream for another purpose."""
@@ -75,8 +96,8 @@ class Stream:
 
     def bits(self, n: int) -> Tensor:
         """Draw `(*keys.shape, n)` random int64 values."""
-        counters = torch.arange(n, device=self.keys.device).mul_(_COUNTER_STEP)
-        return _mix(self.keys.unsqueeze(-1) ^ counters.add_(digest(*self.name)))
+        salts = _salts if n <= _MAX_CACHED else _salts.__wrapped__
+        return _mix(self.keys, salts(self.name, n, self.keys.device))
 
     def below(self, bound: int | Tensor) -> Tensor:
         """Draw `(*keys.shape, 1)` integers from 0 to `bound - 1`, exactly alike on any device."""

@@ -189,9 +189,9 @@ class SyntheticTSDataset(Dataset[Sample]):
     def _samples(self, index: Indices, epoch: int | None = None) -> Sample | Pair:
         names: tuple[Column, ...] = ("x", "mask") if self.return_mask else ("x",)
         batch, rows = self._batch(index, names, epoch)
-        x, *mask = (column[rows] for column in batch.columns(*names))
-        y = batch.labels()[rows]
-        return Sample(x, y, *mask) if mask else Pair(x, y)
+        x, *mask = batch.columns(*names)
+        samples = Sample(x, batch.labels(), *mask) if mask else Pair(x, batch.labels())
+        return Rows(samples)[0] if rows == 0 else samples
 
     def _whole_column(self, key: str) -> Tensor:
         if key in ("X", "x", "mask"):

@@ -1,7 +1,7 @@
 """Draw a batch: each distinct signal and feature in one vectorised pass over the rows it is in."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +31,10 @@ class _Slot:
     position: int
     part: Signal
     in_class: NDArray[np.bool_]
+    shapes: dict[Any, Tensor] = field(default_factory=dict)  # kept by `Layer` between batches
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Slot, (self.role, self.position, self.part, self.in_class)
 
 
 @dataclass(frozen=True)
@@ -131,9 +135,18 @@ class _Block:
         keys = Stream.for_rows(_send(batch.indices[rows], self.device), *batch.key).keys
         self.layers = []
         for slot in batch.recipe.slots:
-            if len(own := _send(np.flatnonzero(slot.in_class[kinds]), self.device)):
+            if (found := slot.in_class[kinds].nonzero()[0]).size:
+                own = _send(found, self.device)
                 stream = Stream(keys.index_select(0, own), (slot.role, slot.position))
-                layer = Layer(slot.part, self.settings, own, stream, self.dtype, self.shape.numel())
+                layer = Layer(
+                    slot.part,
+                    self.settings,
+                    own,
+                    stream,
+                    self.dtype,
+                    self.shape.numel(),
+                    slot.shapes,
+                )
                 self.layers.append((slot, layer))
 
     def x(self) -> Tensor:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ def exact_counts(weights: Sequence[float], total: int) -> list[int]:
     return counts
 
 
+@lru_cache
 def _golden_stride(n: int) -> int:
     """Return a stride near n / phi that visits all n places. It spreads every prefix evenly."""
     stride = (math.isqrt(5 * n * n) - n) // 2
@@ -50,15 +51,16 @@ class Labelling:
             # index * stride could overflow, so multiply the two halves of the index apart.
             high, low = np.divmod(indices, 1 << _LOW_BITS)
             places = (high * ((stride << _LOW_BITS) % n) + low * stride + offset) % n
-        return np.searchsorted(np.cumsum(self._counts(key)), places, side="right")
+        return self._ends(key).searchsorted(places, side="right")
 
     @cached_property
-    def _exact_counts(self) -> list[int]:
-        return exact_counts(self.weights, self.n_samples)
+    def _exact_ends(self) -> NDArray[np.int64]:
+        return np.cumsum(exact_counts(self.weights, self.n_samples))
 
-    def _counts(self, key: tuple[int | str, ...]) -> Sequence[int] | NDArray[np.long]:
+    def _ends(self, key: tuple[int | str, ...]) -> NDArray[np.int64]:
+        """Return where each class ends in the line."""
         if self.exact:
-            return self._exact_counts
+            return self._exact_ends
         # NumPy promises that RandomState's numbers never change.
         rng = np.random.RandomState(digest(*key, "counts") % 2**32)
-        return rng.multinomial(self.n_samples, np.divide(self.weights, sum(self.weights)))
+        return rng.multinomial(self.n_samples, np.divide(self.weights, sum(self.weights))).cumsum()

@@ -4,7 +4,7 @@ A batch lies flat on a canvas of B C T + 1 cells. Any mix of rows, channels and 
 scatter, and the spare last cell takes the steps that belong nowhere, so no shape depends on data.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +32,7 @@ class Layer:
     stream: Stream
     dtype: torch.dtype
     spare_cell: int
+    shapes: dict[tuple[torch.device, torch.dtype], Tensor] = field(default_factory=dict)
 
     @cached_property
     def channels(self) -> Tensor:
@@ -86,23 +87,30 @@ class Layer:
 
     def values(self) -> Tensor:
         """Return what the component gives, `(b, c, L)`."""
+        device = self.rows.device
+        if (known := self.shapes.get((device, self.dtype))) is not None:
+            return known.expand(self._shape)
         t = self._steps.to(self.dtype)
         length = self.length.to(t) if isinstance(self.length, Tensor) else t.new_full((), len(t))
         window = Window(t, length, self.settings.n_timesteps, self._randomness.fork("values"))
         kind = self.part.function.kind
         values = kind.shape(window, **self.params)
         try:
-            return values.to(self.dtype).expand(self._shape)
+            values = values.to(self.dtype)
+            expanded = values.expand(self._shape)
         except (AttributeError, RuntimeError) as error:
             raise ValueError(
                 f"the component {kind.name} must return a tensor that broadcasts to "
                 f"(samples, channels, steps) = {self._shape}: {error}"
             ) from None
+        if values.ndim <= 1:  # it has no axis for samples, so every batch would give the same
+            self.shapes[device, self.dtype] = values
+        return expanded
 
     def paint(self, canvas: Tensor | None) -> Tensor:
         """Add the part to the series on `canvas`, or overwrite them with it. None is blank."""
         values = self.values().flatten()
-        if self._is_plain_signal() and len(values) == self.spare_cell:  # no scatter needed
+        if self._is_plain_signal() and values.numel() == self.spare_cell:  # no scatter needed
             if canvas is None:
                 return torch.cat([values, values[:1]])
             canvas[:-1].add_(values)
@@ -124,8 +132,9 @@ class Layer:
     def _cells(self) -> Tensor:
         """The cell of the canvas for each value."""
         n_channels, n_steps = self.settings.n_dimensions, self.settings.n_timesteps
-        lines = self.channels.add(self.rows.view(-1, 1, 1), alpha=n_channels)
-        cells = (lines * n_steps + self.start) + self._steps
+        lines = self.rows.view(-1, 1, 1)
+        lines = lines if n_channels == 1 else self.channels.add(lines, alpha=n_channels)
+        cells = (lines * n_steps).add(self.start) + self._steps
         keep = self._steps < self.length if isinstance(self.length, Tensor) else None
         if isinstance(self.part, Feature) and self.part.mask == "support":
             size = self.values().abs() if keep is None else self.values().abs().where(keep, 0)
@@ -134,20 +143,21 @@ class Layer:
 
     @cached_property
     def _steps(self) -> Tensor:
-        longest = self.part.lengths(self.settings.n_timesteps)[1]
-        return torch.arange(longest, device=self.stream.keys.device)
+        return torch.arange(self._shape[2], device=self.rows.device)
 
     @cached_property
     def _lanes(self) -> Tensor:
         """`(c,)`: a number for each channel, which keys its random streams."""
         if self.part.dimensions:
             return self._integers(list(self.part.dimensions))
-        block = self.part.n_channels if isinstance(self.part, Feature) else None
-        return torch.arange(block or self.settings.n_dimensions, device=self.stream.keys.device)
+        return torch.arange(self._shape[1], device=self.rows.device)
 
-    @property
+    @cached_property
     def _shape(self) -> tuple[int, int, int]:
-        return len(self.stream.keys), len(self._lanes), len(self._steps)
+        part, settings = self.part, self.settings
+        block = part.n_channels if isinstance(part, Feature) else None
+        n_channels = block or len(part.dimensions or range(settings.n_dimensions))
+        return self.rows.shape[0], n_channels, part.lengths(settings.n_timesteps)[1]
 
     @cached_property
     def _location(self) -> Stream:

@@ -54,4 +54,4 @@ if TYPE_CHECKING:
         RelevanceRankAccuracy,
     )
 else:
-    __getattr__ = lazy_names(__name__, {"modules": __all__})
+    __getattr__, __dir__ = lazy_names(__name__, {"modules": __all__})

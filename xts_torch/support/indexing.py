@@ -32,7 +32,10 @@ def resolve_indices(
         raise TypeError(
             f"expected an integer, a slice or a list of integers, got {reprlib.repr(index)}"
         )
-    outside = (rows < -size) | (rows >= size)
-    if outside.any():
-        raise IndexError(f"index {rows[outside][0]} is out of range for size {size}")
-    return np.asarray(rows.astype(np.int64) % max(size, 1))
+    lowest, highest = (rows.min(), rows.max()) if rows.size else (0, -1)
+    if lowest < -size or highest >= size:
+        raise IndexError(
+            f"index {lowest if lowest < -size else highest} is out of range for size {size}"
+        )
+    rows = rows.astype(np.int64)
+    return np.asarray(rows % size) if lowest < 0 else rows

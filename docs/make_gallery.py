@@ -1,0 +1,33 @@
+"""Draw a picture of each family of presets: `python docs/make_gallery.py [folder]`."""
+
+import sys
+from pathlib import Path
+
+from xts_torch import SyntheticTSDataset
+from xts_torch.data.presets import PRESETS
+from xts_torch.plots.canvas import draw_series, grid
+
+# Family: the start of its presets' names, the number of columns, and the size of a panel.
+FAMILIES = {
+    "class_effects": (("amplitude", "length"), 4, (2.4, 1.3)),
+    "cbf": ("cbf", 3, (3.2, 1.6)),
+    "ismail": ("ismail", 4, (2.4, 1.9)),
+    "timex": (("freq_shapes", "low_var"), 4, (2.4, 1.6)),
+}
+
+
+def one_per_class(name):
+    x, y, mask = SyntheticTSDataset(name, 12, seed=1)[:]
+    for label in y.unique().tolist():
+        row = y.tolist().index(label)
+        yield f"{name.removeprefix('ismail_')}, class {label}", x[row], mask[row]
+
+
+folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "images"
+for family, (prefix, n_columns, size) in FAMILIES.items():
+    panels = [panel for name in PRESETS if name.startswith(prefix) for panel in one_per_class(name)]
+    figure, axes = grid(len(panels) // n_columns, n_columns, size)
+    for ax, (title, x, mask) in zip(axes.flat, panels, strict=True):
+        draw_series(ax, x, mask)
+        ax.set_title(title, fontsize=9)
+    figure.savefig(folder / f"{family}.png", dpi=85)

@@ -1,0 +1,105 @@
+"""The examples, and the code in the README and the docs."""
+
+import re
+import runpy
+import shlex
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch import Trainer
+from torch.utils.data import DataLoader
+
+from tests.helpers import ROOT
+from xts_torch.cli import _parser
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+@pytest.mark.parametrize(
+    ("script", "pattern", "at_least", "files"),
+    [
+        ("training_loop", r"normalised AUC-PR +([\d.]+)", 0.5, []),
+        ("lightning_callback", r"\n3 +[\d.-]+ +([\d.]+)", 0.2, []),
+        ("compare_methods", r"\nocclusion +([\d.]+)", 0.2, []),
+        ("multivariate", r"\nintegrated gradients +([\d.]+)", 0.05, ["heat_maps.png"]),
+    ],
+)
+def test_an_example_beats_chance_without_warnings_or_stray_files(
+    script, pattern, at_least, files, capsys, tmp_path
+):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        warnings.simplefilter("ignore", DeprecationWarning)  # hidden from users
+        runpy.run_path(str(ROOT / f"examples/{script}.py"), run_name="__main__")
+    assert float(re.search(pattern, capsys.readouterr().out)[1]) > at_least
+    assert [str(warning.message) for warning in caught] == []
+    assert [path.name for path in tmp_path.iterdir()] == files
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "(?:python|yaml)")], ids=lambda page: page.name
+)
+def test_the_code_on_a_page_runs(page):
+    """A YAML block that starts with `# name.yaml` is saved under that name, and validated."""
+    from xts_torch.cli import main
+
+    files = []
+    for text in blocks(page, "yaml"):
+        files.append(re.match(r"# (\w+\.yaml)\n", text)[1])
+        Path(files[-1]).write_text(text, encoding="utf-8")
+    exec("\n".join(blocks(page, "python")), {"__name__": __name__})
+    for name in files:
+        is_study = "\nmethods:" in Path(name).read_text(encoding="utf-8")
+        assert main(["run", name, "--dry-run"] if is_study else ["generate", name]) == 0
+
+
+@every_page
+def test_commands_parse_and_links_lead_somewhere(page):
+    for command in re.findall(r"\bxts(?:_torch)? ([a-z]+ [^#\n]*)", "".join(blocks(page, "sh"))):
+        assert _parser().parse_args(shlex.split(command)).action
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists()
+
+
+def test_the_gallery_script_draws_the_pictures_that_the_page_shows(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
+    runpy.run_path(str(ROOT / "docs/make_gallery.py"))
+    shown = re.findall(r"images/(\w+\.png)", (ROOT / "docs/presets.md").read_text(encoding="utf-8"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(shown)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_three_uses_fit_together():
+    import xts_torch as xt
+    from xts_torch.metrics import auc_pr_score, degradation_score, relevance_mass_accuracy
+
+    task = xt.load_builders_from_config(ROOT / "configs/paper_examples.yaml")["pulse_or_sine"]
+    train = xt.SyntheticTSDataset(task, n_samples=1_000_000, seed=0, split="train", device="cpu")
+    test = xt.SyntheticTSDataset(task, n_samples=20, seed=0, split="test")
+    model = xt.TimeSeriesClassifier(xt.models.FCN(1, 2, n_filters=4))
+    callback = xt.AttributionCallback(test, methods=["saliency"], metrics=["auc_pr_norm", "rma"])
+    trainer = Trainer(callbacks=[callback], accelerator="cpu", max_epochs=1, limit_train_batches=3)
+    trainer.fit(model, DataLoader(train, batch_size=256, shuffle=True))
+
+    x, _, mask = test[:]
+    attributions = xt.CaptumAdapter(model, "saliency").attribute(x)
+    by_hand = torch.stack(
+        [
+            auc_pr_score(attributions, mask, normalize=True),
+            relevance_mass_accuracy(attributions, mask),
+            degradation_score(model, x, attributions, mask, perturbation="zero"),
+        ]
+    ).tolist()
+    results = xt.compare(model, test, methods=["saliency", "integrated_gradients", "occlusion"])
+    assert results.summary()["mean"][:3].tolist() == pytest.approx(by_hand, abs=1e-6)
+    assert trainer.callback_metrics["xai/saliency/rma"].item() == pytest.approx(by_hand[1])
+    assert len(results.summary(by="true_class")) == 3 * 3 * 2

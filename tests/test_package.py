@@ -1,0 +1,91 @@
+import ast
+import importlib
+import re
+import sys
+from importlib.metadata import packages_distributions
+
+import pytest
+
+import xts_torch as xt
+from tests.helpers import ROOT, run_python
+
+# A row imports only rows above it.
+ROWS = [
+    "support",
+    "streams",
+    "fills",
+    "isolation",
+    "data",
+    "metrics",
+    "attribution",
+    "models",
+    "plots",
+    "evaluation",
+    "lightning",
+    "study",
+    "commands",
+    "cli",
+    "__main__",
+]
+APART = {"metrics": {"data"}, "attribution": {"data", "metrics"}}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+SOURCES = [
+    path for path in (ROOT / "xts_torch").rglob("*.py") if path != ROOT / "xts_torch/__init__.py"
+]
+
+
+def test_imports_run_one_way():
+    for path in SOURCES:
+        row = path.relative_to(ROOT / "xts_torch").parts[0].removesuffix(".py")
+        allowed = set(ROWS[: ROWS.index(row) + 1]) - APART.get(row, set())
+        assert {name[1] for name in imports(path) if name[0] == "xts_torch"} <= allowed, path
+
+
+def test_what_is_imported_is_declared():
+    block = re.search(
+        r"^dependencies = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.S | re.M
+    )[1]
+    used = {name[0] for path in SOURCES for name in imports(path)} - {
+        "xts_torch",
+        *sys.stdlib_module_names,
+    }
+    owners = packages_distributions()
+    assert {owners[name][0].lower().replace("_", "-") for name in used} == set(
+        re.findall(r'"([\w-]+)', block)
+    )
+
+
+def test_data_and_metrics_load_nothing_heavy():
+    code = (
+        "import sys, xts_torch as xt; data = xt.SyntheticTSDataset('cbf', 4); xt.models.FCN(1, 3); "
+        "xt.metrics.auc_pr_score(data['X'], data); print(*sys.modules)"
+    )
+    loaded = set(run_python("-c", code)[0].split())
+    assert "torch" in loaded
+    assert not loaded & {"captum", "lightning", "torchmetrics", "matplotlib", "pandas", "scipy"}
+
+
+@pytest.mark.parametrize("module", [xt, xt.metrics, xt.models])
+def test_every_public_name_loads_is_documented_and_is_visible_to_type_checkers(module):
+    with open(module.__file__, encoding="utf-8") as file:  # noqa: PTH123
+        tree = ast.parse(file.read())
+    declared = {
+        alias.name: node.module
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    for name in module.__all__:
+        assert getattr(module, name) is getattr(importlib.import_module(declared[name]), name)
+        assert getattr(module, name).__doc__
+        assert name in dir(module)
