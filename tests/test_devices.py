@@ -57,6 +57,7 @@ def test_operations_do_not_grow_with_batch_steps_or_channels(name, device):
             component, length_pct=(0.2, 0.5), random_location=True, shared_location=False
         )
         data = xt.SyntheticTSDataset(builder, device=device)
+        data[0]  # makes the constants that later batches reuse
         with Operations() as seen:
             data[:]
         return len(seen.names)

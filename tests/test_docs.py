@@ -66,7 +66,7 @@ def test_the_code_on_a_page_runs(page):
 def test_commands_parse_and_links_lead_somewhere(page):
     for command in re.findall(r"\bxts(?:_torch)? ([a-z]+ [^#\n]*)", "".join(blocks(page, "sh"))):
         assert _parser().parse_args(shlex.split(command)).action
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+    for target in re.findall(r"[^\"]\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()
 
 

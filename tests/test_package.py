@@ -1,8 +1,8 @@
 import ast
 import importlib
+import inspect
 import re
 import sys
-from importlib.metadata import packages_distributions
 
 import pytest
 
@@ -59,10 +59,10 @@ def test_what_is_imported_is_declared():
         "xts_torch",
         *sys.stdlib_module_names,
     }
-    owners = packages_distributions()
-    assert {owners[name][0].lower().replace("_", "-") for name in used} == set(
-        re.findall(r'"([\w-]+)', block)
-    )
+    declared = {
+        name.replace("-", "_").replace("pyyaml", "yaml") for name in re.findall(r'"([\w-]+)', block)
+    }
+    assert used == declared
 
 
 def test_data_and_metrics_load_nothing_heavy():
@@ -77,8 +77,7 @@ def test_data_and_metrics_load_nothing_heavy():
 
 @pytest.mark.parametrize("module", [xt, xt.metrics, xt.models])
 def test_every_public_name_loads_is_documented_and_is_visible_to_type_checkers(module):
-    with open(module.__file__, encoding="utf-8") as file:  # noqa: PTH123
-        tree = ast.parse(file.read())
+    tree = ast.parse(inspect.getsource(module))
     declared = {
         alias.name: node.module
         for node in ast.walk(tree)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-__all__ = ["isolated", "private_generators", "seed_generators"]
+__all__ = ["is_writable", "isolated", "private_generators", "seed_generators"]
 
 _HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _DEEPLIFT_LEFTOVERS = ("input", "output")
@@ -41,6 +41,12 @@ def private_generators(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def is_writable(buffer: torch.Tensor) -> bool:
+    """Tell whether a buffer can be edited in place; a sparse or an expanded one cannot."""
+    dense = buffer.layout == torch.strided and (buffer.is_contiguous() or 0 not in buffer.stride())
+    return dense and not buffer.is_inference()
+
+
 @contextmanager
 def _borrowed(model: nn.Module) -> Iterator[None]:
     """Put every module in eval mode, and undo what the block does to the model."""
@@ -56,7 +62,7 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
         for module in model.modules()
     ]
     # Through `.data`, restoring a buffer does not invalidate a graph that has saved it.
-    buffers = [(buffer.data, buffer.data.clone()) for buffer in model.buffers()]
+    buffers = [(b.data, b.data.clone()) for b in model.buffers() if is_writable(b)]
     gradients = [(parameter, parameter.grad) for parameter in model.parameters()]
     try:
         # Flag by flag: `model.train(was)` would thaw a frozen BatchNorm.
@@ -77,8 +83,7 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
             for name, buffer in own_buffers.items():
                 module._buffers[name] = buffer
         for live, saved in buffers:
-            if not live.is_inference():
-                live.copy_(saved)
+            live.copy_(saved)
         for parameter, gradient in gradients:
             parameter.grad = gradient
 

@@ -133,3 +133,13 @@ def test_bad_input(method, options, message):
 def test_a_model_must_return_one_tensor():
     with pytest.raises(ValueError, match="it returned tuple"):
         signed(nn.LSTM(8, 2), "saliency")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_scripted_models_and_unusual_buffers():
+    model = cnn(2)
+    expected = signed(model, "saliency")
+    torch.testing.assert_close(signed(torch.jit.script(model), "saliency"), expected)
+    model.register_buffer("expanded", torch.ones(3).expand(2, 3))
+    model.register_buffer("sparse", torch.eye(2).to_sparse())
+    assert torch.equal(signed(model, "saliency"), expected)

@@ -43,9 +43,7 @@ SHAPES = [
     (
         "manual",
         {
-            "generator": lambda n_timesteps, rng, length, k, **_: (
-                np.arange(length) ** k / n_timesteps
-            ),
+            "generator": lambda n_timesteps, rng, length, k, **_: np.arange(length) ** k / 64,
             "k": 2,
         },
     ),

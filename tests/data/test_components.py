@@ -198,3 +198,10 @@ def test_a_new_process_finds_a_users_component(tmp_path, monkeypatch):
     (tmp_path / "data").write_bytes(pickle.dumps(data))
     out, _ = run_python("-c", "import pickle; print(pickle.load(open('data', 'rb'))[0].x.tolist())")
     assert out.strip() == "[[0.0, 1.0, 8.0]]"
+
+
+def test_a_generator_learns_the_length_of_the_series_and_of_its_window():
+    sizes = xt.manual(generator=lambda n_timesteps, rng, length: [n_timesteps, length])
+    assert one_class(4, 1).add_signal(sizes, start_pct=0, end_pct=0.5).build()[0].x.tolist() == [
+        [4, 2, 0, 0]
+    ]

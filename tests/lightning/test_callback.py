@@ -1,3 +1,5 @@
+import pickle
+
 import pandas as pd
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.utils.data import DataLoader
 import xts_torch as xt
 from tests.helpers import dataset, generator_states, task
 from tests.lightning.rig import Headless, Module, loader, trainer
+from xts_torch.metrics.table import METRIC_NAMES
 
 KEY = "xai/saliency/rma"
 
@@ -147,9 +150,10 @@ def test_two_instances_keep_their_histories_across_a_resume():
 
 
 def test_clashing_keys_and_stale_monitors_are_warned_of():
-    first, run = callback(), None
+    first = callback()
+    run = trainer(first, callback(n_samples=3))
     with pytest.warns(UserWarning, match="prefix="):
-        (run := trainer(first, callback(n_samples=3))).validate(Module(), loader(), verbose=False)
+        run.validate(Module(), loader(), verbose=False)
     assert run.callback_metrics[KEY].item() == pytest.approx(first.history["value"].mean())
     sparse = callback(every_n_epochs=2)
     with pytest.warns(
@@ -193,3 +197,9 @@ def test_it_works_in_the_older_namespace():
         Old(), loader()
     )
     assert logged[KEY] > 0.4
+
+
+def test_it_can_be_sent_to_spawned_processes():
+    copy = pickle.loads(pickle.dumps(callback(metrics=METRIC_NAMES, n_samples=2)))
+    [logged] = trainer(copy).validate(Module(), loader(), verbose=False)
+    assert {key.split("/")[2] for key in logged} == set(METRIC_NAMES)

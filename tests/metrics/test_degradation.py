@@ -207,3 +207,14 @@ def test_probabilities_and_single_outputs_agree_with_logits(case):
 def test_bad_input(case, options, message):
     with pytest.raises(ValueError, match=message):
         degradation_score(*case[:3], **options)
+
+
+def test_probabilities_taken_for_logits_are_warned_of(case):
+    model, x, maps, _ = case
+    with pytest.warns(UserWarning, match="output='probabilities'"):
+        degradation_score(nn.Sequential(model, nn.Softmax(1)), x, maps)
+
+
+def test_a_dataset_without_ground_truth_is_no_mask(case):
+    with pytest.raises(TypeError, match="got TensorDataset"):
+        degradation_score(*case[:3], torch.utils.data.TensorDataset(*case[3][:]))

@@ -41,7 +41,7 @@ class CaptumAdapter:
         data_format: `channels_last` if the model takes `(N, T, C)`.
         **options: The method's own.
 
-    >>> model = nn.Sequential(nn.Flatten(), nn.Linear(20, 2))
+    >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(20, 2))
     >>> CaptumAdapter(model, "occlusion", window=4).attribute(torch.ones(3, 1, 20)).shape
     torch.Size([3, 1, 20])
     """

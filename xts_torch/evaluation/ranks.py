@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import nn
 
+from xts_torch.isolation import is_writable
 from xts_torch.support.inputs import NonFiniteError
 
 Value = TypeVar("Value")
@@ -49,7 +51,7 @@ class Ranks:
     def copy_first_buffers(self, model: nn.Module) -> None:
         """Give every rank the buffers of rank 0: BatchNorm's drift apart during an epoch."""
         if self.count > 1:
-            for buffer in model.buffers():
-                shared = buffer.detach().clone()
+            for buffer in filter(is_writable, model.buffers()):
+                shared = buffer.detach().clone(memory_format=torch.contiguous_format)
                 dist.broadcast(shared, src=0)
                 buffer.data.copy_(shared)

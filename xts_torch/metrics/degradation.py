@@ -1,6 +1,7 @@
 """The degradation score (Schulz et al., 2020), and the perturbation curves behind it."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple, TypedDict
@@ -179,6 +180,11 @@ def _curves(
 
     with isolated(network, device, seed, grad=False):
         targets = network.targets(clean, target, ids, cap)
+        if network.sums_to_one and network.kind == "logits":
+            warnings.warn(
+                "the model's outputs sum to 1, but are read as logits; pass output='probabilities'",
+                stacklevel=1,
+            )
         for first in range(0, len(clean), cap):
             rows = slice(first, first + cap)
             series, stream = clean[rows].to(device), Stream.for_rows(ids[rows], seed)

@@ -11,13 +11,18 @@ from torch import Tensor
 from xts_torch.fills import FILLS, parse_fill
 from xts_torch.metrics import formulas
 from xts_torch.metrics.degradation import Fraction, PerturbationOptions, budget, degradation_score
-from xts_torch.metrics.scoring import Scope, as_rows, score_rows
+from xts_torch.metrics.scoring import Formula, Scope, as_rows, score_rows
 from xts_torch.support.entries import name_of, parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.inputs import as_float
 from xts_torch.support.layout import Layout, as_tensor
 from xts_torch.support.network import Model
 from xts_torch.support.schema import Count, Index, parse_options
+
+
+def _on_unit_range(formula: Formula, maps: formulas.Maps) -> Tensor:
+    return formula(maps.in_unit_range())
+
 
 # Name -> formula, and the options that the name fixes.
 _LOCALISATION: dict[str, tuple[Callable[..., Tensor], dict[str, Any]]] = {
@@ -30,8 +35,8 @@ _LOCALISATION: dict[str, tuple[Callable[..., Tensor], dict[str, Any]]] = {
     "rra": (formulas.rra, {}),
     "pointing_game": (formulas.pointing_game, {}),
     "nac": (formulas.nac, {}),
-    "mae": (lambda maps: formulas.mae(maps.in_unit_range()), {}),
-    "mse": (lambda maps: formulas.mse(maps.in_unit_range()), {}),
+    "mae": (partial(_on_unit_range, formulas.mae), {}),
+    "mse": (partial(_on_unit_range, formulas.mse), {}),
 }
 METRIC_NAMES = (*_LOCALISATION, *(f"ds_{fill}" for fill in FILLS))
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from torch import Tensor
-from torch.utils.data import Subset
+from torch.utils.data import Dataset, Subset
 
 from xts_torch.support.indexing import Indices
 from xts_torch.support.layout import TensorLike, standard
@@ -69,6 +69,11 @@ class Masks:
 
     def __init__(self, mask: MaskLike, data_format: str | None) -> None:
         self.truth = ground_truth(mask)
+        if self.truth is None and isinstance(mask, Dataset):
+            raise TypeError(
+                "mask: expected a tensor, a SyntheticTSDataset or a Subset of one, "
+                f"got {type(mask).__name__}"
+            )
         self.data_format = agreed_format(self.truth, data_format)
         self._source = standard(mask, data_format, "mask") if self.truth is None else self.truth
 

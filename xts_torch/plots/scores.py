@@ -30,6 +30,7 @@ def plot_intervals(table: pd.DataFrame, rows: list[str], value: str = "mean") ->
         ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
         ax.hlines(np.arange(len(order) - 1) + 0.5, 0, 1, "0.92", transform=ax.get_yaxis_transform())
         ax.set_title(text(metric))
+        ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes[0, 0].set_yticks(range(len(order)), map(text, order))
     axes[0, 0].set_ylim(len(order) - 0.5, -0.5)
     legend = axes[0, 0].get_legend_handles_labels()

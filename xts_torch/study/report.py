@@ -32,15 +32,15 @@ def write_report(folder: StudyFolder) -> Results | None:
     records = results.settings["cells"]
     rows = [*tables.CELL, "method"]
     scores, correlations = tables.scores(results), tables.correlations(results)
+    pooled = len(scores.groupby(tables.CELL)) > 1
+    overview = (tables.pooled(results), ["dataset"]) if pooled else (scores, ["method"])
     page = _TEMPLATES.get_template("report.html.jinja").render(
         title=folder.path.resolve().name,
         records=records,
         audits={record["dataset"]: Audit(**record["audit"]) for record in reversed(records)},
         performance=tables.performance(results),
-        overview=_vector(plot_intervals(tables.pooled(results), ["dataset"])),
-        methods=_vector(plot_intervals(scores, ["method"]))
-        if len(scores.groupby(tables.CELL)) == 1
-        else None,
+        pooled=pooled,
+        overview=_vector(plot_intervals(*overview)),
         scores=_per_metric(scores, rows),
         gaps=tables.gaps(results),
         correlations=_per_metric(correlations, rows),

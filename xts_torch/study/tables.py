@@ -54,10 +54,10 @@ def gaps(results: Results) -> pd.DataFrame:
     table = results.class_gaps()
     if table.empty:
         return table
-    table["gap between"] = [
-        f"class {a} - class {b}" for a, b in zip(table["class_a"], table["class_b"], strict=True)
+    table["classes"] = [
+        f"{a} \N{MINUS SIGN} {b}" for a, b in zip(table["class_a"], table["class_b"], strict=True)
     ]
-    rows = [*CELL, "method", "gap between"]
+    rows = [*CELL, "method", "classes"]
     return spread(over_seeds(table, [*rows, "metric"], "gap"), rows, ["metric"], "text")
 
 

@@ -31,7 +31,7 @@ class Network(nn.Module):
             model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
         )
         self.kind = choose("output", output, get_args(Output))
-        self.single_output = False
+        self.single_output = self.sums_to_one = False  # of the outputs seen so far
         tensors = itertools.chain(self.parameters(), self.buffers())
         self._like = next((t.new_empty(0) for t in tensors if t.is_floating_point()), None)
 
@@ -73,6 +73,7 @@ class Network(nn.Module):
         require_finite(out, "the model's output", ids)
         if self.kind == "probabilities" and ((out < 0) | (out > 1)).any():
             raise ValueError("output='probabilities', but the model returns values outside [0, 1]")
+        self.sums_to_one = bool(((out.sum(1) - 1).abs() < 1e-5).all() & (out >= 0).all())
         if target is None:
             return out.argmax(1)
         classes = whole_numbers(target, len(x), "target").to(out.device, copy=True)

@@ -101,9 +101,8 @@ def parse_options(function: Callable[..., object], given: Mapping[str, object]) 
     """Check `given` against a function's keyword-only parameters, and add their defaults."""
     parameters = inspect.signature(function).parameters.values()
     options = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    hints = get_type_hints(function, include_extras=True)
     for name, value in known_keys("option", given, options).items():
-        options[name] = parse(hints[name], value, name)
+        options[name] = parse(get_type_hints(function, include_extras=True)[name], value, name)
     return options
 
 
