@@ -99,6 +99,11 @@ BAD = {
     "n_timesteps: expected a valid integer": VALID.replace("20", ""),
     "sigma: expected a valid number": VALID.replace("0.5}", "'0,5'}"),
     "not tabs": "a:\n\tclasses: []",
+    "non-breaking space": VALID.replace("n_timesteps: ", "n_timesteps:\xa0"),
+    "Markdown fence": f"```yaml{VALID}```",
+    "normalization: expected one of: zscore, minmax, background, none; got an empty value": VALID.replace(
+        "n_timesteps: 20", "normalization:"
+    ),
     "line 2": "a: [\n}",
     "undefined alias": "a: *missing",
     "single document": VALID + "---\na: 1",

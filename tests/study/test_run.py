@@ -227,6 +227,10 @@ def test_own_models_a_failing_cell_and_awkward_names(capsys, tmp_path):
         ({"metrics": [{"metric": "ds_zero", "n_points": 20}]}, "at most the 16 points"),
         ({"datasets": ["cbf", "amplitude_sin"]}, "datasets[1]: unknown preset"),
         ({"datasets": {"a": {"file": "missing.yaml"}}}, "datasets.a.file: there is no file"),
+        (
+            {"datasets": {"a": {"preset": "cbf", "normalization": None}}},
+            "a.normalization: expected a value",
+        ),
         ({"datasets": {"a": {"presett": "cbf"}}}, "nearest is 'preset'"),
         ({"datasets": {"a": {"classes": [{"id": 0}]}}}, "two or more classes"),
         (

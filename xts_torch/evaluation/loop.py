@@ -200,7 +200,7 @@ class _Run:
                 bar.update(len(block))
         return keys, values
 
-    def _score_block(self, rows: list[int]) -> tuple[Tensor, Tensor]:
+    def _score_block(self, rows: list[int]) -> _Shard:
         batch, truth = self.source.read(rows, self.device), self.source.truth
         ids = torch.tensor(rows, device=self.device)
         require_finite(batch.x, "x", ids)
@@ -224,7 +224,7 @@ class _Run:
             )
             scores += [metric.score(explained).cpu().double() for metric in self.metrics.values()]
         keys = torch.stack([ids.cpu(), batch.y.cpu(), predicted.cpu()], 1)
-        return keys, torch.stack(scores, 1).view(len(rows), len(self.adapters), -1)
+        return keys.numpy(), torch.stack(scores, 1).view(len(rows), len(self.adapters), -1).numpy()
 
 
 def _table(shards: list[_Shard], methods: list[str], metrics: list[str]) -> pd.DataFrame:

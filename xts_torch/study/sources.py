@@ -57,6 +57,9 @@ def _builder(entry: Any, folder: Path) -> TimeSeriesBuilder:
         return builder_from_config(entry)
     origin = ["preset"] if "preset" in keys else ["file", "name"]
     changes = known_keys("key", entry, [*origin, *Settings.model_fields])
+    for key, value in changes.items():
+        if value is None and key != "random_state":  # `clone` would keep the old value
+            raise DefinitionError("expected a value, and none is given", (key,))
     if "preset" in changes:
         with located("preset"):
             builder = load_preset(changes.pop("preset"))

@@ -39,6 +39,8 @@ def choose(what: str, name: object, valid: Collection[str]) -> str:
     """Return the member of `valid` that `name` spells, in any letter case."""
     if isinstance(name, str) and name in valid:
         return name
+    if name is None:  # which would otherwise spell "none"
+        raise DefinitionError(f"expected one of: {', '.join(valid)}; got an empty value")
     spellings = {option.casefold(): option for option in valid}
     typed = str(name).strip().casefold()
     if typed in spellings:

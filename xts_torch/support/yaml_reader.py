@@ -14,6 +14,11 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
+_HINTS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "look for a non-breaking space there or in the line before",
+    "```": "remove the Markdown fence",
+}
 
 
 class _Loader(yaml.CSafeLoader):
@@ -103,6 +108,19 @@ class _Inspector:
         return DefinitionError(f"{problem} (line {event.start_mark.line + 1})", place)
 
 
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str | bytes) -> str:
+    problem = " ".join(filter(None, [error.context, error.problem]))
+    if error.problem_mark is None:
+        return f"not valid YAML: {problem}"
+    number = error.problem_mark.line
+    decoded = text.decode("latin-1") if isinstance(text, bytes) else text  # enough to see the marks
+    # The parser often stumbles a line after the invisible character.
+    nearby = "".join(re.split(r"\r\n|\r|\n", decoded)[max(0, number - 1) : number + 1])
+    hints = [hint for mark, hint in _HINTS.items() if mark in nearby]
+    where = f"line {number + 1}, column {error.problem_mark.column + 1}"
+    return "; ".join([f"not valid YAML at {where}: {problem}", *hints])
+
+
 def parse_yaml(text: str | bytes) -> Any:
     """Parse one document. Bytes may be UTF-8 or UTF-16."""
     if len(text) > MAX_BYTES:
@@ -117,11 +135,7 @@ def parse_yaml(text: str | bytes) -> Any:
             f"not UTF-8 or UTF-16 text (at byte {error.position}); save it as UTF-8"
         ) from None
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        problem = " ".join(filter(None, [error.context, error.problem]))
-        hint = "; indent with spaces, not tabs" if "cannot start any token" in problem else ""
-        raise DefinitionError(f"not valid YAML{where}: {problem}{hint}") from None
+        raise DefinitionError(_syntax_problem(error, text)) from None
     if document is None:
         raise DefinitionError("the file is empty")
     return document
