@@ -59,9 +59,13 @@ def callback_share(device, **options):
 
 
 def rows(device):
-    commands = [("-c", "import torch"), ("-c", "import xts_torch"), ("-m", "xts_torch", "--help")]
-    floor, *ours = race(*(partial(python, *command) for command in commands))
-    for work, seconds in zip(("`import xts_torch`", "`xts --help`"), ours, strict=True):
+    statements = ("import xts_torch", "from xts_torch import SyntheticTSDataset, metrics")
+    commands = {f"`{code}`": ("-c", code) for code in statements}
+    commands["`xts --help`"] = ("-m", "xts_torch", "--help")
+    floor, *ours = race(
+        *(partial(python, *c) for c in [("-c", "import torch"), *commands.values()])
+    )
+    for work, seconds in zip(commands, ours, strict=True):
         yield (
             work,
             f"{seconds:.2f} s",

@@ -12,6 +12,7 @@ from xaitimesynth import metrics as peer
 import xts_torch as xt
 from benchmarks.timing import faster, race, relative
 from xts_torch import metrics
+from xts_torch.metrics.ranking import _sort, _sort_packed
 
 
 def same(ours, theirs):
@@ -62,6 +63,16 @@ def localisation(device):
     yield faster("AUC-ROC", roc, "xaitimesynth", peer_roc)
     yield faster("AUC-ROC", roc, "Quantus' AUC", batched)
     yield faster("RMA", rma, "xaitimesynth", peer_rma)
+
+    if device.type == "cpu":
+        [wide] = race(partial(metrics.auc_pr_score, maps.double(), mask))
+        yield faster("AUC-PR of float64 maps", wide, "xaitimesynth", peer_pr)
+        packed, general = race(
+            *(partial(sort, maps[:, 0], mask[:, 0]) for sort in (_sort_packed, _sort))
+        )
+        yield faster(
+            "the CPU's own sort, for float32 and narrower", packed, "the general one", general
+        )
 
 
 @torch.no_grad()

@@ -55,6 +55,7 @@ def _sort_packed(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """
     bits = (0.0 - values.float()).view(torch.int32)  # negated to sort upwards, with one zero
     bits ^= (bits >> 31) & 0x7FFFFFFF  # now ordered as the floats are
-    keys = bits.long().mul_(2).add_(mask).contiguous()
-    keys.numpy().sort(axis=1)
-    return keys >> 1, keys & 1
+    pairs = bits.new_empty(*bits.shape, 2)  # the low and the high half of an int64
+    pairs[..., 0], pairs[..., 1] = mask, bits
+    pairs.view(torch.int64).numpy().sort(axis=1)
+    return pairs[..., 1], pairs[..., 0]
