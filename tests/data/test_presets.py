@@ -119,7 +119,9 @@ def test_low_var():
     assert x.shape[1:] == (2, 200)
     for label, (channel, mean) in enumerate([(0, -1.5), (0, 1.5), (1, -1.5), (1, 1.5)]):
         assert not mask[y == label, 1 - channel].any()
-        assert stats.kstest(x[y == label][mask[y == label]], "norm", (mean, 0.1)).pvalue > 1e-3
+        assert (
+            stats.kstest(x[y == label][mask[y == label]], stats.norm(mean, 0.1).cdf).pvalue > 1e-3
+        )
     assert mask.sum((1, 2)).unique().tolist() == list(range(10, 20))
     assert mask.any(1).int().argmax(1).unique().tolist() == list(range(20, 160))
     assert x[~mask].mean() == pytest.approx((1.5 / 16 + 0.1) / 0.7, abs=0.005)

@@ -1,6 +1,8 @@
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import xts_torch as xt
 from tests.helpers import task
@@ -24,7 +26,7 @@ def test_the_probe_is_as_good_as_scikit_learns():
     fit, test = (
         (torch.cat(torch.std_mean(s.background(slice(None)), -1), 1), s["y"]) for s in sets
     )
-    expected = LogisticRegression(C=1e4).fit(*fit).score(*test)
+    expected = make_pipeline(StandardScaler(), LogisticRegression()).fit(*fit).score(*test)
     assert xt.audit("amplitude_sine").probe_accuracy == pytest.approx(expected, abs=0.015)
 
 
