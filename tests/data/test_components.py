@@ -151,6 +151,7 @@ def test_bad_placements_fail_at_once_and_leave_the_builder_usable(placement, mes
         (lambda: xt.gaussian_noise(sigma=xt.Uniform(-1, 1)), "sigma: expected at least 0"),
         (lambda: xt.seasonal(period=0), "period: expected at least 1e-09"),
         (lambda: xt.peak(width=2.5), "width: expected a valid integer"),
+        (lambda: xt.constant(xt.Normal(1, 1e300)), "expected at most 1e"),
         (lambda: xt.constant(True), "expected a number"),
         (lambda: one_class().add_signal(xt.manual([1, 2])), "window's 20 steps, got 2"),
         (lambda: one_class().add_signal(xt.manual(generator=lambda: 0)), "expected a function"),

@@ -14,7 +14,7 @@ from torch import Tensor
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import DefinitionError, located
-from xts_torch.support.schema import Integer, NonNegative, Number, known_keys, parse, validated_by
+from xts_torch.support.schema import Integer, Number, known_keys, parse, validated_by
 
 _NORMAL_REACH = 5.42  # deviations; see Stream.normal
 _LARGEST = 1e15  # squares and sums of such values still fit float32
@@ -62,7 +62,7 @@ class Limits:
                 raise DefinitionError(f"expected a range from low to high, got {lo} to {hi}")
             return Drawn(Uniform(lo, hi), self, lo, hi)
         if isinstance(value, Normal):
-            mean, std = self.number(value.mean), parse(NonNegative, value.std)
+            mean, std = self.number(value.mean), Limits(low=0).number(value.std)
             margin = 1e-6 if self.open else 0
             low = min(mean, max(mean - _NORMAL_REACH * std, self.low + margin))
             high = max(mean, min(mean + _NORMAL_REACH * std, self.high - margin))
