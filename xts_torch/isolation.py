@@ -89,7 +89,7 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
 
 
 def _turn_off_tf32(undo: ExitStack) -> None:
-    """TF32 keeps 10 bits, and its rounding is as large as the effect of occluding one step."""
+    """TF32 keeps only 10 bits, as half precision does, and occlusion takes small differences."""
     backends: tuple[Any, ...] = (torch.backends.cudnn, torch.backends.cuda.matmul)
     for backend in backends:
         # Reading the flag fails once the user has chosen through `fp32_precision`; that stands.
