@@ -83,6 +83,14 @@ def test_an_absent_device_says_what_to_do():
         xt.SyntheticTSDataset(task(), device="gpu")
 
 
+def test_a_forked_worker_refuses_cuda_before_it_touches_the_card(monkeypatch):
+    data = dataset()
+    data.device = torch.device("cuda")
+    monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
+    with pytest.raises(RuntimeError, match="num_workers=0"):
+        next(iter(DataLoader(data, num_workers=1, multiprocessing_context="fork")))
+
+
 @contextmanager
 def no_waiting():
     torch.cuda.set_sync_debug_mode("error")
