@@ -1,6 +1,5 @@
 """Signals and features: a component, and where in the series it goes."""
 
-import math
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
@@ -9,6 +8,7 @@ from typing_extensions import Self
 from xts_torch.data.distributions import Choice, Drawn, Limits, Normal, Uniform, extent
 from xts_torch.data.registry import Component, find_kind
 from xts_torch.support.errors import DefinitionError, located
+from xts_torch.support.indexing import to_steps
 from xts_torch.support.schema import (
     Count,
     Index,
@@ -19,11 +19,6 @@ from xts_torch.support.schema import (
     plain,
     validated_by,
 )
-
-
-def to_steps(share: float, n_timesteps: int) -> int:
-    """Return floor(share T), taking 0.29 of 100 for the 29 that was meant."""
-    return math.floor(round(share * n_timesteps, 6))
 
 
 def _varying(limits: Limits) -> GetPydanticSchema:

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from xts_torch.data.definition import Settings
 from xts_torch.data.distributions import Choice, Drawn
-from xts_torch.data.parts import Feature, Signal, to_steps
+from xts_torch.data.parts import Feature, Signal
 from xts_torch.data.window import Window
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
+from xts_torch.support.indexing import to_steps
 
 _SUBSTEPS = 2**20  # a range of shares is drawn in integers, this many to a step
 _NEGLIGIBLE = 1e-6  # of a feature's height: smaller values are rounding, not support

@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 from tqdm.auto import tqdm
 
 from xts_torch.attribution import CaptumAdapter
 from xts_torch.data.dataset import SyntheticTSDataset
 from xts_torch.evaluation.batches import Batch, Source
+from xts_torch.evaluation.examples import Examples
 from xts_torch.evaluation.ranks import Ranks
 from xts_torch.evaluation.results import Results
 from xts_torch.evaluation.storage import as_json
 from xts_torch.isolation import isolated
 from xts_torch.metrics.degradation import PerturbationOptions
 from xts_torch.metrics.table import Explained, Metric, parse_metrics
-from xts_torch.plots import plot_attributions
 from xts_torch.support.devices import rows_per_pass
 from xts_torch.support.entries import Entries, name_of, parse_entries
 from xts_torch.support.errors import DefinitionError
@@ -31,45 +30,6 @@ from xts_torch.support.network import Model, Network, Output
 from xts_torch.support.schema import Count, Integer, parse
 
 DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
-_MAX_EXAMPLES = 4
-
-
-@dataclass
-class Examples:
-    """The first sample of each class that this rank explained, as `(C, T)` tensors."""
-
-    series: dict[int, Tensor] = field(default_factory=dict)
-    masks: dict[int, Tensor] = field(default_factory=dict)
-    maps: dict[str, dict[int, Tensor]] = field(default_factory=dict)
-
-    def keep(self, batch: Batch, method: str, attributions: Tensor) -> None:
-        """Take from a batch what is still missing."""
-        maps = self.maps.setdefault(method, {})
-        labels = batch.y.tolist()
-        for label in sorted(set(labels) - set(maps))[: _MAX_EXAMPLES - len(maps)]:
-            for kept, values in (
-                (maps, attributions),
-                (self.series, batch.x),
-                (self.masks, batch.mask),
-            ):
-                if values is not None:
-                    kept[label] = batch.layout.to_standard(values)[labels.index(label)].to(
-                        "cpu", copy=True
-                    )
-
-    def plot(self) -> Figure:
-        """Plot the series, masks and attributions."""
-        labels = sorted(self.series)
-
-        def stack(rows: dict[int, Tensor]) -> Tensor:
-            return torch.stack([rows[label] for label in labels])
-
-        return plot_attributions(
-            stack(self.series),
-            {method: stack(maps) for method, maps in self.maps.items()},
-            stack(self.masks) if self.masks else None,
-            titles=[f"class {label}" for label in labels],
-        )
 
 
 class Evaluation:

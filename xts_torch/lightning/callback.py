@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
-from torch import nn
 
 from xts_torch.data.dataset import SyntheticTSDataset
-from xts_torch.evaluation.loop import Evaluation, Examples
+from xts_torch.evaluation.examples import Examples
+from xts_torch.evaluation.loop import Evaluation
 from xts_torch.evaluation.ranks import Ranks
 from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
 from xts_torch.plots.scores import plot_history
@@ -193,12 +193,10 @@ class AttributionCallback(Callback):
             self._network is None
             and type(pl_module).forward.__qualname__ == "LightningModule.forward"
         ):
-            children = [
-                name for name, child in pl_module.named_children() if isinstance(child, nn.Module)
-            ]
+            child = next((name for name, _ in pl_module.named_children()), "model")
             raise ValueError(
                 f"{type(pl_module).__name__} has no forward method. Name the network to explain, "
-                f"as in AttributionCallback(network={next(iter(children), 'model')!r})"
+                f"as in AttributionCallback(network={child!r})"
             )
         return pl_module if self._network is None else self._network
 

@@ -1,6 +1,5 @@
 """The degradation score (Schulz et al., 2020), and the perturbation curves behind it."""
 
-import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from xts_torch.metrics.truth import MaskLike, Masks, require_match
 from xts_torch.streams import Stream
 from xts_torch.support.devices import rows_per_pass
 from xts_torch.support.errors import DefinitionError, choose, located
+from xts_torch.support.indexing import to_steps
 from xts_torch.support.inputs import as_float, as_mask, require_finite, sample_keys
 from xts_torch.support.layout import Layout, TensorLike, as_tensor, standard
 from xts_torch.support.network import Model, Network, Output
@@ -117,7 +117,7 @@ def budget(n_points: int | None, fraction: float | None, total: int) -> int | No
     if n_points is not None and fraction is not None:
         raise DefinitionError("expected n_points or fraction, got both")
     if fraction is not None:
-        return math.floor(round(float(parse(Fraction, fraction, "fraction")) * total, 6))
+        return to_steps(parse(Fraction, fraction, "fraction"), total)
     if n_points is not None and (n_points := parse(Index, n_points, "n_points")) > total:
         raise DefinitionError(f"expected at most the {total} points, got {n_points}", ("n_points",))
     return n_points

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from torch import Tensor
 
-from xts_torch.fills import FILLS, parse_fill
+from xts_torch.fills import FILLS
 from xts_torch.metrics import formulas
 from xts_torch.metrics.degradation import Fraction, PerturbationOptions, budget, degradation_score
 from xts_torch.metrics.scoring import Formula, Scope, as_rows, score_rows
@@ -84,7 +84,7 @@ def _build(entry: Any, options: dict[str, Any]) -> Metric:
     if name not in _LOCALISATION:
         options = parse_options(_degradation, options)
         budget(options["n_points"], options["fraction"], sys.maxsize)
-        fill = parse_fill(name.removeprefix("ds_"))
+        fill = name.removeprefix("ds_")
         return Metric(partial(_degradation, fill, **options), {"metric": name, **options}, False)
     formula, fixed = _LOCALISATION[name]
     options = {str(key).casefold(): value for key, value in options.items()}
@@ -102,7 +102,7 @@ def _localise(formula: Callable[..., Tensor], scope: str, batch: Explained) -> T
 
 
 def _degradation(
-    fill: Any,
+    fill: str,
     batch: Explained,
     *,
     n_points: Index | None = None,

@@ -22,11 +22,16 @@ def shipped_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
+def _is_path(name: str) -> bool:
+    """Tell a path from the bare name of a preset or a shipped file."""
+    path = Path(name)
+    return path.is_file() or bool(path.suffix) or path.name != name
+
+
 def find_file(name: str) -> Path:
     """Return the file at that path, or else the shipped file of that name."""
-    path = Path(name)
-    if path.is_file() or path.suffix or path.name != name:
-        return path
+    if _is_path(name):
+        return Path(name)
     return shipped_files()[choose("file", name, shipped_files())]
 
 
@@ -35,7 +40,8 @@ def parse_datasets(entries: object, folder: Path) -> dict[str, TimeSeriesBuilder
     builders: dict[str, TimeSeriesBuilder] = {}
     items = entries if isinstance(entries, list) else [entries]
     for position, item in enumerate(items):
-        with located("datasets", *[position][: items is entries]):
+        place = (position,) if isinstance(entries, list) else ()
+        with located("datasets", *place):
             named = item if isinstance(item, Mapping) else {choose("preset", item, PRESETS): item}
             for name, entry in named.items():
                 with located(name):
@@ -73,8 +79,7 @@ def _builder(entry: Any, folder: Path) -> TimeSeriesBuilder:
 
 def load_source(source: str) -> dict[str, TimeSeriesBuilder]:
     """Return the data sets of a preset, a data file or a study file. This runs no code."""
-    path = Path(source)
-    if not (path.is_file() or path.suffix or path.name != source):
+    if not _is_path(source):
         source = choose("preset or file", source, [*PRESETS, *shipped_files()])
         if source in PRESETS:
             return {source: load_preset(source)}

@@ -1,5 +1,6 @@
-"""The ways to ask for rows."""
+"""The ways to ask for rows and steps."""
 
+import math
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Indices = int | slice | Sequence[int] | Tensor | NDArray[Any]
+
+
+def to_steps(share: float, total: int) -> int:
+    """Return floor(share total), taking 0.29 of 100 for the 29 that was meant."""
+    return math.floor(round(share * total, 6))
 
 
 def resolve_indices(

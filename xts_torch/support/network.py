@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from xts_torch.support.errors import choose
-from xts_torch.support.inputs import require_finite, whole_numbers
+from xts_torch.support.inputs import as_float, require_finite, whole_numbers
 from xts_torch.support.layout import TensorLike
 
 Model = nn.Module | Callable[[Tensor], Tensor]
@@ -52,7 +52,7 @@ class Network(nn.Module):
                 f"the model must return one tensor (N, classes) or (N,); for N = {len(x)} "
                 f"it returned {got}"
             )
-        out = out.to(torch.promote_types(out.dtype, torch.float32)).reshape(len(x), -1)
+        out = as_float(out).reshape(len(x), -1)
         self.single_output = out.shape[1] == 1
         if self.single_output:
             return torch.cat([-out if self.kind == "logits" else 1 - out, out], 1)
