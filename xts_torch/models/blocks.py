@@ -9,6 +9,24 @@ def convolution(n_in: int, n_out: int, width: int, bias: bool = True) -> nn.Conv
     return nn.Conv1d(n_in, n_out, width, padding=width // 2, bias=bias)
 
 
+class LongConvolution(nn.Conv1d):
+    """A convolution of a large, odd `width` that keeps the length, without bias.
+
+    It runs channels last, since a CPU takes twice as long over so much padding otherwise.
+    `conv1d` always converts to channels first, so it goes through `conv2d`.
+    """
+
+    def __init__(self, n_in: int, n_out: int, width: int) -> None:
+        super().__init__(n_in, n_out, width, padding=width // 2, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        # Spelled out, since vmap refuses `memory_format=torch.channels_last`.
+        image = input.mT.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+        padding = (0, self.kernel_size[0] // 2)
+        out = torch.conv2d(image, self.weight.unsqueeze(2), self.bias, padding=padding)
+        return out.squeeze(2).contiguous()
+
+
 def three_convolutions(n_in: int, n_filters: int) -> list[nn.Module]:
     """Return convolutions of width 7, 5 and 3 with BatchNorm, and ReLUs between them."""
     layers: list[nn.Module] = []
@@ -40,7 +58,7 @@ class Inception(nn.Module):
         self.bottleneck = convolution(n_in, n_filters, 1, bias=False) if n_in > 1 else nn.Identity()
         n_narrow = n_filters if n_in > 1 else 1
         self.branches = nn.ModuleList(
-            convolution(n_narrow, n_filters, width, bias=False) for width in (39, 19, 9)
+            LongConvolution(n_narrow, n_filters, width) for width in (39, 19, 9)
         )
         self.pool = nn.Sequential(
             nn.MaxPool1d(3, 1, 1), convolution(n_in, n_filters, 1, bias=False)
