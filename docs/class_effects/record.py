@@ -16,6 +16,7 @@ from xts_torch.study.folder import StudyFolder
 
 HERE = Path(__file__).parent
 PAPER = pd.read_csv(HERE / "paper_tables.csv", dtype={"true_class": "Int64"})
+PAPER_CORRELATIONS = (-0.18, 0.291)  # the range of its Figure 4
 KEYS = list(PAPER.columns.drop("value"))
 
 
@@ -83,7 +84,12 @@ def report_study():
     long = long.assign(metric=long["table"] + ", " + long["source"]).sort_values(
         ["metric", "dataset"]
     )
-    plot_intervals(long, ["dataset"]).savefig(HERE / "scores.png", dpi=90)
+    figure = plot_intervals(long, ["dataset"])
+    for axes in (figure.axes[:2], figure.axes[2:]):  # ours and the paper's on one scale
+        limits = [limit for ax in axes for limit in ax.get_xlim()]
+        for ax in axes:
+            ax.set_xlim(min(limits), max(limits))
+    figure.savefig(HERE / "scores.png", dpi=90)
 
     agreement = (
         pd.read_csv(HERE / "correlations.csv")
@@ -92,7 +98,9 @@ def report_study():
     )
     show("Mean Spearman correlation", agreement.unstack())
     table = agreement.reset_index().assign(metric="Spearman, AUC-PR' with DS")
-    plot_intervals(table, ["dataset"], "correlation").savefig(HERE / "correlations.png", dpi=90)
+    figure = plot_intervals(table, ["dataset"], "correlation")
+    figure.axes[0].axvspan(*PAPER_CORRELATIONS, color="0.93", zorder=-1)
+    figure.savefig(HERE / "correlations.png", dpi=90)
 
 
 def report_control():
@@ -103,6 +111,7 @@ def report_control():
     )
     keys = ["metric", "method", "dataset"]
     classes = rows.pivot_table("value", [*keys, "seed"], "true_class")
+    show("Control: class means", classes.groupby(keys).mean())
     gaps = (classes[1] - classes[0]).unstack("seed")
     show(
         "Control: class 1 less class 0",
