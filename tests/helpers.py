@@ -12,9 +12,11 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import xts_torch as xt
+from xts_torch.metrics.registry import METRICS
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = Path(__file__).parent / "fixtures"
+METRIC_NAMES = list(METRICS)
 BUILT_IN = [
     n
     for n, f in xt.list_components().items()
@@ -154,3 +156,31 @@ def run_python(*arguments, **options):
 def torchrun(*arguments):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     return run_python(*launcher, "--nproc-per-node=2", *arguments)
+
+
+class Masked(nn.Module):
+    """A convolutional classifier that ignores what lies past `length`."""
+
+    def __init__(self, n_channels=2, n_outputs=2):
+        super().__init__()
+        self.conv, self.relu = nn.Conv1d(n_channels, 4, 3, padding=1), nn.ReLU()
+        self.head = nn.Linear(4, n_outputs)
+
+    def forward(self, x, length):
+        valid = torch.arange(x.shape[-1], device=x.device) < length.view(-1, 1, 1)
+        features = self.relu(self.conv(x.where(valid, 0))) * valid
+        return self.head(8 * features.sum(-1) / length[:, None])
+
+
+def dicts(**columns):
+    """Turn columns into a list of dict samples."""
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def scores_of(model, data, methods="saliency", metrics="ds_zero", **options):
+    return xt.compare(model, data, methods, metrics, **options).scores["value"].to_numpy()
+
+
+def same(got, expected, atol=1e-5):
+    assert np.isfinite(expected).any()
+    np.testing.assert_allclose(got, expected, atol=atol, rtol=1e-4)

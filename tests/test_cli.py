@@ -5,11 +5,10 @@ import pytest
 import yaml
 
 import xts_torch as xt
-from tests.helpers import BUILT_IN, run_python, task
+from tests.helpers import BUILT_IN, METRIC_NAMES, run_python, task
 from xts_torch.attribution.methods import METHODS
 from xts_torch.cli import main
 from xts_torch.data.presets import PRESETS
-from xts_torch.metrics.table import METRIC_NAMES
 
 
 def test_list_shows_every_name(capsys):

@@ -10,12 +10,20 @@ from torch.utils.data import DataLoader
 
 import xts_torch as xt
 from tests.attribution.cases import mid_training, snapshot
-from tests.helpers import BUILT_IN, Operations, Recurrent, cnn, dataset, every_component, task
+from tests.helpers import (
+    BUILT_IN,
+    METRIC_NAMES,
+    Operations,
+    Recurrent,
+    cnn,
+    dataset,
+    every_component,
+    task,
+)
 from tests.lightning.rig import Module, trainer
 from tests.metrics.test_localisation import every_metric
 from xts_torch.attribution.methods import METHODS
 from xts_torch.data.presets import PRESETS
-from xts_torch.metrics.table import METRIC_NAMES
 
 NORMALIZATIONS = ["zscore", "minmax", "background", "none"]
 

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib
 import inspect
 import re
@@ -14,10 +15,11 @@ ROWS = [
     "support",
     "streams",
     "fills",
-    "isolation",
+    "batch",
+    "predict",
     "data",
-    "metrics",
     "attribution",
+    "metrics",
     "models",
     "plots",
     "evaluation",
@@ -27,7 +29,7 @@ ROWS = [
     "cli",
     "__main__",
 ]
-APART = {"metrics": {"data"}, "attribution": {"data", "metrics"}}
+APART = {"attribution": {"data"}, "metrics": {"attribution"}}
 
 
 def imports(path):
@@ -49,6 +51,46 @@ def test_imports_run_one_way():
         row = path.relative_to(ROOT / "xts_torch").parts[0].removesuffix(".py")
         allowed = set(ROWS[: ROWS.index(row) + 1]) - APART.get(row, set())
         assert {name[1] for name in imports(path) if name[0] == "xts_torch"} <= allowed, path
+
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts)
+
+
+def test_no_modules_import_each_other():
+    modules = {module_name(path): path for path in SOURCES}
+    graph = {
+        name: {".".join(parts[:end]) for parts in imports(path) for end in (-1, None)}
+        & set(modules)
+        for name, path in modules.items()
+    }
+    assert "xts_torch.data.dataset" in graph["xts_torch.data.builder"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_private_name_crosses_a_package():
+    defined, used = {}, []
+    for path in SOURCES:
+        row = path.relative_to(ROOT / "xts_torch").parts[0]
+        used += [(row, parts[-1]) for parts in imports(path) if parts[0] == "xts_torch"]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            name = next((getattr(node, k) for k in ("attr", "id", "name") if hasattr(node, k)), "")
+            reads = isinstance(getattr(node, "ctx", None), ast.Load) or isinstance(node, ast.alias)
+            if not reads:
+                defined.setdefault(name, set()).add(row)
+            elif isinstance(node, ast.Attribute):
+                used.append((row, name))
+    private = {(row, name) for row, name in used if re.match(r"_[a-zA-Z]", name)}
+    assert ("data", "_definition") in private
+    assert {(row, name) for row, name in private if row not in defined.get(name, {row})} == set()
+
+
+def test_public_functions_spell_out_their_keywords():
+    for name in xt.metrics.__all__:
+        if inspect.isfunction(function := getattr(xt.metrics, name)):
+            kinds = {p.kind for p in inspect.signature(function).parameters.values()}
+            assert inspect.Parameter.VAR_KEYWORD not in kinds, name
+    assert "ties" in inspect.signature(xt.metrics.AUCPR).parameters
 
 
 def test_what_is_imported_is_declared():

@@ -14,6 +14,7 @@ __all__ = [
     "Choice",
     "DefinitionError",
     "Normal",
+    "Predictor",
     "Results",
     "Sample",
     "SyntheticTSDataModule",
@@ -21,6 +22,7 @@ __all__ = [
     "TimeSeriesBuilder",
     "TimeSeriesClassifier",
     "Uniform",
+    "ValidityWarning",
     "Window",
     "__version__",
     "audit",
@@ -62,7 +64,12 @@ __all__ = [
 if TYPE_CHECKING:
     from xts_torch import metrics, models
     from xts_torch.attribution import CaptumAdapter
-    from xts_torch.data.builder import TimeSeriesBuilder
+    from xts_torch.data.builder import (
+        TimeSeriesBuilder,
+        generate_cylinder_bell_funnel,
+        load_builders_from_config,
+        load_preset,
+    )
     from xts_torch.data.components import (
         constant,
         ecg_like,
@@ -81,10 +88,8 @@ if TYPE_CHECKING:
         trough,
         uniform,
     )
-    from xts_torch.data.config import load_builders_from_config
     from xts_torch.data.dataset import SyntheticTSDataset
     from xts_torch.data.distributions import Choice, Normal, Uniform
-    from xts_torch.data.presets import generate_cylinder_bell_funnel, load_preset
     from xts_torch.data.registry import (
         get_component_parameters,
         list_components,
@@ -107,13 +112,20 @@ if TYPE_CHECKING:
         plot_curves,
         plot_sample,
     )
+    from xts_torch.predict.predictor import Predictor
+    from xts_torch.support.doubts import ValidityWarning
     from xts_torch.support.errors import DefinitionError
 else:
     __getattr__, __dir__ = lazy_names(
         __name__,
         {
             "attribution": ["CaptumAdapter"],
-            "data.builder": ["TimeSeriesBuilder"],
+            "data.builder": [
+                "TimeSeriesBuilder",
+                "generate_cylinder_bell_funnel",
+                "load_builders_from_config",
+                "load_preset",
+            ],
             "data.components": [
                 "constant",
                 "ecg_like",
@@ -132,10 +144,8 @@ else:
                 "trough",
                 "uniform",
             ],
-            "data.config": ["load_builders_from_config"],
             "data.dataset": ["SyntheticTSDataset"],
             "data.distributions": ["Choice", "Normal", "Uniform"],
-            "data.presets": ["generate_cylinder_bell_funnel", "load_preset"],
             "data.registry": [
                 "get_component_parameters",
                 "list_components",
@@ -158,6 +168,8 @@ else:
                 "plot_curves",
                 "plot_sample",
             ],
+            "predict.predictor": ["Predictor"],
+            "support.doubts": ["ValidityWarning"],
             "support.errors": ["DefinitionError"],
         },
         ["metrics", "models"],

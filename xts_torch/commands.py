@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from xts_torch.data.dataset import SyntheticTSDataset
-from xts_torch.data.presets import PRESETS, load_preset
+from xts_torch.data.presets import PRESETS
 from xts_torch.data.registry import list_components
-from xts_torch.metrics.table import METRIC_NAMES
+from xts_torch.metrics.registry import METRICS
 from xts_torch.study.networks import MODELS
 from xts_torch.study.sources import find_file, load_source, shipped_files
 from xts_torch.support.errors import choose
@@ -122,7 +122,7 @@ def _described(name: str, function: Callable[..., Any], skip: int = 0) -> str:
 
 
 def _presets() -> list[str]:
-    datasets = {name: SyntheticTSDataset(load_preset(name), seed=0) for name in PRESETS}
+    datasets = {name: SyntheticTSDataset(name, seed=0) for name in PRESETS}
     return [
         f"{name:<28}{len(data.classes)} classes, {data.n_channels} x {data.n_timesteps} steps"
         for name, data in datasets.items()
@@ -135,11 +135,19 @@ def _methods() -> list[str]:
     return [_described(name, method.run, skip=1) for name, method in METHODS.items()]
 
 
+def _metrics() -> list[str]:
+    return [
+        _described(name, metric.function, skip=1)
+        + f" {'Higher' if metric.higher_is_better else 'Lower'} is better."
+        for name, metric in METRICS.items()
+    ]
+
+
 _TOPICS: dict[str, Callable[[], list[str]]] = {
     "components": lambda: [_described(*component) for component in list_components().items()],
     "presets": _presets,
     "methods": _methods,
-    "metrics": lambda: list(METRIC_NAMES),
+    "metrics": _metrics,
     "models": lambda: [_described(name, model, skip=2) for name, model in MODELS.items()],
     "files": lambda: list(shipped_files()),
 }

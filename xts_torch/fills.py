@@ -10,8 +10,8 @@ from torch import Tensor
 
 from xts_torch.streams import Stream
 from xts_torch.support.errors import DefinitionError, choose
-from xts_torch.support.layout import Layout, TensorLike, as_tensor
 from xts_torch.support.schema import Number, parse
+from xts_torch.support.tensors import TensorLike, as_tensor
 
 __all__ = ["FILLS", "RANDOM_FILLS", "Fill", "broadcast_fill", "fill_values", "parse_fill"]
 
@@ -51,7 +51,7 @@ def _fixed_uniform(clean: _Clean) -> Tensor:
 
 
 def _background(clean: _Clean) -> Tensor:
-    # Whoever has the twin passes it as a tensor in place of this name.
+    # A batch with twins answers this name itself.
     raise ValueError("the fill 'background' needs the twins of a SyntheticTSDataset as `mask`")
 
 
@@ -98,13 +98,11 @@ def broadcast_fill(values: TensorLike, x: Tensor) -> Tensor:
         ) from None
 
 
-def fill_values(fill: Fill, x: Tensor, layout: Layout, stream: Stream, seed: int) -> Tensor:
-    """Return what replaces each point of `x`, given a parsed `fill` and a stream for each row."""
+def fill_values(fill: Fill, x: Tensor, stream: Stream, seed: int) -> Tensor:
+    """Return what replaces each point of `x` `(N, C, T)`, given a stream for each row."""
     if callable(fill):
         return broadcast_fill(fill(x.clone()), x)
     if not isinstance(fill, str):
         return broadcast_fill(fill, x)
-    series = layout.to_standard(x)
-    channels = torch.arange(series.shape[1], device=x.device)
-    values = FILLS[fill](_Clean(series, stream.lanes(channels), seed))
-    return layout.from_standard(values.to(x.dtype).expand_as(series))
+    channels = torch.arange(x.shape[1], device=x.device)
+    return FILLS[fill](_Clean(x, stream.lanes(channels), seed)).to(x.dtype).expand_as(x)

@@ -77,10 +77,10 @@ def test_every_method_on_every_model(method, kind):
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "random"])
 def test_a_failed_call_leaves_no_trace(method):
     class Failing(nn.Module):
-        """Fails in the first pass that Captum makes."""
+        """Fails in the first pass that the method makes."""
 
         def forward(self, x):
-            if any("captum" in frame.filename for frame in traceback.extract_stack()):
+            if any(frame.name == method for frame in traceback.extract_stack()):
                 raise ZeroDivisionError
             return x
 

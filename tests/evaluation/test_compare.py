@@ -9,10 +9,9 @@ from torch.utils.data import Dataset, Subset, TensorDataset
 
 import xts_torch as xt
 from tests.attribution.cases import mid_training, snapshot
-from tests.helpers import Transposed, cnn, dataset
+from tests.helpers import METRIC_NAMES, Transposed, cnn, dataset
 from xts_torch import metrics
 from xts_torch.metrics.ranking import Ranking
-from xts_torch.metrics.table import METRIC_NAMES
 
 
 def values(results, metric):
@@ -177,9 +176,13 @@ def test_memory_grows_only_by_the_score_table():
 
         tensors.append(peak_tensor_bytes(work))
         tracemalloc.start()
-        tables.append(work().scores.memory_usage(deep=True).sum())
+        scores = work().scores
         others.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
+        # As objects, so that the size is the same whether or not pandas finds pyarrow.
+        tables.append(
+            scores.astype({"method": object, "metric": object}).memory_usage(deep=True).sum()
+        )
     assert 0 < tensors[1] < 1.05 * tensors[0]
     assert others[1] - others[0] <= tables[1] - tables[0]
 

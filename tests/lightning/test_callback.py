@@ -9,9 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.utils.data import DataLoader
 
 import xts_torch as xt
-from tests.helpers import dataset, generator_states, task
+from tests.helpers import METRIC_NAMES, dataset, generator_states, task
 from tests.lightning.rig import Headless, Module, loader, trainer
-from xts_torch.metrics.table import METRIC_NAMES
 
 KEY = "xai/saliency/rma"
 

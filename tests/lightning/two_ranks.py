@@ -39,7 +39,7 @@ def main():
 
     outcome["compare"] = comparisons(torch.nn.parallel.DistributedDataParallel(module.net))
     xt.compare(watched := Watched(module.net), dataset(11), "random", "rma")
-    outcome["rows"] = watched.rows[0]
+    outcome["rows"] = watched.rows[-1]
     try:
         xt.compare(module.net, dataset(11), lambda model, x, target: x[: 6 - dist.get_rank() * 3])
     except (ValueError, RuntimeError) as error:

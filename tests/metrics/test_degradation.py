@@ -8,7 +8,6 @@ from tests.helpers import Transposed, Watched, cnn, dataset, generator_states
 from xts_torch.fills import FILLS, fill_values
 from xts_torch.metrics import DegradationScore, degradation_score, perturbation_curves
 from xts_torch.streams import Stream
-from xts_torch.support.layout import Layout
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def slow_scores(model, x, maps, fills, budgets, **options):
 
 def fill(name, x, seed=0):
     stream = Stream.for_rows(torch.arange(len(x)), seed).fork("fill")
-    return fill_values(name, x, Layout(channels_last=False, flat=False), stream, seed)
+    return fill_values(name, x, stream, seed)
 
 
 @pytest.mark.parametrize("name", FILLS)
@@ -140,7 +139,10 @@ def test_no_pass_exceeds_the_cap_and_none_is_padding(case, cap):
     watched = Watched(model)
     degradation_score(watched, x, maps, data, batch_size=cap)
     assert max(watched.rows) <= cap
-    assert sum(watched.rows) == len(x) + 2 * data["mask"].sum()
+    probes = Watched(model)
+    degradation_score(probes, x, maps, n_points=0, batch_size=cap)
+    assert sum(probes.rows) <= len(x) + 12
+    assert sum(watched.rows) == sum(probes.rows) + 2 * data["mask"].sum()
 
 
 def test_ties_and_noise_follow_the_sample_not_the_batch_or_layout(case):

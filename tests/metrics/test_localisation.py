@@ -1,3 +1,4 @@
+import inspect
 from functools import partial
 from itertools import permutations
 
@@ -17,7 +18,7 @@ from xts_torch import metrics
 NAMES = [
     name
     for name in metrics.__all__
-    if name.islower() and name not in ("degradation_score", "perturbation_curves")
+    if name.islower() and "scope" in inspect.signature(getattr(metrics, name)).parameters
 ]
 ALL = {name: getattr(metrics, name) for name in NAMES} | {
     "linear": partial(metrics.auc_pr_score, ties="linear")

@@ -224,6 +224,7 @@ def test_own_models_a_failing_cell_and_awkward_names(capsys, tmp_path):
             "methods[0].n_samples: expected a valid integer",
         ),
         ({"methods": [{"method": "occlusion", "window": 20}]}, "window within a sample (1, 16)"),
+        ({"methods": [{"method": "integrated_gradients", "n_steps": 5_000_000}]}, "would take"),
         ({"metrics": [{"metric": "ds_zero", "n_points": 20}]}, "at most the 16 points"),
         ({"datasets": ["cbf", "amplitude_sin"]}, "datasets[1]: unknown preset"),
         ({"datasets": {"a": {"file": "missing.yaml"}}}, "datasets.a.file: there is no file"),

@@ -1,48 +1,154 @@
-"""Methods that users bring: Captum-style classes and objects, and plain functions."""
+"""Methods that users bring: Captum-style classes and objects, and plain functions.
+
+They work in the model's layout, so this is a door too.
+"""
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from xts_torch.attribution.job import Job
-from xts_torch.support.layout import as_tensor
+from xts_torch.attribution.methods import Method
+from xts_torch.batch import Layout
+from xts_torch.predict.borrowed import Outputs
+from xts_torch.predict.predictor import Predictor
+from xts_torch.predict.probes import is_same_model
+from xts_torch.support.doubts import doubt
+from xts_torch.support.entries import name_of
+from xts_torch.support.tensors import as_tensor
 
 
-def from_class(explainer: type, job: Job, /, **options: Any) -> Tensor:
+def as_method(given: Any) -> Method:
+    """Declare a user's class, object or function."""
+    if not hasattr(given, "attribute"):
+        return Method(partial(_from_function, given), foreign=True)
+    gradients = any(base.__name__ == "GradientAttribution" for base in _classes(given))
+    run = _from_class if isinstance(given, type) else _from_object
+    return Method(partial(run, given), gradients=gradients, foreign=True)
+
+
+def _classes(given: Any) -> tuple[type, ...]:
+    return (given if isinstance(given, type) else type(given)).__mro__
+
+
+class _InOwnLayout(nn.Module):
+    """The outputs for series in the model's layout: a column for each class, or its `raw` ones."""
+
+    def __init__(self, outputs: Outputs, raw: bool) -> None:
+        super().__init__()
+        self.outputs, self.raw = outputs, raw
+
+    def forward(self, x: Tensor) -> Tensor:
+        series = self.outputs.model.layout.to_standard(x)
+        return self.outputs.raw(series) if self.raw else self.outputs.forward(series)
+
+
+def _from_class(explainer: type, job: Job, /, **options: Any) -> Tensor:
     """Build a Captum-style class on the model; each option goes where its name is taken."""
     accepted = inspect.signature(explainer).parameters
     for_init = {name: options.pop(name) for name in list(options) if name in accepted}
-    return _call(explainer(job.network, **for_init), job, job.leaf(), job.target, options)
+    built, layout = explainer(_InOwnLayout(job.outputs, raw=False), **for_init), job.model.layout
+    x, baseline = (layout.from_standard(series).clone() for series in (job.x, job.baseline))
+    return _standard(_call(built, job, x, baseline, job.target, options), x, layout, explainer)
 
 
-def from_object(explainer: Any, job: Job, /, **options: Any) -> Tensor:
-    """Call an object that is already bound to the bare model."""
-    x = job.network.native(job.x).requires_grad_()
-    if not job.network.single_output:
-        return _call(explainer, job, x, job.target, options)
-    # A single output takes no target, and what speaks for class 1 speaks against class 0.
-    direction = (2 * job.target - 1).view(-1, *[1] * (x.ndim - 1))
-    return _call(explainer, job, x, None, options) * direction
+def _from_object(explainer: Any, job: Job, /, **options: Any) -> Tensor:
+    """Call an object that is already bound to the model, and so needs the series whole."""
+    model, batch = job.model, job.outputs.batch
+    bound = getattr(explainer, "forward_func", None) or getattr(explainer, "model", None)
+    if callable(bound) and not is_same_model(job.outputs, bound):
+        doubt(f"bound {id(explainer)}", bound_elsewhere(name_of(explainer)))
+    elif model.extras and not options.get("additional_forward_args"):
+        doubt(
+            f"extras {id(explainer)}",
+            f"{name_of(explainer)} is bound to the model already, so it runs without "
+            f"{', '.join(model.extras)}. Pass its class or its name in its place",
+        )
+    x, baseline = (batch.padded(series, batch.x) for series in (job.x, job.baseline))
+    layout = Layout() if isinstance(bound, Predictor) else model.layout
+    if isinstance(bound, Predictor) and not bound.data_format:
+        layout = model.layout  # called directly, it hands on what it is given
+    x, baseline = (layout.from_standard(s).to(model.dtype, copy=True) for s in (x, baseline))
+    target = job.target if model.n_outputs > 1 else None
+    maps = _standard(_call(explainer, job, x, baseline, target, options), x, layout, explainer)
+    if target is None and not model.regression:
+        # What speaks for class 1 of a single output speaks against class 0.
+        maps = maps * (2 * job.target - 1).view(-1, 1, 1)
+    return maps[..., : job.n_steps]
 
 
-def from_function(function: Callable[..., Any], job: Job, /, **options: Any) -> Tensor:
+def bound_elsewhere(name: str) -> str:
+    """Return the doubt about an explainer that holds a model of its own."""
+    return (
+        f"{name} is bound to another model than the one that is scored, so its maps explain that "
+        "other model. Pass the method's name or class, or build it on this model"
+    )
+
+
+def _from_function(function: Callable[..., Any], job: Job, /, **options: Any) -> Tensor:
     """Call a function `(model, x, target)`."""
-    x = job.network.native(job.x)
-    return as_tensor(function(job.network.model, x, job.target.clone(), **options))
+    model = job.outputs.bare
+    x, accepted = job.model.native(job.x), _accepted(function)
+    if "baseline" in accepted or ("baselines" in accepted.keys() - options and _is_chosen(job)):
+        options["baseline" if "baseline" in accepted else "baselines"] = job.model.native(
+            job.baseline
+        )
+    else:
+        _doubt_unused_baseline(job, function)
+    model = _InOwnLayout(job.outputs, raw=True) if model is None else model
+    maps = function(model, x, job.target.clone(), **options)
+    return _standard(maps, x, job.model.layout, function)
 
 
 def _call(
-    explainer: Any, job: Job, x: Tensor, target: Tensor | None, options: dict[str, Any]
-) -> Tensor:
-    accepted = inspect.signature(explainer.attribute).parameters
+    explainer: Any, job: Job, x: Tensor, baseline: Tensor, target: Tensor | None, options: Any
+) -> Any:
+    accepted = _accepted(explainer.attribute)
     offered = {
         "abs": False,
-        "baselines": job.baseline.to(x).clone(),
+        "baselines": baseline,
+        "baseline": baseline,
         "internal_batch_size": job.rows,
         "perturbations_per_eval": job.copies,
         "nt_samples_batch_size": job.copies,
     }
     arguments = {name: value for name, value in offered.items() if name in accepted}
-    return as_tensor(explainer.attribute(x, target=target, **arguments | options))
+    open_ended = any(p.kind is p.VAR_KEYWORD for p in accepted.values())
+    if "target" in accepted or open_ended:
+        arguments["target"] = target
+    if not arguments.keys() & {"baseline", "baselines"}:
+        _doubt_unused_baseline(job, explainer)
+    return explainer.attribute(x.requires_grad_(), **arguments | options)
+
+
+def _accepted(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(inspect.signature(function).parameters)
+    except ValueError:  # a built-in
+        return {}
+
+
+def _is_chosen(job: Job) -> bool:
+    return not (isinstance(job.fill, str) and job.fill == "zero")
+
+
+def _doubt_unused_baseline(job: Job, given: Any) -> None:
+    if _is_chosen(job):
+        doubt(
+            f"baseline of {name_of(given)}",
+            f"{name_of(given)} has no parameter `baseline`, so the one that was chosen has no "
+            "effect. Add that parameter, or leave baseline= out",
+        )
+
+
+def _standard(maps: Any, x: Tensor, layout: Layout, given: Any) -> Tensor:
+    attributions = as_tensor(maps) if maps is not None else x.new_empty(0)
+    if attributions.shape != x.shape:
+        raise ValueError(
+            f"the method {name_of(given)} must return attributions shaped like x, "
+            f"{tuple(x.shape)}, got {tuple(attributions.shape)}"
+        )
+    return layout.to_standard(attributions.to(x.device))

@@ -8,39 +8,51 @@ import torch
 from torch import Tensor, nn
 
 from xts_torch.attribution.job import Job
+from xts_torch.attribution.methods import method
+from xts_torch.attribution.time_axes import TimeAxes
 from xts_torch.support.errors import choose
 
 
-def _feature_maps(job: Job) -> list[nn.Module]:
-    """Return the modules that run once and give `(N, filters, time)`, in the order they finish."""
-    outputs: list[tuple[nn.Module, int]] = []
+def _feature_maps(job: Job) -> dict[nn.Module, int]:
+    """Return the modules that run once and give `(N, filters, time)`, with their lengths."""
+    axes, calls, lengths = TimeAxes(), Counter[nn.Module](), {}
+    own = {module for _, module in job.model.modules()}
 
-    def record(module: nn.Module, _: Any, output: Any) -> None:
-        if isinstance(output, Tensor) and output.ndim == 3:
-            outputs.append((module, output.shape[-1]))
+    def record(module: nn.Module, _: Any, out: Any) -> None:
+        calls[module] += 1
+        if module in own and isinstance(out, Tensor) and out.ndim == 3 and axes.is_last(out):
+            lengths[module] = out.shape[-1]
 
-    hooks = [module.register_forward_hook(record) for module in job.network.modules()]
-    with torch.no_grad():
-        job.network(job.x[:1])
-    for hook in hooks:
-        hook.remove()
-    lengths = {length for module, length in outputs if isinstance(module, nn.Conv1d)}
-    calls = Counter(module for module, _ in outputs)
-    return [module for module, length in outputs if length in lengths and calls[module] == 1]
+    # Marked on the way in, and followed through the change to the model's layout.
+    x = axes.mark(job.x[:2].clone(), -1)
+    with nn.modules.module.register_module_forward_hook(record), torch.no_grad(), axes:
+        job.outputs(x)
+    return {module: length for module, length in lengths.items() if calls[module] == 1}
 
 
-def grad_cam(job: Job, *, layer: Any = None, relu_attributions: bool = False) -> Tensor:
-    """Grad-CAM, alike in all channels, at `layer` or else at the last convolutional feature map."""
-    candidates = _feature_maps(job)
-    if isinstance(layer, str) and isinstance(job.network.model, nn.Module):
-        model = getattr(job.network.model, "_orig_mod", job.network.model)  # under torch.compile
-        layer = model.get_submodule(choose("layer", layer, dict(model.named_modules())))
-    if not candidates or (layer is not None and layer not in candidates):
+def _layer(job: Job, layer: Any) -> nn.Module:
+    maps = _feature_maps(job)
+    if layer is None:
+        convolved = {length for module, length in maps.items() if isinstance(module, nn.Conv1d)}
+        chosen = [module for module, length in maps.items() if length in convolved][-1:]
+    else:
+        paths = dict(job.model.modules())
+        named = paths[choose("layer", layer, paths)] if isinstance(layer, str) else layer
+        chosen = [module for module in maps if module is named]
+    if not chosen:
         raise ValueError(
             "grad_cam needs a layer that runs once and gives (N, filters, time) as a Conv1d does; "
-            + ("the chosen layer does not" if candidates else "this model has none")
+            + ("this model has none" if layer is None else "the chosen layer does not")
         )
-    explainer = captum.attr.LayerGradCam(job.network, candidates[-1] if layer is None else layer)
+    return chosen[0]
+
+
+@method(captum.attr.LayerGradCam, gradients=True)
+def grad_cam(job: Job, *, layer: Any = None, relu_attributions: bool = False) -> Tensor:
+    """Grad-CAM, alike in all channels, at `layer` or else at the last convolutional feature map."""
+    explainer = captum.attr.LayerGradCam(job.outputs, _layer(job, layer))
     coarse = explainer.attribute(job.leaf(), job.target, relu_attributions=relu_attributions)
-    stretched = nn.functional.interpolate(coarse.detach().to(job.x), job.n_steps, mode="linear")
-    return job.layout.from_standard(stretched.expand(-1, job.n_channels, -1))
+    # The layer spans the padding too, and the mean gradient that weighs its filters counts it.
+    n_steps = job.outputs.batch.x.shape[-1]
+    stretched = nn.functional.interpolate(coarse.detach().to(job.x), n_steps, mode="linear")
+    return (stretched[..., : job.n_steps] * (n_steps / job.n_steps)).expand_as(job.x)

@@ -1,12 +1,18 @@
 """Methods that differentiate the model. Each takes a job and its own options."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 import captum.attr
 import torch
+from captum.attr._core.deep_lift import SUPPORTED_NON_LINEAR
 from torch import Tensor, nn
 
 from xts_torch.attribution.job import Job
+from xts_torch.attribution.methods import method
+from xts_torch.predict.isolation import calls
+from xts_torch.support.devices import require_memory
+from xts_torch.support.doubts import doubt
 from xts_torch.support.schema import Count, NonNegative, any_case
 
 _Rule = Literal[
@@ -20,16 +26,30 @@ def _tensor(result: object) -> Tensor:
     return result.detach()
 
 
+def _pool(job: Job, baselines: Tensor) -> Tensor:
+    return baselines[..., : job.n_steps].to(job.x, copy=True)
+
+
+@method(captum.attr.Saliency, gradients=True)
 def saliency(job: Job) -> Tensor:
     """The gradient."""
-    return _tensor(captum.attr.Saliency(job.network).attribute(job.leaf(), job.target, abs=False))
+    return _tensor(captum.attr.Saliency(job.outputs).attribute(job.leaf(), job.target, abs=False))
 
 
+@method(captum.attr.InputXGradient, gradients=True)
 def input_x_gradient(job: Job) -> Tensor:
     """The gradient times the input."""
-    return _tensor(captum.attr.InputXGradient(job.network).attribute(job.leaf(), job.target))
+    return _tensor(captum.attr.InputXGradient(job.outputs).attribute(job.leaf(), job.target))
 
 
+def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
+    n, gauss = options["n_steps"], options["rule"] == "gausslegendre"
+    # Gauss-Legendre points are the eigenvalues of an n x n matrix, which is copied once.
+    cure = "Choose fewer" + ", or rule='riemann_middle'" * gauss
+    require_memory(16 * n * n if gauss else 128 * n, torch.device("cpu"), f"n_steps={n:,}", cure)
+
+
+@method(captum.attr.IntegratedGradients, check=_check_steps, gradients=True)
 def integrated_gradients(
     job: Job,
     *,
@@ -38,7 +58,9 @@ def integrated_gradients(
     multiply_by_inputs: bool = True,
 ) -> Tensor:
     """The gradient, integrated from the baseline to the input."""
-    explainer = captum.attr.IntegratedGradients(job.network, multiply_by_inputs)
+    if cause := job.undefined_baseline():  # the path may step round it, and still be wrong
+        doubt("baseline", cause)
+    explainer = captum.attr.IntegratedGradients(job.outputs, multiply_by_inputs)
     return _tensor(
         explainer.attribute(
             job.x,
@@ -51,43 +73,74 @@ def integrated_gradients(
     ).to(job.x.dtype)
 
 
-def _deep_lift(job: Job, baseline: Tensor) -> Tensor:
-    attributions, delta = captum.attr.DeepLift(job.network).attribute(
-        job.leaf(), baseline, job.target, return_convergence_delta=True
+def _reused_module(job: Job) -> str:
+    """Return the path and the class of an activation that runs twice in one pass."""
+    with calls() as counts, torch.no_grad():
+        job.outputs(job.x)
+    reused = (
+        f"{path!r} ({type(module).__name__})"
+        for path, module in job.model.modules()
+        if counts[module] > 1 and type(module) in SUPPORTED_NON_LINEAR
     )
+    return next(reused, "")
+
+
+def _deep_lift(job: Job, baseline: Tensor) -> Tensor:
+    try:
+        attributions, delta = captum.attr.DeepLift(job.outputs).attribute(
+            job.leaf(), baseline, job.target, return_convergence_delta=True
+        )
+    except RuntimeError as error:
+        if "more than once" in str(error) and (path := _reused_module(job)):
+            raise ValueError(
+                f"DeepLift cannot follow the module {path}, which runs more than once in a pass. "
+                "Give each use a module of its own, or use integrated_gradients"
+            ) from error
+        raise
     if (delta.abs() > 1e-3 * attributions.abs().flatten(1).sum(1) + 1e-5).any():
-        job.warn(
+        doubt(
+            "deep_lift",
             "DeepLift's attributions do not add up to the change in output: the model has "
             "overlapping max-pooling, or non-linearities that it cannot hook (F.relu, GELU, LSTM, "
-            "attention), through which it acts as input_x_gradient. Prefer integrated_gradients"
+            "attention), through which it acts as input_x_gradient. Prefer integrated_gradients",
         )
     return _tensor(attributions)
 
 
+@method(captum.attr.DeepLift, batching="pairs", gradients=True)
 def deep_lift(job: Job) -> Tensor:
     """DeepLift's rescale rule against the baseline."""
     return _deep_lift(job, job.baseline)
 
 
+def _check_draws(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
+    n = options["n_baselines"]
+    held = 16 * n * n_channels * n_steps  # a draw and a map for each, stacked once
+    require_memory(held, torch.device("cpu"), f"n_baselines={n:,}", "Choose fewer")
+
+
+@method(captum.attr.DeepLiftShap, batching="pairs", check=_check_draws, gradients=True)
 def deep_lift_shap(job: Job, *, n_baselines: Count = 10, baselines: Tensor | None = None) -> Tensor:
     """DeepLift, averaged over draws of a random baseline or over the rows of `baselines`."""
-    draws = job.draw_baselines(n_baselines) if baselines is None else baselines.to(job.x)[:, None]
+    draws = job.draw_baselines(n_baselines) if baselines is None else _pool(job, baselines)[:, None]
     if len(draws) == 1:
-        job.warn(
+        doubt(
+            "deep_lift_shap",
             "with one fixed baseline, deep_lift_shap is deep_lift. "
-            "Give baseline='gaussian', or baselines= with several series"
+            "Give baseline='gaussian', or baselines= with several series",
         )
     return torch.stack([_deep_lift(job, draw.expand_as(job.x).clone()) for draw in draws]).mean(0)
 
 
+@method(captum.attr.GradientShap, batching="alone", gradients=True)
 def gradient_shap(
     job: Job, *, n_samples: Count = 50, stdevs: NonNegative = 0.0, baselines: Tensor | None = None
 ) -> Tensor:
     """Expected gradients at random points between the baselines and the input."""
     pool = (
-        job.draw_baselines(min(n_samples, 10))[:, 0] if baselines is None else baselines.to(job.x)
+        job.draw_baselines(min(n_samples, 10))[:, 0] if baselines is None else _pool(job, baselines)
     )
-    explainer = captum.attr.GradientShap(job.network)
+    explainer = captum.attr.GradientShap(job.outputs)
     total = torch.zeros_like(job.x)
     for done in range(0, n_samples, job.rows):  # Captum would put all draws in one pass
         count = min(job.rows, n_samples - done)
@@ -95,6 +148,7 @@ def gradient_shap(
     return total / n_samples
 
 
+@method(captum.attr.NoiseTunnel, batching="alone", gradients=True)
 def smoothgrad(
     job: Job,
     *,
@@ -104,7 +158,7 @@ def smoothgrad(
 ) -> Tensor:
     """The gradient, averaged over noisy copies; the noise defaults to 0.2 of the series' own."""
     noise = 0.2 * float(job.x.std(correction=0)) if stdevs is None else stdevs
-    tunnel = captum.attr.NoiseTunnel(captum.attr.Saliency(job.network))
+    tunnel = captum.attr.NoiseTunnel(captum.attr.Saliency(job.outputs))
     return _tensor(
         tunnel.attribute(
             job.leaf(), nt_type, nt_samples, job.rows, noise, target=job.target, abs=False
@@ -113,16 +167,18 @@ def smoothgrad(
 
 
 def _through_relus(job: Job, explainer: type, name: str) -> Tensor:
-    if not any(isinstance(module, nn.ReLU) for module in job.network.modules()):
-        job.warn(f"the model has no nn.ReLU module, so {name} is the plain gradient (saliency)")
-    return _tensor(explainer(job.network).attribute(job.leaf(), job.target))
+    if not any(isinstance(module, nn.ReLU) for module in job.outputs.modules()):
+        doubt(name, f"the model has no nn.ReLU module, so {name} is the plain gradient (saliency)")
+    return _tensor(explainer(job.outputs).attribute(job.leaf(), job.target))
 
 
+@method(captum.attr.GuidedBackprop, gradients=True)
 def guided_backprop(job: Job) -> Tensor:
     """The gradient, keeping only positive signals through active ReLUs."""
     return _through_relus(job, captum.attr.GuidedBackprop, "guided_backprop")
 
 
+@method(captum.attr.Deconvolution, gradients=True)
 def deconvolution(job: Job) -> Tensor:
     """The gradient, keeping only positive signals through all ReLUs."""
     return _through_relus(job, captum.attr.Deconvolution, "deconvolution")

@@ -2,58 +2,72 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from xts_torch.fills import RANDOM_FILLS, Fill, fill_values
-from xts_torch.streams import Stream
-from xts_torch.support.layout import Layout
-from xts_torch.support.network import Network
+from xts_torch.batch import Rows
+from xts_torch.fills import RANDOM_FILLS, Fill
+from xts_torch.predict.borrowed import Borrowed, Outputs
 
 
 @dataclass(frozen=True)
 class Job:
-    """Series in the model's layout, with all that a method needs. `rows` caps a forward pass."""
+    """Series `(N, C, T)` without padding, and all that a method needs.
 
-    network: Network
+    Attributes:
+        outputs: The model, as a function of such series.
+        fill: What `baseline` was made from.
+        rows: The cap on rows in one forward pass.
+    """
+
+    outputs: Outputs
     x: Tensor
     target: Tensor
     baseline: Tensor
-    ids: Tensor
-    layout: Layout
     fill: Fill
     rows: int
     seed: int
-    warn: Callable[[str], None]
+
+    @property
+    def model(self) -> Borrowed:
+        return self.outputs.model
+
+    @property
+    def ids(self) -> Tensor:
+        return self.outputs.batch.ids
 
     @property
     def n_channels(self) -> int:
-        return self.layout.to_standard(self.x).shape[1]
+        return self.x.shape[1]
 
     @property
     def n_steps(self) -> int:
-        return self.layout.to_standard(self.x).shape[2]
+        return self.x.shape[2]
 
     @property
     def copies(self) -> int:
         """How many altered copies of `x` fit in one pass."""
         return max(1, self.rows // len(self.x))
 
-    @property
-    def random_baseline(self) -> bool:
-        return isinstance(self.fill, str) and self.fill in RANDOM_FILLS
+    def select(self, rows: Rows, n_steps: int | None = None) -> "Job":
+        """Return the job for some of the samples, cut to `n_steps`."""
+        x, baseline = (series[rows][..., :n_steps] for series in (self.x, self.baseline))
+        return dataclasses.replace(
+            self,
+            outputs=self.outputs.select(rows),
+            x=x,
+            target=self.target[rows],
+            baseline=baseline,
+        )
 
     def split(self, size: int) -> list["Job"]:
         """Return jobs of at most `size` samples, as even as can be."""
         n_parts = math.ceil(len(self.x) / size)
-        columns = (c.tensor_split(n_parts) for c in (self.x, self.target, self.baseline, self.ids))
-        return [
-            dataclasses.replace(self, x=x, target=target, baseline=baseline, ids=ids)
-            for x, target, baseline, ids in zip(*columns, strict=True)
-        ]
+        each, spare = divmod(len(self.x), n_parts)
+        ends = [k * each + min(k, spare) for k in range(n_parts + 1)]
+        return [self.select(slice(ends[k], ends[k + 1])) for k in range(n_parts)]
 
     def leaf(self) -> Tensor:
         """Return a copy of `x` to differentiate by."""
@@ -61,19 +75,35 @@ class Job:
 
     def draw_baselines(self, n: int) -> Tensor:
         """Return `(n, *x.shape)` draws of a random fill, or `(1, *x.shape)` of a fixed one."""
-        if not self.random_baseline:
+        if not (isinstance(self.fill, str) and self.fill in RANDOM_FILLS):
             return self.baseline[None]
-        stream = Stream.for_rows(self.ids, self.seed).fork("baselines")
-        draws = (
-            fill_values(self.fill, self.x, self.layout, stream.fork(k), self.seed) for k in range(n)
-        )
-        return torch.stack(list(draws))
+        draws = [self.outputs.batch.fill(self.fill, self.seed, "baselines", k) for k in range(n)]
+        return torch.stack(draws)[..., : self.n_steps]
 
-    def segments(self, steps: int | None) -> Tensor:
-        """Return Captum's `feature_mask` for runs of `steps` in each channel; by default T / 15."""
-        steps = steps or max(1, round(self.n_steps / 15))
-        segment = torch.arange(self.n_steps, device=self.x.device) // steps
+    def features(self, segment: int | None, feature_mask: Tensor | None) -> Tensor:
+        """Number the `(1, C, T)` points by the groups that are replaced together.
+
+        By default a group is a run of `segment` steps, or else T / 15, in one channel.
+        """
+        if feature_mask is not None:
+            given = feature_mask[..., : self.n_steps].to(self.x.device)
+            return given.expand(1, *self.x.shape[1:]).clone()
+        steps = segment_steps(segment, self.n_steps)
+        run = torch.arange(self.n_steps, device=self.x.device) // steps
         channel = torch.arange(self.n_channels, device=self.x.device)[:, None]
-        return self.layout.from_standard(
-            (channel * math.ceil(self.n_steps / steps) + segment)[None]
+        return (channel * math.ceil(self.n_steps / steps) + run)[None]
+
+    @torch.no_grad()
+    def undefined_baseline(self) -> str:
+        """Say so if the model is undefined at the baseline; otherwise return an empty string."""
+        if self.outputs.in_passes(self.baseline).isfinite().all():
+            return ""
+        return (
+            "the model's output is NaN or infinite at the baseline, as when it divides by a "
+            "series' own deviation. Choose another, such as baseline='gaussian'"
         )
+
+
+def segment_steps(segment: int | None, n_steps: int) -> int:
+    """Return the steps in a segment; by default T / 15."""
+    return segment or max(1, round(n_steps / 15))

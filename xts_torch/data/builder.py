@@ -1,33 +1,24 @@
-"""Define a task step by step, in xaitimesynth's spelling."""
+"""The public builder, and the ways to get one: from a preset, a file or a dict."""
 
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from typing_extensions import Self
-
-from xts_torch.data.definition import ClassDefinition, Definition, Settings
+from xts_torch.data.config import read_definitions
+from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.definition import Definition
+from xts_torch.data.draft import Draft
 from xts_torch.data.frame import long_frame
-from xts_torch.data.parts import Feature, Signal
-from xts_torch.data.registry import Component
-from xts_torch.support.errors import DefinitionError, located
-from xts_torch.support.schema import known_keys
+from xts_torch.data.presets import cbf, preset
+from xts_torch.support.schema import Positive, known_keys, parse
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from xts_torch.data.dataset import SyntheticTSDataset
 
-# A number, a tuple for a range, or a list of choices.
-Shares = float | tuple[float, float] | list[float]
-Steps = int | tuple[int, int] | list[int]
-Channels = int | Sequence[int]
-
-
-@dataclass
-class TimeSeriesBuilder:
+class TimeSeriesBuilder(Draft):
     """Describes series as background signals plus windowed features, class by class.
 
     Args:
@@ -49,72 +40,6 @@ class TimeSeriesBuilder:
     torch.Size([10, 1, 50])
     """
 
-    n_timesteps: int = 100
-    n_samples: int = 1000
-    n_dimensions: int = 1
-    normalization: str = "zscore"
-    random_state: int | None = None
-    normalization_kwargs: Mapping[str, Any] | None = None
-    data_format: str = "channels_first"
-    _classes: tuple[ClassDefinition, ...] = field(default=(), init=False, repr=False)
-    _built: set[object] = field(default_factory=set, init=False, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        self._adopt(Settings.parse(self._settings()))
-
-    def for_class(self, class_label: int, weight: float = 1.0) -> Self:
-        """Begin a class. Its share of the samples is its part of the sum of weights."""
-        with located("classes", len(self._classes)):
-            spec = ClassDefinition.parse({"id": class_label, "weight": weight})
-        return self._set_classes((*self._classes, spec))
-
-    def add_signal(
-        self,
-        component: Component,
-        dim: Channels | None = None,
-        shared_randomness: bool = False,
-        start_pct: float | None = None,
-        end_pct: float | None = None,
-        length_pct: Shares | None = None,
-        random_location: bool = False,
-        shared_location: bool = True,
-    ) -> Self:
-        """Add to the class's background: the whole series, unless placed as in `add_feature`."""
-        return self._add(Signal, "signals", locals())
-
-    def add_feature(
-        self,
-        component: Component,
-        start_pct: float | None = None,
-        end_pct: float | None = None,
-        length_pct: Shares | None = None,
-        random_location: bool = False,
-        dim: Channels | None = None,
-        shared_location: bool = True,
-        shared_randomness: bool = False,
-        *,
-        length: Steps | None = None,
-        start: Steps | None = None,
-        n_channels: int | None = None,
-        mode: Literal["add", "replace"] = "add",
-        mask: Literal["window", "support"] = "window",
-    ) -> Self:
-        """Add a feature, which the mask marks.
-
-        Place it with `start_pct` and `end_pct`, or give a size (`length_pct`, or `length` in
-        steps) and either `random_location=True` or a `start` step. For sizes and `start`, a tuple
-        is an inclusive range and a list is a set of choices.
-
-        Args:
-            dim: The channels; by default all.
-            shared_location: If False, each channel draws its own window.
-            shared_randomness: If True, all channels get the same noise and drawn parameters.
-            n_channels: In place of `dim`, a block of adjacent channels at a random offset.
-            mode: `replace` overwrites what is there.
-            mask: `support` covers only the steps where the component is not zero.
-        """
-        return self._add(Feature, "features", locals())
-
     def clone(self, **changes: Any) -> "TimeSeriesBuilder":
         """Return an independent builder with other constructor arguments; None keeps a value."""
         settings = self._settings()
@@ -129,7 +54,7 @@ class TimeSeriesBuilder:
         shuffle: bool = True,
         *,
         split: str = "train",
-    ) -> "SyntheticTSDataset":
+    ) -> SyntheticTSDataset:
         """Return the dataset for `split`.
 
         Args:
@@ -137,8 +62,6 @@ class TimeSeriesBuilder:
             deterministic_class_counts: If False, the counts are a multinomial draw.
             shuffle: If False, samples stand class by class, in the order of definition.
         """
-        from xts_torch.data.dataset import SyntheticTSDataset  # which is made from a builder
-
         dataset = SyntheticTSDataset(self, split=split)
         dataset._labelling = dataclasses.replace(
             dataset._labelling, exact=deterministic_class_counts, shuffle=shuffle
@@ -153,13 +76,9 @@ class TimeSeriesBuilder:
         self._built.add(identity)
         return dataset
 
-    def to_config(self) -> dict[str, Any]:
-        """Write the definition as plain data that `yaml.safe_dump` accepts."""
-        return self._define().to_config()
-
     def to_df(
         self,
-        dataset: "SyntheticTSDataset",
+        dataset: SyntheticTSDataset,
         samples: Sequence[int] | None = None,
         classes: Sequence[int] | None = None,
         components: Sequence[str] | None = None,
@@ -173,39 +92,56 @@ class TimeSeriesBuilder:
         """
         return long_frame(dataset, samples, classes, components, dimensions, format_classes)
 
-    @classmethod
-    def _from_definition(cls, definition: Definition) -> "TimeSeriesBuilder":
-        builder = cls()
-        builder._adopt(definition)
-        builder._classes = definition.classes
-        return builder
 
-    def _define(self) -> Definition:
-        return Definition.parse(self._settings() | {"classes": self._classes})
+def builder_of(definition: Definition) -> TimeSeriesBuilder:
+    """Return a builder that goes on from `definition`."""
+    return TimeSeriesBuilder._from_definition(definition)
 
-    def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Settings.model_fields}
 
-    def _adopt(self, settings: Settings) -> None:
-        self.__dict__.update(settings.model_dump(include=set(Settings.model_fields)))
+def load_builders_from_config(
+    config_path: str | Path | None = None,
+    config_dict: Mapping[str, Any] | None = None,
+    config_str: str | None = None,
+    path_key: str | None = None,
+    dataset_names: Sequence[str] | None = None,
+) -> dict[str, TimeSeriesBuilder]:
+    """Return a builder for each data set in a YAML file, a dict or a YAML text.
 
-    def _set_classes(self, classes: tuple[ClassDefinition, ...]) -> Self:
-        Definition.parse(self._settings() | {"classes": classes})
-        self._classes = classes
-        self._built.clear()
-        return self
+    Blocks without `classes` are passed over, so that they can hold anchors. A definition that
+    stands at the top with no name is called `dataset`.
 
-    def _add(self, kind: type[Signal], role: str, arguments: dict[str, Any]) -> Self:
-        if not self._classes:
-            raise DefinitionError(f"call for_class() before adding {role}")
-        if not isinstance(arguments["component"], Component):
-            raise DefinitionError(
-                f"expected a component such as gaussian_noise(), got {arguments['component']!r}"
-            )
-        *earlier, spec = self._classes
-        config = {name: arguments[name] for name in kind.model_fields if name in arguments}
-        config |= {"function": arguments["component"], "dimensions": arguments["dim"]}
-        parts = getattr(spec, role)
-        with located("classes", len(earlier), role, len(parts)):
-            parts += (kind.parse(config),)
-        return self._set_classes((*earlier, spec.model_copy(update={role: parts})))
+    Args:
+        path_key: Where the data sets stand, as keys joined by `/`.
+        dataset_names: Load only these.
+    """
+    definitions = read_definitions(config_path, config_dict, config_str, path_key, dataset_names)
+    return {name: builder_of(definition) for name, definition in definitions.items()}
+
+
+def load_preset(name: str) -> TimeSeriesBuilder:
+    """Return a preset's builder, to change with `clone` or to write out with `to_config`.
+
+    >>> load_preset("amplitude_sine").clone(normalization="background").n_timesteps
+    150
+    """
+    return builder_of(preset(name))
+
+
+def generate_cylinder_bell_funnel(
+    n_samples: int = 300,
+    n_timesteps: int = 128,
+    weights: Sequence[float] | None = None,
+    random_state: int | None = None,
+    normalization: str = "none",
+    data_format: str = "channels_first",
+) -> SyntheticTSDataset:
+    """Return the preset `cbf`: in noise, a level (class 0), a rise (1) or a fall (2)."""
+    shares = (1, 1, 1) if weights is None else weights
+    task = builder_of(cbf(parse(tuple[Positive, Positive, Positive], shares, "weights"))._define())
+    return task.clone(
+        n_samples=n_samples,
+        n_timesteps=n_timesteps,
+        random_state=random_state,
+        normalization=normalization,
+        data_format=data_format,
+    ).build()

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from xts_torch.data.builder import TimeSeriesBuilder
 from xts_torch.data.definition import Definition, Settings
 from xts_torch.data.parts import Signal
 from xts_torch.data.placement import Layer
@@ -17,22 +16,14 @@ from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.yaml_reader import parse_yaml, read_yaml
 
 
-def load_builders_from_config(
+def read_definitions(
     config_path: str | Path | None = None,
     config_dict: Mapping[str, Any] | None = None,
     config_str: str | None = None,
     path_key: str | None = None,
     dataset_names: Sequence[str] | None = None,
-) -> dict[str, TimeSeriesBuilder]:
-    """Return a builder for each data set in a YAML file, a dict or a YAML text.
-
-    Blocks without `classes` are passed over, so that they can hold anchors. A definition that
-    stands at the top with no name is called `dataset`.
-
-    Args:
-        path_key: Where the data sets stand, as keys joined by `/`.
-        dataset_names: Load only these.
-    """
+) -> dict[str, Definition]:
+    """Return each data set of a file, a dict or a text; see `load_builders_from_config`."""
     if sum(source is not None for source in (config_path, config_dict, config_str)) != 1:
         raise ValueError("expected exactly one of config_path, config_dict and config_str")
     document: Any = config_dict
@@ -46,23 +37,25 @@ def load_builders_from_config(
         with located(*keys):
             configs = _data_sets(document)
             names = [dataset_names] if isinstance(dataset_names, str) else dataset_names or configs
-            builders = {}
+            definitions = {}
             for name in [choose("data set", name, configs) for name in names]:
                 with located(name):
-                    builders[name] = builder_from_config(configs[name])
-            return builders
+                    definitions[name] = parse_definition(configs[name])
+            return definitions
 
 
-def load_builder(path: str | Path, name: str | None = None) -> TimeSeriesBuilder:
+def read_definition(path: str | Path, name: str | None = None) -> Definition:
     """Return one data set of a file; without a name, its only one."""
-    builders = load_builders_from_config(path, dataset_names=None if name is None else [name])
-    if len(builders) > 1:
-        raise DefinitionError(f"name one of its data sets: {', '.join(builders)}", file=str(path))
-    return next(iter(builders.values()))
+    definitions = read_definitions(path, dataset_names=None if name is None else [name])
+    if len(definitions) > 1:
+        raise DefinitionError(
+            f"name one of its data sets: {', '.join(definitions)}", file=str(path)
+        )
+    return next(iter(definitions.values()))
 
 
-def builder_from_config(config: Mapping[str, Any]) -> TimeSeriesBuilder:
-    """Return the builder for one data set's block."""
+def parse_definition(config: Mapping[str, Any]) -> Definition:
+    """Return the definition in one data set's block."""
     definition = Definition.parse(config)
     classes = []
     for spec, written in zip(definition.classes, _get(config, "classes"), strict=True):
@@ -71,8 +64,7 @@ def builder_from_config(config: Mapping[str, Any]) -> TimeSeriesBuilder:
             for signal, block in zip(spec.signals, _get(written, "signals") or (), strict=True)
         )
         classes.append(spec.model_copy(update={"signals": signals}))
-    definition = definition.model_copy(update={"classes": tuple(classes)})
-    return TimeSeriesBuilder._from_definition(definition)
+    return definition.model_copy(update={"classes": tuple(classes)})
 
 
 def _share_by_default(signal: Signal, written: Mapping[str, Any], settings: Settings) -> Signal:

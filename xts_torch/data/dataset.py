@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset, get_worker_info
 
-from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.config import load_builder
-from xts_torch.data.definition import SampleCount
-from xts_torch.data.drawing import Batch, Column, Recipe
+from xts_torch.data.config import read_definition
+from xts_torch.data.definition import Definition, SampleCount
+from xts_torch.data.draft import Draft
+from xts_torch.data.drawing import Column, Drawing, Recipe
 from xts_torch.data.labels import Labelling
-from xts_torch.data.presets import load_preset
+from xts_torch.data.presets import preset
 from xts_torch.data.samples import Components, Pair, Rows, Sample
 from xts_torch.support.devices import require_memory, usable_device
 from xts_torch.support.indexing import Indices, resolve_indices
@@ -38,7 +38,7 @@ class SyntheticTSDataset(Dataset[Sample]):
     stored, so memory follows the batch.
 
     Args:
-        source: A builder, or the name of a preset.
+        source: A `TimeSeriesBuilder`, or the name of a preset.
         n_samples: By default the builder's.
         seed: By default the builder's `random_state`; without one it is drawn from torch's
             global generator. It is kept in `dataset.seed`.
@@ -53,7 +53,7 @@ class SyntheticTSDataset(Dataset[Sample]):
 
     def __init__(
         self,
-        source: TimeSeriesBuilder | str,
+        source: Draft | Definition | str,
         n_samples: int | None = None,
         *,
         seed: int | None = None,
@@ -62,8 +62,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         dtype: torch.dtype = torch.float32,
         return_mask: bool = True,
     ) -> None:
-        builder = source if isinstance(source, TimeSeriesBuilder) else load_preset(source)
-        self._definition = definition = builder._define()
+        self._definition = definition = definition_of(source)
         self._recipe = Recipe.of(definition)
         if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise ValueError(f"dtype: expected a floating-point torch.dtype, got {dtype!r}")
@@ -82,7 +81,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         cls, path: str | Path, name: str | None = None, **options: Any
     ) -> "SyntheticTSDataset":
         """Read the data set `name` from a file; a file with only one needs no name."""
-        return cls(load_builder(path, name), **options)
+        return cls(read_definition(path, name), **options)
 
     @property
     def classes(self) -> list[int]:
@@ -139,7 +138,7 @@ class SyntheticTSDataset(Dataset[Sample]):
 
     def components(self, index: Indices) -> Components:
         """Return the background, the features, the windows and the drawn parameters."""
-        batch, rows = self._batch(index, ("background", "features"))
+        batch, rows = self._draw(index, ("background", "features"))
         background, features = batch.columns("background", "features")
         windows, params = ({k: v[rows] for k, v in table.items()} for table in batch.details())
         return Components(background[rows], features[rows], windows, params)
@@ -188,7 +187,7 @@ class SyntheticTSDataset(Dataset[Sample]):
 
     def _samples(self, index: Indices, epoch: int | None = None) -> Sample | Pair:
         names: tuple[Column, ...] = ("x", "mask") if self.return_mask else ("x",)
-        batch, rows = self._batch(index, names, epoch)
+        batch, rows = self._draw(index, names, epoch)
         x, *mask = batch.columns(*names)
         samples = Sample(x, batch.labels(), *mask) if mask else Pair(x, batch.labels())
         return Rows(samples)[0] if rows == 0 else samples
@@ -197,18 +196,18 @@ class SyntheticTSDataset(Dataset[Sample]):
         if key in ("X", "x", "mask"):
             return self._column("mask" if key == "mask" else "x", slice(None))
         if key == "y":
-            return self._batch(slice(None), ())[0].labels()
+            return labels_at(self, slice(None))
         if key in _REPLACED_KEYS:
             raise KeyError(f"{key!r} is xaitimesynth's key; use {_REPLACED_KEYS[key]}")
         raise KeyError(f"unknown column {key!r}; expected 'X', 'y' or 'mask'")
 
     def _column(self, name: Column, index: Indices) -> Tensor:
-        batch, rows = self._batch(index, (name,))
+        batch, rows = self._draw(index, (name,))
         return batch.columns(name)[0][rows]
 
-    def _batch(
+    def _draw(
         self, index: Indices, names: Sequence[Column], epoch: int | None = None
-    ) -> tuple[Batch, int | slice]:
+    ) -> tuple[Drawing, int | slice]:
         """Return the batch for `index`, and what to take from it: one row or all."""
         if self.device.type == "cuda" and get_worker_info() and torch.cuda._is_in_bad_fork():
             raise RuntimeError(
@@ -219,14 +218,39 @@ class SyntheticTSDataset(Dataset[Sample]):
         sample_bytes = point_bytes * self.n_channels * self.n_timesteps + _INDEX_BYTES
 
         def check(count: int) -> None:
-            require_memory(count * sample_bytes, self.device, f"{count:,} samples")
+            cure = "Take a slice, or read batches with a DataLoader"
+            require_memory(count * sample_bytes, self.device, f"{count:,} samples", cure)
 
         indices: NDArray[np.int64] = resolve_indices(index, len(self), check)
         key = (self.seed, self.split, len(self), self.epoch if epoch is None else epoch)
         flat = indices.reshape(-1)
         kinds = self._labelling.classes_at(flat, *key)
-        batch = Batch(self._recipe, key, flat, kinds, self.device, self.dtype)
+        batch = Drawing(self._recipe, key, flat, kinds, self.device, self.dtype)
         return batch, slice(None) if indices.ndim else 0
+
+
+def definition_of(source: SyntheticTSDataset | Draft | Definition | str) -> Definition:
+    """Return the definition behind a dataset, a builder or a preset's name."""
+    if isinstance(source, SyntheticTSDataset):
+        return source._definition
+    if isinstance(source, Draft):
+        return source._define()
+    return source if isinstance(source, Definition) else preset(source)
+
+
+def at_epoch(dataset: SyntheticTSDataset, epoch: int) -> SyntheticTSDataset:
+    """Return a copy that stays at `epoch`, whatever is set on the original."""
+    return dataset._with(epoch)
+
+
+def samples_at(dataset: SyntheticTSDataset, index: Indices, epoch: int) -> Sample | Pair:
+    """Return samples of any epoch, without switching to it."""
+    return dataset._samples(index, epoch)
+
+
+def labels_at(dataset: SyntheticTSDataset, index: Indices) -> Tensor:
+    """Return `(n,)` labels, without making the series."""
+    return dataset._draw(index, ())[0].labels()
 
 
 def _shared_counter(value: int) -> Tensor:

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
+from xts_torch.batch import DataFormat
 from xts_torch.data.distributions import Bounded
 from xts_torch.data.parts import Feature, Signal
 from xts_torch.support.errors import DefinitionError, located
-from xts_torch.support.layout import DataFormat
 from xts_torch.support.schema import (
     Count,
     Integer,

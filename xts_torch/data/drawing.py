@@ -67,7 +67,7 @@ def _identity(value: Any) -> Hashable:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Drawing:
     """The samples at `indices`, whose classes are `definition.classes[kinds]`.
 
     Indices and classes stay on the host, so picking a class's rows never waits for the device.
@@ -127,14 +127,14 @@ class Batch:
 class _Block:
     """Rows of a batch that are made in one pass. Each column is a method that gives `(B, C, T)`."""
 
-    def __init__(self, batch: Batch, rows: slice) -> None:
-        self.settings, self.device = batch.recipe.definition, batch.device
-        self.dtype = torch.promote_types(batch.dtype, torch.float32)
-        kinds = batch.kinds[rows]
+    def __init__(self, drawing: Drawing, rows: slice) -> None:
+        self.settings, self.device = drawing.recipe.definition, drawing.device
+        self.dtype = torch.promote_types(drawing.dtype, torch.float32)
+        kinds = drawing.kinds[rows]
         self.shape = torch.Size([len(kinds), self.settings.n_dimensions, self.settings.n_timesteps])
-        keys = Stream.for_rows(_send(batch.indices[rows], self.device), *batch.key).keys
+        keys = Stream.for_rows(_send(drawing.indices[rows], self.device), *drawing.key).keys
         self.layers = []
-        for slot in batch.recipe.slots:
+        for slot in drawing.recipe.slots:
             if (found := slot.in_class[kinds].nonzero()[0]).size:
                 own = _send(found, self.device)
                 stream = Stream(keys.index_select(0, own), (slot.role, slot.position))

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from xts_torch.batch import standard
+from xts_torch.data.dataset import SyntheticTSDataset
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import resolve_indices
-from xts_torch.support.layout import standard
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from xts_torch.data.dataset import SyntheticTSDataset
 
-
-def stages(dataset: "SyntheticTSDataset", rows: Sequence[int]) -> dict[str, torch.Tensor]:
+def stages(dataset: SyntheticTSDataset, rows: Sequence[int]) -> dict[str, torch.Tensor]:
     """Return `background`, `features`, `aggregated` and `mask` as `(N, C, T)` on the CPU."""
     parts = dataset.components(rows)
     columns = {
@@ -29,7 +28,7 @@ def stages(dataset: "SyntheticTSDataset", rows: Sequence[int]) -> dict[str, torc
 
 
 def long_frame(
-    dataset: "SyntheticTSDataset",
+    dataset: SyntheticTSDataset,
     samples: Sequence[int] | None,
     classes: Sequence[int] | None,
     components: Sequence[str] | None,

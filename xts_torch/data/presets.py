@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from xts_torch.data.builder import TimeSeriesBuilder
 from xts_torch.data.components import (
     constant,
     gaussian_noise,
@@ -14,13 +13,11 @@ from xts_torch.data.components import (
     spike_train,
     trend,
 )
+from xts_torch.data.definition import Definition
 from xts_torch.data.distributions import Normal, Uniform
+from xts_torch.data.draft import Draft
 from xts_torch.data.registry import Component
 from xts_torch.support.errors import choose
-from xts_torch.support.schema import Positive, parse
-
-if TYPE_CHECKING:
-    from xts_torch.data.dataset import SyntheticTSDataset
 
 _STUDY_SHAPES: dict[str, Callable[[float], Component]] = {
     "level": lambda amplitude: constant(amplitude),
@@ -32,18 +29,18 @@ _STUDY_SHAPES: dict[str, Callable[[float], Component]] = {
 _STUDY_CONTRASTS = {"amplitude": ((1, 0.4), (2, 0.4)), "length": ((2, 0.2), (2, 0.4))}
 
 
-def _class_effects(contrast: str, shape: str) -> TimeSeriesBuilder:
-    task = TimeSeriesBuilder(n_timesteps=150)
+def _class_effects(contrast: str, shape: str) -> Draft:
+    task = Draft(n_timesteps=150)
     for label, (amplitude, share) in enumerate(_STUDY_CONTRASTS[contrast]):
         task.for_class(label).add_signal(gaussian_noise())
         task.add_feature(_STUDY_SHAPES[shape](amplitude), random_location=True, length_pct=share)
     return task
 
 
-def _cbf(weights: Sequence[float] = (1, 1, 1)) -> TimeSeriesBuilder:
+def cbf(weights: Sequence[float] = (1, 1, 1)) -> Draft:
     height = Normal(6, 1)
     shapes = (constant(height), trend(endpoints=(0, height)), trend(endpoints=(height, 0)))
-    task = TimeSeriesBuilder(n_timesteps=128, n_samples=300, normalization="none")
+    task = Draft(n_timesteps=128, n_samples=300, normalization="none")
     for label, (shape, weight) in enumerate(zip(shapes, weights, strict=True)):
         task.for_class(label, weight).add_signal(gaussian_noise())
         task.add_feature(shape, random_location=True, length_pct=(0.25, 0.75))
@@ -59,8 +56,8 @@ def _box(steps: int, channels: int, step: int | None, channel: int | None) -> di
     return {"length": steps, **when, **where}
 
 
-def _ismail(boxes: Sequence[dict[str, Any]], levels: Sequence[float]) -> TimeSeriesBuilder:
-    task = TimeSeriesBuilder(n_timesteps=50, n_dimensions=50, normalization="none")
+def _ismail(boxes: Sequence[dict[str, Any]], levels: Sequence[float]) -> Draft:
+    task = Draft(n_timesteps=50, n_dimensions=50, normalization="none")
     for label, (box, level) in enumerate(zip(boxes, levels, strict=True)):
         task.for_class(label).add_signal(gaussian_noise()).add_feature(constant(level), **box)
     return task
@@ -84,8 +81,8 @@ _POSITIONAL_BOXES = {
 }
 
 
-def _freq_shapes() -> TimeSeriesBuilder:
-    task = TimeSeriesBuilder(n_timesteps=50, normalization="none")
+def _freq_shapes() -> Draft:
+    task = Draft(n_timesteps=50, normalization="none")
     for label, (amplitude, period) in enumerate([(-2, 10), (2, 10), (-2, 17), (2, 17)]):
         spikes = spike_train(period, amplitude, first=Uniform(0, task.n_timesteps - period - 1))
         task.for_class(label).add_signal(gaussian_noise(sigma=0.25))
@@ -93,8 +90,8 @@ def _freq_shapes() -> TimeSeriesBuilder:
     return task
 
 
-def _low_var() -> TimeSeriesBuilder:
-    task = TimeSeriesBuilder(n_timesteps=200, n_dimensions=2, normalization="none")
+def _low_var() -> Draft:
+    task = Draft(n_timesteps=200, n_dimensions=2, normalization="none")
     for label, (channel, mean) in enumerate([(0, -1.5), (0, 1.5), (1, -1.5), (1, 1.5)]):
         quiet = gaussian_noise(mu=mean, sigma=0.1)
         task.for_class(label).add_signal(narma()).add_signal(gaussian_noise())
@@ -102,13 +99,13 @@ def _low_var() -> TimeSeriesBuilder:
     return task
 
 
-PRESETS: dict[str, Callable[[], TimeSeriesBuilder]] = {
+PRESETS: dict[str, Callable[[], Draft]] = {
     **{
         f"{contrast}_{shape}": partial(_class_effects, contrast, shape)
         for contrast in _STUDY_CONTRASTS
         for shape in _STUDY_SHAPES
     },
-    "cbf": _cbf,
+    "cbf": cbf,
     **{f"ismail_{k}": partial(_ismail, (box, box), (-1, 1)) for k, box in _SIGNED_BOXES.items()},
     **{f"ismail_{k}": partial(_ismail, boxes, (1, 1)) for k, boxes in _POSITIONAL_BOXES.items()},
     "freq_shapes": _freq_shapes,
@@ -116,30 +113,6 @@ PRESETS: dict[str, Callable[[], TimeSeriesBuilder]] = {
 }
 
 
-def load_preset(name: str) -> TimeSeriesBuilder:
-    """Return a preset's builder, to change with `clone` or to write out with `to_config`.
-
-    >>> load_preset("amplitude_sine").clone(normalization="background").n_timesteps
-    150
-    """
-    return PRESETS[choose("preset", name, PRESETS)]()
-
-
-def generate_cylinder_bell_funnel(
-    n_samples: int = 300,
-    n_timesteps: int = 128,
-    weights: Sequence[float] | None = None,
-    random_state: int | None = None,
-    normalization: str = "none",
-    data_format: str = "channels_first",
-) -> "SyntheticTSDataset":
-    """Return the preset `cbf`: in noise, a level (class 0), a rise (1) or a fall (2)."""
-    shares = (1, 1, 1) if weights is None else weights
-    task = _cbf(parse(tuple[Positive, Positive, Positive], shares, "weights"))
-    return task.clone(
-        n_samples=n_samples,
-        n_timesteps=n_timesteps,
-        random_state=random_state,
-        normalization=normalization,
-        data_format=data_format,
-    ).build()
+def preset(name: str) -> Definition:
+    """Return the definition of that name."""
+    return PRESETS[choose("preset", name, PRESETS)]()._define()

@@ -1,17 +1,18 @@
 """Compare attribution methods on a model."""
 
-import copy
 from typing import Any
 
 import torch
-from torch import nn
 
-from xts_torch.evaluation.loop import Evaluation
+from xts_torch.data.reading import Reader
+from xts_torch.evaluation.loop import evaluate
+from xts_torch.evaluation.plan import Evaluation, Target
 from xts_torch.evaluation.ranks import Ranks
 from xts_torch.evaluation.results import Results
+from xts_torch.evaluation.selection import Select
+from xts_torch.predict.predictor import Model, Output, as_predictor
 from xts_torch.support.devices import usable_device
 from xts_torch.support.entries import Entries
-from xts_torch.support.network import Model, Network, Output
 
 
 def compare(
@@ -21,6 +22,8 @@ def compare(
     metrics: Entries | None = None,
     *,
     n_samples: int | None = None,
+    select: Select | None = None,
+    target: Target = "predicted",
     batch_size: int | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
@@ -29,19 +32,27 @@ def compare(
     progress: bool | None = None,
     distributed: bool = True,
 ) -> Results:
-    """Explain each sample's predicted class with every method, and score the attributions.
+    """Explain each sample with every method, and score the attributions.
+
+    A method that fails, or returns NaN, gets NaN scores and a `ValidityWarning`; if all do, the
+    first error is raised.
 
     Args:
-        dataset: Any map-style dataset of `(x, y, mask)` or `(x, y)`. It is read batch by batch.
+        model: A `Predictor`, or anything that one takes.
+        dataset: Any map-style dataset of `(x, y)`, `(x, y, mask)`, or dicts with `x`, `y` and
+            optionally `mask`, `decoy_mask`, `length` and further inputs. It is read batch by batch.
         methods: A list, or a dict `{label: entry}`. An entry is anything `CaptumAdapter` takes,
             or `{"method": name, **options}`.
         metrics: Likewise, with `{"metric": name, **options}` and functions
             `(attributions, mask) -> (N,)`. By default `auc_pr_norm`, `rma` and `ds_zero`; without
             masks, `ds_zero`.
-        n_samples: Take only the first so many.
+        n_samples: Explain only so many.
+        select: Which ones: the `first` (default), a seeded `random` choice, or one that is
+            `stratified` by class.
+        target: Explain the `predicted` class, or the `true` one.
         batch_size: The cap on rows in one forward pass.
-        device: By default the model's. A model that lives elsewhere is copied.
-        output: `probabilities` for a model that ends in a softmax or a sigmoid.
+        device: By default the model's. A model that lives elsewhere is moved, and put back.
+        output: `probabilities` or `regression`, if the model does not return logits.
         data_format: `channels_last` for samples `(T, C)`.
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         distributed: Under `torch.distributed` the ranks share the samples, so all must call this
@@ -53,24 +64,18 @@ def compare(
     >>> compare(FCN(1, 2), test, ["saliency", "random"], ["rma"]).scores.shape
     (16, 6)
     """
-    evaluation = Evaluation(
+    plan = Evaluation(
         methods,
         metrics,
         n_samples=n_samples,
+        select=select,
+        target=target,
         batch_size=batch_size,
         seed=seed,
         output=output,
-        data_format=data_format,
     )
-    if device is not None:
-        model = _on_device(model, torch.empty(0, device=usable_device(device)))
+    predictor = as_predictor(model, output)
+    reader = Reader(dataset, data_format, predictor.output == "regression")
     ranks = Ranks.current() if distributed else Ranks()
-    return evaluation.run(model, dataset, ranks, progress)[0]
-
-
-def _on_device(model: Model, there: torch.Tensor) -> Model:
-    network = Network(model)
-    if not isinstance(network.model, nn.Module) or network.device_for(there) == there.device:
-        return model
-    with torch.inference_mode(False):
-        return copy.deepcopy(network.model).to(there.device)
+    there = None if device is None else usable_device(device)
+    return evaluate(plan, predictor, reader, ranks, device=there, progress=progress)[0]

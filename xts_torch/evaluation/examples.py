@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from xts_torch.evaluation.batches import Batch
+from xts_torch.batch import Batch
 from xts_torch.plots import plot_attributions
 
 _MAX_EXAMPLES = 4
@@ -19,11 +19,13 @@ class Examples:
     series: dict[int, Tensor] = field(default_factory=dict)
     masks: dict[int, Tensor] = field(default_factory=dict)
     maps: dict[str, dict[int, Tensor]] = field(default_factory=dict)
+    kind: str = "class"
 
-    def keep(self, batch: Batch, method: str, attributions: Tensor) -> None:
-        """Take from a batch what is still missing."""
-        maps = self.maps.setdefault(method, {})
-        labels = batch.y.tolist()
+    def keep(self, batch: Batch, method: str, attributions: Tensor, regression: bool) -> None:
+        """Take from a batch what is still missing; of a regression, the first samples."""
+        assert batch.y is not None
+        maps, self.kind = self.maps.setdefault(method, {}), "sample" if regression else "class"
+        labels = (batch.ids if regression else batch.y).tolist()
         for label in sorted(set(labels) - set(maps))[: _MAX_EXAMPLES - len(maps)]:
             for kept, values in (
                 (maps, attributions),
@@ -31,9 +33,7 @@ class Examples:
                 (self.masks, batch.mask),
             ):
                 if values is not None:
-                    kept[label] = batch.layout.to_standard(values)[labels.index(label)].to(
-                        "cpu", copy=True
-                    )
+                    kept[label] = values[labels.index(label)].to("cpu", copy=True)
 
     def plot(self) -> Figure:
         """Plot the series, masks and attributions."""
@@ -46,5 +46,5 @@ class Examples:
             stack(self.series),
             {method: stack(maps) for method, maps in self.maps.items()},
             stack(self.masks) if self.masks else None,
-            titles=[f"class {label}" for label in labels],
+            titles=[f"{self.kind} {label}" for label in labels],
         )

@@ -1,5 +1,6 @@
 """Audit the ground truth: is the class known only inside the mask?"""
 
+import dataclasses
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,12 +10,16 @@ import torch
 from scipy.stats import binomtest
 from torch import Tensor
 
+from xts_torch.batch import standard
 from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset
-from xts_torch.isolation import isolated
-from xts_torch.support.devices import rows_per_pass
-from xts_torch.support.layout import standard
-from xts_torch.support.network import Model, Network, Output
+from xts_torch.data.dataset import SyntheticTSDataset, definition_of, labels_at
+from xts_torch.data.reading import Reader
+from xts_torch.data.truth import Origin
+from xts_torch.predict.borrowed import borrowed
+from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
+from xts_torch.predict.probes import N_ROWS
+from xts_torch.predict.probes import probe as probe_model
+from xts_torch.support.doubts import gathering_doubts
 
 _STATISTICS = ("level", "spread", "slope", "autocorrelation")
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
@@ -81,12 +86,22 @@ def audit(
     >>> audit("amplitude_sine").leaks
     True
     """
-    if not isinstance(dataset, SyntheticTSDataset):
+    if isinstance(dataset, TimeSeriesBuilder | str):
         dataset = SyntheticTSDataset(dataset, seed=0)
+    if not isinstance(dataset, SyntheticTSDataset):
+        inner = isinstance(Origin.of(dataset).whole, SyntheticTSDataset)
+        raise TypeError(
+            "an audit draws series without their features, so it needs a SyntheticTSDataset, a "
+            f"builder or a preset's name; got {type(dataset).__name__}"
+            + ". Pass its .dataset"
+            * inner
+        )
     if len(dataset.classes) < 2:
         raise ValueError("an audit needs two or more classes")
     probe = _probe(dataset)
-    accuracies = (None, None) if model is None else _accuracies(Network(model, output), dataset)
+    accuracies = (
+        (None, None) if model is None else _accuracies(as_predictor(model, output), dataset)
+    )
     explanation = _explain(dataset, probe)
     return Audit(
         probe.accuracy, probe.interval, probe.chance, probe.leaks, explanation, *accuracies
@@ -126,11 +141,9 @@ def _describe(dataset: SyntheticTSDataset) -> tuple[Tensor, Tensor]:
 
 def _probe(dataset: SyntheticTSDataset, **changes: Any) -> _Probe:
     """Fit a linear discriminant to twins of a balanced copy of the task, and test it on others."""
-    definition, n_classes = dataset._definition, len(dataset.classes)
+    definition, n_classes = definition_of(dataset), len(dataset.classes)
     classes = tuple(spec.model_copy(update={"weight": 1.0}) for spec in definition.classes)
-    task = TimeSeriesBuilder._from_definition(
-        definition.model_copy(update={"classes": classes, **changes})
-    )
+    task = definition.model_copy(update={"classes": classes, **changes})
     affordable = min(_N_SAMPLES, _MAX_POINTS // (dataset.n_channels * dataset.n_timesteps))
     n = n_classes * max(10, affordable // n_classes)
     sets = SyntheticTSDataset(task, seed=dataset.seed, device=dataset.device).splits(
@@ -161,7 +174,7 @@ def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
         return (
             "The level, spread, slope and autocorrelation of the backgrounds do not tell the class."
         )
-    normalization = dataset._definition.normalization
+    normalization = definition_of(dataset).normalization
     sees_features = normalization in ("zscore", "minmax")
     cure = 'normalization="background" or "none"'
     raw = _probe(dataset, normalization="none") if sees_features else probe
@@ -178,14 +191,15 @@ def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
     )
 
 
-def _accuracies(network: Network, dataset: SyntheticTSDataset) -> tuple[float, float]:
+def _accuracies(predictor: Predictor, dataset: SyntheticTSDataset) -> tuple[float, float]:
     n, correct = min(len(dataset), 1000), [0, 0]
-    device = network.device_for(dataset[:0].x)
-    with isolated(network, device, 0, grad=False):
+    reader = Reader(dataset, None, regression=False)
+    first = reader.read(range(min(n, N_ROWS)))
+    with gathering_doubts(), borrowed(predictor, reader.layout, first) as model:
+        probe_model(model, first)
         for block in _blocks(dataset, n):
-            x, y = dataset[block][:2]
-            ids = torch.arange(block.start, block.stop)
-            rows = rows_per_pass(standard(x, dataset.data_format, "x"), device)
-            for k, series in enumerate((x, dataset.background(block))):
-                correct[k] += int((network.targets(series, None, ids, rows).cpu() == y.cpu()).sum())
+            batch = reader.read(range(n)[block], twin=True).to(model.device)
+            for k, x in enumerate((batch.x, batch.twin)):
+                predicted = model.predict(dataclasses.replace(batch, x=x)).argmax(1)  # type: ignore[arg-type]
+                correct[k] += int((predicted.cpu() == labels_at(dataset, block).cpu()).sum())
     return correct[0] / n, correct[1] / n

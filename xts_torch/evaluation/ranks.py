@@ -1,6 +1,7 @@
 """Sharing work among the ranks of `torch.distributed`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -8,10 +9,15 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from xts_torch.isolation import is_writable
-from xts_torch.support.inputs import NonFiniteError
+from xts_torch.predict.isolation import is_writable
+from xts_torch.support.errors import NonFiniteError
 
 Value = TypeVar("Value")
+
+
+def _current(device: torch.device | None) -> AbstractContextManager[Any]:
+    """NCCL sends objects through the current card, which is card 0 in every rank unless set."""
+    return torch.cuda.device(device) if device and device.type == "cuda" else nullcontext()
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Ranks:
             return cls(dist.get_rank(), dist.get_world_size())
         return cls()
 
-    def gather(self, work: Callable[[], Value]) -> list[Value]:
+    def gather(self, work: Callable[[], Value], device: torch.device | None = None) -> list[Value]:
         """Run `work` on each rank and give all the results to all.
 
         If it fails anywhere it fails everywhere, so that no rank is left waiting.
@@ -40,18 +46,20 @@ class Ranks:
             value = work()
         except Exception as error:
             kind = NonFiniteError if isinstance(error, NonFiniteError) else RuntimeError
-            dist.all_gather_object(outcomes, kind(f"rank {self.rank} failed: {error}"))
+            with _current(device):
+                dist.all_gather_object(outcomes, kind(f"rank {self.rank} failed: {error}"))
             raise
-        dist.all_gather_object(outcomes, value)
+        with _current(device):
+            dist.all_gather_object(outcomes, value)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
         return outcomes
 
-    def copy_first_buffers(self, model: nn.Module) -> None:
+    def copy_first_buffers(self, modules: Iterable[nn.Module]) -> None:
         """Give every rank the buffers of rank 0: BatchNorm's drift apart during an epoch."""
         if self.count > 1:
-            for buffer in filter(is_writable, model.buffers()):
+            for buffer in filter(is_writable, (b for module in modules for b in module.buffers())):
                 shared = buffer.detach().clone(memory_format=torch.contiguous_format)
                 dist.broadcast(shared, src=0)
                 buffer.data.copy_(shared)

@@ -1,5 +1,8 @@
 """Scores per sample, and the tables that a paper needs from them."""
 
+import html
+import math
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -25,7 +28,8 @@ class Results:
     Attributes:
         scores: One row per sample, method and metric, with the columns `sample`, `true_class`,
             `predicted_class`, `method`, `metric` and `value`. An undefined value is NaN.
-        settings: Each option that shaped a score.
+            A regression adds `true_value` and `predicted_value`, and its classes are 0.
+        settings: Each option that shaped a score, and under `warnings` each doubt about them.
     """
 
     scores: pd.DataFrame
@@ -83,13 +87,22 @@ class Results:
         return self._per(["metric"], pairs)
 
     def performance(self) -> pd.DataFrame:
-        """Return the model's `accuracy` and weighted `f1` on the explained samples."""
+        """Return the model's `accuracy` and weighted `f1`, or in a regression `r2` and `rmse`.
+
+        They are measured on the explained samples. Labels that are not the model's columns give
+        NaN.
+        """
 
         def measure(part: pd.DataFrame) -> list[Row]:
-            true, predicted = (
-                part.drop_duplicates("sample")[["true_class", "predicted_class"]].to_numpy().T
-            )
-            return [statistics.performance_row(true, predicted)]
+            samples = part.drop_duplicates("sample")
+            if "true_value" in part and part["true_value"].notna().any():
+                columns = samples[list(storage.REGRESSION_COLUMNS)].to_numpy().T
+                return [statistics.regression_row(*columns)]
+            true, predicted = samples[["true_class", "predicted_class"]].to_numpy().T
+            row = statistics.performance_row(true, predicted)
+            if true.min() < 0 or true.max() >= self._settings_of(part).get("n_classes", math.inf):
+                row = dict.fromkeys(row, math.nan) | {"n": row["n"]}
+            return [row]
 
         return self._per([], measure)
 
@@ -114,10 +127,18 @@ class Results:
         return cls(storage.read_scores(Path(folder)), settings)
 
     def __repr__(self) -> str:
-        return self._overview().to_string()
+        notes = (textwrap.fill(note, 100, subsequent_indent="  ") for note in notes_on(self))
+        return "\n".join([self._overview().to_string(), *notes])
 
     def _repr_html_(self) -> str:
-        return self._overview().to_html()
+        notes = (f"<p>{html.escape(note)}</p>" for note in notes_on(self))
+        return "".join([self._overview().to_html(), *notes])
+
+    def _settings_of(self, part: pd.DataFrame) -> dict[str, Any]:
+        """Return the settings behind some rows: in a study, those of their cell."""
+        key = {name: part[name].iloc[0] for name in self._cell_columns}
+        cells = (c for c in self.settings.get("cells", ()) if key.items() <= c.items())
+        return next(cells, self.settings)
 
     def _overview(self) -> pd.DataFrame:
         table = self.summary()
@@ -137,6 +158,18 @@ class Results:
         self, columns: list[str], rows: Callable[[pd.DataFrame], Iterable[Row]]
     ) -> pd.DataFrame:
         return per_group(self.scores, list(dict.fromkeys([*self._cell_columns, *columns])), rows)
+
+
+def notes_on(results: Results) -> list[str]:
+    """Return what a reader of the scores has to know: how maps were changed, and every doubt."""
+    cells = results.settings.get("cells") or [results.settings]
+    signs = {label: options.get("sign") for label, options in cells[0].get("methods", {}).items()}
+    notes = []
+    for sign, what in (("abs", "made absolute"), ("positive", "cut off at 0")):
+        if changed := [label for label in signs if signs[label] == sign]:
+            which = "Maps" if len(changed) == len(signs) else f"The maps of {', '.join(changed)}"
+            notes.append(f"{which} were {what} before scoring (sign={sign!r}).")
+    return notes + [f"Warning: {message}" for message in results.settings.get("warnings", ())]
 
 
 def per_group(

@@ -108,6 +108,18 @@ def performance_row(true: Values, predicted: Values) -> Row:
     return accuracy | f1 | {"n": len(true)}
 
 
+def _r2(true: Values, predicted: Values) -> Values:
+    spread = true.var(-1)
+    return np.asarray(1 - ((true - predicted) ** 2).mean(-1) / np.where(spread > 0, spread, np.nan))
+
+
+def regression_row(true: Values, predicted: Values) -> Row:
+    """Return the explained share of the targets' variance, and the root mean square error."""
+    r2 = _estimate(_resample(_r2, true, predicted), "r2", "r2_")
+    rmse = _estimate(np.sqrt(_resample(_mean, (true - predicted) ** 2)), "rmse", "rmse_")
+    return r2 | rmse | {"n": len(true)}
+
+
 def t_interval(values: Values) -> tuple[float, float, float]:
     """Return the mean of a few independent runs with Student's interval; too few to bootstrap."""
     values = values[~np.isnan(values)]

@@ -14,12 +14,13 @@ from torch import Tensor
 
 from xts_torch.support.entries import name_of
 from xts_torch.support.files import atomic
-from xts_torch.support.layout import as_tensor
+from xts_torch.support.tensors import as_tensor
 from xts_torch.support.version import __version__
 
 FORMAT_VERSION = 1
 SCORES, MANIFEST = "scores.csv", "manifest.json"
 COLUMNS = ("sample", "true_class", "predicted_class", "method", "metric", "value")
+REGRESSION_COLUMNS = ("true_value", "predicted_value")
 STUDY_COLUMNS = ("dataset", "model", "seed")
 
 _TEXT_COLUMNS = ("method", "metric", "dataset", "model")
@@ -88,7 +89,8 @@ def read_scores(folder: Path) -> pd.DataFrame:
     path = folder / SCORES
     names = [name for name in (*COLUMNS, *STUDY_COLUMNS) if name != "value"]
     types: dict[Any, Any] = {name: str if name in _TEXT_COLUMNS else np.int64 for name in names}
-    exact = {"value": lambda cell: float(cell or "nan")}  # pandas' own parser may drop a bit
+    # pandas' own parser may drop a bit.
+    exact = dict.fromkeys(("value", *REGRESSION_COLUMNS), lambda cell: float(cell or "nan"))
     try:
         scores = pd.read_csv(path, dtype=types, converters=exact, keep_default_na=False)
     except ValueError as error:

@@ -10,15 +10,19 @@ import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
-from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.dataset import SyntheticTSDataset, at_epoch
+from xts_torch.data.reading import Reader
 from xts_torch.evaluation.examples import Examples
-from xts_torch.evaluation.loop import Evaluation
+from xts_torch.evaluation.loop import evaluate
+from xts_torch.evaluation.plan import Evaluation, Target
 from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.selection import Select
 from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
 from xts_torch.plots.scores import plot_history
+from xts_torch.predict.predictor import Model, Output, as_predictor
+from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.entries import Entries
-from xts_torch.support.inputs import NonFiniteError
-from xts_torch.support.network import Model, Output
+from xts_torch.support.errors import NonFiniteError
 from xts_torch.support.schema import Count, parse
 
 
@@ -31,8 +35,8 @@ class AttributionCallback(Callback):
 
     Args:
         dataset: By default the validation set, and the test set under `trainer.test`.
-        methods, metrics, batch_size, seed, output, data_format: As for `compare`.
-        n_samples: Take the first so many; None takes all.
+        methods, metrics, select, target, batch_size, seed, output, data_format: As for `compare`.
+        n_samples: Take so many; None takes all.
         every_n_epochs: Applies to `fit` only.
         network: What to explain in a module without `forward`: an attribute's name such as
             `"model.backbone"`, or the network itself.
@@ -51,6 +55,8 @@ class AttributionCallback(Callback):
         network: str | Model | None = None,
         prefix: str = "xai",
         log_figures: bool = True,
+        select: Select | None = None,
+        target: Target = "predicted",
         batch_size: int | None = None,
         seed: int = 0,
         output: Output = "logits",
@@ -60,11 +66,14 @@ class AttributionCallback(Callback):
             methods,
             metrics,
             n_samples=n_samples,
+            select=select,
+            target=target,
             batch_size=batch_size,
             seed=seed,
             output=output,
-            data_format=data_format,
         )
+        self._output, self._data_format = output, data_format
+        self._doubted: set[str] = set()
         # A copy keeps its samples when the original moves on with set_epoch.
         self._dataset = (
             dataset.to(dataset.device) if isinstance(dataset, SyntheticTSDataset) else dataset
@@ -145,10 +154,14 @@ class AttributionCallback(Callback):
     def _evaluate(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._stage == "fit" and (trainer.current_epoch + 1) % self._every_n_epochs:
             return
-        network, dataset = self._find_network(pl_module), self._find_dataset(trainer)
+        predictor = as_predictor(self._find_network(pl_module), self._output)
+        regression = predictor.output == "regression"
+        reader = Reader(self._find_dataset(trainer), self._data_format, regression)
         ranks = Ranks.current() if trainer.world_size > 1 else Ranks()
         try:
-            results, examples = self._evaluation.run(network, dataset, ranks)
+            with gathering_doubts(known=self._doubted) as doubts:  # once a run, not once an epoch
+                results, examples = evaluate(self._evaluation, predictor, reader, ranks)
+            self._doubted |= doubts.keys()
         except NonFiniteError as error:  # a diverged model is not this callback's to stop
             warnings.warn(
                 f"no explanation scores in epoch {trainer.current_epoch}: {error}", stacklevel=1
@@ -219,4 +232,4 @@ class AttributionCallback(Callback):
                 "there is no validation set to explain; pass AttributionCallback a dataset"
             )
         # Epoch 0 stays the same when the user resamples the set, and across a resume.
-        return dataset._with(0) if isinstance(dataset, SyntheticTSDataset) else dataset
+        return at_epoch(dataset, 0) if isinstance(dataset, SyntheticTSDataset) else dataset

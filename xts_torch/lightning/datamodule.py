@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.dataset import SyntheticTSDataset, samples_at
 from xts_torch.streams import digest
 from xts_torch.support.schema import Count, Index, parse
 
@@ -94,7 +94,7 @@ class _Batches(Dataset[Any]):
 
     def __getitem__(self, request: _Request) -> Any:
         epoch, rows = request
-        return self.dataset._samples(rows, epoch)
+        return samples_at(self.dataset, rows, epoch)
 
 
 class _Requests(DistributedSampler[_Request]):

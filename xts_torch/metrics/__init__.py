@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from xts_torch.metrics.degradation import degradation_score, perturbation_curves
-from xts_torch.metrics.localisation import (
+from xts_torch.metrics.explained import Explained
+from xts_torch.metrics.functions import (
     auc_pr_score,
     auc_roc_score,
     average_precision_score,
@@ -14,6 +14,8 @@ from xts_torch.metrics.localisation import (
     relevance_mass_accuracy,
     relevance_rank_accuracy,
 )
+from xts_torch.metrics.perturbation import degradation_score, perturbation_curves
+from xts_torch.metrics.registry import register_metric
 from xts_torch.support.lazy import lazy_names
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "NAC",
     "AveragePrecision",
     "DegradationScore",
+    "Explained",
     "MeanAbsoluteError",
     "MeanSquaredError",
     "PointingGame",
@@ -36,6 +39,7 @@ __all__ = [
     "nac_score",
     "perturbation_curves",
     "pointing_game",
+    "register_metric",
     "relevance_mass_accuracy",
     "relevance_rank_accuracy",
 ]

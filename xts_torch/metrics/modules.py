@@ -8,28 +8,38 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from xts_torch.metrics import localisation
-from xts_torch.metrics.degradation import PerturbationOptions, degradation_score
-from xts_torch.metrics.truth import MaskLike
-from xts_torch.support.layout import TensorLike
-from xts_torch.support.network import Model
+from xts_torch.data.truth import MaskLike
+from xts_torch.metrics import functions
+from xts_torch.metrics.perturbation import degradation_score
+from xts_torch.predict.predictor import Model
+from xts_torch.support.tensors import TensorLike
+
+_PER_BATCH = ("average", "lengths", "sample_indices", "sample_ids", "target")
 
 
 class _Mean(Metric):
     """Takes its function's keywords; any others go to `torchmetrics.Metric`."""
 
     function: ClassVar[Callable[..., Tensor]]
-    shared_keywords: ClassVar[tuple[str, ...]]
     is_differentiable = False
     higher_is_better = True
     full_state_update = False
     total: Tensor
     count: Tensor
 
+    def __init_subclass__(cls) -> None:
+        """Show the function's keywords in `help`."""
+        if "function" in vars(cls):
+            others = inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)
+            cls.__signature__ = inspect.Signature([*cls._keywords(), others])  # type: ignore[attr-defined]
+
+    @classmethod
+    def _keywords(cls) -> list[inspect.Parameter]:
+        parameters = inspect.signature(cls.function).parameters.values()
+        return [p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in _PER_BATCH]
+
     def __init__(self, **keywords: Any) -> None:
-        parameters = inspect.signature(type(self).function).parameters.values()
-        own = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY} - {"average"}
-        options = {k: keywords.pop(k) for k in (*own, *self.shared_keywords) if k in keywords}
+        options = {p.name: keywords.pop(p.name) for p in self._keywords() if p.name in keywords}
         super().__init__(**keywords)
         self.options = options
         self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
@@ -46,11 +56,11 @@ class _Mean(Metric):
 
 
 class _Localisation(_Mean):
-    shared_keywords = ("scope", "dim_indices", "data_format", "validate")
-
-    def update(self, attributions: TensorLike, mask: MaskLike) -> None:
+    def update(
+        self, attributions: TensorLike, mask: MaskLike, *, lengths: TensorLike | None = None
+    ) -> None:
         """Score one batch."""
-        self._add(attributions, mask)
+        self._add(attributions, mask, lengths=lengths)
 
 
 class AUCPR(_Localisation):
@@ -62,56 +72,56 @@ class AUCPR(_Localisation):
     tensor(1.)
     """
 
-    function = localisation.auc_pr_score
+    function = functions.auc_pr_score
 
 
 class AveragePrecision(_Localisation):
     """`average_precision_score`."""
 
-    function = localisation.average_precision_score
+    function = functions.average_precision_score
 
 
 class AUCROC(_Localisation):
     """`auc_roc_score`."""
 
-    function = localisation.auc_roc_score
+    function = functions.auc_roc_score
 
 
 class RelevanceMassAccuracy(_Localisation):
     """`relevance_mass_accuracy`."""
 
-    function = localisation.relevance_mass_accuracy
+    function = functions.relevance_mass_accuracy
 
 
 class RelevanceRankAccuracy(_Localisation):
     """`relevance_rank_accuracy`."""
 
-    function = localisation.relevance_rank_accuracy
+    function = functions.relevance_rank_accuracy
 
 
 class PointingGame(_Localisation):
     """`pointing_game`."""
 
-    function = localisation.pointing_game
+    function = functions.pointing_game
 
 
 class NAC(_Localisation):
     """`nac_score`."""
 
-    function = localisation.nac_score
+    function = functions.nac_score
 
 
 class MeanAbsoluteError(_Localisation):
     """`mean_absolute_error`."""
 
-    function = localisation.mean_absolute_error
+    function = functions.mean_absolute_error
     higher_is_better = False
 
 
 class MeanSquaredError(_Localisation):
     """`mean_squared_error`."""
 
-    function = localisation.mean_squared_error
+    function = functions.mean_squared_error
     higher_is_better = False
 
 
@@ -119,12 +129,20 @@ class DegradationScore(_Mean):
     """`degradation_score`."""
 
     function = degradation_score
-    shared_keywords = tuple(PerturbationOptions.__annotations__.keys() - {"target", "sample_ids"})
     n_seen: Tensor
 
     def __init__(self, **keywords: Any) -> None:
         super().__init__(**keywords)
         self.add_state("n_seen", torch.tensor(0), dist_reduce_fx="sum")
+        self._set_aside = 0
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        """Score one batch, and return its own mean."""
+        self._set_aside = int(self.n_seen)  # torchmetrics empties the state for this update
+        try:
+            return super().forward(*inputs, **options)
+        finally:
+            self._set_aside = 0
 
     def update(
         self,
@@ -135,9 +153,14 @@ class DegradationScore(_Mean):
         *,
         target: TensorLike | None = None,
         sample_ids: TensorLike | None = None,
+        lengths: TensorLike | None = None,
     ) -> None:
         """Score one batch. By default, ids count on from the last update."""
         if sample_ids is None:
-            sample_ids = self.n_seen + torch.arange(len(x), device=self.device)
-        self._add(model, x, attributions, mask, target=target, sample_ids=sample_ids)
+            sample_ids = self.n_seen.clamp(min=self._set_aside) + torch.arange(
+                len(x), device=self.device
+            )
+        self._add(
+            model, x, attributions, mask, target=target, sample_ids=sample_ids, lengths=lengths
+        )
         self.n_seen = self.n_seen + len(x)

@@ -7,10 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from xts_torch.metrics.degradation import PerturbationCurves
-from xts_torch.metrics.truth import MaskLike, Masks, require_match
+from xts_torch.batch import require_match, standard
+from xts_torch.data.truth import MaskLike, Masks
+from xts_torch.metrics.perturbation import PerturbationCurves
 from xts_torch.plots.canvas import MAX_LINES, draw_heat_map, draw_series, grid, shade_mask, text
-from xts_torch.support.layout import TensorLike, standard
+from xts_torch.support.tensors import TensorLike
 
 
 def plot_attributions(
@@ -90,7 +91,10 @@ def plot_curves(curves: PerturbationCurves | Mapping[str, PerturbationCurves]) -
             means.append(np.mean(lines, axis=0))
             ax.plot(shares, means[-1], label=label)
         ax.fill_between(shares, means[0], means[1], color="0.9")
-        ax.set(title=text(name), xlabel="share of the budget replaced", ylim=(-0.02, 1.02))
-    axes[0, 0].set_ylabel("probability of the target")
+        ax.set(title=text(name), xlabel="share of the budget replaced")
+    if any(pair.morf[:, 0].any() for pair in named.values()):
+        axes[0, 0].set(ylabel="probability of the target", ylim=(-0.02, 1.02))
+    else:  # a regression's curves start at 0
+        axes[0, 0].set_ylabel("change in the output")
     axes[0, 0].legend(frameon=False)
     return figure

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
+from xts_torch.batch import standard
 from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.dataset import SyntheticTSDataset, labels_at
 from xts_torch.data.frame import stages
 from xts_torch.data.registry import Component, find_kind
 from xts_torch.plots.canvas import MAX_LINES, draw_series, grid, text
 from xts_torch.support.errors import choose
-from xts_torch.support.layout import TensorLike, as_tensor, standard
+from xts_torch.support.tensors import TensorLike, as_tensor
 
 _TITLES = {"background": "Background", "features": "Features", "aggregated": "Sum"}
 
@@ -59,7 +60,7 @@ def plot_components(
         show_indicators: Whether to mark the mask.
     """
     if sample_indices is None:
-        y = dataset._batch(slice(100_000), ())[0].labels().cpu()
+        y = labels_at(dataset, slice(100_000)).cpu()
         sample_indices = [int((y == label).nonzero()[0]) for label in y.unique()]
     if isinstance(sample_indices, Mapping):
         sample_indices = list(sample_indices.values())

@@ -70,7 +70,12 @@ class StudyFolder:
             return Results.load(self.path) if (self.path / storage.SCORES).exists() else None
         parts = [Results.load(self.cell_path(cell)) for cell in cells]
         scores = pd.concat([part.scores for part in parts], ignore_index=True)
-        results = Results(scores, {"cells": [part.settings for part in parts]})
+        doubts = [
+            f"{cell}: {message}"
+            for cell, part in zip(cells, parts, strict=True)
+            for message in part.settings.get("warnings", ())
+        ]
+        results = Results(scores, {"cells": [part.settings for part in parts], "warnings": doubts})
         results.save(self.path, overwrite=True)
         if (figure := self.cell_path(cells[0]) / FIGURE).exists():
             with atomic(self.path / FIGURE) as draft:

@@ -11,21 +11,18 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from xts_torch.attribution.perturbations import occlusion_window
+from xts_torch.batch import Layout
 from xts_torch.data.builder import TimeSeriesBuilder
 from xts_torch.data.dataset import SyntheticTSDataset
 from xts_torch.data.definition import SampleCount
-from xts_torch.evaluation.loop import Evaluation
+from xts_torch.evaluation.plan import Evaluation
 from xts_torch.evaluation.storage import as_json
-from xts_torch.metrics.degradation import budget
 from xts_torch.study.networks import Architecture, parse_models
 from xts_torch.study.sources import parse_datasets
 from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.layout import Layout
 from xts_torch.support.schema import Count, Index, NonNegative, Positive, Schema
 from xts_torch.support.yaml_reader import read_yaml
 
-_WINDOW_OPTIONS = ("window", "stride", "sliding_window_shapes", "strides")
 _Seeds = Annotated[
     tuple[Annotated[Index, Field(lt=2**63)], ...],
     Field(min_length=1),
@@ -146,13 +143,5 @@ class Study:
             raise DefinitionError("expected two or more classes", ("datasets", name))
         if built_in and dataset.data_format != "channels_first":
             raise DefinitionError("the built-in models take channels_first", ("datasets", name))
-        settings = self.evaluation(0).settings
-        for label, options in settings["metrics"].items():
-            with located("metrics", label):
-                budget(options.get("n_points"), None, dataset.n_channels * dataset.n_timesteps)
-        for label, options in settings["methods"].items():
-            with located("methods", label):
-                if options["method"] == "occlusion":
-                    x = dataset[:0].x
-                    given = {key: options[key] for key in _WINDOW_OPTIONS}
-                    occlusion_window(x, Layout.of(x, dataset.data_format, "x"), **given)
+        layout = Layout.named(dataset.data_format)
+        self.evaluation(0).fitted(layout, dataset.n_channels, dataset.n_timesteps)

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from xts_torch.evaluation.leaks import Audit
-from xts_torch.evaluation.results import Results
+from xts_torch.evaluation.results import Results, notes_on
 from xts_torch.plots.canvas import render
 from xts_torch.plots.scores import plot_intervals
 from xts_torch.study import tables
@@ -37,6 +37,7 @@ def write_report(folder: StudyFolder) -> Results | None:
     page = _TEMPLATES.get_template("report.html.jinja").render(
         title=folder.path.resolve().name,
         records=records,
+        notes=notes_on(results),
         audits={record["dataset"]: Audit(**record["audit"]) for record in reversed(records)},
         performance=tables.performance(results),
         pooled=pooled,

@@ -12,18 +12,22 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from xts_torch.data.reading import Reader
 from xts_torch.evaluation.leaks import audit
+from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.ranks import Ranks
 from xts_torch.evaluation.results import Results
-from xts_torch.isolation import private_generators
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
 from xts_torch.plots.canvas import render
+from xts_torch.predict.generators import private_generators
+from xts_torch.predict.predictor import Predictor
 from xts_torch.study.folder import FIGURE, WEIGHTS, StudyFolder
 from xts_torch.study.plan import Cell, Study
 from xts_torch.study.report import write_report
 from xts_torch.study.tables import terminal_summary
 from xts_torch.study.training import train
 from xts_torch.support.devices import usable_device
+from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.files import atomic
 
 
@@ -94,7 +98,11 @@ def _run_cell(
     with private_generators(cell.seed, device):
         network = study.models[cell.model].build(test.n_channels, len(test.classes))
         epochs = train(network, data, study.training, device, progress)
-    results, examples = study.evaluation(cell.seed).run(network, test, Ranks(), progress)
+    plan, predictor = study.evaluation(cell.seed), Predictor(network)
+    with gathering_doubts():
+        reader = Reader(test, None, regression=False)
+        results, examples = evaluate(plan, predictor, reader, Ranks(), progress=progress)
+        audited = audit(test, predictor)
 
     names = dataclasses.asdict(cell)
     record = names | study.settings(cell) | epochs
@@ -103,8 +111,8 @@ def _run_cell(
         list(study.models).index(cell.model),
     ]
     record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    record["batch_size"] = results.settings["batch_size"]
-    record["audit"] = dataclasses.asdict(audit(test, network))
+    record |= {name: results.settings[name] for name in ("batch_size", "n_classes", "warnings")}
+    record["audit"] = dataclasses.asdict(audited)
     with atomic(folder.cell_path(cell)) as draft:
         Results(results.scores.assign(**names), record).save(draft)
         torch.save(network.cpu().state_dict(), draft / WEIGHTS)

@@ -4,10 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.config import builder_from_config, load_builder, load_builders_from_config
+from xts_torch.data.builder import (
+    TimeSeriesBuilder,
+    builder_of,
+    load_builders_from_config,
+    load_preset,
+)
+from xts_torch.data.config import parse_definition, read_definition
 from xts_torch.data.definition import Definition, Settings
-from xts_torch.data.presets import PRESETS, load_preset
+from xts_torch.data.presets import PRESETS
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import known_keys, parse
 from xts_torch.support.yaml_reader import read_yaml
@@ -60,7 +65,7 @@ def _builder(entry: Any, folder: Path) -> TimeSeriesBuilder:
     if not keys & {"preset", "file"}:
         if "classes" not in keys:
             known_keys("key", entry, ["preset", "file", *Definition.model_fields])
-        return builder_from_config(entry)
+        return builder_of(parse_definition(entry))
     origin = ["preset"] if "preset" in keys else ["file", "name"]
     changes = known_keys("key", entry, [*origin, *Settings.model_fields])
     for key, value in changes.items():
@@ -73,7 +78,7 @@ def _builder(entry: Any, folder: Path) -> TimeSeriesBuilder:
         path, name = folder / parse(str, changes.pop("file"), "file"), changes.pop("name", None)
         if not path.is_file():
             raise DefinitionError(f"there is no file {path}", ("file",))
-        builder = load_builder(path, None if name is None else str(name))
+        builder = builder_of(read_definition(path, None if name is None else str(name)))
     return builder.clone(**changes)
 
 

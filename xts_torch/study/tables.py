@@ -1,11 +1,14 @@
 """A study's tables. With several seeds, an interval is over the seeds; otherwise over samples."""
 
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
 
-from xts_torch.evaluation.results import Results, per_group, spread
+from xts_torch.attribution.methods import METHODS
+from xts_torch.evaluation.results import Results, notes_on, per_group, spread
 from xts_torch.evaluation.statistics import mean_row, t_interval
+from xts_torch.metrics.registry import METRICS
 
 CELL = ["dataset", "model"]
 
@@ -61,18 +64,18 @@ def gaps(results: Results) -> pd.DataFrame:
     return spread(over_seeds(table, [*rows, "metric"], "gap"), rows, ["metric"], "text")
 
 
-def named(results: Results, kind: str, prefix: str) -> list[str]:
-    """Return the labels of the study's methods or metrics whose own name starts with `prefix`."""
+def named(results: Results, kind: str, names: Collection[str]) -> list[str]:
+    """Return the labels of the study's methods or metrics that are among `names`."""
     entries = results.settings["cells"][0][f"{kind}s"]
-    return [label for label, options in entries.items() if options[kind].startswith(prefix)]
+    return [label for label, options in entries.items() if options[kind] in names]
 
 
 def correlations(results: Results) -> pd.DataFrame:
     """Return the correlation of normalised AUC-PR with each degradation score, as `metric`."""
     parts = [
         results.correlations(a, b).assign(metric=f"{a} with {b}")
-        for a in named(results, "metric", "auc_pr_norm")
-        for b in named(results, "metric", "ds_")
+        for a in named(results, "metric", ["auc_pr_norm"])
+        for b in named(results, "metric", [k for k, m in METRICS.items() if "model" in m.needs])
     ]
     if not parts:
         return pd.DataFrame()
@@ -81,7 +84,11 @@ def correlations(results: Results) -> pd.DataFrame:
 
 def without_chance(results: Results, table: pd.DataFrame) -> pd.DataFrame:
     """Drop the rows of the `random` reference, unless it is the only method."""
-    real = table[~table["method"].isin(named(results, "method", "random"))]
+    real = table[
+        ~table["method"].isin(
+            named(results, "method", [k for k, m in METHODS.items() if m.reference])
+        )
+    ]
     return real if len(real) else table
 
 
@@ -110,4 +117,4 @@ def terminal_summary(results: Results) -> str:
             blocks.append(
                 "The class leaks outside the mask; the report says why and what to change."
             )
-    return "\n".join(blocks)
+    return "\n".join([*blocks, *notes_on(results)])

@@ -1,3 +1,3 @@
-"""Plumbing that every layer shares: errors, validation, files, devices and layouts."""
+"""Plumbing that every layer shares. It knows no model and no batch."""
 
 __all__: list[str] = []

@@ -1,9 +1,11 @@
-"""Which device to work on, and how much work to give it at a time."""
+"""Which device to work on, and what fits on it."""
 
 import os
 
 import torch
 from torch import Tensor
+
+from xts_torch.support.errors import TooLargeError
 
 
 def usable_device(device: str | torch.device) -> torch.device:
@@ -29,17 +31,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-def rows_per_pass(x: Tensor, device: torch.device) -> int:
-    """Choose how many of the series `x` `(N, C, T)` go through a model at once.
-
-    A CPU is fastest while the activations fit its cache; a GPU needs far more to be kept busy.
-    """
-    n_channels, n_steps = x.shape[1:]
-    steps = 9_600 if device.type == "cpu" else 2**17
-    return max(2, min(steps // n_steps, 2**24 // (n_channels * n_steps)))
-
-
-def require_memory(n_bytes: int, device: torch.device, what: str) -> None:
+def require_memory(n_bytes: int, device: torch.device, what: str, cure: str) -> None:
     """Refuse at once a request that would exhaust the device's memory."""
     if device.type == "cuda":
         total = torch.cuda.get_device_properties(device).total_memory
@@ -48,7 +40,7 @@ def require_memory(n_bytes: int, device: torch.device, what: str) -> None:
     else:  # Windows does not overcommit, so the allocation itself fails at once.
         return
     if n_bytes > 0.8 * total:
-        raise MemoryError(
+        raise TooLargeError(
             f"{what} would take {n_bytes / 1e9:,.1f} GB, and {device} has {total / 1e9:,.1f} GB "
-            "of memory. Take a slice, or read batches with a DataLoader"
+            f"of memory. {cure}"
         )

@@ -24,6 +24,14 @@ class DefinitionError(ValueError):
         return ": ".join(filter(None, [self.file, path.removeprefix("."), self.problem]))
 
 
+class TooLargeError(DefinitionError, MemoryError):
+    """A request that cannot fit in memory."""
+
+
+class NonFiniteError(ValueError):
+    """A series, an attribution or a model's output holds NaN or infinity."""
+
+
 @contextmanager
 def located(*place: str | int, file: object = "") -> Iterator[None]:
     """Put `place` and `file` in front of any `DefinitionError` raised inside."""
@@ -32,7 +40,7 @@ def located(*place: str | int, file: object = "") -> Iterator[None]:
     except DefinitionError as error:
         if error.file:  # its place counts from the top of that other file
             raise
-        raise DefinitionError(error.problem, place + error.place, str(file)) from None
+        raise type(error)(error.problem, place + error.place, str(file)) from None
 
 
 def choose(what: str, name: object, valid: Collection[str]) -> str:
@@ -48,7 +56,13 @@ def choose(what: str, name: object, valid: Collection[str]) -> str:
     problem = f"unknown {what} {reprlib.repr(name)}"
     if not valid:
         raise DefinitionError(f"{problem}; expected none")
-    [nearest] = difflib.get_close_matches(typed[:100], spellings, n=1, cutoff=0)
-    raise DefinitionError(
-        f"{problem}; the nearest is {spellings[nearest]!r} (expected one of: {', '.join(valid)})"
-    )
+    expected = f"expected one of: {', '.join(valid)}"
+    if nearest := _nearest(typed[:100], spellings):
+        raise DefinitionError(f"{problem}; the nearest is {spellings[nearest]!r} ({expected})")
+    raise DefinitionError(f"{problem}; {expected}")
+
+
+def _nearest(typed: str, names: Collection[str]) -> str | None:
+    """Return the name that `typed` misspells or shortens, or the only one there is."""
+    close = difflib.get_close_matches(typed, names, n=1, cutoff=0.6 if len(names) > 1 else 0)
+    return next(iter(close or [n for n in names if len(typed) > 2 and n.startswith(typed)]), None)

@@ -102,7 +102,11 @@ def parse_options(function: Callable[..., object], given: Mapping[str, object]) 
     parameters = inspect.signature(function).parameters.values()
     options = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
     for name, value in known_keys("option", given, options).items():
-        options[name] = parse(get_type_hints(function, include_extras=True)[name], value, name)
+        hint = get_type_hints(function, include_extras=True).get(name, Any)
+        options[name] = parse(hint, value, name)
+    for name, value in options.items():
+        if value is inspect.Parameter.empty:
+            raise DefinitionError("expected a value, and none is given", (name,))
     return options
 
 

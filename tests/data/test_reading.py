@@ -1,0 +1,92 @@
+"""Users' own datasets, as `compare` reads them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import Subset, TensorDataset
+
+import xts_torch as xt
+from tests.helpers import cnn, dataset, dicts, same, scores_of
+
+X, Y, MASK = dataset()[:]
+ONE_HOT = torch.eye(2)[Y]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        dicts(x=X, y=Y, mask=MASK),
+        dicts(x=X.numpy(), y=Y.tolist(), mask=MASK.numpy(), note=["text"] * 12, length=[24] * 12),
+        TensorDataset(X, ONE_HOT, MASK),
+        list(zip(X, ONE_HOT.long().tolist(), MASK, strict=True)),
+        TensorDataset(X, Y[:, None].float(), MASK),
+        Subset(Subset(dataset(), torch.arange(12)), range(12)),
+    ],
+)
+def test_every_form_gives_the_same(data):
+    model = cnn()
+    got, expected = (xt.compare(model, d, "saliency").scores for d in (data, dataset()))
+    assert got.equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (TensorDataset(X, Y, torch.arange(12)), "third item.*such as an index"),
+        (TensorDataset(X, Y + 0.5), "output='regression'"),
+        (TensorDataset(X, torch.ones(12, 3)), "multi-label"),
+        (list(zip(X, ["walk", "run"] * 6, strict=True)), "labels are text, such as 'walk'"),
+        (dicts(series=X, y=Y), r"needs the key 'x', and has \['series', 'y'\]"),
+        (dicts(x=X, y=Y, length=[25] * 12), "length: expected 1 to 24 steps, got 25"),
+        ([(X[0], 0), (X[1, :, :9], 1)], "Pad series of unequal length"),
+        ("train.npz", "got the name 'train.npz'"),
+        (Path("train.npz"), "got the name 'train.npz'"),
+        ((X, Y), r"TensorDataset\(x, y, mask\); got tuple"),
+    ],
+)
+def test_bad_datasets(data, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        xt.compare(cnn(), data, "saliency")
+
+
+def test_an_audit_says_what_it_needs():
+    with pytest.raises(TypeError, match=r"needs a SyntheticTSDataset.*got TensorDataset"):
+        xt.audit(TensorDataset(X, Y))
+
+
+def test_the_true_class_can_be_the_target():
+    model = cnn()
+    maps = xt.CaptumAdapter(model, "saliency").attribute(X, Y)
+    expected = xt.metrics.degradation_score(model, X, maps, MASK, target=Y, average=None)
+    same(scores_of(model, dataset(), target="true"), expected)
+    assert not np.allclose(scores_of(model, dataset()), expected)
+
+
+def test_selections_from_sorted_data():
+    labels = torch.tensor([0] * 60 + [1] * 38 + [2] * 2)
+    model, data = cnn(1, 3), TensorDataset(torch.randn(100, 1, 8), labels)
+    whole = xt.compare(model, data, "random").scores
+
+    def chosen(select, seed=0):
+        results = xt.compare(model, data, "random", n_samples=11, select=select, seed=seed)
+        assert not results.settings["warnings"]
+        return results.scores
+
+    with pytest.warns(xt.ValidityWarning, match="hold no class 1.*select='stratified'"):
+        xt.compare(model, data, "random", n_samples=11)
+    assert chosen("stratified")["true_class"].value_counts().to_dict() == {0: 6, 1: 4, 2: 1}
+    for select in ("random", "stratified"):
+        scores = chosen(select)
+        same(scores["value"], whole["value"][scores["sample"]])
+        assert scores.equals(chosen(select))
+        assert set(scores["sample"]) != set(chosen(select, seed=1)["sample"])
+
+
+def test_a_stratified_choice_spans_the_targets_of_a_regression():
+    data = TensorDataset(torch.randn(100, 1, 8), torch.arange(100.0))
+    results = xt.compare(
+        cnn(1, 1), data, "random", n_samples=5, select="stratified", output="regression"
+    )
+    assert results.scores["true_value"].tolist() == [10, 30, 50, 70, 90]

@@ -1,0 +1,109 @@
+import pytest
+import torch
+
+import xts_torch as xt
+from tests.helpers import Masked, cnn, dataset, dicts, same, scores_of
+from xts_torch import metrics
+from xts_torch.cli import main
+from xts_torch.metrics import Explained, register_metric
+from xts_torch.metrics.registry import METRICS
+
+X, Y, MASK = dataset(n_dimensions=2)[:]
+LENGTHS = torch.arange(13, 25)
+
+
+@pytest.fixture(autouse=True)
+def forget_declarations():
+    known = set(METRICS)
+    yield
+    for name in METRICS.keys() - known:
+        del METRICS[name]
+
+
+def test_one_declaration_gives_a_name_checked_options_and_a_row_in_the_list(capsys):
+    @register_metric(needs=("mask",), higher_is_better=False)
+    def top_misses(e: Explained, *, k: int = 5):
+        """The top points outside the mask."""
+        top = e.attributions.flatten(1).topk(k).indices
+        e.attributions.zero_()  # which must not reach the next metric
+        return k - e.mask.flatten(1).gather(1, top).sum(1)
+
+    model, data = cnn(2), dataset(n_dimensions=2)
+    got = scores_of(model, data, "saliency", [{"metric": "Top_Misses", "k": "1"}, "pointing_game"])
+    same(got[::2], 1 - got[1::2])
+    assert xt.compare(model, data, "saliency", top_misses).settings["metrics"] == {
+        "top_misses": {"metric": "top_misses", "k": 5}
+    }
+    with pytest.raises(xt.DefinitionError, match="k: expected a valid integer"):
+        xt.compare(model, data, "saliency", {"metric": "top_misses", "k": "many"})
+    with pytest.raises(ValueError, match="top_misses needs masks"):
+        xt.compare(model, dicts(x=X, y=Y), "saliency", "top_misses")
+    with pytest.raises(xt.DefinitionError, match="has a metric 'rma' already"):
+        register_metric(name="rma")(top_misses)
+    main(["list", "metrics"])
+    assert (
+        "top_misses(k=5)\n      The top points outside the mask. Lower is"
+        in capsys.readouterr().out
+    )
+
+
+@pytest.mark.parametrize("cropped", [False, True])
+def test_a_metric_can_run_the_model_and_the_method_again(cropped):
+    @register_metric(needs=("model", "method"), cropped=cropped)
+    def doubled(e):
+        assert e.valid.shape == e.x.shape
+        assert bool(e.valid.all()) == cropped
+        return e.score(torch.cat([e.x, 2 * e.x]))[len(e.x) :] + e.explain(2 * e.x).sum((1, 2))
+
+    model = Masked()
+    target = model(X, LENGTHS).argmax(1)
+    maps = xt.CaptumAdapter(model, "saliency").attribute(2 * X, target, lengths=LENGTHS)
+    expected = model(2 * X, LENGTHS).softmax(1)[range(12), target] + maps.sum((1, 2))
+    same(
+        scores_of(model, dicts(x=X, y=Y, length=LENGTHS), "saliency", "doubled"), expected.detach()
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["auc_pr_score", "relevance_mass_accuracy", "nac_score", "mean_squared_error"]
+)
+@pytest.mark.parametrize("scope", ["sample", "channel"])
+def test_the_functions_take_lengths(name, scope):
+    function, maps = (
+        getattr(metrics, name),
+        X.where(torch.arange(24) < LENGTHS.view(-1, 1, 1), torch.nan),
+    )
+    cut = [
+        function(maps[[i], :, :n], MASK[[i], :, :n], scope=scope, average=None)
+        for i, n in enumerate(LENGTHS)
+    ]
+    same(function(maps, MASK, lengths=LENGTHS, scope=scope, average=None), torch.cat(cut))
+    chosen = function(maps, MASK, lengths=LENGTHS, scope=scope, average=None, sample_indices=[7, 2])
+    same(chosen, torch.cat([cut[7], cut[2]]))
+
+
+def test_the_degradation_score_takes_lengths():
+    model, options = Masked(), {"perturbation": "inverse", "average": None}
+    cut = [
+        metrics.degradation_score(model, X[[i], :, :n], X[[i], :, :n], **options)
+        for i, n in enumerate(LENGTHS)
+    ]
+    same(
+        metrics.degradation_score(model, X, X, lengths=LENGTHS, batch_size=5, **options),
+        torch.cat(cut),
+    )
+    curves = metrics.perturbation_curves(model, X, X, lengths=LENGTHS.flip(0))
+    assert curves.n_points[:, -1].tolist() == LENGTHS.flip(0).tolist()
+
+
+@pytest.mark.parametrize("keyword", ["dim_indices", "sample_indices"])
+def test_indices_that_only_reorder_are_doubted(keyword):
+    with pytest.warns(xt.ValidityWarning, match=f"{keyword} picks as many"):
+        metrics.relevance_mass_accuracy(X[:2], MASK[:2], **{keyword: [1, 0]})
+
+
+def test_calling_the_class_counts_ids_on_as_updating_it_does():
+    model, metric = cnn(2), metrics.DegradationScore(perturbation="gaussian")
+    expected = metrics.degradation_score(model, X, X, perturbation="gaussian", average=None)
+    same([metric(model, part, part) for part in X.split(4)], expected.view(3, 4).mean(1))
+    same(metric.compute(), expected.mean())

@@ -1,0 +1,118 @@
+import captum.attr as captum
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import r2_score, root_mean_squared_error
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import xts_torch as xt
+from tests.helpers import Masked, Transposed, cnn, dataset, dicts, same, scores_of
+from xts_torch.attribution.methods import METHODS
+from xts_torch.metrics import degradation_score, perturbation_curves
+
+X, Y, MASK = dataset()[:]
+
+
+def test_a_predictor_takes_channels_first_and_picks_the_output():
+    model, x = cnn(2).eval(), torch.randn(3, 2, 8)
+    wrapped = nn.ModuleDict({"net": Transposed(model)})
+    predictor = xt.Predictor(wrapped, forward=lambda m, x: m["net"](x), data_format="channels_last")
+    assert torch.equal(predictor(x), model(x))
+    with pytest.raises(ValueError, match=r"returned dict.*Predictor\(model, forward="):
+        xt.compare(lambda x: {"logits": x}, dataset(), "saliency")
+    with pytest.raises(ValueError, match="the Predictor's is 'regression'"):
+        xt.compare(
+            xt.Predictor(model, output="regression"), dataset(), "random", output="probabilities"
+        )
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_an_estimator_is_explained_by_its_probabilities(bound):
+    fitted = LogisticRegression().fit(X[:, 0].numpy(), Y.numpy())
+    model = fitted.predict_proba if bound else fitted
+    weight, bias = torch.tensor(fitted.coef_).float(), float(fitted.intercept_[0])
+
+    def twin(x):
+        return (x[:, 0] @ weight.T + bias).sigmoid()
+
+    expected = scores_of(twin, dataset(), "occlusion", ["rma", "ds_zero"], output="probabilities")
+    same(scores_of(model, dataset(), "occlusion", ["rma", "ds_zero"]), expected, atol=1e-4)
+    for method in [*(name for name, m in METHODS.items() if m.gradients), captum.LRP]:
+        name = getattr(method, "__name__", method)
+        with pytest.raises(ValueError, match=f"{name} needs gradients.*occlusion"):
+            xt.CaptumAdapter(model, method).attribute(X)
+
+
+@pytest.mark.filterwarnings("error::xts_torch.ValidityWarning", "ignore:with one fixed baseline")
+@pytest.mark.parametrize("method", [*METHODS, "own class", "own function"])
+def test_further_inputs_follow_their_rows(method):
+    class Own(captum.GradientShap):  # repeats each row in place, where most methods tile
+        pass
+
+    def own(model, x, target):
+        return captum.IntegratedGradients(model).attribute(x, target=target, n_steps=3)
+
+    model, seen = cnn(), []
+
+    def forward(model, x, gain, name):
+        seen.extend(zip(name, gain.tolist(), strict=True))
+        return model(x) * gain[:, None]
+
+    gains = [1.0, -1.0, 1.0, -1.0]
+    data = dicts(x=X[:4], y=Y[:4], mask=MASK[:4], gain=gains, name="abcd", unused=range(4))
+    entry = {
+        "method": {"own class": Own, "own function": own}.get(method, method),
+        "sign": "signed",
+    }
+    got = scores_of(xt.Predictor(model, forward=forward), data, entry, ["nac", "ds_zero"])
+    assert set(seen) == set(zip("abcd", gains, strict=True))
+    if method != "own class":  # whose draws depend on the batch
+        plain = TensorDataset(X[:4], Y[:4], MASK[:4])
+        for row, gain in enumerate(gains[:2]):
+            alone = scores_of(
+                lambda x, gain=gain: gain * model(x), plain, entry, ["nac", "ds_zero"]
+            )
+            same(got.reshape(4, 2)[row::2], alone.reshape(4, 2)[row::2], atol=1e-4)
+
+
+def test_a_bound_explainer_cannot_be_given_further_inputs():
+    class Optional(Masked):
+        def forward(self, x, length=None):
+            return super().forward(x, torch.full((len(x),), 24) if length is None else length)
+
+    model = Optional(1)
+    with pytest.warns(xt.ValidityWarning, match="runs without length"):
+        xt.compare(model, dicts(x=X, y=Y, length=[20] * 12), [captum.Saliency(model)])
+
+
+def test_a_regression_explains_the_output_in_its_own_units():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(24, 1))
+    weight, targets = model[1].weight.detach(), X[:, 0, 3] * 2.5
+    maps = xt.CaptumAdapter(
+        model, "input_x_gradient", output="regression", sign="signed"
+    ).attribute(X)
+    torch.testing.assert_close(maps, X * weight)
+
+    ordered = maps[:, 0].gather(1, maps[:, 0].abs().argsort(descending=True))
+    morf, lerf = (points[:, :12].cumsum(1).abs() for points in (ordered, ordered.flip(1)))
+    curves = perturbation_curves(model, X, maps.abs(), output="regression")
+    same(curves.morf, nn.functional.pad(morf, (1, 0)))
+    same(
+        degradation_score(model, X, maps.abs(), output="regression", average=None),
+        (morf - lerf).mean(1),
+    )
+    assert xt.plot_curves(curves).axes[0].get_ylabel() == "change in the output"
+
+    results = xt.compare(model, TensorDataset(X, targets), "input_x_gradient", output="regression")
+    same(results.scores["value"], (morf - lerf).mean(1))
+    predicted = model(X).detach()[:, 0]
+    same(results.scores[["true_value", "predicted_value"]], torch.stack([targets, predicted], 1))
+    assert not results.scores[["true_class", "predicted_class"]].any(axis=None)
+    expected = [r2_score(targets, predicted), root_mean_squared_error(targets, predicted)]
+    same(results.performance()[["r2", "rmse"]].iloc[0], np.array(expected))
+    results.save("out")
+    assert xt.Results.load("out").scores.equals(results.scores)
+    with pytest.raises(ValueError, match="one number a sample"):
+        xt.compare(cnn(), TensorDataset(X, targets), "saliency", output="regression")

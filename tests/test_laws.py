@@ -1,0 +1,126 @@
+"""What holds for every method and every metric."""
+
+import warnings
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import xts_torch as xt
+from tests.helpers import METRIC_NAMES, Masked, Transposed, cnn, dataset, dicts, same, scores_of
+from xts_torch.attribution.methods import METHODS
+from xts_torch.metrics.registry import METRICS
+
+QUICK = {
+    "integrated_gradients": {"n_steps": 5},
+    "shapley_value_sampling": {"n_samples": 2},
+    "gradient_shap": {"n_samples": 4, "stdevs": 0.1},
+    "smoothgrad": {"nt_samples": 4},
+    "deep_lift_shap": {"n_baselines": 2},
+    "occlusion": {"window": 3, "stride": 2},
+}
+OF_ANY_DATA = [name for name in METRIC_NAMES if "twin" not in METRICS[name].needs]
+every_pair = pytest.mark.parametrize(
+    ("method", "metrics"),
+    [
+        *(
+            pytest.param(
+                {"method": name, "baseline": "uniform", **QUICK.get(name, {})},
+                ["rma", "ds_mean"],
+                id=name,
+            )
+            for name in METHODS
+        ),
+        *(pytest.param("guided_backprop", [name], id=name) for name in OF_ANY_DATA),
+    ],
+)
+LENGTHS = torch.tensor([24, 17, 24, 20, 17])
+
+
+def columns():
+    x, y, mask = dataset(5, n_dimensions=2)[:]
+    mask[:, :, 2] = True
+    return x, y, mask
+
+
+def padded(x, lengths, extra, value):
+    wide = nn.functional.pad(x, (0, extra))
+    return wide.where(torch.arange(wide.shape[-1]) < lengths.view(-1, 1, 1), value)
+
+
+@every_pair
+def test_appending_padding_changes_no_score(method, metrics):
+    model, (x, y, mask) = Masked(), columns()
+    short, long = (
+        dicts(
+            x=padded(x, LENGTHS, extra, value),
+            y=y,
+            mask=padded(mask, LENGTHS, extra, bool(extra)),
+            length=LENGTHS,
+        )
+        for extra, value in ((0, 0.0), (21, torch.nan))
+    )
+    expected = scores_of(model, short, method, metrics)
+    same(scores_of(model, long, method, metrics), expected)
+    if "feature_permutation" not in str(method):
+        # Without any padding, the samples of one length score the same.
+        plain = TensorDataset(x[..., :17], y, mask[..., :17])
+        alone = scores_of(model, plain, method, metrics).reshape(5, -1)
+        same(alone[[1, 4]], expected.reshape(5, -1)[[1, 4]])
+
+
+@every_pair
+def test_layouts_and_wrapping_change_no_score(method, metrics):
+    model, (x, y, mask) = cnn(2), columns()
+    first, last = TensorDataset(x, y, mask), TensorDataset(x.mT, y, mask.mT)
+    expected = scores_of(model, first, method, metrics)
+    for other, data, data_format in [
+        (lambda x: model(x), first, None),
+        (model.forward, first, None),
+        (Transposed(model), last, "channels_last"),
+        (xt.Predictor(Transposed(model), data_format="channels_last"), first, None),
+        (xt.Predictor(model, data_format="channels_first"), last, "channels_last"),
+    ]:
+        same(scores_of(other, data, method, metrics, data_format=data_format), expected)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_padding_gets_no_attribution_and_the_model_sees_it_untouched(method):
+    seen, model = [], Masked()
+
+    def forward(model, x, length):
+        seen.append(x.detach()[(torch.arange(30) >= length.view(-1, 1, 1)).expand_as(x)])
+        return model(x, length)
+
+    adapter = xt.CaptumAdapter(
+        xt.Predictor(model, forward=forward), method, baseline="gaussian", **QUICK.get(method, {})
+    )
+    maps = adapter.attribute(padded(columns()[0], LENGTHS, 6, 7.0), lengths=LENGTHS)
+    assert torch.equal(maps, padded(maps, LENGTHS, 0, 0.0))
+    assert maps.flatten(1).any(1).all()
+    assert torch.cat(seen).unique().tolist() == [7]
+
+
+def trained(network, n_outputs):
+    model, (x, y, _) = network(1, n_outputs), dataset(32)[:]
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(8):
+        optimizer.zero_grad()
+        logits = model(x)
+        nn.functional.cross_entropy(nn.functional.pad(logits, (2 - n_outputs, 0)), y).backward()
+        optimizer.step()
+    return model
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2])
+@pytest.mark.parametrize("name", xt.models.__all__)
+def test_sound_models_raise_no_warning(name, n_outputs):
+    network = getattr(xt.models, name)
+    learned = trained(network, n_outputs)
+    untrained = [network(1, n_outputs) for _ in range(4)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for model in [*untrained, learned, lambda x: 1000 * learned(x)]:
+            results = xt.compare(model, dataset(), "saliency", "rma", n_samples=4)
+            assert results.settings["warnings"] == []

@@ -1,0 +1,165 @@
+"""A method with its options, ready for any model and batch."""
+
+import dataclasses
+import inspect
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from xts_torch.attribution.foreign import as_method
+from xts_torch.attribution.job import Job
+from xts_torch.attribution.methods import METHODS, Method
+from xts_torch.batch import Batch, Layout
+from xts_torch.fills import Fill, parse_fill
+from xts_torch.predict.borrowed import Borrowed, Outputs
+from xts_torch.predict.generators import private_generators, seed_generators
+from xts_torch.streams import digest
+from xts_torch.support.entries import name_of
+from xts_torch.support.errors import DefinitionError, NonFiniteError, choose, located
+from xts_torch.support.schema import Count, Integer, parse, parse_options
+
+Sign = Literal["abs", "positive", "signed"]
+
+# Captum announces its hooks on every call; they are gone when the call ends.
+_CAPTUM_CHATTER = r"Setting (forward, )?backward hooks"
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """See `CaptumAdapter` for the fields."""
+
+    name: str
+    method: Method
+    options: Mapping[str, Any]
+    sign: str
+    fill: Fill
+    batch_size: int | None
+    seed: int
+
+    @classmethod
+    def parse(
+        cls,
+        given: Any,
+        /,
+        sign: str = "abs",
+        baseline: Fill = "zero",
+        batch_size: int | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> "Explainer":
+        """Validate a user's method and options."""
+        name, method = _find(given)
+        if not method.foreign:
+            # Captum's spelling of `baseline`, for methods that take only one.
+            if "baselines" not in inspect.signature(method.run).parameters:
+                spelled = [key for key in options if key.casefold() == "baselines"]
+                baseline = options.pop(spelled[0]) if spelled else baseline
+            options = parse_options(method.run, options)
+        with located("baseline"):
+            fill = parse_fill(baseline)
+            if isinstance(fill, str) and fill == "background":
+                raise DefinitionError(
+                    "'background' differs from x only inside the mask, so with it even an "
+                    "untrained network would find the mask. Choose another fill"
+                )
+        with located("sign"):
+            sign = choose("sign", sign, get_args(Sign))
+        batch_size = parse(Count | None, batch_size, "batch_size")
+        return cls(name, method, options, sign, fill, batch_size, parse(Integer, seed, "seed"))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every option that shapes the attributions."""
+        shared = {"sign": self.sign, "baseline": self.fill, "seed": self.seed}
+        return {"method": self.name, **shared, "batch_size": self.batch_size, **self.options}
+
+    def fitted(self, layout: Layout, n_channels: int, n_steps: int) -> "Explainer":
+        """Bring options that have the data's layout through the door, and check that they fit."""
+        options = dict(self.options)
+        for name, value in () if self.method.foreign else self.options.items():
+            if isinstance(value, Tensor):
+                options[name] = layout.to_standard(value)
+            elif isinstance(value, tuple):
+                options[name] = layout.standard_sizes(value)
+        if self.method.check:
+            self.method.check(options, n_channels, n_steps)
+        return dataclasses.replace(self, options=options, fill=layout.standard_fill(self.fill))
+
+    def job(self, model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None = None) -> Job:
+        """Return the whole batch as a job. Given `x`, baseline and target stay the batch's."""
+        baseline = batch.fill(self.fill, self.seed, "baseline").clone()
+        series = (batch.x if x is None else x).clone(memory_format=torch.contiguous_format)
+        rows = self.batch_size or model.rows
+        outputs = Outputs(model, batch)
+        return Job(outputs, series, target.clone(), baseline, self.fill, rows, self.seed)
+
+    def explain(
+        self, model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None = None
+    ) -> Tensor:
+        """Return `(N, C, T)` attributions, which are 0 in the padding."""
+        if self.method.gradients and not model.differentiable:
+            raise ValueError(
+                f"{self.name} needs gradients, and this model answers with arrays, as "
+                "predict_proba does. Use a method that only runs it forwards, such as occlusion"
+            )
+        with (
+            model.isolation.gradients(),
+            private_generators(self.seed, model.device),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", _CAPTUM_CHATTER)
+            job = self.job(model, batch, target, x)
+            if self.method.batching == "mates":
+                signed = self._run(_without_padding(job))
+            else:
+                signed = batch.per_length(lambda *group: self._run(job.select(*group)))
+        if self.sign == "signed":
+            return signed
+        return signed.abs() if self.sign == "abs" else signed.clamp(min=0)
+
+    def require_finite(
+        self, maps: Tensor, label: str, model: Borrowed, batch: Batch, target: Tensor
+    ) -> None:
+        """Raise if `maps` hold NaN or infinity, and name the baseline if it may be the cause."""
+        try:
+            batch.require_finite(maps, f"the attributions of {label}")
+        except NonFiniteError as error:
+            cause = self.job(model, batch, target).undefined_baseline()
+            raise NonFiniteError(f"{error}; {cause}" if cause else str(error)) from None
+
+    def _run(self, job: Job) -> Tensor:
+        # A user's explainer repeats rows in its own order, which only one sample survives.
+        alone = self.method.foreign and job.outputs.per_sample
+        maps = []
+        for part in job.split(1 if alone else self.method.samples_per_call(job.rows)):
+            seed_generators(digest(self.seed, int(part.ids[0])), part.x.device)
+            with job.model.isolation.undoing() if self.method.foreign else nullcontext():
+                maps.append(self.method.run(part, **self.options).detach().to(part.x))
+        return job.outputs.batch.padded(torch.cat(maps), 0)
+
+
+def _without_padding(job: Job) -> Job:
+    """Continue each series from its start, so that a short one lends its mates real values."""
+    if (valid := job.outputs.batch.valid) is None:
+        return job
+    lengths = valid.sum(-1, keepdim=True)
+    steps = torch.arange(int(lengths.max()), device=job.x.device) % lengths
+    steps = steps.expand(-1, job.n_channels, -1)
+    return dataclasses.replace(
+        job, x=job.x.gather(2, steps), baseline=job.baseline.gather(2, steps)
+    )
+
+
+def _find(given: Any) -> tuple[str, Method]:
+    for name, known in METHODS.items():
+        if known.captum_class is not None and given is known.captum_class:
+            return name, known
+    if hasattr(given, "attribute") or callable(given):
+        return name_of(given), as_method(given)
+    name = choose("method", given, METHODS)
+    return name, METHODS[name]

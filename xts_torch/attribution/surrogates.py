@@ -1,0 +1,169 @@
+"""KernelShap and Lime: a linear model of the output, as segments are switched on and off.
+
+They draw the coalitions that Captum draws, but keep each as a row of bits and run whole passes of
+them, since Captum's loop takes most of a minute and gigabytes for a sample of many channels.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import captum.attr
+import torch
+from torch import Tensor
+
+from xts_torch.attribution.job import Job, segment_steps
+from xts_torch.attribution.methods import method
+from xts_torch.attribution.perturbations import check_features
+from xts_torch.support.devices import require_memory
+from xts_torch.support.schema import Count, NonNegative
+
+_HOST = torch.device("cpu")
+_ANCHOR_WEIGHT = 1e6  # of the full and the empty coalition, which KernelShap has to fit exactly
+_DIRECT = 500  # features; more are solved by iteration, at a cost of n d and not n d^2
+_COSTLY = 2e8  # coalitions x segments
+
+
+def _n_coalitions(n_samples: int | None, n_features: int) -> int:
+    return n_samples or max(100, 5 * n_features)
+
+
+def _check_cost(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
+    check_features(options, n_channels, n_steps)
+    d = n_channels * math.ceil(n_steps / segment_steps(options["segment"], n_steps))
+    if (given := options["feature_mask"]) is not None:
+        d = int(given.max() - given.min()) + 1
+    n = _n_coalitions(options["n_samples"], d)
+    work = f"a surrogate of {d:,} segments on {n:,} passes a sample"
+    cure = "Choose a longer segment=, a feature_mask= that joins channels, or fewer n_samples"
+    require_memory(n * d, _HOST, work, cure)
+    if n * d > _COSTLY:
+        warnings.warn(f"{work} will be slow. {cure}", stacklevel=1)
+
+
+class _Design:
+    """Coalitions `(n, d)` of bits as a centred, weighted matrix that is never held in floats."""
+
+    def __init__(self, bits: Tensor, weights: Tensor) -> None:
+        self.bits, self.weights = bits.view(torch.uint8), weights
+        self.size = max(1, 2**17 // bits.shape[1])  # rows that stay in the cache as doubles
+        self.mean = self.sum(lambda rows, part: weights[part] @ rows) / weights.sum()
+
+    def sum(self, work: Callable[[Tensor, slice], Tensor]) -> Tensor:
+        parts = (slice(k, k + self.size) for k in range(0, len(self.bits), self.size))
+        return sum((work(self.bits[part].double(), part) for part in parts), torch.zeros(()))
+
+    def moments(self, y: Tensor) -> Tensor:
+        """Return X' W y for a centred y."""
+        return self.sum(lambda rows, part: (self.weights[part] * y[part]) @ rows)
+
+    def gram(self) -> Tensor:
+        """Return X' W X."""
+
+        def block(rows: Tensor, part: slice) -> Tensor:
+            return rows.sub_(self.mean).T @ (self.weights[part, None] * rows)
+
+        return self.sum(block)
+
+    def gram_times(self, v: Tensor) -> Tensor:
+        """Return X' W X v."""
+        shift = self.mean @ v
+        return self.sum(lambda rows, part: (self.weights[part] * (rows @ v - shift)) @ rows)
+
+
+def ridge(bits: Tensor, y: Tensor, weights: Tensor, alpha: float) -> Tensor:
+    """Return the coefficients of a weighted ridge regression with an intercept, in float64."""
+    design, d = _Design(bits, weights), bits.shape[1]
+    residual = design.moments(y - weights @ y / weights.sum())
+    if d <= _DIRECT:
+        gram = design.gram() + alpha * torch.eye(d, device=_HOST)
+        return torch.linalg.pinv(gram, hermitian=True) @ residual  # type: ignore[no-any-return]
+    # Conjugate gradients. From zero they find the same least-norm solution.
+    solution, direction, norm = torch.zeros_like(residual), residual, residual @ residual
+    good_enough = norm * (1e-7 * weights.median() / weights.max()) ** 2
+    for _ in range(d):
+        if norm <= good_enough:
+            break
+        image = design.gram_times(direction) + alpha * direction
+        step = norm / (direction @ image)
+        solution, residual = solution + step * direction, residual - step * image
+        direction = residual + (residual @ residual) / norm * direction
+        norm = residual @ residual
+    return solution
+
+
+@torch.no_grad()
+def _fit(
+    job: Job,
+    features: Tensor,
+    bits: Tensor,
+    weigh: Callable[[Tensor, Tensor], Tensor],
+    alpha: float,
+) -> Tensor:
+    values, weights = [], []
+    for coalitions in bits.split(job.rows):
+        kept = coalitions.to(job.x.device).index_select(1, features.flatten())
+        series = torch.where(kept.view(-1, *job.x.shape[1:]), job.x, job.baseline)
+        values.append(job.outputs(series).index_select(1, job.target)[:, 0])
+        weights.append(weigh(coalitions, series))
+    y, w = (torch.cat(column).cpu().double() for column in (values, weights))
+    if not y.isfinite().all():
+        return torch.full_like(job.x, torch.nan)
+    return ridge(bits, y, w, alpha).to(job.x.dtype).to(job.x.device)[features]
+
+
+def _numbered(job: Job, segment: int | None, feature_mask: Tensor | None) -> tuple[Tensor, int]:
+    features = job.features(segment, feature_mask).long()
+    features = features - features.min()
+    return features, int(features.max()) + 1
+
+
+@method(captum.attr.KernelShap, batching="alone", check=_check_cost)
+def kernel_shap(
+    job: Job,
+    *,
+    n_samples: Count | None = None,
+    segment: Count | None = None,
+    feature_mask: Tensor | None = None,
+) -> Tensor:
+    """Shapley values of segments by regression, on five samples a segment and at least 100."""
+    features, d = _numbered(job, segment, feature_mask)
+    # One segment has only the full and the empty coalition.
+    n = max(2, _n_coalitions(n_samples, d)) if d > 1 else 2
+    bits = torch.zeros(n, d, dtype=torch.bool, device=_HOST)
+    bits[0] = True
+    sizes = torch.arange(d, dtype=torch.float32, device=_HOST)
+    shares = ((d - 1) / (sizes * (d - sizes))).where(sizes > 0, 0)
+    shares /= shares.sum()
+    for row in bits[2:]:
+        size = int(torch.multinomial(shares, 1, replacement=True))
+        noise = torch.randn(d, device=_HOST)
+        torch.gt(noise, noise.kthvalue(d - size).values, out=row)
+
+    def weigh(coalitions: Tensor, _: Tensor) -> Tensor:
+        return torch.where(coalitions.all(1) | ~coalitions.any(1), _ANCHOR_WEIGHT, 1.0)
+
+    return _fit(job, features, bits, weigh, 0)
+
+
+@method(captum.attr.Lime, batching="alone", check=_check_cost)
+def lime(
+    job: Job,
+    *,
+    n_samples: Count | None = None,
+    segment: Count | None = None,
+    feature_mask: Tensor | None = None,
+    alpha: NonNegative = 1.0,
+) -> Tensor:
+    """A local ridge regression on segments, on five samples a segment and at least 100."""
+    features, d = _numbered(job, segment, feature_mask)
+    bits = torch.zeros(_n_coalitions(n_samples, d), d, dtype=torch.bool, device=_HOST)
+    for rows in bits.split(job.rows):
+        rows.copy_(torch.full(rows.shape, 0.5, device=_HOST).bernoulli())
+
+    def weigh(_: Tensor, series: Tensor) -> Tensor:
+        distance = 1 - torch.cosine_similarity(series.flatten(1), job.x.flatten(1))
+        return (-distance.square() / 2).exp()
+
+    return _fit(job, features, bits, weigh, alpha)

@@ -1,0 +1,200 @@
+"""The one record of samples, always `(N, C, T)`, and the door through which other layouts pass."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from xts_torch.fills import Fill, broadcast_fill, fill_values
+from xts_torch.streams import Stream
+from xts_torch.support.errors import choose
+from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
+
+DataFormat = Literal["channels_first", "channels_last"]
+Rows = Tensor | slice
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples. Every series, and every mask, is `(N, C, T)`.
+
+    Attributes:
+        ids: `(N,)`; they key each sample's random numbers, and name it in errors.
+        y: `(N,)` classes, or real targets. It stays on the host.
+        valid: `(N, 1, T)`, False in the padding; None if there is none.
+        extras: Further inputs of the model, one entry a sample.
+        twin: The series without its features.
+    """
+
+    x: Tensor
+    ids: Tensor
+    y: Tensor | None = None
+    mask: Tensor | None = None
+    decoy_mask: Tensor | None = None
+    valid: Tensor | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    twin: Tensor | None = None
+
+    @classmethod
+    def of(
+        cls,
+        x: Tensor,
+        ids: TensorLike | None = None,
+        lengths: TensorLike | None = None,
+        **columns: Any,
+    ) -> "Batch":
+        """Check a user's ids (by default 0..N-1) and lengths."""
+        n, _, n_steps = x.shape
+        keys = torch.arange(n, device=x.device) if ids is None else as_tensor(ids)
+        batch = cls(x, whole_numbers(keys, n, "sample_ids").to(x.device), **columns)
+        if lengths is None:
+            return batch
+        length = whole_numbers(lengths, n, "length").to(x.device)
+        if (outside := (length < 1) | (length > n_steps)).any():
+            raise ValueError(
+                f"length: expected 1 to {n_steps} steps, got {int(length[outside][0])}"
+            )
+        valid = torch.arange(n_steps, device=x.device) < length.view(-1, 1, 1)
+        return dataclasses.replace(batch, valid=valid, extras={**batch.extras, "length": length})
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Rows) -> "Batch":
+        if isinstance(rows, slice) and rows == slice(None):
+            return self
+        return self._map(lambda column: take(column, rows))
+
+    def to(self, device: torch.device) -> "Batch":
+        """Return the batch on `device`."""
+        return self._map(lambda c: c.to(device) if isinstance(c, Tensor) and c is not self.y else c)
+
+    def by_length(self) -> Iterator[tuple[Rows, int]]:
+        """Yield the rows of each length, and that length.
+
+        Whatever runs on these groups, cut to their length, cannot be touched by padding.
+        """
+        if self.valid is None:
+            yield slice(None), self.x.shape[-1]
+            return
+        lengths = self.valid.sum((1, 2))
+        for length in sorted(set(lengths.tolist())):
+            yield (lengths == length).nonzero().squeeze(1), length
+
+    def per_length(self, work: Callable[[Rows, int], Tensor]) -> Tensor:
+        """Join the rows that `work(rows, length)` gives for each length."""
+        groups = list(self.by_length())
+        if len(groups) == 1:
+            return work(slice(None), groups[0][1])
+        order = torch.cat([rows for rows, _ in groups if isinstance(rows, Tensor)])
+        joined = torch.cat([work(*group) for group in groups])
+        return joined[order.argsort().to(joined.device)]
+
+    def padded(self, series: Tensor, padding: Tensor | float) -> Tensor:
+        """Return `series` at the full T, with `padding` past each sample's length."""
+        if self.valid is None:
+            return series
+        whole = torch.nn.functional.pad(series, (0, self.x.shape[-1] - series.shape[-1]))
+        return whole.where(self.valid, padding)
+
+    def fill(self, fill: Fill, seed: int, *purpose: str | int) -> Tensor:
+        """Return what replaces each point. Padding stays as it is, and is in no statistic."""
+        if isinstance(fill, str) and fill == "background" and self.twin is not None:
+            fill = self.twin
+        if isinstance(fill, Tensor):
+            return self.padded(broadcast_fill(fill, self.x), self.x)
+
+        def values(rows: Rows, length: int) -> Tensor:
+            part = self[rows]
+            stream = Stream.for_rows(part.ids, seed).fork(*purpose)
+            return part.padded(fill_values(fill, part.x[..., :length], stream, seed), part.x)
+
+        return self.per_length(values)
+
+    def require_finite(self, series: Tensor, name: str) -> None:
+        """Raise if `series` holds NaN or infinity anywhere but in the padding."""
+        if series.is_floating_point():
+            require_finite(self.padded(series, 0), name, self.ids)
+
+    def _map(self, change: Callable[[Any], Any]) -> "Batch":
+        columns = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return Batch(**columns, extras={k: change(v) for k, v in self.extras.items()})
+
+
+def take(column: Any, rows: Rows) -> Any:
+    """Return rows of a tensor, or of a list such as the samples' names."""
+    if isinstance(rows, slice):
+        return column[rows]
+    if isinstance(column, Tensor):
+        return column.index_select(0, rows.to(column.device))
+    return [column[row] for row in rows.tolist()]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a user's data, or model, arranges its axes: `(N, C, T)`, `(N, T, C)` or `(N, T)`."""
+
+    channels_last: bool = False
+    flat: bool = False
+    declared: bool = True
+
+    @classmethod
+    def named(cls, data_format: str | None, flat: bool = False) -> "Layout":
+        """Return the layout of that name; None is an undeclared `channels_first`."""
+        chosen = choose("data_format", data_format or "channels_first", get_args(DataFormat))
+        return cls(chosen == "channels_last", flat, data_format is not None)
+
+    @classmethod
+    def of(cls, series: Tensor, data_format: str | None, name: str) -> "Layout":
+        """Return the layout of `series`, which errors call `name`."""
+        if series.ndim not in (2, 3) or 0 in series.shape[1:]:
+            raise ValueError(f"{name}: expected (N, C, T) or (N, T), got {tuple(series.shape)}")
+        return cls.named(data_format, series.ndim == 2)
+
+    @property
+    def data_format(self) -> DataFormat:
+        return "channels_last" if self.channels_last else "channels_first"
+
+    def to_standard(self, series: Tensor) -> Tensor:
+        """View `series` as `(N, C, T)`. Missing leading axes are added, as in broadcasting."""
+        series = series[(None,) * (3 - self.flat - series.ndim)]
+        if self.flat:
+            return series.unsqueeze(1)
+        return series.mT if self.channels_last else series
+
+    def from_standard(self, series: Tensor) -> Tensor:
+        """Give `(N, C, T)` the user's axes."""
+        if self.flat:
+            return series.squeeze(1)
+        return (series.mT if self.channels_last else series).contiguous()
+
+    def standard_sizes(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        """Order a size for each axis of one of the user's samples as (channels, steps)."""
+        return (1, *sizes) if self.flat else sizes[::-1] if self.channels_last else sizes
+
+    def standard_fill(self, fill: Fill) -> Fill:
+        """Make a user's tensor or function of the series into one for `(N, C, T)`."""
+        if isinstance(fill, Tensor):
+            return self.to_standard(fill)
+        if not callable(fill):
+            return fill
+        return lambda x: self.to_standard(as_tensor(fill(self.from_standard(x))))
+
+
+def standard(values: Any, data_format: str | None, name: str) -> Tensor:
+    """Return a user's batch as an `(N, C, T)` tensor."""
+    series = as_tensor(values)
+    return Layout.of(series, data_format, name).to_standard(series)
+
+
+def require_match(name: str, shape: tuple[int, ...], other: str, expected: tuple[int, ...]) -> None:
+    """Raise unless two `(N, C, T)` shapes are equal."""
+    if shape != expected:
+        swapped = shape == (expected[0], expected[2], expected[1])
+        raise ValueError(
+            f"{name} and {other} must have the same (samples, channels, steps), got "
+            f"{tuple(shape)} and {tuple(expected)}" + "; give both the same layout" * swapped
+        )

@@ -1,0 +1,129 @@
+"""Write a definition step by step, in xaitimesynth's spelling."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from typing_extensions import Self
+
+from xts_torch.data.definition import ClassDefinition, Definition, Settings
+from xts_torch.data.parts import Feature, Signal
+from xts_torch.data.registry import Component
+from xts_torch.support.errors import DefinitionError, located
+
+# A number, a tuple for a range, or a list of choices.
+Shares = float | tuple[float, float] | list[float]
+Steps = int | tuple[int, int] | list[int]
+Channels = int | Sequence[int]
+
+
+@dataclass
+class Draft:
+    """The half of `TimeSeriesBuilder` that needs no dataset, in which presets are written."""
+
+    n_timesteps: int = 100
+    n_samples: int = 1000
+    n_dimensions: int = 1
+    normalization: str = "zscore"
+    random_state: int | None = None
+    normalization_kwargs: Mapping[str, Any] | None = None
+    data_format: str = "channels_first"
+    _classes: tuple[ClassDefinition, ...] = field(default=(), init=False, repr=False)
+    _built: set[object] = field(default_factory=set, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self._adopt(Settings.parse(self._settings()))
+
+    def for_class(self, class_label: int, weight: float = 1.0) -> Self:
+        """Begin a class. Its share of the samples is its part of the sum of weights."""
+        with located("classes", len(self._classes)):
+            spec = ClassDefinition.parse({"id": class_label, "weight": weight})
+        return self._set_classes((*self._classes, spec))
+
+    def add_signal(
+        self,
+        component: Component,
+        dim: Channels | None = None,
+        shared_randomness: bool = False,
+        start_pct: float | None = None,
+        end_pct: float | None = None,
+        length_pct: Shares | None = None,
+        random_location: bool = False,
+        shared_location: bool = True,
+    ) -> Self:
+        """Add to the class's background: the whole series, unless placed as in `add_feature`."""
+        return self._add(Signal, "signals", locals())
+
+    def add_feature(
+        self,
+        component: Component,
+        start_pct: float | None = None,
+        end_pct: float | None = None,
+        length_pct: Shares | None = None,
+        random_location: bool = False,
+        dim: Channels | None = None,
+        shared_location: bool = True,
+        shared_randomness: bool = False,
+        *,
+        length: Steps | None = None,
+        start: Steps | None = None,
+        n_channels: int | None = None,
+        mode: Literal["add", "replace"] = "add",
+        mask: Literal["window", "support"] = "window",
+    ) -> Self:
+        """Add a feature, which the mask marks.
+
+        Place it with `start_pct` and `end_pct`, or give a size (`length_pct`, or `length` in
+        steps) and either `random_location=True` or a `start` step. For sizes and `start`, a tuple
+        is an inclusive range and a list is a set of choices.
+
+        Args:
+            dim: The channels; by default all.
+            shared_location: If False, each channel draws its own window.
+            shared_randomness: If True, all channels get the same noise and drawn parameters.
+            n_channels: In place of `dim`, a block of adjacent channels at a random offset.
+            mode: `replace` overwrites what is there.
+            mask: `support` covers only the steps where the component is not zero.
+        """
+        return self._add(Feature, "features", locals())
+
+    def to_config(self) -> dict[str, Any]:
+        """Write the definition as plain data that `yaml.safe_dump` accepts."""
+        return self._define().to_config()
+
+    @classmethod
+    def _from_definition(cls, definition: Definition) -> Self:
+        builder = cls()
+        builder._adopt(definition)
+        builder._classes = definition.classes
+        return builder
+
+    def _define(self) -> Definition:
+        return Definition.parse(self._settings() | {"classes": self._classes})
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Settings.model_fields}
+
+    def _adopt(self, settings: Settings) -> None:
+        self.__dict__.update(settings.model_dump(include=set(Settings.model_fields)))
+
+    def _set_classes(self, classes: tuple[ClassDefinition, ...]) -> Self:
+        Definition.parse(self._settings() | {"classes": classes})
+        self._classes = classes
+        self._built.clear()
+        return self
+
+    def _add(self, kind: type[Signal], role: str, arguments: dict[str, Any]) -> Self:
+        if not self._classes:
+            raise DefinitionError(f"call for_class() before adding {role}")
+        if not isinstance(arguments["component"], Component):
+            raise DefinitionError(
+                f"expected a component such as gaussian_noise(), got {arguments['component']!r}"
+            )
+        *earlier, spec = self._classes
+        config = {name: arguments[name] for name in kind.model_fields if name in arguments}
+        config |= {"function": arguments["component"], "dimensions": arguments["dim"]}
+        parts = getattr(spec, role)
+        with located("classes", len(earlier), role, len(parts)):
+            parts += (kind.parse(config),)
+        return self._set_classes((*earlier, spec.model_copy(update={role: parts})))

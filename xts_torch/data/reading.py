@@ -1,0 +1,184 @@
+"""Read a `Batch` from any dataset of `(x, y)`, `(x, y, mask)` or dicts."""
+
+import dataclasses
+import reprlib
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, default_collate
+
+from xts_torch.batch import Batch, Layout, require_match, standard
+from xts_torch.data.dataset import SyntheticTSDataset, labels_at
+from xts_torch.data.truth import Origin
+from xts_torch.support.tensors import as_float, as_mask, as_tensor, require_finite
+
+_FORMS = "(x, y), (x, y, mask) or a dict with the keys 'x' and 'y'"
+_MASKS = ("mask", "decoy_mask")
+
+
+class Reader:
+    """A user's map-style dataset, with what it knows beside its samples.
+
+    Attributes:
+        layout: The samples' own; known once some have been read.
+    """
+
+    def __init__(self, dataset: Any, data_format: str | None, regression: bool) -> None:
+        _require_map_style(dataset)
+        self.dataset, self.origin, self.regression = dataset, Origin.of(dataset), regression
+        self.data_format = self.origin.agreed_format(data_format)
+        self.layout = Layout.named(self.data_format)
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def read(self, rows: Sequence[int], twin: bool = False) -> Batch:
+        """Return those samples, with their twins if asked."""
+        columns = named_columns(self._collate(list(rows)))
+        batch, self.layout = as_batch(columns, rows, self.data_format, self.regression)
+        known = {
+            name: self.origin.series(method, list(rows))
+            for name, method in {
+                "mask": "masks",
+                **({"twin": "background"} if twin else {}),
+            }.items()
+            if getattr(batch, name) is None
+        }
+        return dataclasses.replace(batch, **known)  # type: ignore[arg-type]
+
+    def labels(self, rows: Sequence[int]) -> Tensor:
+        """Return `y` alone, as cheaply as the dataset allows."""
+        if isinstance(self.origin.whole, SyntheticTSDataset):
+            return labels_at(self.origin.whole, self.origin.place(list(rows))).cpu()
+        blocks = (list(rows[first : first + 256]) for first in range(0, len(rows), 256))
+        return torch.cat(
+            [
+                as_labels(named_columns(self._collate(b))["y"], len(b), self.regression)
+                for b in blocks
+            ]
+        )
+
+    def on(self, device: torch.device) -> "Reader":
+        """Return a reader that makes synthetic samples where they are needed."""
+        if not isinstance(self.dataset, SyntheticTSDataset):
+            return self
+        return Reader(self.dataset.to(device), self.data_format, self.regression)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what identifies the data."""
+        if not isinstance(self.dataset, SyntheticTSDataset):
+            return {"type": type(self.dataset).__name__, "n_samples": len(self.dataset)}
+        where = {"split": self.dataset.split, "epoch": self.dataset.epoch}
+        try:
+            return self.dataset.to_config() | where
+        except ValueError:  # it holds a function
+            return {"repr": repr(self.dataset)} | where
+
+    def _collate(self, rows: list[int]) -> Any:
+        fetch = getattr(self.dataset, "__getitems__", None)
+        samples = fetch(rows) if fetch else [self.dataset[row] for row in rows]
+        try:
+            return default_collate(samples)
+        except RuntimeError as error:
+            raise ValueError(
+                f"dataset: its samples do not stack ({error}). Pad series of unequal length to "
+                "one T, and make each sample a dict with 'x', 'y' and its 'length'"
+            ) from None
+        except TypeError as error:
+            raise ValueError(
+                f"dataset: expected each sample to be {_FORMS}, with numbers as labels ({error})"
+            ) from None
+
+
+def _require_map_style(dataset: Any) -> None:
+    expected = f"dataset: expected a map-style dataset of {_FORMS}"
+    if isinstance(dataset, str | PurePath):
+        raise TypeError(
+            f"{expected}, got the name {str(dataset)!r}. Open a preset with "
+            "SyntheticTSDataset(name), and a definition with SyntheticTSDataset.from_yaml(path)"
+        )
+    indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    columns = isinstance(dataset, tuple) and all(hasattr(item, "shape") for item in dataset)
+    named = isinstance(dataset, Mapping) and 0 not in dataset
+    if not indexable or columns or named or isinstance(dataset, IterableDataset | Tensor):
+        cure = "its .dataset" if isinstance(dataset, DataLoader) else "TensorDataset(x, y, mask)"
+        raise TypeError(f"{expected}, such as {cure}; got {type(dataset).__name__}")
+    if not len(dataset):
+        raise ValueError("dataset: expected at least one sample")
+
+
+def named_columns(columns: Any) -> dict[str, Any]:
+    """Name the columns of collated samples."""
+    if isinstance(columns, Mapping):
+        if missing := [key for key in ("x", "y") if key not in columns]:
+            raise ValueError(
+                f"dataset: a dict sample needs the key {missing[0]!r}, and has "
+                f"{reprlib.repr(list(columns))}"
+            )
+        return dict(columns)
+    if not isinstance(columns, tuple | list) or len(columns) not in (2, 3):
+        raise ValueError(f"dataset: expected each sample to be {_FORMS}")
+    named = dict(zip(("x", "y", "mask"), columns, strict=False))
+    if getattr(named.get("mask", named["x"]), "ndim", 1) == 1 and len(columns) == 3:
+        raise ValueError(
+            "dataset: the third item of a sample is its mask, shaped like x, and here it is one "
+            "value, such as an index or a length. Leave it out, or make each sample a dict with "
+            "'x', 'y' and, for padded series, 'length'"
+        )
+    return named
+
+
+def as_batch(
+    columns: Mapping[str, Any], ids: Sequence[int], data_format: str | None, regression: bool
+) -> tuple[Batch, Layout]:
+    """Check named columns; return them as a batch, and the layout that they had."""
+    extras = dict(columns)
+    given = as_float(as_tensor(extras.pop("x")))
+    layout = Layout.of(given, data_format, "x")
+    x, y = layout.to_standard(given), as_labels(extras.pop("y"), len(given), regression)
+    masks = {}
+    for name in _MASKS:
+        if (mask := extras.pop(name, None)) is not None:
+            masks[name] = as_mask(standard(mask, data_format, name), name).to(x.device)
+            require_match(name, masks[name].shape, "x", x.shape)
+    batch = Batch.of(x, list(ids), extras.pop("length", None), y=y, extras=extras, **masks)
+    batch.require_finite(x, "x")
+    return batch, layout
+
+
+def as_labels(values: Any, n: int, regression: bool) -> Tensor:
+    """Return `(n,)` classes, or real targets, on the host."""
+    if isinstance(values, list | tuple) and isinstance(values[0], str):
+        raise ValueError(
+            f"y: the labels are text, such as {values[0]!r}. Give each class the number of its "
+            "column in the model's output, 0..K-1"
+        )
+    if isinstance(values, list) and isinstance(values[0], Tensor) and values[0].shape == (n,):
+        values = torch.stack(values, 1)  # a list for each sample, as torch collates it
+    y = as_tensor(values).cpu()
+    y = y.reshape(n, -1) if y.ndim else y.expand(n, 1)
+    require_finite(y, "y")
+    if regression:
+        if y.shape[1] > 1:
+            raise ValueError(
+                f"y: expected one target a sample, got {y.shape[1]}. Keep the one that the "
+                "Predictor's forward= picks"
+            )
+        return y[:, 0].double()
+    if y.shape[1] > 1:
+        if ((y != 0) & (y != 1)).any() or (y.sum(1) != 1).any():
+            raise ValueError(
+                f"y: a sample has {y.shape[1]} values that are not one-hot. For a multi-label "
+                "model, explain one label at a time: give y[:, k], and Predictor(model, "
+                "forward=lambda m, x: m(x)[:, k]). For real targets add output='regression'"
+            )
+        return y.long().argmax(1)
+    if y.is_floating_point() and (y != y.round()).any():
+        raise ValueError(
+            f"y: expected whole numbers as class labels, got {float(y[y != y.round()][0]):.4g}. "
+            "For real targets pass output='regression'"
+        )
+    return y[:, 0].long()

@@ -1,0 +1,98 @@
+"""What a dataset knows beside its samples: masks, twins, lengths and a layout."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset, Subset
+
+from xts_torch.batch import standard
+from xts_torch.support.tensors import TensorLike, as_tensor
+
+
+@runtime_checkable
+class GroundTruth(Protocol):
+    """A dataset that knows where its features are."""
+
+    @property
+    def data_format(self) -> str: ...
+    def __len__(self) -> int: ...
+    def masks(self, index: Any) -> Tensor: ...
+    def background(self, index: Any) -> Tensor: ...
+
+
+MaskLike = TensorLike | GroundTruth | Subset[Any]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The dataset under any number of `Subset`s, and the `rows` of it that they leave."""
+
+    whole: Any
+    rows: NDArray[np.int64] | None = None
+
+    @classmethod
+    def of(cls, dataset: Any) -> "Origin":
+        if not isinstance(dataset, Subset):
+            return cls(dataset)
+        inner = cls.of(dataset.dataset)
+        return cls(inner.whole, inner.place(as_tensor(dataset.indices).cpu().long().numpy()))
+
+    def __len__(self) -> int:
+        return len(self.whole if self.rows is None else self.rows)
+
+    def place(self, index: Any) -> Any:
+        """Return where rows of the subset stand in the whole."""
+        if self.rows is None:
+            return index
+        return self.rows[index.numpy() if isinstance(index, Tensor) else index]
+
+    @property
+    def has_truth(self) -> bool:
+        return not isinstance(self.whole, Tensor | np.ndarray) and isinstance(
+            self.whole, GroundTruth
+        )
+
+    def agreed_format(self, data_format: str | None) -> str | None:
+        """Return the layout: our datasets bring their own, which may not be contradicted."""
+        if not self.has_truth:
+            return data_format
+        own: str = self.whole.data_format
+        if data_format is not None and data_format.casefold() != own:
+            raise ValueError(
+                f"data_format is {data_format!r}, but the dataset is {own}. "
+                "The model's layout goes in Predictor(model, data_format=...)"
+            )
+        return own
+
+    def series(self, method: str, index: Any) -> Tensor | None:
+        """Return `masks` or `background` as `(n, C, T)`, if the dataset has them."""
+        if not self.has_truth:
+            return None
+        return standard(
+            getattr(self.whole, method)(self.place(index)), self.whole.data_format, method
+        )
+
+
+class Masks:
+    """A user's `mask` argument, read by rows as `(N, C, T)` whether it is a tensor or a dataset."""
+
+    def __init__(self, mask: MaskLike, data_format: str | None) -> None:
+        self.origin = Origin.of(mask)
+        if isinstance(mask, Dataset) and not self.origin.has_truth:
+            raise TypeError(
+                "mask: expected a tensor, a SyntheticTSDataset or a Subset of one, "
+                f"got {type(mask).__name__}"
+            )
+        self.data_format = self.origin.agreed_format(data_format)
+        self._given = None if self.origin.has_truth else standard(mask, data_format, "mask")
+
+    def __len__(self) -> int:
+        return len(self.origin if self._given is None else self._given)
+
+    def __getitem__(self, rows: Any) -> Tensor:
+        found = self.origin.series("masks", rows) if self._given is None else self._given[rows]
+        assert found is not None
+        return found

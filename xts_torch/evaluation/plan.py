@@ -1,0 +1,100 @@
+"""Methods, metrics and options, validated before there is a model or data."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from xts_torch.attribution.adapter import CaptumAdapter, unpack
+from xts_torch.attribution.explainer import Explainer
+from xts_torch.batch import Layout
+from xts_torch.evaluation.selection import Select
+from xts_torch.evaluation.storage import as_json
+from xts_torch.metrics.registry import Metric, parse_metrics
+from xts_torch.predict.predictor import Output, Predictor
+from xts_torch.support.entries import Entries, parse_entries
+from xts_torch.support.errors import DefinitionError, choose, located
+from xts_torch.support.schema import Count, Integer, parse
+
+Target = Literal["predicted", "true"]
+
+DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
+_SHARED_OPTIONS = ("sign", "baseline", "batch_size", "seed", "output", "data_format", "model")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method in a list. An adapter brings its model, and it may have been told of a layout."""
+
+    explainer: Explainer
+    predictor: Predictor | None = None
+    data_format: str | None = None
+
+
+class Evaluation:
+    """What to run on any model and dataset; see `compare`."""
+
+    def __init__(
+        self,
+        methods: Entries,
+        metrics: Entries | None = None,
+        *,
+        n_samples: int | None = None,
+        select: Select | None = None,
+        target: Target = "predicted",
+        batch_size: int | None = None,
+        seed: int = 0,
+        output: Output = "logits",
+    ) -> None:
+        self.n_samples: int | None = parse(Count | None, n_samples, "n_samples")
+        self.batch_size: int | None = parse(Count | None, batch_size, "batch_size")
+        self.seed: int = parse(Integer, seed, "seed")
+        with located("select"):
+            self.select = select and choose("selection", select, get_args(Select))
+        with located("target"):
+            # YAML reads a bare `true` as a boolean, which spells the same.
+            self.target = choose("target", target, get_args(Target))
+        self.output = choose("output", output, get_args(Output))
+        self.default_metrics = metrics is None
+        self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
+        self.methods = parse_entries(methods, "method", self._entry)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options, as plain data."""
+        methods = {label: entry.explainer.settings for label, entry in self.methods.items()}
+        return {
+            "methods": as_json(methods),
+            "metrics": as_json({label: m.settings for label, m in self.metrics.items()}),
+            "n_samples": self.n_samples,
+            "seed": self.seed,
+            "output": self.output,
+            "target": self.target,
+        }
+
+    def fitted(
+        self, layout: Layout, n_channels: int, n_steps: int
+    ) -> tuple[dict[str, Explainer], dict[str, Metric]]:
+        """Return the methods and metrics for series of that size, or refuse what cannot work."""
+        explainers, metrics = {}, {}
+        for label, entry in self.methods.items():
+            with located("methods", label):
+                explainers[label] = entry.explainer.fitted(layout, n_channels, n_steps)
+        for label, metric in self.metrics.items():
+            with located("metrics", label):
+                metrics[label] = metric.fitted(layout, n_channels * n_steps)
+        return explainers, metrics
+
+    def _entry(self, method: Any, given: dict[str, Any]) -> Entry:
+        if isinstance(method, CaptumAdapter) and not given:
+            explainer, predictor, data_format = unpack(method)
+            return Entry(explainer, predictor, data_format)
+        # A user's own options keep their letter case.
+        options = {
+            key.casefold() if key.casefold() in _SHARED_OPTIONS else key: value
+            for key, value in zip(map(str, given), given.values(), strict=True)
+        }
+        if "model" in options:
+            raise DefinitionError("a method takes no model of its own", ("model",))
+        options.pop("output", None)  # the call's own says how the model is read
+        data_format = options.pop("data_format", None)
+        shared: dict[str, Any] = {"batch_size": self.batch_size, "seed": self.seed}
+        return Entry(Explainer.parse(method, **shared | options), data_format=data_format)

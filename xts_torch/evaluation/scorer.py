@@ -1,0 +1,165 @@
+"""One rank's part of an evaluation: blocks of samples in, scores out."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from xts_torch.attribution.explainer import Explainer
+from xts_torch.attribution.foreign import bound_elsewhere
+from xts_torch.batch import Batch, Layout
+from xts_torch.data.reading import Reader
+from xts_torch.evaluation.examples import Examples
+from xts_torch.evaluation.plan import Evaluation
+from xts_torch.evaluation.storage import REGRESSION_COLUMNS
+from xts_torch.metrics.explained import Context, Explained, explained
+from xts_torch.metrics.registry import Metric
+from xts_torch.predict.borrowed import Borrowed, Outputs, borrow
+from xts_torch.predict.predictor import is_bare
+from xts_torch.predict.probes import is_same_model
+from xts_torch.support.doubts import Doubts, doubt
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The scores of n samples.
+
+    Attributes:
+        classes, targets: `(n, 2)`, true and predicted; the latter for a regression.
+        values: `(n, methods, metrics)`.
+        failures: By method, what went wrong.
+    """
+
+    samples: NDArray[np.int64]
+    classes: NDArray[np.int64]
+    targets: NDArray[np.float64]
+    values: NDArray[np.float64]
+    failures: dict[str, str]
+    doubts: Doubts
+
+
+@dataclass
+class Scorer:
+    """Runs every method and metric on one borrowed model."""
+
+    plan: Evaluation
+    model: Borrowed
+    reader: Reader
+    explainers: dict[str, Explainer]
+    metrics: dict[str, Metric]
+    wants_twin: bool
+    examples: Examples = field(default_factory=Examples)
+    _guests: dict[str, Borrowed] = field(default_factory=dict)
+    _errors: dict[str, Exception] = field(default_factory=dict)
+
+    def meet_guests(self, first: Batch) -> None:
+        """Borrow the models that adapters bring along, and doubt those that are not this one."""
+        ours = self.model.predictor
+        for label, entry in self.plan.methods.items():
+            told = Layout.named(entry.data_format or self.reader.data_format)
+            if told.channels_last != self.reader.layout.channels_last:
+                doubt(
+                    f"layout of {label}",
+                    f"{label} is given data_format={told.data_format!r}, and the data is read as "
+                    f"{self.reader.layout.data_format}, which counts. Pass data_format= to the "
+                    "call itself, and the model's layout to a Predictor",
+                )
+            theirs = entry.predictor
+            if theirs is None or theirs is ours or (theirs.model is ours.model and is_bare(theirs)):
+                continue
+            self._guests[label] = borrow(
+                theirs, self.model.isolation, self.reader.layout, first, self.model.rows
+            )
+            if not is_same_model(Outputs(self.model, first.to(self.model.device)), theirs):
+                doubt(f"bound {label}", bound_elsewhere(label))
+
+    def score(
+        self, blocks: list[NDArray[np.int64]], progress: bool | None, doubts: Doubts
+    ) -> Shard:
+        """Score the rows of each block."""
+        samples = np.concatenate([np.empty(0, np.int64), *blocks])
+        n, hidden = len(samples), None if progress is None else not progress
+        values = np.full((n, len(self.explainers), len(self.metrics)), np.nan)
+        pairs = np.zeros((n, 2), np.float64 if self.model.regression else np.int64)
+        with tqdm(total=n, desc="explaining", unit="sample", leave=False, disable=hidden) as bar:
+            done = 0
+            for block in blocks:
+                rows = slice(done, done := done + len(block))
+                batch = self.reader.read(block.tolist(), self.wants_twin).to(self.model.device)
+                pairs[rows] = self._score_block(batch, values[rows])
+                bar.update(len(block))
+        failures = {label: f"{type(e).__name__}: {e}" for label, e in self._errors.items()}
+        classes = np.zeros((n, 2), np.int64) if self.model.regression else pairs.astype(np.int64)
+        return Shard(samples, classes, pairs.astype(np.float64), values, failures, doubts)
+
+    def _score_block(self, batch: Batch, values: NDArray[np.float64]) -> NDArray[np.generic]:
+        """Fill in `values`, and return the true and the predicted classes or targets."""
+        assert batch.y is not None
+        clean = self.model.predict(batch)
+        target = predicted = clean.argmax(1)
+        if self.plan.target == "true" and not self.model.regression:
+            target = self.model.targets(batch.y, len(batch), "the labels under target='true'")
+        for column, label in enumerate(self.explainers):
+            if label not in self._errors and (e := self._explain(label, batch, target, clean)):
+                self.examples.keep(batch, label, e.attributions, self.model.regression)
+                scores = [metric.score(e).cpu().double() for metric in self.metrics.values()]
+                values[:, column] = torch.stack(scores, 1).numpy()
+        answers = (clean[:, 0] if self.model.regression else predicted).cpu()
+        return torch.stack([batch.y, answers.to(batch.y)], 1).numpy()
+
+    def _explain(self, label: str, batch: Batch, target: Tensor, clean: Tensor) -> Explained | None:
+        explainer, guest = self.explainers[label], self._guests.get(label)
+
+        def explain(model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None) -> Tensor:
+            if guest is None:
+                return explainer.explain(model, batch, target, x)
+            there = (batch.to(guest.device), target.to(guest.device))
+            x = None if x is None else x.to(guest.device)
+            return explainer.explain(guest, *there, x).to(model.device)
+
+        try:
+            begun = time.perf_counter()
+            maps = explain(self.model, batch, target, None)
+            explainer.require_finite(maps, label, self.model, batch, target)
+            seconds = (time.perf_counter() - begun) / len(batch)
+        except Exception as error:
+            self._errors[label] = error
+            self.examples.maps.pop(label, None)
+            if len(self._errors) == len(self.explainers):
+                raise next(iter(self._errors.values())) from None
+            return None
+        context = Context(batch, self.plan.seed, self.model, clean, explain, seconds)
+        return explained(maps, target, context)
+
+
+def join_shards(
+    shards: list[Shard], methods: list[str], metrics: list[str], regression: bool
+) -> pd.DataFrame:
+    """Return the score table. A method that failed anywhere has no score at all."""
+    samples, classes, targets, values = (
+        np.concatenate([getattr(shard, name) for shard in shards])
+        for name in ("samples", "classes", "targets", "values")
+    )
+    failures = {label: why for shard in reversed(shards) for label, why in shard.failures.items()}
+    if len(failures) == len(methods):
+        raise RuntimeError(f"every method failed: {failures}")
+    for topic, message in [item for shard in shards for item in shard.doubts.items()]:
+        doubt(topic, message)
+    for label, why in failures.items():
+        values[:, methods.index(label)] = np.nan
+        doubt(f"failed {label}", f"the method {label} failed, so its scores are NaN. {why}")
+
+    order, each = np.argsort(samples), len(methods) * len(metrics)
+    keys = np.column_stack([samples, classes])[order].repeat(each, axis=0)
+    table = pd.DataFrame(keys, columns=["sample", "true_class", "predicted_class"], copy=False)
+    for name, labels, run in (("method", methods, len(metrics)), ("metric", metrics, 1)):
+        table[name] = pd.Index(labels).take(np.arange(len(table)) // run % len(labels))
+    table["value"] = values[order].ravel()
+    if regression:
+        table[list(REGRESSION_COLUMNS)] = targets[order].repeat(each, axis=0)
+    return table

@@ -1,0 +1,51 @@
+"""Which samples to explain, when not all are."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xts_torch.data.reading import Reader
+from xts_torch.streams import digest
+from xts_torch.support.doubts import doubt
+
+Select = Literal["first", "random", "stratified"]
+
+_POOL = 100_000  # labels that a stratified choice reads at most
+_SPOT_CHECKS = 32
+
+
+def select_rows(reader: Reader, n: int, select: str, seed: int) -> NDArray[np.int64]:
+    """Return `n` rows, sorted."""
+    if n == len(reader) or select == "first":
+        return np.arange(n)
+    rng = np.random.default_rng(digest(seed, "select") % 2**64)
+    size = n if select == "random" else min(len(reader), max(n, _POOL))
+    pool = rng.choice(len(reader), size, replace=False)
+    if select == "random":
+        return np.sort(pool)
+    labels = reader.labels(pool.tolist()).numpy()
+    if reader.regression:  # evenly through the sorted targets
+        middles = ((np.arange(n) + 0.5) * size / n).astype(np.int64)
+        return np.sort(pool[np.argsort(labels, kind="stable")[middles]])
+    # Each class gets its first seat at once, and further ones by its share (Sainte-Lague).
+    turn = np.empty(size)
+    for label in np.unique(labels):
+        seats = np.arange(count := np.count_nonzero(labels == label))
+        turn[labels == label] = np.where(seats, (seats + 0.5) / count, -count)
+    return np.sort(pool[np.argsort(turn, kind="stable")[:n]])
+
+
+def doubt_missing_classes(reader: Reader, explained: NDArray[np.int64]) -> None:
+    """Doubt first samples that lack a class by more than chance, as those of sorted data do."""
+    n = len(explained)
+    rest = np.unique(np.linspace(n, len(reader) - 1, _SPOT_CHECKS).astype(np.int64))
+    labels = reader.labels(rest.tolist()).numpy()
+    for label in np.setdiff1d(labels, explained):
+        share = np.mean(labels == label) * (1 - n / len(reader))
+        if (1 - share) ** n < 0.05:
+            doubt(
+                "sorted",
+                f"the first {n} samples hold no class {label}, which the later ones do: the data "
+                "looks sorted by class. Pass select='stratified'",
+            )

@@ -1,0 +1,68 @@
+"""The model's answers as a map's points are replaced in the order of their relevance."""
+
+import torch
+from torch import Tensor
+
+from xts_torch.fills import Fill
+from xts_torch.metrics.explained import Explained
+from xts_torch.predict.edits import Walks, outputs_under
+from xts_torch.streams import Stream
+from xts_torch.support.doubts import doubt
+from xts_torch.support.tensors import require_finite
+
+MOST_FIRST, LEAST_FIRST = True, False
+
+
+def _ranks(relevance: Tensor, stream: Stream) -> Tensor:
+    """Return each point's place from the most relevant down, with ties in a seeded order."""
+    flat = relevance.flatten(1)
+    shuffle = stream.bits(flat.shape[1]).argsort(dim=1)
+    comparable = flat.to(torch.uint8) if flat.dtype == torch.bool else flat
+    order = comparable.gather(1, shuffle).argsort(dim=1, descending=True, stable=True)
+    places = torch.arange(flat.shape[1], device=flat.device, dtype=torch.int32).expand_as(flat)
+    ranks = torch.empty_like(places).scatter_(1, shuffle.gather(1, order), places)
+    return ranks.reshape(relevance.shape)
+
+
+def steps_to(budgets: Tensor, step_size: int) -> Tensor:
+    """Return `(N, S)` counts of replaced points: 0, every `step_size`, and each budget itself."""
+    n_steps = -(-int(budgets.max()) // step_size)
+    grid = torch.arange(n_steps + 1, device=budgets.device) * step_size
+    return torch.minimum(grid, budgets[:, None])
+
+
+def scores_along(e: Explained, fill: Fill, counts: Tensor, *orders: bool) -> Tensor:
+    """Return `(orders, N, S, K)` probabilities, or regression outputs, after `counts` replacements.
+
+    Column 0 of `counts` is 0, the clean series. A step that adds no point gives NaN.
+    """
+    context, n = e._context, len(e.x)
+    outputs, ids = context.outputs, context.batch.ids
+    assert context.clean is not None
+    values = context.batch.fill(fill, context.seed, "fill")[..., : e.x.shape[-1]]
+    _doubt_equal_fills(e, fill, values)
+    ties = Stream.for_rows(ids, context.seed).fork("ties")
+    down = context.once("ranks", lambda: _ranks(e.attributions, ties))
+    ranks = torch.cat(
+        [down if order is MOST_FIRST else e.x[0].numel() - 1 - down for order in orders]
+    )
+    sample = torch.arange(n, device=e.x.device).repeat(len(orders))
+    walks = Walks(sample, ranks, counts[sample])
+    found = outputs_under(outputs, e.x, values, walks)
+    require_finite(found.where(walks.wanted[..., None], 0), "the model's output", ids[sample])
+    found[:, 0] = context.clean[sample]
+    return outputs.model.scores(found).view(len(orders), n, *found.shape[1:])
+
+
+def _doubt_equal_fills(e: Explained, fill: Fill, values: Tensor) -> None:
+    if not (isinstance(fill, str) and fill in ("zero", "mean")):
+        return
+    zeros: set[str] = e._context.once("fills that are 0", set)
+    if values.abs().max() <= 1e-4 * e.x.abs().max():
+        zeros.add(fill)
+    if len(zeros) == 2:
+        doubt(
+            "equal fills",
+            "the channels' means are 0, as on z-scored data, so ds_mean equals ds_zero and is no "
+            "second opinion. For that, choose another fill, such as ds_gaussian",
+        )

@@ -1,0 +1,3 @@
+"""All that touches a user's model. `Predictor` imports from `xts_torch`."""
+
+__all__: list[str] = []

@@ -1,0 +1,248 @@
+"""A user's model for the length of one public call, and its outputs for a batch."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xts_torch.batch import Batch, Layout, Rows
+from xts_torch.predict.generators import private_generators
+from xts_torch.predict.isolation import Isolation, calls, exact, isolated
+from xts_torch.predict.predictor import Predictor, as_outputs, call, is_bare, wanted_extras
+from xts_torch.support.doubts import doubt
+from xts_torch.support.tensors import TensorLike, require_finite, whole_numbers
+
+
+def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:
+    """Choose how many series go through a model at once.
+
+    A CPU is fastest while the activations fit its cache; a GPU needs far more to be kept busy.
+    """
+    steps = 9_600 if device.type == "cpu" else 2**17
+    return max(2, min(steps // n_steps, 2**24 // (n_channels * n_steps)))
+
+
+class Borrowed:
+    """An isolated model, with what its first pass showed.
+
+    Attributes:
+        layout: The model's own.
+        device: Where the work is done.
+        rows: The cap on rows in one pass.
+        n_outputs: The model's columns. A single one, z, is a two-class model.
+        differentiable: False if it answers with an array.
+        parts: Its outermost modules: itself, or those behind a function.
+    """
+
+    def __init__(
+        self, predictor: Predictor, isolation: Isolation, data_layout: Layout, first: Batch
+    ) -> None:
+        self.predictor, self.isolation, self.output = predictor, isolation, predictor.output
+        self.layout = Layout.named(predictor.data_format) if predictor.data_format else data_layout
+        self.extras = wanted_extras(predictor, first.extras)
+        self.device, self.rows = isolation.device or first.x.device, 2
+        self.dtype: torch.dtype | None = None
+        self.n_outputs, self.differentiable = 0, True
+        self.parts: list[nn.Module] = []
+
+    @property
+    def regression(self) -> bool:
+        return self.output == "regression"
+
+    @property
+    def n_classes(self) -> int:
+        return 1 if self.regression else max(2, self.n_outputs)
+
+    def modules(self) -> Iterator[tuple[str, nn.Module]]:
+        """Yield the model's modules with their paths."""
+        for part in self.parts:
+            yield from getattr(part, "_orig_mod", part).named_modules()  # under torch.compile
+
+    def owns(self, other: object) -> bool:
+        """Tell whether `other` is a module that shares a weight with the model."""
+        ours = {weight for part in self.parts for weight in part.parameters()}
+        return isinstance(other, nn.Module) and not ours.isdisjoint(other.parameters())
+
+    def native(self, x: Tensor) -> Tensor:
+        """Return a copy of `(N, C, T)` as the model takes it, which it may edit in place."""
+        return self.layout.from_standard(x).to(self.device, self.dtype, copy=True)
+
+    def raw(self, x: Tensor, batch: Batch) -> Tensor:
+        """Return the model's own `(N, n_outputs)` for whole series, one for each of `batch`."""
+        extras = {name: self._extra(name, x, batch) for name in self.extras}
+        with self.isolation.watching():
+            out = call(self.predictor, self.native(x), extras)
+        self.differentiable = isinstance(out, Tensor)
+        return as_outputs(out, x).reshape(len(x), -1)
+
+    def as_columns(self, raw: Tensor) -> Tensor:
+        """Give a single output z a column for each class: (-z, z), or (1 - z, z)."""
+        if raw.shape[1] > 1 or self.regression:
+            return raw
+        return torch.cat([-raw if self.output == "logits" else 1 - raw, raw], 1)
+
+    def scores(self, outputs: Tensor) -> Tensor:
+        """Turn outputs `(..., K)` into class probabilities; those of a regression stay."""
+        if self.output != "logits":
+            return outputs
+        return outputs.sigmoid() if self.n_outputs == 1 else outputs.softmax(-1)
+
+    def predict(self, batch: Batch) -> Tensor:
+        """Return the checked `(N, K)` outputs for the samples as they are."""
+        out = Outputs(self, batch).in_passes(batch.x)
+        require_finite(out, "the model's output", batch.ids)
+        if self.output == "probabilities" and ((out < -1e-6) | (out > 1 + 1e-6)).any():
+            raise ValueError("output='probabilities', but the model returns values outside [0, 1]")
+        return out
+
+    def targets(self, target: TensorLike, n: int, name: str = "target") -> Tensor:
+        """Return a user's choice of `(n,)` columns, after checking it."""
+        classes = whole_numbers(target, n, name).to(self.device, copy=True)
+        if (outside := (classes < 0) | (classes >= self.n_classes)).any():
+            raise ValueError(
+                f"{name}: expected classes 0..{self.n_classes - 1}, got {int(classes[outside][0])}"
+            )
+        return classes
+
+    def meet(self, few: Batch) -> None:
+        """Learn from a pass which modules the model is made of, and what it returns."""
+        owner = getattr(self.predictor.model, "__self__", self.predictor.model)  # of a bound method
+        known = [owner] if isinstance(owner, nn.Module) else []
+        for module in known:
+            self.isolation.adopt(module)
+        self._follow_weights(known)
+        with calls() as used:
+            try:
+                self.n_outputs = self.raw(few.x, few).shape[1]
+            except (RuntimeError, ValueError):
+                # Only now are a function's modules known; they may be elsewhere, or wider.
+                if not self._follow_weights(list(used)):
+                    raise
+                self.n_outputs = self.raw(few.x, few).shape[1]
+        if _outermost([*known, *used]) != known:
+            with calls() as again:  # which leaves out those that each pass makes anew
+                self.raw(few.x, few)
+            known += [module for module in again if module in used]
+        self.parts = _outermost(known)
+
+    def _follow_weights(self, modules: list[nn.Module]) -> bool:
+        """Work where the weights are, in their precision; tell whether that is a change."""
+        holder = nn.ModuleList(modules)
+        tensors = itertools.chain(holder.parameters(), holder.buffers())
+        weight = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+        if weight is None or (weight.device, weight.dtype) == (self.device, self.dtype):
+            return False
+        self.device, self.dtype = weight.device, weight.dtype
+        return True
+
+    def _extra(self, name: str, x: Tensor, batch: Batch) -> Any:
+        if name not in batch.extras:  # a required `length`, for samples without padding
+            return torch.full((len(x),), x.shape[-1], device=self.device)
+        value = batch.extras[name]
+        if not isinstance(value, Tensor):
+            return value
+        dtype = (self.dtype or x.dtype) if value.is_floating_point() else None
+        return value.to(self.device, dtype, copy=True)
+
+
+def _outermost(modules: list[nn.Module]) -> list[nn.Module]:
+    inner = {child for module in modules for child in module.children()}
+    for module in list(inner.difference(modules)):  # such as a ModuleList, which is never called
+        inner.update(module.modules())
+    return [module for module in dict.fromkeys(modules) if module not in inner]
+
+
+class Outputs(nn.Module):
+    """The model as a function of a batch's series, `(N, C, T) -> (N, K)`.
+
+    Series may be cut to their length: the model still gets each sample's own padding and further
+    inputs. The model's modules are children, so that Captum can hook those behind a function too.
+    """
+
+    def __init__(self, model: Borrowed, batch: Batch) -> None:
+        super().__init__()
+        self.model, self.batch = model, batch
+        for position, part in enumerate(model.parts):
+            self.add_module(str(position), part)
+        # Of a sample, the model may need more than the series that it is handed.
+        self.per_sample = batch.valid is not None or bool(model.extras)
+        self._context = Batch(batch.x, batch.ids, valid=batch.valid, extras=batch.extras)
+
+    @property
+    def bare(self) -> Any:
+        """The user's own model if nothing stands between it and the series; otherwise None."""
+        predictor = self.model.predictor
+        return predictor.model if is_bare(predictor) and not self.per_sample else None
+
+    def raw(self, x: Tensor, samples: Rows | None = None) -> Tensor:
+        """Return the model's own columns. By default `x` is one or more copies of the batch."""
+        if not self.per_sample:
+            return self.model.raw(x, self.batch)
+        if samples is None:
+            samples = torch.arange(len(x), device=self.batch.x.device) % len(self.batch)
+        context = self._context[samples]
+        return self.model.raw(context.padded(x, context.x), context)
+
+    def forward(self, x: Tensor, samples: Rows | None = None) -> Tensor:
+        return self.model.as_columns(self.raw(x, samples))
+
+    def in_passes(self, x: Tensor) -> Tensor:
+        """Return the outputs for any number of copies of the batch, within the cap on rows."""
+        samples = torch.arange(len(x), device=x.device) % len(self.batch)
+        parts = zip(x.split(self.model.rows), samples.split(self.model.rows), strict=True)
+        return torch.cat([self.forward(*part) for part in parts])
+
+    def select(self, rows: Rows) -> "Outputs":
+        """Return the same for some of the samples."""
+        return Outputs(self.model, self.batch[rows])
+
+
+def _doubt_layout(layout: Layout, predictor: Predictor, n_channels: int, n_steps: int) -> None:
+    if n_channels > n_steps and not layout.declared and predictor.data_format != "channels_first":
+        doubt(
+            "layout",
+            f"the series are read as {n_channels} channels of {n_steps} step(s). If they are "
+            "(steps, channels), pass data_format='channels_last'; if not, 'channels_first'",
+        )
+
+
+def borrow(
+    predictor: Predictor,
+    isolation: Isolation,
+    data_layout: Layout,
+    first: Batch,
+    batch_size: int | None,
+) -> Borrowed:
+    """Bring a model into an isolation, and learn from the `first` samples how to run it."""
+    _, n_channels, n_steps = first.x.shape
+    _doubt_layout(data_layout, predictor, n_channels, n_steps)
+    model = Borrowed(predictor, isolation, data_layout, first)
+    with private_generators(0, model.device):
+        model.meet(first[: min(2, batch_size or 2)])
+    if model.regression and model.n_outputs > 1:
+        raise ValueError(
+            "output='regression' explains one number a sample, and the model returns "
+            f"{model.n_outputs}. Pick one with Predictor(model, forward=lambda m, x: m(x)[:, 0])"
+        )
+    model.rows = batch_size or rows_per_pass(n_channels, n_steps, model.device)
+    return model
+
+
+@contextmanager
+def borrowed(
+    predictor: Predictor,
+    data_layout: Layout,
+    first: Batch,
+    seed: int = 0,
+    batch_size: int | None = None,
+    device: torch.device | None = None,
+) -> Iterator[Borrowed]:
+    """Lend a model for one public call: isolated, in full precision, and on `device` if given."""
+    device = None if device is None else torch.empty(0, device=device).device  # with its index
+    with isolated(device) as isolation:
+        model = borrow(predictor, isolation, data_layout, first, batch_size)
+        with exact(model.device, seed):
+            yield model

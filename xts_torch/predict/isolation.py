@@ -1,0 +1,205 @@
+"""Run a user's modules and leave no trace: in modes, weights, gradients, hooks or attributes."""
+
+import sys
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from xts_torch.predict.generators import private_generators
+
+# Where a module keeps its weights, children and hooks.
+_TABLES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
+
+
+def is_writable(tensor: Tensor) -> bool:
+    """Tell whether a tensor can be edited in place; a sparse or an expanded one cannot."""
+    if is_lazy(tensor) or tensor.layout != torch.strided or tensor.is_inference():
+        return False
+    return tensor.is_contiguous() or 0 not in tensor.stride()
+
+
+def _own_tensors(module: nn.Module) -> list[Tensor]:
+    tables = (module._parameters, module._buffers)
+    return [tensor for table in tables for _, tensor in table.items() if tensor is not None]
+
+
+class _State:
+    """One module as it is now, without its children."""
+
+    def __init__(self, module: nn.Module) -> None:
+        tensors = _own_tensors(module)
+        self.training = module.training
+        # A lazy module's first pass makes its weights, and that has to last.
+        self.attributes = {} if any(map(is_lazy, tensors)) else dict(vars(module))
+        tables = (self.attributes.get(name) for name in _TABLES)
+        self.tables: list[Any] = [(t, t.copy()) for t in tables if isinstance(t, dict | set)]
+        # Through `.data`, restoring does not invalidate a graph that has saved the tensor.
+        self.values = [(t, t.data, t.data.clone()) for t in tensors if is_writable(t)]
+        self.gradients = [(p, p.grad, p.requires_grad) for p in tensors if _is_weight(p)]
+
+    def restore(self, module: nn.Module) -> None:
+        if self.attributes:
+            vars(module).clear()
+            vars(module).update(self.attributes)
+        module.training = self.training
+        for table, content in self.tables:
+            table.clear()
+            table.update(content)
+        for tensor, data, values in self.values:
+            tensor.data = data.copy_(values)
+        for parameter, gradient, trainable in self.gradients:
+            parameter.grad, parameter.requires_grad = gradient, trainable
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and is_writable(tensor)
+
+
+class Isolation:
+    """The modules that a model was seen to use: in eval mode, and on `device` if one is given.
+
+    They are moved, not copied, so a function, an explainer or a `layer=` that holds one follows.
+    """
+
+    def __init__(self, device: torch.device | None) -> None:
+        self.device, self._thread = device, threading.get_ident()
+        # Weakly, since a model may make a new module in every pass.
+        self._states: WeakKeyDictionary[nn.Module, _State] = WeakKeyDictionary()
+        self._moved: dict[Tensor, Tensor] = {}
+
+    def adopt(self, root: nn.Module) -> None:
+        """Note the state of a module and its children, and make them ready."""
+        if root in self._states:
+            return
+        new = [module for module in root.modules() if module not in self._states]
+        self._states.update({module: _State(module) for module in new})
+        # An exported model refuses `eval`, and some classes mean another thing by `train`.
+        with suppress(Exception):
+            root.eval()
+        for module in new:
+            module.training = False
+            for parameter in filter(_is_weight, _own_tensors(module)):
+                parameter.grad = None  # a user's own method may call backward()
+            if self.device is not None:
+                self._move(module)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Adopt each module that the block calls: a function does not show which it holds."""
+
+        def notice(module: nn.Module, _: object) -> None:
+            if module not in self._states and threading.get_ident() == self._thread:
+                self.adopt(module)
+
+        with nn.modules.module.register_module_forward_pre_hook(notice):
+            yield
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        """Undo what the block does to the modules, so that the next method meets the same model."""
+        states = {module: _State(module) for module in self._states}
+        try:
+            yield
+        finally:
+            for module, state in states.items():
+                state.restore(module)
+
+    @contextmanager
+    def gradients(self) -> Iterator[None]:
+        """Allow backward passes."""
+        with ExitStack() as stack:
+            stack.enter_context(torch.enable_grad())
+            # cuDNN has none for an RNN in eval mode. cudnn.flags() would reset other flags.
+            if any(isinstance(module, nn.RNNBase) for module in self._states):
+                cudnn = torch.backends.cudnn
+                stack.callback(setattr, cudnn, "enabled", cudnn.enabled)
+                cudnn.enabled = False
+            yield
+
+    def release(self) -> None:
+        """Put everything back."""
+        states = list(self._states.items())
+        # Parents come first, so a frozen BatchNorm that one thaws is frozen again after it.
+        for module, state in states:
+            if module.training != state.training:
+                with suppress(Exception):
+                    module.train(state.training)
+        for module, state in states:
+            state.restore(module)
+
+    def _move(self, module: nn.Module) -> None:
+        tables: Iterable[Any] = (module._parameters, module._buffers)
+        for table in tables:
+            for name, tensor in table.items():
+                if tensor is not None and tensor.device != self.device:
+                    if tensor not in self._moved:  # tied weights stay tied
+                        there = tensor.detach().to(self.device)
+                        if isinstance(tensor, nn.Parameter):
+                            there = nn.Parameter(there, tensor.requires_grad)
+                        self._moved[tensor] = there
+                    table[name] = self._moved[tensor]
+
+
+@contextmanager
+def calls() -> Iterator[Counter[nn.Module]]:
+    """Count how often the block calls each module."""
+    counts = Counter[nn.Module]()
+    with nn.modules.module.register_module_forward_pre_hook(lambda m, _: counts.update([m])):
+        yield counts
+
+
+@contextmanager
+def isolated(device: torch.device | None) -> Iterator[Isolation]:
+    """Leave the caller's modes behind, and restore every adopted module afterwards.
+
+    Tensors from outside must be copied inside before they enter a graph: the caller may have made
+    them in inference mode.
+    """
+    isolation = Isolation(device)
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.callback(isolation.release)
+        # A cached graph skips Captum's hooks. Nothing is compiled unless dynamo is loaded.
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are")
+        yield isolation
+
+
+@contextmanager
+def exact(device: torch.device, seed: int) -> Iterator[None]:
+    """Compute on `device` with private generators, and in full precision.
+
+    Half precision and TF32 keep 10 bits, which rounds distinct attributions into ties.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(private_generators(seed, device))
+        if torch.amp.autocast_mode.is_autocast_available(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        if device.type == "cuda":
+            turn_off_tf32(stack)
+        yield
+
+
+def turn_off_tf32(undo: ExitStack) -> None:
+    """Switch TF32 off until `undo` closes."""
+    # Reading a flag fails once the user has chosen through `fp32_precision`; that choice stands.
+    with suppress(RuntimeError):
+        if torch.backends.cudnn.allow_tf32:
+            undo.callback(setattr, torch.backends.cudnn, "allow_tf32", True)
+            torch.backends.cudnn.allow_tf32 = False
+    with suppress(RuntimeError):
+        # Not through `matmul.allow_tf32`, which cannot tell "medium" from "high".
+        if (precision := torch.get_float32_matmul_precision()) != "highest":
+            undo.callback(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")

@@ -1,0 +1,150 @@
+"""A user's model, and how to call it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Protocol, get_args
+
+import numpy as np
+from torch import Tensor, nn
+
+from xts_torch.batch import Layout
+from xts_torch.support.errors import DefinitionError, choose
+from xts_torch.support.schema import parse
+from xts_torch.support.tensors import as_float, as_tensor
+
+Output = Literal["logits", "probabilities", "regression"]
+
+
+class Estimator(Protocol):
+    """A classifier in the manner of scikit-learn."""
+
+    def predict_proba(self, X: Any) -> Any: ...
+
+
+Model = nn.Module | Callable[..., Any] | Estimator
+
+
+class Predictor(nn.Module):
+    """Says how to call a model. It is accepted wherever a model is, and takes `(N, C, T)`.
+
+    Args:
+        model: A module, a function, a bound method, or an object with `predict_proba` (NumPy in
+            and out, so only for methods that need no gradient).
+        forward: `(model, x, **extras) -> (N, classes) or (N,)` picks what to explain. The other
+            keys of dict samples reach it, or else the model, if it names them.
+        output: `logits`, `probabilities`, or `regression` for one number a sample.
+        data_format: The model's layout, if it is not the data's.
+        incremental: Whether occlusion and perturbation curves may recompute only what an edit
+            changes. They fall back on whole passes by themselves.
+
+    >>> import torch
+    >>> lstm = torch.nn.LSTM(3, 2, batch_first=True)
+    >>> last = Predictor(lstm, forward=lambda m, x: m(x)[0][:, -1], data_format="channels_last")
+    >>> last(torch.ones(5, 3, 20)).shape
+    torch.Size([5, 2])
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        forward: Callable[..., Any] | None = None,
+        output: Output = "logits",
+        data_format: str | None = None,
+        incremental: bool = True,
+    ) -> None:
+        super().__init__()
+        if forward is not None and not callable(forward):
+            raise TypeError(f"forward: expected a function (model, x), got {forward!r}")
+        if forward is None and not callable(model) and not hasattr(model, "predict_proba"):
+            raise TypeError(
+                "model: expected a torch.nn.Module, a function or an object with predict_proba, "
+                f"got {type(model).__name__}"
+            )
+        # DDP's forward is collective, and would hang on shards of unequal size.
+        wrapped = isinstance(model, nn.parallel.DistributedDataParallel)
+        self.model: Any = model.module if wrapped else model  # type: ignore[union-attr]
+        self.output = choose("output", output, get_args(Output))
+        self.data_format = data_format and Layout.named(data_format).data_format
+        self.incremental: bool = parse(bool, incremental, "incremental")
+        self._pick = forward
+        self._estimator = None if forward else _estimator(self.model)
+        if self._estimator is not None:
+            if self.output == "regression":
+                raise DefinitionError("predict_proba gives probabilities", ("output",))
+            self.output = "probabilities"
+
+    def forward(self, x: Tensor, **extras: Any) -> Tensor:
+        """Return the model's outputs for `(N, C, T)`. This plain call isolates nothing."""
+        out = call(self, Layout.named(self.data_format).from_standard(x), extras)
+        return as_outputs(out, x)
+
+
+def _estimator(model: Any) -> Any:
+    if getattr(model, "__name__", None) == "predict_proba":
+        model = getattr(model, "__self__", model)
+    return None if callable(model) else model
+
+
+def as_predictor(model: Model, output: str = "logits") -> Predictor:
+    """Wrap a bare model. `output` is a public function's keyword, whose default says nothing."""
+    kind: Any = choose("output", output, get_args(Output))
+    if not isinstance(model, Predictor):
+        return Predictor(model, output=kind)
+    if kind in ("logits", model.output):
+        return model
+    if model.output != "logits":
+        raise ValueError(f"output is {kind!r}, but the Predictor's is {model.output!r}")
+    layout = {"data_format": model.data_format}
+    return Predictor(
+        model.model, forward=model._pick, output=kind, incremental=model.incremental, **layout
+    )
+
+
+def is_bare(predictor: Predictor) -> bool:
+    """Tell whether calling `predictor.model` is all there is to it."""
+    return predictor._pick is None and predictor._estimator is None
+
+
+def wanted_extras(predictor: Predictor, offered: Mapping[str, Any]) -> list[str]:
+    """Return the further inputs that the model takes: those offered, and a required `length`."""
+    function, n_fixed = predictor._pick, 2
+    if function is None:
+        model = getattr(predictor.model, "_orig_mod", predictor.model)  # under torch.compile
+        function, n_fixed = model.forward if isinstance(model, nn.Module) else model, 1
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[n_fixed:]
+    except (TypeError, ValueError):  # an estimator, or a compiled function
+        return []
+    # A model's own **kwargs is no promise that it understands a key.
+    if predictor._pick and any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return list(offered)
+    return [
+        p.name
+        for p in parameters
+        if p.name in offered or (p.name, p.default) == ("length", p.empty)
+    ]
+
+
+def call(predictor: Predictor, x: Tensor, extras: Mapping[str, Any]) -> Any:
+    """Return whatever the model returns for `x` in its own layout."""
+    if predictor._pick is not None:
+        return predictor._pick(predictor.model, x, **extras)
+    if (estimator := predictor._estimator) is None:
+        return predictor.model(x, **extras)
+    if x.shape[1:] == (1, getattr(estimator, "n_features_in_", None)):  # fitted on a table
+        x = x[:, 0]
+    return np.asarray(estimator.predict_proba(x.detach().cpu().numpy()))
+
+
+def as_outputs(out: Any, x: Tensor) -> Tensor:
+    """Check a model's answer to `x`; return it beside `x`, in float32 or wider."""
+    if isinstance(out, np.ndarray):
+        out = as_tensor(out if x.is_cpu else out.astype(np.float32))
+    if not isinstance(out, Tensor) or out.ndim not in (1, 2) or len(out) != len(x):
+        got = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
+        raise ValueError(
+            f"the model must return one tensor (N, classes) or (N,); for N = {len(x)} it returned "
+            f"{got}. Pick what to explain with Predictor(model, forward=lambda model, x: ...)"
+        )
+    return as_float(out).to(x.device)
