@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.helpers import CARD
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
@@ -11,10 +13,15 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 
+if CARD == "sim":
+    from tests import simulated
+
+    simulated.install()
+
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("cuda") and not torch.get_device_module(CARD).is_available():
+        pytest.skip("needs a CUDA device, or XTS_SIMULATE=1")
 
 
 @pytest.fixture(autouse=True)

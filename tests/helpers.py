@@ -15,6 +15,7 @@ import xts_torch as xt
 from xts_torch.metrics.registry import METRICS
 
 ROOT = Path(__file__).parents[1]
+CARD = "sim" if os.environ.get("XTS_SIMULATE") else "cuda"  # what the `cuda` tests run on
 FIXTURES = Path(__file__).parent / "fixtures"
 METRIC_NAMES = list(METRICS)
 BUILT_IN = [

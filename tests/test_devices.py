@@ -6,24 +6,31 @@ from contextlib import contextmanager
 import pandas as pd
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import xts_torch as xt
 from tests.attribution.cases import mid_training, snapshot
 from tests.helpers import (
     BUILT_IN,
+    CARD,
     METRIC_NAMES,
+    Masked,
     Operations,
     Recurrent,
     cnn,
     dataset,
+    dicts,
     every_component,
+    same,
+    scores_of,
     task,
 )
 from tests.lightning.rig import Module, trainer
 from tests.metrics.test_localisation import every_metric
 from xts_torch.attribution.methods import METHODS
 from xts_torch.data.presets import PRESETS
+from xts_torch.metrics import ranking
 
 NORMALIZATIONS = ["zscore", "minmax", "background", "none"]
 
@@ -101,11 +108,11 @@ def test_a_forked_worker_refuses_cuda_before_it_touches_the_card(monkeypatch):
 
 @contextmanager
 def no_waiting():
-    torch.cuda.set_sync_debug_mode("error")
+    torch.get_device_module(CARD).set_sync_debug_mode("error")
     try:
         yield
     finally:
-        torch.cuda.set_sync_debug_mode("default")
+        torch.get_device_module(CARD).set_sync_debug_mode("default")
 
 
 @pytest.mark.cuda
@@ -116,10 +123,10 @@ def test_cuda_gives_the_same_samples(source):
         10**9,
         seed=0,
     )
-    on_card = data.to("cuda")
+    on_card = data.to(CARD)
     with no_waiting():
         got = [*on_card[-512:], on_card.background(slice(512))]
-    assert all(column.is_cuda for column in got)
+    assert all(column.device.type == CARD for column in got)
     torch.testing.assert_close(
         [column.cpu() for column in got],
         [*data[-512:], data.background(slice(512))],
@@ -142,10 +149,10 @@ def test_cuda_gives_the_same_samples(source):
 def test_cuda_gives_the_same_metrics(metric, dtype):
     mask = dataset(200, n_dimensions=3)["mask"]
     maps = (3 * torch.randn(mask.shape)).round(decimals=1).relu().to(dtype)
-    on_card = maps.cuda(), mask.cuda()
+    on_card = maps.to(CARD), mask.to(CARD)
     with no_waiting():
         got = metric(*on_card, average=None, validate=False)
-    assert got.is_cuda
+    assert got.device.type == CARD
     torch.testing.assert_close(got.cpu(), metric(maps, mask, average=None), atol=1e-5, rtol=1e-5)
 
 
@@ -155,11 +162,14 @@ def test_cuda_gives_the_same_metrics(metric, dtype):
 def test_cuda_explains_a_cnn_and_an_lstm_in_eval_mode(method):
     x = torch.randn(4, 2, 8)
     for model in [cnn(2)] if method == "grad_cam" else [cnn(2), Recurrent(2)]:
-        on_card = mid_training(copy.deepcopy(model).cuda())
-        before = snapshot(on_card, x), torch.cuda.get_rng_state().tolist()
-        got = xt.CaptumAdapter(on_card, method).attribute(x.cuda())
-        assert (snapshot(on_card, x), torch.cuda.get_rng_state().tolist()) == before
-        assert got.is_cuda
+        on_card = mid_training(copy.deepcopy(model).to(CARD))
+        before = snapshot(on_card, x), torch.get_device_module(CARD).get_rng_state().tolist()
+        got = xt.CaptumAdapter(on_card, method).attribute(x.to(CARD))
+        assert (
+            snapshot(on_card, x),
+            torch.get_device_module(CARD).get_rng_state().tolist(),
+        ) == before
+        assert got.device.type == CARD
         assert torch.equal(xt.CaptumAdapter(on_card, method).attribute(x), got.cpu())
         if METHODS[method].batching in ("rows", "pairs"):
             torch.testing.assert_close(
@@ -172,11 +182,11 @@ def test_cuda_gives_the_same_comparison_and_audit():
     model, data = xt.models.ResNet(1, 2), dataset(16)
     on_card, on_host = (
         xt.compare(model, data, ["occlusion", "random"], METRIC_NAMES, device=d)
-        for d in ("cuda", "cpu")
+        for d in (CARD, "cpu")
     )
     pd.testing.assert_frame_equal(on_card.scores, on_host.scores, atol=1e-3)
-    assert (on_card.settings["device"], next(model.parameters()).device.type) == ("cuda", "cpu")
-    assert xt.audit(data.to("cuda"), model.cuda()).probe_accuracy == pytest.approx(
+    assert (on_card.settings["device"], next(model.parameters()).device.type) == (CARD, "cpu")
+    assert xt.audit(data.to(CARD), model.to(CARD)).probe_accuracy == pytest.approx(
         xt.audit(data).probe_accuracy, abs=2e-3
     )
 
@@ -194,8 +204,11 @@ def test_cuda_training_is_bit_identical_with_the_callback(precision, monkeypatch
                 task(), n_train=64, n_val=8, batch_size=16, seed=0, resample=True, on_device=True
             ),
         )
-        trainer(*callbacks, accelerator="cuda", devices=1, precision=precision).fit(module, data)
-        assert data.val_dataloader().dataset.device.type == "cuda"
+        there = SingleDeviceStrategy(torch.device(CARD, 0))
+        trainer(*callbacks, accelerator=CARD, devices=1, strategy=there, precision=precision).fit(
+            module, data
+        )
+        assert data.val_dataloader().dataset.device.type == CARD
         return module.state_dict()
 
     watcher = xt.AttributionCallback(methods=["gradient_shap", "smoothgrad"])
@@ -204,8 +217,90 @@ def test_cuda_training_is_bit_identical_with_the_callback(precision, monkeypatch
 
 
 @pytest.mark.cuda
+@pytest.mark.skipif(CARD != "cuda", reason="needs a real card")
 def test_cuda_data_in_forked_workers_says_what_to_do():
     data = dataset().to("cuda")
     data[0]
     with pytest.raises(RuntimeError, match="num_workers=0"):
         next(iter(DataLoader(data, num_workers=1, multiprocessing_context="fork")))
+
+
+@pytest.mark.cuda
+def test_cuda_takes_a_subset_whose_indices_are_there():
+    model, data = cnn().to(CARD), dataset().to(CARD)
+    there, here = (Subset(data, rows) for rows in (torch.tensor([7, 2, 5]).to(CARD), [7, 2, 5]))
+    assert xt.compare(model, there, "saliency").scores.equals(
+        xt.compare(model, here, "saliency").scores
+    )
+    x = next(iter(DataLoader(there, 3))).x
+    assert xt.metrics.nac_score(x, there) == xt.metrics.nac_score(x, here)
+
+
+@pytest.mark.cuda
+def test_cuda_takes_padding_and_further_inputs_from_the_host():
+    model, (x, y, mask) = Masked(), dataset(n_dimensions=2)[:]
+    data = dicts(x=x, y=y, mask=mask, length=[24, 17] * 6)
+    methods = ["saliency", "occlusion", lambda model, x, target: x.cpu()]
+    same(
+        scores_of(model, data, methods, None, device=CARD),
+        scores_of(model, data, methods, None),
+        1e-4,
+    )
+
+
+simulated_only = pytest.mark.skipif(CARD != "sim", reason="needs XTS_SIMULATE=1")
+
+
+@pytest.mark.cuda
+@simulated_only
+def test_a_device_without_float64_or_exact_remainders(monkeypatch):
+    monkeypatch.setattr(torch.sim, "narrow", True)
+    data, model = xt.SyntheticTSDataset(every_component(), 64), cnn(2)
+    assert not torch.equal(
+        data.to(CARD)["mask"].cpu(), data["mask"]
+    )  # the fault, until it is known
+    monkeypatch.setattr("xts_torch.streams.NARROW", {CARD})
+    monkeypatch.setattr("xts_torch.support.devices.NARROW", {CARD})
+    assert torch.equal(data.to(CARD)["mask"].cpu(), data["mask"])
+
+    x, y, mask = dataset(n_dimensions=2)[:]
+    wide, there = x.double(), copy.deepcopy(model).to(CARD)
+    for call in (
+        lambda m: xt.CaptumAdapter(m, "occlusion", baseline=wide.flip(0)).attribute(wide),
+        lambda m: xt.metrics.degradation_score(m, wide, wide, perturbation=-wide, average=None),
+        lambda m: scores_of(m, TensorDataset(wide, y, mask), "saliency", None),
+    ):
+        same(call(there), call(model))
+
+
+FAULTS = {
+    "constants made on the host": (
+        "xts_torch.streams._salts",
+        lambda name, n, device: torch.arange(n),
+    ),
+    "rows left on the host": ("xts_torch.data.drawing.send", lambda tensor, device: tensor),
+    "NumPy on the device": ("xts_torch.metrics.ranking._sort", ranking._sort_packed),
+    "a baseline left on the host": ("xts_torch.fills.send", lambda tensor, device: tensor),
+}
+
+
+@pytest.mark.cuda
+@simulated_only
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_simulation_catches_a_planted_fault(fault, monkeypatch):
+    def work():
+        method = {"method": "occlusion", "baseline": torch.ones(24)}
+        xt.compare(cnn(), dataset(), method, ["auc_pr", "ds_zero"], device=CARD)
+
+    work()
+    monkeypatch.setattr(*FAULTS[fault])
+    with pytest.raises((RuntimeError, TypeError), match="simulated"):
+        work()
+
+
+@pytest.mark.cuda
+@simulated_only
+def test_the_simulation_notices_a_wait():
+    x = torch.ones(2, 3, device=CARD)
+    with no_waiting(), pytest.raises(RuntimeError, match="waits"):
+        xt.metrics.relevance_mass_accuracy(x, x, validate=True)

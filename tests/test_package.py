@@ -18,6 +18,7 @@ ROWS = [
     "batch",
     "predict",
     "data",
+    "generators",
     "attribution",
     "metrics",
     "models",

@@ -32,6 +32,7 @@ __all__ = [
     "gaussian_noise",
     "gaussian_pulse",
     "generate_cylinder_bell_funnel",
+    "generators",
     "get_component_parameters",
     "list_components",
     "list_feature_components",
@@ -62,7 +63,7 @@ __all__ = [
 
 # Names load on first use, so that making data never imports Captum, Lightning or pandas.
 if TYPE_CHECKING:
-    from xts_torch import metrics, models
+    from xts_torch import generators, metrics, models
     from xts_torch.attribution import CaptumAdapter
     from xts_torch.data.builder import (
         TimeSeriesBuilder,
@@ -172,5 +173,5 @@ else:
             "support.doubts": ["ValidityWarning"],
             "support.errors": ["DefinitionError"],
         },
-        ["metrics", "models"],
+        ["generators", "metrics", "models"],
     )

@@ -1,7 +1,8 @@
 """The one record of samples, always `(N, C, T)`, and the door through which other layouts pass."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from xts_torch.fills import Fill, broadcast_fill, fill_values
 from xts_torch.streams import Stream
+from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
 from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
 
@@ -60,6 +62,21 @@ class Batch:
         valid = torch.arange(n_steps, device=x.device) < length.view(-1, 1, 1)
         return dataclasses.replace(batch, valid=valid, extras={**batch.extras, "length": length})
 
+    @classmethod
+    def join(cls, parts: Sequence["Batch"]) -> "Batch":
+        """Put batches of one shape end to end."""
+
+        def joined(columns: list[Any]) -> Any:
+            if isinstance(columns[0], Tensor):
+                return torch.cat(columns)
+            return None if columns[0] is None else list(itertools.chain(*columns))
+
+        names = [name for name in vars(parts[0]) if name != "extras"]
+        extras = {name: joined([part.extras[name] for part in parts]) for name in parts[0].extras}
+        return cls(
+            **{k: joined([getattr(part, k) for part in parts]) for k in names}, extras=extras
+        )
+
     def __len__(self) -> int:
         return len(self.x)
 
@@ -70,7 +87,9 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         """Return the batch on `device`."""
-        return self._map(lambda c: c.to(device) if isinstance(c, Tensor) and c is not self.y else c)
+        return self._map(
+            lambda c: send(c, device) if isinstance(c, Tensor) and c is not self.y else c
+        )
 
     def by_length(self) -> Iterator[tuple[Rows, int]]:
         """Yield the rows of each length, and that length.

@@ -30,10 +30,8 @@ def run(args: Namespace) -> int:
     cells = study.cells(args.datasets, args.models)
     folder = StudyFolder(args.out or Path("runs", path.stem))
     if args.dry_run:
-        stale, _ = folder.check(study)
-        for cell in cells:
-            finished = "finished" if folder.cell_path(cell).exists() else "to do"
-            print(f"{cell}: {'finished with other settings' if cell in stale else finished}")
+        for cell, status in folder.statuses(study, cells).items():
+            print(f"{cell}: {status}")
         return 0
 
     from xts_torch.study.runner import run_study

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.streams import Stream
+from xts_torch.support.devices import send
 from xts_torch.support.errors import DefinitionError, choose
 from xts_torch.support.schema import Number, parse
 from xts_torch.support.tensors import TensorLike, as_tensor
@@ -90,7 +91,7 @@ def broadcast_fill(values: TensorLike, x: Tensor) -> Tensor:
     """Return given replacement values with the shape, type and device of `x`."""
     tensor = as_tensor(values)
     try:
-        return tensor.to(x).expand_as(x)
+        return send(tensor.to(x.dtype), x.device).expand_as(x)
     except RuntimeError:
         raise ValueError(
             f"replacement values of shape {tuple(tensor.shape)} do not broadcast to the series, "

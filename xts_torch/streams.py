@@ -14,6 +14,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from xts_torch.support.devices import NARROW
+
 __all__ = ["Stream", "digest"]
 
 
@@ -101,7 +103,10 @@ class Stream:
 
     def below(self, bound: int | Tensor) -> Tensor:
         """Draw `(*keys.shape, 1)` integers from 0 to `bound - 1`, exactly alike on any device."""
-        return (self.bits(1) & (2**63 - 1)) % bound
+        values = self.bits(1) & (2**63 - 1)
+        if values.device.type in NARROW:
+            return (values.cpu() % torch.as_tensor(bound).cpu()).to(values.device)
+        return values % bound
 
     def uniform(self, n: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """Draw `(*keys.shape, n)` values from [0, 1), in steps of 2^-24."""

@@ -1,4 +1,5 @@
 import copy
+import os
 import pickle
 
 import numpy as np
@@ -46,7 +47,8 @@ def test_blocks_and_threads_change_nothing(mixed, monkeypatch):
 
 
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
-def test_workers_give_the_same_samples_and_follow_the_epoch(context):
+def test_workers_give_the_same_samples_and_follow_the_epoch(context, monkeypatch):
+    monkeypatch.setattr(torch.multiprocessing, "_sharing_strategy", "file_system")
     data = xt.SyntheticTSDataset(every_component(), 20)
     data = pickle.loads(pickle.dumps(data))
     workers = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": context}
@@ -229,3 +231,16 @@ def test_class_counts_can_be_random():
     ]
     assert np.mean(counts) == pytest.approx(50, abs=2)
     assert np.std(counts) == pytest.approx(5, abs=1.5)
+
+
+def test_thousands_of_datasets_hold_few_file_descriptors():
+    def lowest_free():
+        os.close(descriptor := os.open(os.devnull, os.O_RDONLY))
+        return descriptor
+
+    data, before = xt.SyntheticTSDataset("cbf", 4, seed=0), lowest_free()
+    held = [data.to("cpu") for _ in range(10_000)]
+    assert lowest_free() < before + 20
+    held[7].set_epoch(3)
+    assert [d.epoch for d in (*held[6:9], data)] == [0, 3, 0, 0]
+    assert pickle.loads(pickle.dumps(held[7])).epoch == 3

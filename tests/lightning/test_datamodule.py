@@ -4,7 +4,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 import xts_torch as xt
 from tests.helpers import cnn, task
-from tests.lightning.rig import Module, trainer
+from tests.lightning.rig import QUIET, Module, trainer
 
 
 def data(**options):
@@ -73,3 +73,22 @@ def test_the_classifier_learns_the_task(n_outputs):
     run.fit(module, datamodule)
     assert run.test(module, datamodule, verbose=False)[0]["test_accuracy"] > 0.9
     assert run.optimizers[0].param_groups[0]["lr"] == 0.05  # restarted after 2 + 4 epochs
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_it_serves_the_older_namespace_and_leaves_the_modules_hooks_alone():
+    import pytorch_lightning as legacy
+
+    class Old(legacy.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net, self.seen = cnn(), []
+
+        training_step, configure_optimizers = Module.training_step, Module.configure_optimizers
+
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return -batch[0], batch[1]
+
+    module = Old()
+    legacy.Trainer(max_epochs=3, accelerator="cpu", **QUIET).fit(module, data(seed=0))
+    assert [tuple(-value for value in row) for row in module.seen] == seen(data(seed=0))

@@ -1,3 +1,5 @@
+import contextlib
+
 import pandas as pd
 import pytest
 import torch
@@ -5,7 +7,8 @@ import torch
 import xts_torch as xt
 from tests.helpers import dataset, torchrun
 from tests.lightning import two_ranks
-from tests.lightning.rig import Module
+from tests.lightning.rig import Module, trainer
+from xts_torch.evaluation.ranks import Ranks
 
 
 def test_two_processes_give_the_scores_of_one():
@@ -32,6 +35,12 @@ def test_two_processes_give_the_scores_of_one():
         assert seed == other_seed
         assert len(set(map(tuple, seen + other_seen))) == len(seen + other_seen) == 2 * 12
 
+    for name, loader in two_ranks.loaders().items():
+        alone = xt.AttributionCallback(metrics=two_ranks.METRICS)
+        trainer(alone).validate(Module(), loader, verbose=False)
+        for outcome in (first, second):
+            pd.testing.assert_frame_equal(outcome[name], alone.history, atol=1e-6)
+
     for outcome in (first, second):
         for got, expected in zip(
             outcome["compare"], two_ranks.comparisons(module.net), strict=True
@@ -39,3 +48,17 @@ def test_two_processes_give_the_scores_of_one():
             pd.testing.assert_frame_equal(got, expected, atol=1e-6)
         assert "shaped like x" in outcome["error"]
     assert (first["rows"], second["rows"], first["alone"]) == (6, 5, 11)
+
+
+def test_objects_are_gathered_through_the_ranks_own_card(monkeypatch):
+    current = []
+
+    @contextlib.contextmanager
+    def use(device):
+        current.append(device.index)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device", use)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", lambda out, _: out.extend(current))
+    assert Ranks(1, 2).gather(lambda: 0, torch.device("cuda:1"))[2:] == [1]

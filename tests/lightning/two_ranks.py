@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, default_collate
 
 import xts_torch as xt
 from tests.helpers import Watched, dataset, task
@@ -16,6 +17,28 @@ def comparisons(network):
     return [xt.compare(network, dataset(n), METHODS, METRICS).scores for n in (11, 1)] + [
         permuted.scores
     ]
+
+
+class Stream(IterableDataset):
+    def __init__(self, sharded):
+        self.sharded = sharded
+
+    def __iter__(self):
+        ranks = (dist.get_rank(), None, 2) if self.sharded and dist.is_initialized() else (None,)
+        return iter(list(dataset(8))[slice(*ranks)])
+
+
+def loaders():
+    def doubled(rows):
+        x, y, mask = default_collate(rows)
+        return 2 * x - x.mean(), y, mask
+
+    sampler = SubsetRandomSampler([1, 4, 5, 8, 9])
+    return {
+        "sampled": DataLoader(dataset(11), 2, sampler=sampler, collate_fn=doubled),
+        "sharded stream": DataLoader(Stream(True), 2),
+        "whole stream": DataLoader(Stream(False), 2),
+    }
 
 
 def main():
@@ -36,6 +59,11 @@ def main():
             module.seen,
             data.datasets["train"].seed,
         )
+
+    for name, loader in loaders().items():
+        watcher = xt.AttributionCallback(metrics=METRICS)
+        trainer(watcher, strategy="ddp", devices=2).validate(Module(), loader, verbose=False)
+        outcome[name] = watcher.history
 
     outcome["compare"] = comparisons(torch.nn.parallel.DistributedDataParallel(module.net))
     xt.compare(watched := Watched(module.net), dataset(11), "random", "rma")

@@ -8,7 +8,7 @@ from torch import nn
 
 import xts_torch as xt
 from tests.attribution.cases import mid_training, snapshot
-from tests.helpers import Recurrent, cnn, dataset, same, scores_of
+from tests.helpers import CARD, Recurrent, cnn, dataset, same, scores_of
 from xts_torch.predict import borrowed
 from xts_torch.predict.isolation import exact
 
@@ -127,9 +127,9 @@ def test_cuda_runs_functions_bound_explainers_and_layers():
     model = with_weight_norm()
     methods = [captum.Saliency(model), {"method": "grad_cam", "layer": model[2]}]
     for given in (model, lambda x: model(x)):
-        results = xt.compare(given, dataset(), methods, "rma", device="cuda")
+        results = xt.compare(given, dataset(), methods, "rma", device=CARD)
         same(results.scores["value"], scores_of(model, dataset(), methods, "rma"), atol=1e-4)
-        assert (results.settings["device"], results.settings["warnings"]) == ("cuda", [])
+        assert (results.settings["device"], results.settings["warnings"]) == (CARD, [])
     assert all(parameter.is_cpu for parameter in model.parameters())
 
 

@@ -9,7 +9,7 @@ import torch
 import yaml
 
 import xts_torch as xt
-from tests.helpers import ROOT, run_python, start_python, task, torchrun
+from tests.helpers import CARD, ROOT, run_python, start_python, task, torchrun
 from xts_torch.cli import main
 from xts_torch.evaluation.statistics import t_interval
 from xts_torch.study.plan import Study
@@ -266,5 +266,5 @@ def test_data_sets_from_a_file_beside_the_study():
 def test_cuda_gives_the_same_scores_twice():
     write(datasets=ONE_SET, models=["resnet", "inception_time"])
     for out in ("first", "second"):
-        assert main(["run", "study.yaml", "--out", out, "--device", "cuda"]) == 0
+        assert main(["run", "study.yaml", "--out", out, "--device", CARD]) == 0
     assert Path("first/scores.csv").read_bytes() == Path("second/scores.csv").read_bytes()

@@ -92,7 +92,7 @@ class CaptumAdapter:
                 explainer.require_finite(maps, explainer.name, model, batch, classes)
             except NonFiniteError as error:
                 doubt("undefined", str(error))
-        return layout.from_standard(maps).to(like)
+        return layout.from_standard(maps).to(like.device).to(like.dtype)
 
 
 def unpack(adapter: CaptumAdapter) -> tuple[Explainer, Predictor, str | None]:

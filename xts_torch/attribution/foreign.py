@@ -16,6 +16,7 @@ from xts_torch.batch import Layout
 from xts_torch.predict.borrowed import Outputs
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.probes import is_same_model
+from xts_torch.support.devices import send
 from xts_torch.support.doubts import doubt
 from xts_torch.support.entries import name_of
 from xts_torch.support.tensors import as_tensor
@@ -151,4 +152,4 @@ def _standard(maps: Any, x: Tensor, layout: Layout, given: Any) -> Tensor:
             f"the method {name_of(given)} must return attributions shaped like x, "
             f"{tuple(x.shape)}, got {tuple(attributions.shape)}"
         )
-    return layout.to_standard(attributions.to(x.device))
+    return layout.to_standard(send(attributions, x.device))

@@ -27,7 +27,7 @@ def _tensor(result: object) -> Tensor:
 
 
 def _pool(job: Job, baselines: Tensor) -> Tensor:
-    return baselines[..., : job.n_steps].to(job.x, copy=True)
+    return baselines[..., : job.n_steps].to(job.x.dtype).to(job.x.device, copy=True)
 
 
 @method(captum.attr.Saliency, gradients=True)

@@ -16,6 +16,7 @@ from xts_torch.data.config import read_definition
 from xts_torch.data.definition import Definition, SampleCount
 from xts_torch.data.draft import Draft
 from xts_torch.data.drawing import Column, Drawing, Recipe
+from xts_torch.data.epochs import Epoch
 from xts_torch.data.labels import Labelling
 from xts_torch.data.presets import preset
 from xts_torch.data.samples import Components, Pair, Rows, Sample
@@ -74,7 +75,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         seed = definition.random_state if seed is None else seed
         drawn = torch.randint(2**63 - 1, (), device="cpu") if seed is None else seed
         self.seed: int = parse(Integer, drawn, "seed")
-        self._epoch = _shared_counter(0)
+        self._epoch = Epoch(0)
 
     @classmethod
     def from_yaml(
@@ -106,10 +107,14 @@ class SyntheticTSDataset(Dataset[Sample]):
     @property
     def epoch(self) -> int:
         """The last value given to `set_epoch`; at first 0."""
-        return int(self._epoch.numpy())
+        return self._epoch.get()
 
     def __len__(self) -> int:
         return self._labelling.n_samples
+
+    def __contains__(self, key: object) -> bool:
+        """Tell whether `ds[key]` is a column."""
+        return isinstance(key, str) and key in ("X", "x", "y", "mask")
 
     def __iter__(self) -> Iterator[Sample]:
         block = max(1, 2**16 // (self.n_channels * self.n_timesteps))
@@ -154,7 +159,7 @@ class SyntheticTSDataset(Dataset[Sample]):
 
     def set_epoch(self, epoch: int) -> None:
         """Switch to that epoch's samples, in persistent workers too. Call it between epochs."""
-        self._epoch.numpy().fill(parse(Index, epoch, "epoch"))
+        self._epoch.set(parse(Index, epoch, "epoch"))
 
     def to(self, device: str | torch.device) -> "SyntheticTSDataset":
         """Return the same data, made on another device."""
@@ -176,13 +181,9 @@ class SyntheticTSDataset(Dataset[Sample]):
             lines.append(f"  class {spec.id}: {signals} with {features}")
         return "\n".join(lines)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._epoch.share_memory_()  # pickling and copying leave it in private memory
-
     def _with(self, epoch: int, **attributes: Any) -> "SyntheticTSDataset":
         other = copy.copy(self)
-        other.__dict__.update(attributes, _epoch=_shared_counter(epoch))
+        other.__dict__.update(attributes, _epoch=Epoch(epoch))
         return other
 
     def _samples(self, index: Indices, epoch: int | None = None) -> Sample | Pair:
@@ -251,10 +252,3 @@ def samples_at(dataset: SyntheticTSDataset, index: Indices, epoch: int) -> Sampl
 def labels_at(dataset: SyntheticTSDataset, index: Indices) -> Tensor:
     """Return `(n,)` labels, without making the series."""
     return dataset._draw(index, ())[0].labels()
-
-
-def _shared_counter(value: int) -> Tensor:
-    """Return an integer in shared memory: a plain attribute never reaches persistent workers."""
-    counter = torch.tensor(value, device="cpu")
-    counter.share_memory_()
-    return counter

@@ -8,7 +8,7 @@ from typing_extensions import Self
 
 from xts_torch.data.definition import ClassDefinition, Definition, Settings
 from xts_torch.data.parts import Feature, Signal
-from xts_torch.data.registry import Component
+from xts_torch.data.registry import Component, component_from_dict
 from xts_torch.support.errors import DefinitionError, located
 
 # A number, a tuple for a range, or a list of choices.
@@ -42,7 +42,7 @@ class Draft:
 
     def add_signal(
         self,
-        component: Component,
+        component: Component | Mapping[str, Any],
         dim: Channels | None = None,
         shared_randomness: bool = False,
         start_pct: float | None = None,
@@ -56,7 +56,7 @@ class Draft:
 
     def add_feature(
         self,
-        component: Component,
+        component: Component | Mapping[str, Any],
         start_pct: float | None = None,
         end_pct: float | None = None,
         length_pct: Shares | None = None,
@@ -116,6 +116,8 @@ class Draft:
     def _add(self, kind: type[Signal], role: str, arguments: dict[str, Any]) -> Self:
         if not self._classes:
             raise DefinitionError(f"call for_class() before adding {role}")
+        if isinstance(arguments["component"], Mapping):
+            arguments["component"] = component_from_dict(arguments["component"])
         if not isinstance(arguments["component"], Component):
             raise DefinitionError(
                 f"expected a component such as gaussian_noise(), got {arguments['component']!r}"

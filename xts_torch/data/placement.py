@@ -19,7 +19,7 @@ from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.indexing import to_steps
 
-_SUBSTEPS = 2**20  # a range of shares is drawn in integers, this many to a step
+_FINE = 20  # a range of shares is drawn in integers, 2^20 to a step
 _NEGLIGIBLE = 1e-6  # of a feature's height: smaller values are rounding, not support
 
 
@@ -59,9 +59,10 @@ class Layer:
             choices = self._integers([max(1, to_steps(s, n_steps)) for s in shares.values])
             return choices[stream.below(len(choices))]
         low, high = (
-            round(s * n_steps * _SUBSTEPS) for s in (part.length_pct.low, part.length_pct.high)
+            round(s * n_steps * 2**_FINE) for s in (part.length_pct.low, part.length_pct.high)
         )
-        return ((stream.below(max(1, high - low)) + low) // _SUBSTEPS).clamp(shortest, longest)
+        fine: Tensor = stream.below(max(1, high - low)) + low
+        return fine.bitwise_right_shift(_FINE).clamp(shortest, longest)
 
     @cached_property
     def start(self) -> int | Tensor:

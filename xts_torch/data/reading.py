@@ -23,49 +23,62 @@ class Reader:
     """A user's map-style dataset, with what it knows beside its samples.
 
     Attributes:
+        rows: The dataset's rows that may be explained; methods count positions among them.
         layout: The samples' own; known once some have been read.
     """
 
-    def __init__(self, dataset: Any, data_format: str | None, regression: bool) -> None:
+    def __init__(
+        self,
+        dataset: Any,
+        data_format: str | None,
+        regression: bool,
+        rows: Sequence[int] | None = None,
+    ) -> None:
         _require_map_style(dataset)
         self.dataset, self.origin, self.regression = dataset, Origin.of(dataset), regression
+        self.rows = range(len(dataset)) if rows is None else rows
         self.data_format = self.origin.agreed_format(data_format)
         self.layout = Layout.named(self.data_format)
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return len(self.rows)
 
-    def read(self, rows: Sequence[int], twin: bool = False) -> Batch:
-        """Return those samples, with their twins if asked."""
-        columns = named_columns(self._collate(list(rows)))
+    def read(self, positions: Sequence[int], twin: bool = False) -> list[Batch]:
+        """Return those samples, with their twins if asked, as one batch for each run of a shape."""
+        rows = [self.rows[position] for position in positions]
+        columns = named_columns(self._collate(rows))
         batch, self.layout = as_batch(columns, rows, self.data_format, self.regression)
-        known = {
-            name: self.origin.series(method, list(rows))
-            for name, method in {
-                "mask": "masks",
-                **({"twin": "background"} if twin else {}),
-            }.items()
+        return [self.with_truth(batch, rows, twin)]
+
+    def with_truth(self, batch: Batch, rows: list[int], twin: bool) -> Batch:
+        """Add what the dataset knows of `rows`, and their samples left out."""
+        methods = {"mask": "masks"} | ({"twin": "background"} if twin else {})
+        known: Any = {
+            name: self.origin.series(method, rows)
+            for name, method in methods.items()
             if getattr(batch, name) is None
         }
-        return dataclasses.replace(batch, **known)  # type: ignore[arg-type]
+        return dataclasses.replace(batch, **known)
 
-    def labels(self, rows: Sequence[int]) -> Tensor:
+    def labels(self, positions: Sequence[int]) -> Tensor:
         """Return `y` alone, as cheaply as the dataset allows."""
+        rows = [self.rows[position] for position in positions]
         if isinstance(self.origin.whole, SyntheticTSDataset):
-            return labels_at(self.origin.whole, self.origin.place(list(rows))).cpu()
-        blocks = (list(rows[first : first + 256]) for first in range(0, len(rows), 256))
-        return torch.cat(
-            [
-                as_labels(named_columns(self._collate(b))["y"], len(b), self.regression)
-                for b in blocks
-            ]
-        )
+            return labels_at(self.origin.whole, self.origin.place(rows)).cpu()
+        blocks = [rows[first : first + 256] for first in range(0, len(rows), 256)]
+        columns = ((named_columns(self._collate(block))["y"], len(block)) for block in blocks)
+        return torch.cat([as_labels(y, n, self.regression) for y, n in columns])
 
-    def on(self, device: torch.device) -> "Reader":
-        """Return a reader that makes synthetic samples where they are needed."""
-        if not isinstance(self.dataset, SyntheticTSDataset):
-            return self
-        return Reader(self.dataset.to(device), self.data_format, self.regression)
+    def make_on(self, device: torch.device) -> None:
+        """From now on, make synthetic samples where they are needed."""
+        if isinstance(self.dataset, SyntheticTSDataset):
+            self.dataset = self.dataset.to(device)
+            self.origin = Origin.of(self.dataset)
+
+    def fetch(self, rows: list[int]) -> Any:
+        """Return the dataset's samples, as a DataLoader hands them to `collate_fn`."""
+        many = getattr(self.dataset, "__getitems__", None)
+        return many(rows) if many else [self.dataset[row] for row in rows]
 
     def describe(self) -> dict[str, Any]:
         """Return what identifies the data."""
@@ -78,8 +91,7 @@ class Reader:
             return {"repr": repr(self.dataset)} | where
 
     def _collate(self, rows: list[int]) -> Any:
-        fetch = getattr(self.dataset, "__getitems__", None)
-        samples = fetch(rows) if fetch else [self.dataset[row] for row in rows]
+        samples = self.fetch(rows)
         try:
             return default_collate(samples)
         except RuntimeError as error:

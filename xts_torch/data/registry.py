@@ -18,6 +18,7 @@ Shape = Callable[..., Tensor]
 Check = Callable[[Mapping[str, Any], int, int], None]
 
 _KINDS: dict[str, "Kind"] = {}
+_DICT_DEFAULTS = {"gaussian_noise": {"sigma": 0.1}, "uniform": {"low": -0.1, "high": 0.1}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,11 @@ class Kind:
         """Each named parameter's default."""
         parameters = self.signature.parameters.values()
         return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
+
+    @property
+    def dict_defaults(self) -> dict[str, Any]:
+        """Where xaitimesynth's dicts and generators have other defaults than its factories."""
+        return _DICT_DEFAULTS.get(self.name, {})
 
     @functools.cached_property
     def _hints(self) -> dict[str, Any]:
@@ -168,6 +174,15 @@ def _factory(kind: Kind) -> Callable[..., Component]:
 def find_kind(name: object) -> Kind:
     """Look a component up by name."""
     return _KINDS[choose("component", name, _KINDS)]
+
+
+def component_from_dict(given: Mapping[str, Any]) -> Component:
+    """Read xaitimesynth's form of a component, `{"type": name, **parameters}`."""
+    params = dict(given)
+    if "type" not in params:
+        raise DefinitionError(f"expected the key 'type' with a component's name, got {params}")
+    kind = find_kind(params.pop("type"))
+    return kind.configure(kind.dict_defaults | params)
 
 
 def list_components() -> dict[str, Callable[..., Component]]:

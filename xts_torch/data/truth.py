@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
 from xts_torch.batch import standard
-from xts_torch.support.tensors import TensorLike, as_tensor
+from xts_torch.support.indexing import resolve_indices
+from xts_torch.support.tensors import TensorLike
 
 
 @runtime_checkable
@@ -37,8 +38,9 @@ class Origin:
     def of(cls, dataset: Any) -> "Origin":
         if not isinstance(dataset, Subset):
             return cls(dataset)
-        inner = cls.of(dataset.dataset)
-        return cls(inner.whole, inner.place(as_tensor(dataset.indices).cpu().long().numpy()))
+        inner, given = cls.of(dataset.dataset), dataset.indices
+        rows = list(given) if isinstance(given, tuple) else given
+        return cls(inner.whole, inner.place(resolve_indices(rows, len(inner))))
 
     def __len__(self) -> int:
         return len(self.whole if self.rows is None else self.rows)
@@ -47,7 +49,7 @@ class Origin:
         """Return where rows of the subset stand in the whole."""
         if self.rows is None:
             return index
-        return self.rows[index.numpy() if isinstance(index, Tensor) else index]
+        return self.rows[index.cpu().numpy() if isinstance(index, Tensor) else index]
 
     @property
     def has_truth(self) -> bool:

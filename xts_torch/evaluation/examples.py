@@ -27,6 +27,8 @@ class Examples:
         maps, self.kind = self.maps.setdefault(method, {}), "sample" if regression else "class"
         labels = (batch.ids if regression else batch.y).tolist()
         for label in sorted(set(labels) - set(maps))[: _MAX_EXAMPLES - len(maps)]:
+            if self.series and batch.x.shape[1:] != next(iter(self.series.values())).shape:
+                continue  # a loader may pad each batch to its own length
             for kept, values in (
                 (maps, attributions),
                 (self.series, batch.x),

@@ -194,11 +194,11 @@ def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
 def _accuracies(predictor: Predictor, dataset: SyntheticTSDataset) -> tuple[float, float]:
     n, correct = min(len(dataset), 1000), [0, 0]
     reader = Reader(dataset, None, regression=False)
-    first = reader.read(range(min(n, N_ROWS)))
+    [first] = reader.read(range(min(n, N_ROWS)))
     with gathering_doubts(), borrowed(predictor, reader.layout, first) as model:
         probe_model(model, first)
         for block in _blocks(dataset, n):
-            batch = reader.read(range(n)[block], twin=True).to(model.device)
+            batch = reader.read(range(n)[block], twin=True)[0].to(model.device)
             for k, x in enumerate((batch.x, batch.twin)):
                 predicted = model.predict(dataclasses.replace(batch, x=x)).argmax(1)  # type: ignore[arg-type]
                 correct[k] += int((predicted.cpu() == labels_at(dataset, block).cpu()).sum())

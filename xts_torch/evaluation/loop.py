@@ -47,7 +47,7 @@ def evaluate(
         with private_generators(plan.seed, _HOST):  # a user's dataset may draw from them
             rows = select_rows(reader, n, select, plan.seed)
             wants_twin = any("twin" in m.declaration.needs for m in plan.metrics.values())
-            first = reader.read(rows[:N_ROWS].tolist(), wants_twin)
+            first = reader.read(rows[:N_ROWS].tolist(), wants_twin)[0]
         explainers, metrics = plan.fitted(reader.layout, *first.x.shape[1:])
         metrics = _usable(metrics, first, plan.default_metrics)
         lending = (reader.layout, first, plan.seed, plan.batch_size, device)
@@ -55,7 +55,8 @@ def evaluate(
         ranks.copy_first_buffers(model.parts)
         probe(model, first)
 
-        scorer = Scorer(plan, model, reader.on(model.device), explainers, metrics, wants_twin)
+        reader.make_on(model.device)
+        scorer = Scorer(plan, model, reader, explainers, metrics, wants_twin)
         scorer.meet_guests(first)
         # Where batch-mates shape a result, blocks must not depend on the number of ranks.
         mates = any(explainer.method.batching == "mates" for explainer in explainers.values())

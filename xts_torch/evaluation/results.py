@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from xts_torch.evaluation import statistics, storage
+from xts_torch.evaluation import integrity, statistics, storage
 from xts_torch.evaluation.statistics import Row
 from xts_torch.plots.scores import plot_intervals
 from xts_torch.support.errors import choose
@@ -118,13 +118,12 @@ class Results:
             if path.exists() and not overwrite:
                 raise FileExistsError(f"{path} exists; choose another folder, or overwrite=True")
         storage.write_scores(folder, self.scores)
-        storage.write_manifest(folder, self.settings)
+        storage.write_manifest(folder, self.settings, self.scores)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Results":
-        """Read what `save` or `xts run` wrote."""
-        settings = storage.read_settings(Path(folder))
-        return cls(storage.read_scores(Path(folder)), settings)
+        """Read what `save` or `xts run` wrote. A damaged study is refused, with the remedy."""
+        return cls(*integrity.read_verified(Path(folder)))
 
     def __repr__(self) -> str:
         notes = (textwrap.fill(note, 100, subsequent_indent="  ") for note in notes_on(self))

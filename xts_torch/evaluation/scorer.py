@@ -82,16 +82,17 @@ class Scorer:
         self, blocks: list[NDArray[np.int64]], progress: bool | None, doubts: Doubts
     ) -> Shard:
         """Score the rows of each block."""
-        samples = np.concatenate([np.empty(0, np.int64), *blocks])
-        n, hidden = len(samples), None if progress is None else not progress
+        n, hidden = sum(map(len, blocks)), None if progress is None else not progress
+        samples = np.empty(n, np.int64)
         values = np.full((n, len(self.explainers), len(self.metrics)), np.nan)
         pairs = np.zeros((n, 2), np.float64 if self.model.regression else np.int64)
         with tqdm(total=n, desc="explaining", unit="sample", leave=False, disable=hidden) as bar:
             done = 0
             for block in blocks:
-                rows = slice(done, done := done + len(block))
-                batch = self.reader.read(block.tolist(), self.wants_twin).to(self.model.device)
-                pairs[rows] = self._score_block(batch, values[rows])
+                for batch in self.reader.read(block.tolist(), self.wants_twin):
+                    rows = slice(done, done := done + len(batch))
+                    samples[rows] = batch.ids.tolist()
+                    pairs[rows] = self._score_block(batch.to(self.model.device), values[rows])
                 bar.update(len(block))
         failures = {label: f"{type(e).__name__}: {e}" for label, e in self._errors.items()}
         classes = np.zeros((n, 2), np.int64) if self.model.regression else pairs.astype(np.int64)

@@ -40,7 +40,10 @@ def doubt_missing_classes(reader: Reader, explained: NDArray[np.int64]) -> None:
     """Doubt first samples that lack a class by more than chance, as those of sorted data do."""
     n = len(explained)
     rest = np.unique(np.linspace(n, len(reader) - 1, _SPOT_CHECKS).astype(np.int64))
-    labels = reader.labels(rest.tolist()).numpy()
+    try:
+        labels = reader.labels(rest.tolist()).numpy()
+    except ValueError:  # a fault in samples that were not asked for is not this call's
+        return
     for label in np.setdiff1d(labels, explained):
         share = np.mean(labels == label) * (1 - n / len(reader))
         if (1 - share) ** n < 0.05:

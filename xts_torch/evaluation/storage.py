@@ -1,5 +1,6 @@
 """The result folder: `scores.csv` and `manifest.json`."""
 
+import csv
 import hashlib
 import json
 import platform
@@ -18,7 +19,7 @@ from xts_torch.support.tensors import as_tensor
 from xts_torch.support.version import __version__
 
 FORMAT_VERSION = 1
-SCORES, MANIFEST = "scores.csv", "manifest.json"
+SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
 COLUMNS = ("sample", "true_class", "predicted_class", "method", "metric", "value")
 REGRESSION_COLUMNS = ("true_value", "predicted_value")
 STUDY_COLUMNS = ("dataset", "model", "seed")
@@ -48,8 +49,16 @@ def write_json(path: Path, content: Any) -> None:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def write_manifest(folder: Path, settings: Mapping[str, Any]) -> None:
-    """Write the settings, with the format's and the libraries' versions."""
+def fingerprint(scores: pd.DataFrame) -> dict[str, Any]:
+    """Return what tells a whole table from a damaged one, whatever its line ends."""
+    values = np.nan_to_num(scores["value"].to_numpy(float), nan=np.inf).astype("<f8")
+    return {"n_rows": len(scores), "sha256": hashlib.sha256(values.tobytes()).hexdigest()}
+
+
+def write_manifest(
+    folder: Path, settings: Mapping[str, Any], scores: pd.DataFrame | None = None
+) -> None:
+    """Write the settings, with the table's fingerprint and the format's and libraries' versions."""
     versions = {"xts_torch": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in ("torch", "captum", "lightning", "numpy")}
     manifest = {
@@ -57,11 +66,17 @@ def write_manifest(folder: Path, settings: Mapping[str, Any]) -> None:
         "settings": as_json(settings),
         "versions": versions,
     }
+    if scores is not None:
+        manifest["scores"] = fingerprint(scores)
     write_json(folder / MANIFEST, manifest)
 
 
-def read_settings(folder: Path) -> dict[str, Any]:
-    """Return the settings in a folder's manifest."""
+class LaterFormatError(ValueError):
+    """What a later release wrote. It is not damaged, and must not be replaced."""
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return a folder's manifest, which has `settings`."""
     path = folder / MANIFEST
     try:
         manifest = json.loads(path.read_bytes())
@@ -69,8 +84,10 @@ def read_settings(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path}: not a manifest of xts_torch ({error!r})") from None
     if format_version > FORMAT_VERSION:
-        raise ValueError(f"{path}: format {format_version} is from a later xts_torch; upgrade it")
-    return settings
+        raise LaterFormatError(
+            f"{path}: format {format_version} is from a later xts_torch; upgrade it"
+        )
+    return {**manifest, "settings": settings}
 
 
 def write_scores(folder: Path, scores: pd.DataFrame) -> None:
@@ -80,8 +97,11 @@ def write_scores(folder: Path, scores: pd.DataFrame) -> None:
         for name in _TEXT_COLUMNS
         if name in scores
     }
+    # The csv module does not see a lone carriage return as a reason to quote.
+    breaks = any("\r" in str(label) for column in guarded.values() for label in column.unique())
     with atomic(folder / SCORES) as draft:
-        scores.assign(**guarded).to_csv(draft, index=False)
+        quoting: Any = csv.QUOTE_NONNUMERIC if breaks else csv.QUOTE_MINIMAL
+        scores.assign(**guarded).to_csv(draft, index=False, quoting=quoting)
 
 
 def read_scores(folder: Path) -> pd.DataFrame:
@@ -91,8 +111,12 @@ def read_scores(folder: Path) -> pd.DataFrame:
     types: dict[Any, Any] = {name: str if name in _TEXT_COLUMNS else np.int64 for name in names}
     # pandas' own parser may drop a bit.
     exact = dict.fromkeys(("value", *REGRESSION_COLUMNS), lambda cell: float(cell or "nan"))
+    with path.open("rb") as file:  # format 1 left a carriage return in a label unquoted
+        end = None if b"\r" in file.readline(10_000) else "\n"
     try:
-        scores = pd.read_csv(path, dtype=types, converters=exact, keep_default_na=False)
+        scores = pd.read_csv(
+            path, dtype=types, converters=exact, keep_default_na=False, lineterminator=end
+        )
     except ValueError as error:
         raise ValueError(
             f"{path}: not a score table in UTF-8 with decimal points ({error})"

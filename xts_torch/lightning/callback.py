@@ -1,8 +1,6 @@
 """Watch the quality of explanations while a model trains."""
 
-import math
 import warnings
-from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -10,14 +8,13 @@ import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
-from xts_torch.data.dataset import SyntheticTSDataset, at_epoch
-from xts_torch.data.reading import Reader
-from xts_torch.evaluation.examples import Examples
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import Evaluation, Target
 from xts_torch.evaluation.ranks import Ranks
 from xts_torch.evaluation.selection import Select
 from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
+from xts_torch.lightning.loggers import log_picture, log_scores
+from xts_torch.lightning.validation import ValidationSamples
 from xts_torch.plots.scores import plot_history
 from xts_torch.predict.predictor import Model, Output, as_predictor
 from xts_torch.support.doubts import gathering_doubts
@@ -34,7 +31,8 @@ class AttributionCallback(Callback):
     under `trainer.validate` and `trainer.test`.
 
     Args:
-        dataset: By default the validation set, and the test set under `trainer.test`.
+        dataset: A dataset or a DataLoader. By default the validation loader, or the test loader
+            under `trainer.test`, with its sampler, its `collate_fn` and the batch-transfer hooks.
         methods, metrics, select, target, batch_size, seed, output, data_format: As for `compare`.
         n_samples: Take so many; None takes all.
         every_n_epochs: Applies to `fit` only.
@@ -74,10 +72,7 @@ class AttributionCallback(Callback):
         )
         self._output, self._data_format = output, data_format
         self._doubted: set[str] = set()
-        # A copy keeps its samples when the original moves on with set_epoch.
-        self._dataset = (
-            dataset.to(dataset.device) if isinstance(dataset, SyntheticTSDataset) else dataset
-        )
+        self._samples = ValidationSamples(dataset, self._evaluation)
         self._every_n_epochs: int = parse(Count, every_n_epochs, "every_n_epochs")
         self._network, self._prefix, self._log_figures = network, prefix, log_figures
         self._history = pd.DataFrame()
@@ -115,6 +110,7 @@ class AttributionCallback(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._stage = str(getattr(stage, "value", stage))
         self._find_network(pl_module)
+        self._samples.begin(self._stage)
         callbacks: list[Any] = trainer.callbacks  # type: ignore[attr-defined]
         earlier = [
             c for c in callbacks[: callbacks.index(self)] if isinstance(c, AttributionCallback)
@@ -138,11 +134,24 @@ class AttributionCallback(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.enable_validation:
-            self._find_dataset(trainer)  # fail now, not after an epoch
+            self._samples.find(trainer)  # fail now, not after an epoch
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.enable_validation:
             self._evaluate(trainer, pl_module)
+
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if dataloader_idx == 0 and not trainer.sanity_checking:
+            self._samples.see(trainer, batch, batch_idx)
+
+    on_test_batch_start = on_validation_batch_start
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
@@ -155,11 +164,13 @@ class AttributionCallback(Callback):
         if self._stage == "fit" and (trainer.current_epoch + 1) % self._every_n_epochs:
             return
         predictor = as_predictor(self._find_network(pl_module), self._output)
-        regression = predictor.output == "regression"
-        reader = Reader(self._find_dataset(trainer), self._data_format, regression)
         ranks = Ranks.current() if trainer.world_size > 1 else Ranks()
+        reading = (trainer, pl_module, ranks, self._data_format, predictor.output == "regression")
         try:
-            with gathering_doubts(known=self._doubted) as doubts:  # once a run, not once an epoch
+            with (
+                gathering_doubts(known=self._doubted) as doubts,  # once a run, not once an epoch
+                self._samples.reader(*reading) as reader,
+            ):
                 results, examples = evaluate(self._evaluation, predictor, reader, ranks)
             self._doubted |= doubts.keys()
         except NonFiniteError as error:  # a diverged model is not this callback's to stop
@@ -171,32 +182,25 @@ class AttributionCallback(Callback):
             epoch=trainer.current_epoch, step=trainer.global_step, stage=self._stage
         )
         self._history = pd.concat([self._history, scores], ignore_index=True)
-        # Every rank holds all scores, so syncing changes nothing; it only quiets Lightning.
-        pl_module.log_dict(self._means(scores), sync_dist=True, reduce_fx="max")
+        log_scores(trainer, pl_module, *self._means(scores))
         if self._log_figures and trainer.is_global_zero:
-            self._log_examples(trainer, examples)
+            log_picture(trainer, f"{self._prefix}/attributions", examples.plot)
 
     def _keys(self) -> set[str]:
         settings = self._evaluation.settings
         return {f"{self._prefix}/{a}/{b}" for a in settings["methods"] for b in settings["metrics"]}
 
-    def _means(self, scores: pd.DataFrame) -> dict[str, float]:
-        means = {}
+    def _means(self, scores: pd.DataFrame) -> tuple[dict[str, float], dict[str, float]]:
+        """Return the means by key: over all samples, and by class."""
+        overall, by_class = {}, {}
         for (method, metric), part in scores.groupby(["method", "metric"], sort=False):
             if (key := f"{self._prefix}/{method}/{metric}") not in self._taken:
-                by_class = part.groupby("true_class")["value"].mean()
-                means[key] = part["value"].mean()
-                means |= {f"{key}/class_{label}": mean for label, mean in by_class.items()}
-        # One NaN would end the run through EarlyStopping.
-        return {key: float(mean) for key, mean in means.items() if not math.isnan(mean)}
-
-    def _log_examples(self, trainer: Trainer, examples: Examples) -> None:
-        key, step = f"{self._prefix}/attributions", trainer.global_step
-        for logger in trainer.loggers:
-            if hasattr(logger, "log_image"):
-                logger.log_image(key=key, images=[examples.plot()], step=step)
-            elif hasattr(writer := getattr(logger, "experiment", None), "add_figure"):
-                writer.add_figure(key, examples.plot(), step, close=False)  # type: ignore[union-attr]
+                defined = part.dropna(subset="value")  # one NaN would trip EarlyStopping
+                if len(defined):
+                    overall[key] = float(defined["value"].mean())
+                for label, mean in defined.groupby("true_class")["value"].mean().items():
+                    by_class[f"{key}/class_{label}"] = float(mean)
+        return overall, by_class
 
     def _find_network(self, pl_module: LightningModule) -> Model:
         if isinstance(self._network, str):
@@ -212,24 +216,3 @@ class AttributionCallback(Callback):
                 f"as in AttributionCallback(network={child!r})"
             )
         return pl_module if self._network is None else self._network
-
-    def _find_dataset(self, trainer: Trainer) -> Any:
-        if self._dataset is not None:
-            return self._dataset
-        loader = trainer.test_dataloaders if self._stage == "test" else trainer.val_dataloaders
-        datamodule = getattr(trainer, "datamodule", None)
-        if (
-            loader is None
-            and datamodule
-            and type(datamodule).val_dataloader.__qualname__ != "DataHooks.val_dataloader"
-        ):
-            loader = datamodule.val_dataloader()
-        while loader and isinstance(loader, Mapping | Sequence):
-            loader = next(iter(loader.values() if isinstance(loader, Mapping) else loader))
-        dataset = getattr(loader, "dataset", None)
-        if dataset is None:
-            raise ValueError(
-                "there is no validation set to explain; pass AttributionCallback a dataset"
-            )
-        # Epoch 0 stays the same when the user resamples the set, and across a resume.
-        return at_epoch(dataset, 0) if isinstance(dataset, SyntheticTSDataset) else dataset

@@ -29,6 +29,8 @@ class TimeSeriesClassifier(LightningModule):
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore="network")
+        if "_instantiator" in self.hparams:  # LightningCLI gives the network's recipe, so keep it
+            self.save_hyperparameters()
         self.network = network
 
     def forward(self, x: Tensor) -> Tensor:

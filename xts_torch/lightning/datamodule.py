@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import pytorch_lightning
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
@@ -17,8 +18,8 @@ from xts_torch.support.schema import Count, Index, parse
 _Request = tuple[int, list[int]]  # an epoch of the data, and rows in it
 
 
-class SyntheticTSDataModule(LightningDataModule):
-    """Serves three independent splits of a task.
+class SyntheticTSDataModule(LightningDataModule, pytorch_lightning.LightningDataModule):  # type: ignore[misc]
+    """Serves three independent splits of a task, to a Trainer from either of Lightning's packages.
 
     What a training step sees depends only on the seed and on the number of batches before it, so a
     resumed run goes on with the data that an unbroken one would see.

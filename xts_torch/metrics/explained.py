@@ -10,6 +10,7 @@ from torch import Tensor
 
 from xts_torch.batch import Batch, Rows
 from xts_torch.predict.borrowed import Borrowed, Outputs
+from xts_torch.support.devices import send
 from xts_torch.support.tensors import as_float, as_tensor
 
 Value = TypeVar("Value")
@@ -129,4 +130,4 @@ def one_per_sample(values: Any, e: Explained, name: str) -> Tensor:
             f"the metric {name} must return one value per sample, ({len(e.x)},), "
             f"got {tuple(scores.shape)}. The library's functions do so with average='per_sample'"
         )
-    return as_float(scores).to(e.x.device)
+    return send(as_float(scores), e.x.device)

@@ -41,7 +41,7 @@ def score(
         raise ValueError("average='per_dimension' needs scope='channel'")
 
     masks = Masks(mask, data_format)
-    values = standard(attributions, masks.data_format, "attributions")
+    values = _arranged(as_tensor(attributions), masks, sample_indices, dim_indices)
     values, rows = _select(values, 0, sample_indices, len(masks))
     if sample_indices is None and len(values) != len(masks):
         raise ValueError(f"attributions has {len(values)} samples, and mask has {len(masks)}")
@@ -74,6 +74,31 @@ def score(
     if average is None or scores.ndim == 1:
         return scores
     return scores.nanmean(0 if average == "per_dimension" else 1)
+
+
+def _arranged(
+    values: Tensor, masks: Masks, sample_indices: Indices | None, dim_indices: Indices | None
+) -> Tensor:
+    """Return `(N, C, T)`. Against a dataset, xaitimesynth's shapes pass where they fit one way."""
+    if not masks.origin.has_truth:
+        return standard(values, masks.data_format, "attributions")
+    _, n_channels, n_steps = masks[:1].shape
+    n = len(masks) if sample_indices is None else resolve_indices(sample_indices, len(masks)).size
+    if values.shape == (n_steps,) and n > 1:
+        raise ValueError(
+            f"attributions is one series, and the dataset has {n}; say which with "
+            "sample_indices=[i]"
+        )
+    as_rows = values.ndim == 2 and values.shape[1] == n_steps and len(values) in (n, len(masks))
+    if n == 1 and values.ndim < 3 and not as_rows:  # one sample, without its batch axis
+        values = values[None]
+    values = standard(values, masks.data_format, "attributions")
+    counts = (
+        n_channels,
+        0 if dim_indices is None else resolve_indices(dim_indices, n_channels).size,
+    )
+    swapped = values.shape[1] == n_steps != values.shape[2] and values.shape[2] in counts
+    return values.mT if swapped else values
 
 
 def _select(values: Tensor, axis: int, indices: Indices | None, size: int) -> tuple[Tensor, Rows]:

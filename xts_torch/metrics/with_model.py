@@ -14,6 +14,7 @@ from xts_torch.metrics.explained import Context, Explained, cropped, explained
 from xts_torch.predict.borrowed import borrowed
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.probes import probe
+from xts_torch.support.devices import send
 from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.errors import located
 from xts_torch.support.schema import Count, Integer, parse
@@ -55,7 +56,7 @@ def for_each_block(
         require_match("mask", (len(masks), *masks[:1].shape[1:]), "x", series.shape)
     if not len(series):
         raise ValueError("x: expected at least one sample")
-    whole, maps = Batch.of(series, sample_ids, lengths), maps.to(series.device)
+    whole, maps = Batch.of(series, sample_ids, lengths), send(maps, series.device)
     whole.require_finite(series, "x")
     whole.require_finite(maps, "attributions")
     check(series[0].numel())
@@ -79,7 +80,9 @@ def for_each_block(
             batch = batch.to(lent.device)
             clean = lent.predict(batch)
             followed = clean.argmax(1) if targets is None else targets[rows]
-            e = explained(maps[rows].to(lent.device), followed, Context(batch, seed, lent, clean))
+            e = explained(
+                send(maps[rows], lent.device), followed, Context(batch, seed, lent, clean)
+            )
             for group, length in batch.by_length():
                 own = places[rows][group if isinstance(group, slice) else group.to(places.device)]
                 values = fill if per_sample is None else per_sample[own]

@@ -1,4 +1,4 @@
-"""Matplotlib figures. They are returned, never shown, and pyplot's state is left alone."""
+"""Matplotlib figures. They are returned, and touch pyplot only when their `show()` is called."""
 
 from xts_torch.plots.attributions import plot_attributions, plot_curves
 from xts_torch.plots.data import plot_component, plot_components, plot_sample

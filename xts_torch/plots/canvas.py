@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ MASK_COLOR = "#e69f00"
 MAX_LINES = 4  # more channels than this become a heat map
 
 
-class _NotebookFigure(Figure):
-    """Shows itself in a notebook, even where pyplot was never imported."""
+def _show(figure: Figure) -> None:
+    import matplotlib.pyplot as plt
 
-    def _repr_png_(self) -> bytes:
-        return render(self, "png")
+    host = plt.figure(figsize=tuple(figure.get_size_inches()))
+    host.canvas.figure = figure
+    figure.set_canvas(host.canvas)
+    plt.show()
+    if not plt.isinteractive():
+        plt.close(figure)
 
 
 def grid(
@@ -26,7 +31,9 @@ def grid(
 ) -> tuple[Figure, Any]:
     """Return a figure and its `(n_rows, n_columns)` axes, each `size` inches."""
     inches = (size[0] * n_columns + 0.8, size[1] * n_rows + 0.6)
-    figure = _NotebookFigure(figsize=inches, layout="constrained")
+    figure = Figure(figsize=inches, layout="constrained")
+    # So that it shows itself without pyplot. Not in a subclass: wandb would not know that one.
+    vars(figure).update(_repr_png_=partial(render, figure, "png"), show=partial(_show, figure))
     axes: Any = figure.subplots(n_rows, n_columns, squeeze=False, **share)
     for ax in axes.flat:
         ax.spines[["top", "right"]].set_visible(False)

@@ -10,7 +10,7 @@ from xts_torch.batch import standard
 from xts_torch.data.builder import TimeSeriesBuilder
 from xts_torch.data.dataset import SyntheticTSDataset, labels_at
 from xts_torch.data.frame import stages
-from xts_torch.data.registry import Component, find_kind
+from xts_torch.data.registry import Component, component_from_dict, find_kind
 from xts_torch.plots.canvas import MAX_LINES, draw_series, grid, text
 from xts_torch.support.errors import choose
 from xts_torch.support.tensors import TensorLike, as_tensor
@@ -19,7 +19,7 @@ _TITLES = {"background": "Background", "features": "Features", "aggregated": "Su
 
 
 def plot_component(
-    signal: Component | TensorLike | None = None,
+    signal: Component | Mapping[str, Any] | TensorLike | None = None,
     component_type: str | None = None,
     n_timesteps: int = 100,
     *,
@@ -34,6 +34,8 @@ def plot_component(
         signal = find_kind(name).configure(params)
     elif signal is None or params:
         raise ValueError("expected a component, or the name of one with its parameters")
+    if isinstance(signal, Mapping):
+        signal = component_from_dict(signal)
     if isinstance(signal, Component):
         title = signal.kind.name if title is None else title
         task = TimeSeriesBuilder(n_timesteps, normalization=normalization, random_state=seed)

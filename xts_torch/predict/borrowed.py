@@ -12,6 +12,7 @@ from xts_torch.batch import Batch, Layout, Rows
 from xts_torch.predict.generators import private_generators
 from xts_torch.predict.isolation import Isolation, calls, exact, isolated
 from xts_torch.predict.predictor import Predictor, as_outputs, call, is_bare, wanted_extras
+from xts_torch.support.devices import send
 from xts_torch.support.doubts import doubt
 from xts_torch.support.tensors import TensorLike, require_finite, whole_numbers
 
@@ -68,7 +69,7 @@ class Borrowed:
 
     def native(self, x: Tensor) -> Tensor:
         """Return a copy of `(N, C, T)` as the model takes it, which it may edit in place."""
-        return self.layout.from_standard(x).to(self.device, self.dtype, copy=True)
+        return send(self.layout.from_standard(x), self.device).to(self.dtype, copy=True)
 
     def raw(self, x: Tensor, batch: Batch) -> Tensor:
         """Return the model's own `(N, n_outputs)` for whole series, one for each of `batch`."""
@@ -145,7 +146,7 @@ class Borrowed:
         if not isinstance(value, Tensor):
             return value
         dtype = (self.dtype or x.dtype) if value.is_floating_point() else None
-        return value.to(self.device, dtype, copy=True)
+        return send(value, self.device).to(dtype, copy=True)
 
 
 def _outermost(modules: list[nn.Module]) -> list[nn.Module]:

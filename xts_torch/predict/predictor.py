@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from xts_torch.batch import Layout
+from xts_torch.support.devices import send
 from xts_torch.support.errors import DefinitionError, choose
 from xts_torch.support.schema import parse
 from xts_torch.support.tensors import as_float, as_tensor
@@ -140,11 +141,11 @@ def call(predictor: Predictor, x: Tensor, extras: Mapping[str, Any]) -> Any:
 def as_outputs(out: Any, x: Tensor) -> Tensor:
     """Check a model's answer to `x`; return it beside `x`, in float32 or wider."""
     if isinstance(out, np.ndarray):
-        out = as_tensor(out if x.is_cpu else out.astype(np.float32))
+        out = as_tensor(out)
     if not isinstance(out, Tensor) or out.ndim not in (1, 2) or len(out) != len(x):
         got = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
         raise ValueError(
             f"the model must return one tensor (N, classes) or (N,); for N = {len(x)} it returned "
             f"{got}. Pick what to explain with Predictor(model, forward=lambda model, x: ...)"
         )
-    return as_float(out).to(x.device)
+    return send(as_float(out), x.device)

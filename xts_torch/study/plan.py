@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -135,6 +135,11 @@ class Study:
         if cell.model in self.models:
             settings["architecture"] = self.models[cell.model].settings
         return dict(as_json(settings))
+
+    def differences(self, record: Mapping[str, Any]) -> list[str]:
+        """Return the keys in which a stored cell's settings contradict this study."""
+        settings = self.settings(Cell(record["dataset"], record["model"], record["seed"]))
+        return [key for key, value in settings.items() if key in record and record[key] != value]
 
     def _check_fit(self, name: str, dataset: SyntheticTSDataset) -> None:
         """Refuse what would only fail after the training."""

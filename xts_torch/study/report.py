@@ -26,9 +26,14 @@ _TEMPLATES = jinja2.Environment(
 
 def write_report(folder: StudyFolder) -> Results | None:
     """Join the finished cells and write `report.html`; return the results, if there are any."""
-    results = folder.collect()
-    if results is None:
-        return None
+    folder.require_study()
+    with folder.exclusive():
+        if results := folder.collect():
+            _write_page(folder, results)
+    return results
+
+
+def _write_page(folder: StudyFolder, results: Results) -> None:
     records = results.settings["cells"]
     rows = [*tables.CELL, "method"]
     scores, correlations = tables.scores(results), tables.correlations(results)
@@ -50,7 +55,6 @@ def write_report(folder: StudyFolder) -> Results | None:
     )
     with atomic(folder.path / REPORT) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
-    return results
 
 
 def _per_metric(table: pd.DataFrame, rows: list[str]) -> dict[Any, pd.DataFrame]:

@@ -6,8 +6,9 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from itertools import chain, repeat
 
 import torch
 import torch.distributed as dist
@@ -17,11 +18,12 @@ from xts_torch.evaluation.leaks import audit
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.ranks import Ranks
 from xts_torch.evaluation.results import Results
+from xts_torch.evaluation.storage import WEIGHTS
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
 from xts_torch.plots.canvas import render
 from xts_torch.predict.generators import private_generators
 from xts_torch.predict.predictor import Predictor
-from xts_torch.study.folder import FIGURE, WEIGHTS, StudyFolder
+from xts_torch.study.folder import FIGURE, StudyFolder
 from xts_torch.study.plan import Cell, Study
 from xts_torch.study.report import write_report
 from xts_torch.study.tables import terminal_summary
@@ -39,20 +41,30 @@ def run_study(
     # cuDNN would otherwise pick kernels whose sums vary from run to run.
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
 
-    with _torchrun_ranks() as ranks:
+    with _torchrun_ranks() as ranks, ExitStack() as stack:
 
         def plan() -> list[Cell]:
             if ranks.rank == 0:
-                folder.prepare(study, overwrite)
+                for note in stack.enter_context(folder.claimed(study, cells, overwrite)):
+                    _say(note)
             return [cell for cell in cells if not folder.cell_path(cell).exists()]
+
+        def work(own: list[Cell]) -> list[str]:
+            failures, elsewhere = [], list[Cell]()
+            # Cells that another run has in hand come last, in case that run dies.
+            for cell, wait in chain(zip(own, repeat(False)), zip(elsewhere, repeat(True))):
+                with folder.working_on(cell, wait) as ours:
+                    if not ours:
+                        _say(f"{cell}: another run is working on it")
+                        elsewhere.append(cell)
+                    elif not folder.cell_path(cell).exists():
+                        failures.append(_attempt(study, cell, folder, device, ranks))
+            return failures
 
         pending = ranks.gather(plan)[0]
         if ranks.rank == 0 and len(pending) < len(cells):
             _say(f"{len(cells) - len(pending)} of {len(cells)} cells are finished already")
-        own = pending[ranks.rank :: ranks.count]
-        outcomes = ranks.gather(
-            lambda: [_attempt(study, cell, folder, device, ranks) for cell in own]
-        )
+        outcomes = ranks.gather(lambda: work(pending[ranks.rank :: ranks.count]))
 
     if ranks.rank > 0:  # a failing rank would make torchrun stop the first before it reports
         return []
@@ -113,10 +125,11 @@ def _run_cell(
     record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     record |= {name: results.settings[name] for name in ("batch_size", "n_classes", "warnings")}
     record["audit"] = dataclasses.asdict(audited)
-    with atomic(folder.cell_path(cell)) as draft:
+    picture = render(examples.plot(), "png")
+    with folder.exclusive(), atomic(folder.cell_path(cell)) as draft:
         Results(results.scores.assign(**names), record).save(draft)
         torch.save(network.cpu().state_dict(), draft / WEIGHTS)
-        (draft / FIGURE).write_bytes(render(examples.plot(), "png"))
+        (draft / FIGURE).write_bytes(picture)
 
 
 def _own_device(name: str) -> torch.device:
@@ -125,9 +138,8 @@ def _own_device(name: str) -> torch.device:
         name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
     )
     if device.type == "cuda" and device.index is None:
-        return torch.device(
-            "cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count()
-        )
+        rank = int(os.environ.get("LOCAL_RANK", "0"))
+        device = torch.device("cuda", rank % torch.cuda.device_count())
     return device
 
 

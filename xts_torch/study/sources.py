@@ -47,8 +47,7 @@ def parse_datasets(entries: object, folder: Path) -> dict[str, TimeSeriesBuilder
     for position, item in enumerate(items):
         place = (position,) if isinstance(entries, list) else ()
         with located("datasets", *place):
-            named = item if isinstance(item, Mapping) else {choose("preset", item, PRESETS): item}
-            for name, entry in named.items():
+            for name, entry in _named(item).items():
                 with located(name):
                     if name in builders:
                         raise DefinitionError("this data set is listed twice")
@@ -56,6 +55,19 @@ def parse_datasets(entries: object, folder: Path) -> dict[str, TimeSeriesBuilder
     if not builders:
         raise DefinitionError("expected at least one data set", ("datasets",))
     return builders
+
+
+def _named(item: Any) -> Mapping[str, Any]:
+    """Name a preset, or a file, that stands in a list with its settings and without a label."""
+    if not isinstance(item, Mapping):
+        return {choose("preset", item, PRESETS): item}
+    given = {key.casefold(): value for key, value in item.items() if not isinstance(value, Mapping)}
+    if "preset" in given and given.keys() & Settings.model_fields:
+        with located("preset"):
+            return {choose("preset", given["preset"], PRESETS): item}
+    if _is_path(file := str(given.get("file", ""))):
+        return {str(given.get("name") or Path(file).stem): item}
+    return item
 
 
 def _builder(entry: Any, folder: Path) -> TimeSeriesBuilder:

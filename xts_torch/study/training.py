@@ -13,6 +13,7 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import nn
 from tqdm.auto import tqdm
 
@@ -75,6 +76,7 @@ def train(
         trainer = Trainer(
             accelerator=device.type,
             devices=1 if device.type == "cpu" else [device.index or 0],
+            strategy=SingleDeviceStrategy(device),
             max_epochs=settings.max_epochs,
             callbacks=[best, EarlyStopping("val_loss", settings.min_delta, patience)],
             plugins=[LightningEnvironment()],  # under torchrun too, each cell trains alone

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from xts_torch.support.errors import TooLargeError
 
+# Devices without float64. Before torch 2.8 they also round large integers in a remainder.
+NARROW = {"mps"}
+
 
 def usable_device(device: str | torch.device) -> torch.device:
     """Return `device`, or say what to do if this machine lacks it."""
@@ -28,6 +31,8 @@ def usable_device(device: str | torch.device) -> torch.device:
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Move a tensor, without making the host wait for a CUDA device."""
+    if device.type in NARROW and tensor.dtype == torch.float64:
+        tensor = tensor.float()
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 

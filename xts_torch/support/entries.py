@@ -1,12 +1,14 @@
 """The one form of a list of methods, metrics or models."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from xts_torch.support.errors import DefinitionError, located
 
 Entries = str | Sequence[Any] | Mapping[str, Any] | Callable[..., Any]
 Built = TypeVar("Built")
+_Flat = list[tuple[tuple[str | int, ...], str, Any]]
 
 
 def name_of(thing: object) -> str:
@@ -22,9 +24,23 @@ def parse_entries(
     `entries` is one entry, a list of them or `{label: entry}`; a list may hold such dicts too.
     An entry with options is `{kind: entry, **options}`.
     """
+    try:
+        return _parse(_flatten(entries, kind), kind, build)
+    except DefinitionError:
+        if not (isinstance(entries, Mapping) and _key(entries, kind)):
+            raise
+        # It is no entry with options, so `kind` may be one of its labels.
+        with suppress(DefinitionError):
+            return _parse(_labelled(entries), kind, build)
+        raise
+
+
+def _parse(
+    flat: _Flat, kind: str, build: Callable[[Any, dict[str, Any]], Built]
+) -> dict[str, Built]:
     built: dict[str, Built] = {}
     with located(f"{kind}s"):
-        for place, label, entry in _flatten(entries, kind):
+        for place, label, entry in flat:
             with located(*place):
                 options = dict(entry) if isinstance(entry, Mapping) else {}
                 if isinstance(entry, Mapping):
@@ -47,7 +63,11 @@ def _key(entry: Mapping[Any, Any], kind: str) -> str | None:
     return next((key for key in entry if str(key).casefold() == kind), None)
 
 
-def _flatten(entries: object, kind: str) -> list[tuple[tuple[str | int, ...], str, Any]]:
+def _labelled(entries: Mapping[Any, Any]) -> _Flat:
+    return [((str(label),), str(label), entry) for label, entry in entries.items()]
+
+
+def _flatten(entries: object, kind: str) -> _Flat:
     """Return `(place, label, entry)` for each entry; the label is empty where none was given."""
     if isinstance(entries, list | tuple):
         return [
@@ -55,6 +75,8 @@ def _flatten(entries: object, kind: str) -> list[tuple[tuple[str | int, ...], st
             for position, item in enumerate(entries)
             for place, label, entry in _flatten(item, kind)
         ]
-    if isinstance(entries, Mapping) and not _key(entries, kind):
-        return [((str(label),), str(label), entry) for label, entry in entries.items()]
+    if isinstance(entries, Mapping):
+        key = _key(entries, kind)
+        if not key or isinstance(entries[key], Mapping):
+            return _labelled(entries)
     return [((), "", entries)]

@@ -1,10 +1,12 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, and locks on them."""
 
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 _DRAFT_PREFIX = ".xts-draft-"
 
@@ -29,3 +31,23 @@ def sweep_drafts(folder: Path) -> None:
     """Remove the drafts that a killed process left in `folder`."""
     for draft in folder.glob(f"{_DRAFT_PREFIX}*"):
         shutil.rmtree(draft)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[bool]:
+    """Hold a lock among processes and leave no file; yield False if it is taken and not `wait`.
+
+    The system frees the lock of a killed process.
+    """
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(blocking=wait)
+    except filelock.Timeout:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        with suppress(OSError):  # while it is held; whoever waits sees that, and starts again
+            path.unlink()
+        lock.release()

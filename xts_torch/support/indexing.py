@@ -30,6 +30,8 @@ def resolve_indices(
         check_count(len(index))
         rows = np.arange(index.start, index.stop, index.step)
     else:
+        if isinstance(index, list) and index and isinstance(index[0], Tensor):
+            index = [row.tolist() for row in index]  # from a Subset, perhaps on a device
         rows = np.asarray(index.cpu() if isinstance(index, Tensor) else index)
         if rows.dtype == bool and rows.shape == (size,):
             rows = np.flatnonzero(rows)

@@ -1,0 +1,173 @@
+"""The callback explains what `validation_step` sees."""
+
+import pytest
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+    default_collate,
+)
+
+import xts_torch as xt
+from tests.helpers import Masked, dataset, dicts, generator_states, same, scores_of, task
+from tests.lightning.rig import Module, loader, trainer
+
+pytestmark = pytest.mark.filterwarnings("error::xts_torch.ValidityWarning")
+
+X, Y, MASK = dataset()[:]
+METRICS = ["rma", "ds_zero"]
+
+
+def shifted(batch):
+    return [batch[0] * 9 + 4, *batch[1:]]
+
+
+def history(module, source, given=None, **options):
+    watcher = xt.AttributionCallback(given, **{"metrics": METRICS} | options)
+    trainer(watcher).validate(module, source, verbose=False)
+    return watcher.history
+
+
+def expected(module, x=X * 9 + 4, n=12):
+    return scores_of(module, TensorDataset(x, Y, MASK), metrics=METRICS, n_samples=n)
+
+
+def hooked(name="on_after_batch_transfer", base=Module):
+    return type("Hooked", (base,), {name: lambda self, batch, *_: shifted(batch)})
+
+
+@pytest.mark.parametrize(
+    "hook", ["on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"]
+)
+def test_the_hooks_of_the_module_and_of_the_data_module(hook):
+    class Data(hooked(hook, LightningDataModule)):
+        def val_dataloader(self):
+            return DataLoader(xt.SyntheticTSDataset(task(), 12, seed=0, return_mask=False), 5)
+
+    same(
+        history(hooked(hook)(), DataLoader(dataset(), 5), n_samples=7)["value"],
+        expected(Module(), n=7),
+    )
+    same(history(Module(), Data())["value"], expected(Module()))
+
+
+def test_a_collate_fn_gets_the_loaders_own_batches():
+    def centred(rows):
+        x, y, mask = default_collate([(row["series"], row["label"], row["where"]) for row in rows])
+        return x - x.mean(), y, mask
+
+    source = DataLoader(dicts(series=X, label=Y, where=MASK), 5, collate_fn=centred)
+    x = torch.cat([batch[0] for batch in source])
+    same(history(Module(), source, n_samples=7, batch_size=3)["value"], expected(Module(), x, 7))
+
+
+def test_batches_that_are_padded_each_to_its_own_length():
+    def pad(rows):
+        x = torch.nn.utils.rnn.pad_sequence([row[0].T for row in rows], batch_first=True).mT
+        return {
+            "x": x,
+            "y": torch.stack([row[1] for row in rows]),
+            "length": torch.tensor([row[0].shape[1] for row in rows]),
+        }
+
+    class Padded(Module):
+        def validation_step(self, batch):
+            pass
+
+    network, lengths = Masked(1), range(13, 25)
+    source = DataLoader(
+        [(x[:, :n], y) for x, y, n in zip(X, Y, lengths, strict=True)], 5, collate_fn=pad
+    )
+    got = history(Padded(), source, network=network, metrics=None)
+    same(got["value"], scores_of(network, dicts(x=X, y=Y, length=lengths)))
+
+
+def test_batches_that_cannot_be_read_are_a_doubt_and_no_error():
+    source = DataLoader(dataset(), 5, collate_fn=lambda rows: (*default_collate(rows), "more"))
+    with pytest.warns(xt.ValidityWarning, match="cannot be read"):
+        same(history(Module(), source)["value"], expected(Module(), X))
+
+
+def test_a_given_loader_passes_the_hooks_and_a_given_dataset_is_doubted():
+    same(history(hooked()(), loader(), DataLoader(dataset(), 4))["value"], expected(Module()))
+    with pytest.warns(xt.ValidityWarning, match="give it a DataLoader"):
+        same(history(hooked()(), loader(), dataset())["value"], expected(Module(), X))
+
+
+def test_only_the_samplers_rows_are_scored():
+    rows = [3, 7, 8, 10]
+    for options in (
+        {"batch_size": 3, "sampler": SubsetRandomSampler(rows)},
+        {"batch_sampler": [rows[2:], rows[:2]]},
+    ):
+        got = history(Module(), DataLoader(dataset(), **options))
+        assert got["sample"].unique().tolist() == rows
+        same(got["value"], expected(Module(), X).reshape(12, 2)[rows].ravel())
+
+
+class Endless(IterableDataset):
+    """Gives new samples in every epoch."""
+
+    def __iter__(self):
+        while True:
+            yield torch.randn(1, 24), torch.randint(2, ()), MASK[0]
+
+
+@pytest.mark.parametrize("kind", ["sampler", "stream"])
+def test_the_samples_stay_and_the_training_is_bit_identical(kind):
+    class Augmenting(Module):
+        def on_after_batch_transfer(self, batch, index):
+            return batch[0] + torch.randn(()) * self.trainer.training, *batch[1:]
+
+    def fit(*callbacks):
+        module, shared = Augmenting(), torch.Generator().manual_seed(0)
+        sampler = WeightedRandomSampler([1] * 12, 8, generator=shared)
+        source = (
+            DataLoader(dataset(), 4, sampler=sampler)
+            if kind == "sampler"
+            else DataLoader(Endless(), 4)
+        )
+        trainer(*callbacks, max_epochs=3, limit_val_batches=2).fit(
+            module, loader(shuffle=True, generator=shared), source
+        )
+        return module.state_dict(), generator_states()
+
+    watcher = xt.AttributionCallback(methods=lambda model, x, target: x, metrics="rma", n_samples=5)
+    (weights, states), (plain_weights, plain_states) = fit(watcher), fit()
+    torch.testing.assert_close(weights, plain_weights, atol=0, rtol=0)
+    assert states == plain_states
+    assert len(watcher.history) == 15
+    assert watcher.history.groupby("sample")["value"].nunique().tolist() == [1] * 5
+
+
+def test_a_stream_passes_the_hooks():
+    class Rows(IterableDataset):
+        def __iter__(self):
+            return iter(dataset())
+
+    same(history(hooked()(), DataLoader(Rows(), 5), n_samples=7)["value"], expected(Module(), n=7))
+
+
+@pytest.mark.filterwarnings("ignore:.*validation_step")
+def test_without_a_validation_loop_the_hooks_do_not_take_it_for_training():
+    class Augmenting(Module):
+        def on_after_batch_transfer(self, batch, index):
+            return batch if self.trainer.training or self.training else shifted(batch)
+
+    watcher, module = (
+        xt.AttributionCallback(DataLoader(dataset(), 4), metrics=METRICS),
+        Augmenting(),
+    )
+    trainer(watcher, max_epochs=1).fit(module, loader())
+    same(watcher.history["value"], expected(module))
+
+
+def test_a_doubt_is_raised_once_a_run():
+    watcher = xt.AttributionCallback(TensorDataset(X, Y + 1))
+    with pytest.warns(xt.ValidityWarning) as caught:
+        trainer(watcher, max_epochs=3).fit(Module(), loader(), loader())
+    assert len([w for w in caught if w.category is xt.ValidityWarning]) == 1
