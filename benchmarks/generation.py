@@ -30,6 +30,15 @@ def sine_in(background, n_timesteps, n_dimensions):
     return builder
 
 
+def two_windows(role, windows):
+    builder, window = xt.TimeSeriesBuilder(120), {"random_location": True, "length": 30}
+    for label in (0, 1):
+        builder.for_class(label, windows=windows).add_signal(xt.gaussian_noise())
+        builder.add_feature(xt.gaussian_pulse(label + 1), **window)
+        getattr(builder, f"add_{role}")(xt.seasonal(), **window)
+    return builder
+
+
 def rows(device):
     ours, theirs = pair(xt.load_preset("amplitude_sine"), 4096, device)
     loaders = [DataLoader(data, 256, shuffle=True) for data in (ours, TensorDataset(*ours[:]))]
@@ -51,3 +60,13 @@ def rows(device):
         ours, theirs = pair(builder, n, device)
         direct, built = race(lambda ours=ours: ours[:], theirs.build, rounds=3)
         yield faster(work, direct, "xaitimesynth", built)
+
+    for windows in ("free", "disjoint"):
+        sets = [
+            xt.SyntheticTSDataset(two_windows(role, windows), 4096, seed=0, device=device)
+            for role in ("decoy", "feature")
+        ]
+        decoy, feature = race(*(lambda data=data: data[:] for data in sets))
+        yield relative(
+            f"a feature and a decoy, {windows}, 4096 samples", decoy, "two features", feature
+        )

@@ -36,7 +36,7 @@ class Timed(xt.AttributionCallback):
 
 def callback_share(device, **options):
     study, callback = Study(find_file("quickstart")), Timed(**options)
-    [task] = study.datasets.values()
+    task = study.datasets["pulse_or_sine"]
     data = xt.SyntheticTSDataModule(
         task, n_train=study.splits.train, n_val=study.splits.val, seed=0
     )

@@ -1,4 +1,4 @@
-# Which attribution method finds a pulse or an oscillation planted in noise?
+# Does a method find what the model uses, or only what is loud?
 #   xts run configs/quickstart.yaml --out runs/quickstart
 datasets:
   pulse_or_sine:
@@ -22,10 +22,15 @@ datasets:
             random_location: true
             length_pct: 0.3
 
+  # A pair: the same series, each with a pulse and a sine. One tells the class, and the other is a decoy.
+  pulse_not_sine: pulse_not_sine
+  sine_not_pulse: sine_not_pulse
+
 splits: {train: 1000, val: 200, test: 200}
 models: [fcn]
 seeds: [0]
 training: {max_epochs: 10, learning_rate: 0.003}
 
-methods: [saliency, integrated_gradients, occlusion, random]
-metrics: [auc_pr_norm, rma, ds_zero, ds_gaussian]
+methods: [saliency, integrated_gradients, occlusion]
+references: true # random, magnitude, energy and untrained: maps that know nothing of what was learned
+metrics: [auc_pr_norm, selectivity]

@@ -5,7 +5,6 @@ import warnings
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import TensorDataset
 
 import xts_torch as xt
 from tests.helpers import METRIC_NAMES, Masked, Transposed, cnn, dataset, dicts, same, scores_of
@@ -18,6 +17,7 @@ QUICK = {
     "gradient_shap": {"n_samples": 4, "stdevs": 0.1},
     "smoothgrad": {"nt_samples": 4},
     "deep_lift_shap": {"n_baselines": 2},
+    "untrained": {"of": {"method": "integrated_gradients", "n_steps": 3}},
     "occlusion": {"window": 3, "stride": 2},
 }
 OF_ANY_DATA = [name for name in METRIC_NAMES if "twin" not in METRICS[name].needs]
@@ -56,6 +56,7 @@ def test_appending_padding_changes_no_score(method, metrics):
         dicts(
             x=padded(x, LENGTHS, extra, value),
             y=y,
+            decoy_mask=padded(mask.roll(5, -1), LENGTHS, extra, bool(extra)),
             mask=padded(mask, LENGTHS, extra, bool(extra)),
             length=LENGTHS,
         )
@@ -65,7 +66,9 @@ def test_appending_padding_changes_no_score(method, metrics):
     same(scores_of(model, long, method, metrics), expected)
     if "feature_permutation" not in str(method):
         # Without any padding, the samples of one length score the same.
-        plain = TensorDataset(x[..., :17], y, mask[..., :17])
+        plain = dicts(
+            x=x[..., :17], y=y, mask=mask[..., :17], decoy_mask=mask.roll(5, -1)[..., :17]
+        )
         alone = scores_of(model, plain, method, metrics).reshape(5, -1)
         same(alone[[1, 4]], expected.reshape(5, -1)[[1, 4]])
 
@@ -73,7 +76,8 @@ def test_appending_padding_changes_no_score(method, metrics):
 @every_pair
 def test_layouts_and_wrapping_change_no_score(method, metrics):
     model, (x, y, mask) = cnn(2), columns()
-    first, last = TensorDataset(x, y, mask), TensorDataset(x.mT, y, mask.mT)
+    first = dicts(x=x, y=y, mask=mask, decoy_mask=mask.roll(5, -1))
+    last = dicts(x=x.mT, y=y, mask=mask.mT, decoy_mask=mask.roll(5, -1).mT)
     expected = scores_of(model, first, method, metrics)
     for other, data, data_format in [
         (lambda x: model(x), first, None),

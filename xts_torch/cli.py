@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     audit = command("audit", "audit", "check whether a data set's class leaks outside its mask")
     audit.set_defaults(n_samples=None, split="train")
     plot = command("plot", "plot", "draw background, features and sum for each class")
-    generate = command("generate", "generate", "write X, y and mask to an .npz file")
+    generate = command("generate", "generate", "write X, y and the masks to an .npz file")
     for subparser in (audit, plot, generate):
         subparser.add_argument("source", help="a preset, a data file or a study file")
         subparser.add_argument("--name", help="which data set of the file")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.dataset import SyntheticTSDataset, definition_of
 from xts_torch.data.presets import PRESETS
 from xts_torch.data.registry import list_components
 from xts_torch.metrics.registry import METRICS
@@ -75,9 +75,15 @@ def plot(args: Namespace) -> int:
 def generate(args: Namespace) -> int:
     name, dataset, out = _one_dataset(args, ".npz")
     x, y, mask = (column.numpy() for column in dataset[:])
+    columns: dict[str, Any] = {"X": x, "y": y, "mask": mask}
+    if definition_of(dataset).has_decoys:
+        columns["decoy_mask"] = dataset["decoy_mask"].numpy()
     with atomic(out) as draft, draft.open("wb") as file:
-        np.savez(file, X=x, y=y, mask=mask)
-    print(f"Wrote X {x.shape}, y and mask of {name} (seed {dataset.seed}) to {out}")
+        np.savez(file, **columns)
+    print(
+        f"Wrote X {x.shape}, {' and '.join(list(columns)[1:])} of {name} (seed {dataset.seed}) to "
+        f"{out}"
+    )
     return 0
 
 

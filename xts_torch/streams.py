@@ -101,9 +101,9 @@ class Stream:
         salts = _salts if n <= _MAX_CACHED else _salts.__wrapped__
         return _mix(self.keys, salts(self.name, n, self.keys.device))
 
-    def below(self, bound: int | Tensor) -> Tensor:
-        """Draw `(*keys.shape, 1)` integers from 0 to `bound - 1`, exactly alike on any device."""
-        values = self.bits(1) & (2**63 - 1)
+    def below(self, bound: int | Tensor, n: int = 1) -> Tensor:
+        """Draw `(*keys.shape, n)` integers from 0 to `bound - 1`, exactly alike on any device."""
+        values = self.bits(n) & (2**63 - 1)
         if values.device.type in NARROW:
             return (values.cpu() % torch.as_tensor(bound).cpu()).to(values.device)
         return values % bound

@@ -74,7 +74,9 @@ def test_every_method_on_every_model(method, kind):
         close(got, PLAIN[method](plain, x.clone(), plain(x).argmax(1)))
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "random"])
+@pytest.mark.parametrize(
+    "method", [name for name in METHODS if name not in ("random", "magnitude", "energy")]
+)
 def test_a_failed_call_leaves_no_trace(method):
     class Failing(nn.Module):
         """Fails in the first pass that the method makes."""

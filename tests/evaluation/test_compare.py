@@ -32,7 +32,9 @@ def test_every_name_gives_what_its_function_gives():
         "mse": "mean_squared_error",
     }
     for name in METRIC_NAMES:
-        if name.startswith("ds_"):
+        if name == "selectivity":
+            expected = metrics.selectivity(maps, data, average=None)
+        elif name.startswith("ds_"):
             expected = metrics.degradation_score(
                 model, x, maps, data, perturbation=name[3:], seed=3, average=None
             )
@@ -42,7 +44,9 @@ def test_every_name_gives_what_its_function_gives():
             expected = function(
                 unit if name in ("mae", "mse") else maps, mask, average=None, **options
             )
-        assert values(results, name) == pytest.approx(expected.tolist(), abs=1e-5), name
+        assert values(results, name) == pytest.approx(expected.tolist(), abs=1e-5, nan_ok=True), (
+            name
+        )
     first = results.scores.drop_duplicates("sample")
     assert list(first) == ["sample", "true_class", "predicted_class", "method", "metric", "value"]
     assert first["true_class"].tolist() == y.tolist()

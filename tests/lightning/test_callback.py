@@ -201,4 +201,4 @@ def test_it_works_in_the_older_namespace():
 def test_it_can_be_sent_to_spawned_processes():
     copy = pickle.loads(pickle.dumps(callback(metrics=METRIC_NAMES, n_samples=2)))
     [logged] = trainer(copy).validate(Module(), loader(), verbose=False)
-    assert {key.split("/")[2] for key in logged} == set(METRIC_NAMES)
+    assert {key.split("/")[2] for key in logged} == set(METRIC_NAMES) - {"selectivity"}  # no decoy

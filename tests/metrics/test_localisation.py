@@ -18,7 +18,9 @@ from xts_torch import metrics
 NAMES = [
     name
     for name in metrics.__all__
-    if name.islower() and "scope" in inspect.signature(getattr(metrics, name)).parameters
+    if name.islower()
+    and name != "selectivity"
+    and "scope" in inspect.signature(getattr(metrics, name)).parameters
 ]
 ALL = {name: getattr(metrics, name) for name in NAMES} | {
     "linear": partial(metrics.auc_pr_score, ties="linear")

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import time
 from pathlib import Path
@@ -41,19 +42,21 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def test_the_quickstart_learns_and_beats_chance(tmp_path):
+@pytest.mark.slow
+def test_the_quickstart_makes_its_point(tmp_path):
     out, err = run_python(
-        "-m", "xts_torch", "run", "quickstart", "--device", "cpu", "--n-samples", 60
+        "-m", "xts_torch", "run", "quickstart", "--device", "cpu", "--n-samples", 40
     )
     results = xt.Results.load("runs/quickstart")
-    means = results.summary().query("metric == 'auc_pr_norm'").set_index("method")["mean"]
-    assert results.performance()["accuracy"].item() > 0.9
-    assert means.max() > means["random"] + 0.2
-    first = results.summary("true_class").iloc[0]
-    assert f"{first['mean']:.3f}" in next(
-        line for line in out.splitlines() if line.startswith("saliency")
-    )
-    assert [line.rpartition(": ")[2][:7] for line in err.splitlines()] == ["started", "finishe"]
+    plain = results.scores.query("dataset == 'pulse_or_sine'").groupby("method")["value"].mean()
+    pair = results.scores.query("metric == 'selectivity'").groupby("method")["value"].mean()
+    references = ["random", "magnitude", "energy", "untrained"]
+    assert results.performance()["accuracy"].min() > 0.95
+    assert plain["energy"] > plain.drop(references).max() - 0.05 > plain["random"] + 0.2
+    assert pair[references].abs().max() < 0.15 < 0.5 < pair.drop(references).min()
+    assert re.search(rf"\nsaliency .* {pair['saliency']:.2f}\n", out)
+    assert "\nenergy (reference) " in out
+    assert [line.rpartition(": ")[2][:7] for line in err.splitlines()] == ["started", "finishe"] * 3
     assert {path.name for path in tmp_path.glob("*/*/*")} == {
         "attributions.png",
         "cells",

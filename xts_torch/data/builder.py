@@ -87,7 +87,8 @@ class TimeSeriesBuilder(Draft):
     ) -> "pd.DataFrame":
         """Return one row per sample, channel, step and component.
 
-        The components are `aggregated` (x), `background` and `features` (NaN outside the mask).
+        The components are `aggregated` (x), `background`, `features` and any `decoys` (NaN outside
+        their masks).
         `classes` and the column `class` hold class ids.
         """
         return long_frame(dataset, samples, classes, components, dimensions, format_classes)

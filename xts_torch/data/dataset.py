@@ -114,7 +114,7 @@ class SyntheticTSDataset(Dataset[Sample]):
 
     def __contains__(self, key: object) -> bool:
         """Tell whether `ds[key]` is a column."""
-        return isinstance(key, str) and key in ("X", "x", "y", "mask")
+        return isinstance(key, str) and key in ("X", "x", "y", "mask", "decoy_mask")
 
     def __iter__(self) -> Iterator[Sample]:
         block = max(1, 2**16 // (self.n_channels * self.n_timesteps))
@@ -140,6 +140,10 @@ class SyntheticTSDataset(Dataset[Sample]):
     def masks(self, index: Indices) -> Tensor:
         """Return masks alone, which is cheaper than making the series."""
         return self._column("mask", index)
+
+    def decoy_masks(self, index: Indices) -> Tensor:
+        """Return where the decoys are. A point that is under a feature too is the feature's."""
+        return self._column("decoy_mask", index)
 
     def components(self, index: Indices) -> Components:
         """Return the background, the features, the windows and the drawn parameters."""
@@ -178,7 +182,8 @@ class SyntheticTSDataset(Dataset[Sample]):
         for spec in self._definition.classes:
             signals = " + ".join(repr(part.function) for part in spec.signals) or "zeros"
             features = ", ".join(repr(part.function) for part in spec.features) or "no feature"
-            lines.append(f"  class {spec.id}: {signals} with {features}")
+            decoys = "".join(f", and the decoy {part.function!r}" for part in spec.decoys)
+            lines.append(f"  class {spec.id}: {signals} with {features}{decoys}")
         return "\n".join(lines)
 
     def _with(self, epoch: int, **attributes: Any) -> "SyntheticTSDataset":
@@ -194,13 +199,13 @@ class SyntheticTSDataset(Dataset[Sample]):
         return Rows(samples)[0] if rows == 0 else samples
 
     def _whole_column(self, key: str) -> Tensor:
-        if key in ("X", "x", "mask"):
-            return self._column("mask" if key == "mask" else "x", slice(None))
+        if key in ("X", "x", "mask", "decoy_mask"):
+            return self._column(key.lower(), slice(None))  # type: ignore[arg-type]
         if key == "y":
             return labels_at(self, slice(None))
         if key in _REPLACED_KEYS:
             raise KeyError(f"{key!r} is xaitimesynth's key; use {_REPLACED_KEYS[key]}")
-        raise KeyError(f"unknown column {key!r}; expected 'X', 'y' or 'mask'")
+        raise KeyError(f"unknown column {key!r}; expected 'X', 'y', 'mask' or 'decoy_mask'")
 
     def _column(self, name: Column, index: Indices) -> Tensor:
         batch, rows = self._draw(index, (name,))
@@ -215,7 +220,7 @@ class SyntheticTSDataset(Dataset[Sample]):
                 "CUDA data cannot be made in forked DataLoader workers. Use num_workers=0, which "
                 "is fastest for a dataset on a GPU, or keep the dataset on the CPU"
             )
-        point_bytes = sum(1 if name == "mask" else self.dtype.itemsize for name in names)
+        point_bytes = sum(1 if name.endswith("mask") else self.dtype.itemsize for name in names)
         sample_bytes = point_bytes * self.n_channels * self.n_timesteps + _INDEX_BYTES
 
         def check(count: int) -> None:
@@ -247,6 +252,11 @@ def at_epoch(dataset: SyntheticTSDataset, epoch: int) -> SyntheticTSDataset:
 def samples_at(dataset: SyntheticTSDataset, index: Indices, epoch: int) -> Sample | Pair:
     """Return samples of any epoch, without switching to it."""
     return dataset._samples(index, epoch)
+
+
+def decoys_at(dataset: SyntheticTSDataset, index: Indices) -> Tensor:
+    """Return the decoys alone, before normalisation."""
+    return dataset._column("decoys", index)
 
 
 def labels_at(dataset: SyntheticTSDataset, index: Indices) -> Tensor:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from xts_torch.batch import DataFormat
+from xts_torch.data.arrangement import Arrangement
 from xts_torch.data.distributions import Bounded
 from xts_torch.data.parts import Feature, Signal
 from xts_torch.support.errors import DefinitionError, located
@@ -24,6 +25,8 @@ MAX_POINTS = 10_000_000  # steps x channels; float32 counts exactly up to 2^24
 MAX_SAMPLES = 10**12
 
 Normalization = Literal["zscore", "minmax", "background", "none"]
+Windows = Literal["free", "disjoint", "ordered"]
+Role = Literal["feature", "decoy"]
 SampleCount = Annotated[Count, Field(le=MAX_SAMPLES)]
 
 # xaitimesynth's keys for what lies outside a window. Files may state their defaults.
@@ -83,6 +86,49 @@ class ClassDefinition(Schema):
     weight: Positive = 1.0
     signals: tuple[Signal, ...] = ()
     features: tuple[Feature, ...] = ()
+    decoys: tuple[Feature, ...] = ()
+    windows: Annotated[Windows, any_case("windows", Windows)] = "free"
+    order: tuple[Annotated[Role, any_case("role", Role)], ...] = ()  # in which they were written
+
+    @classmethod
+    def _tidy(cls, given: object) -> dict[str, Any]:
+        fields = super()._tidy(given)
+        lists = {k: v for k, v in fields.items() if k in ("features", "decoys")}
+        written = [k[:-1] for k, v in lists.items() if isinstance(v, list | tuple) for _ in v]
+        return {"order": written} | fields
+
+    @model_validator(mode="after")
+    def _all_in_order(self) -> Self:
+        counts = len(self.features), len(self.decoys)
+        if (self.order.count("feature"), self.order.count("decoy")) != counts:
+            raise DefinitionError(
+                "expected `feature` {} time(s) and `decoy` {} time(s)".format(*counts), ("order",)
+            )
+        return self
+
+    @property
+    def windowed(self) -> dict[tuple[str, int], Feature]:
+        """The features and decoys by role and position; as written, where their order matters."""
+        roles = self.order if self.windows == "ordered" else sorted(self.order, reverse=True)
+        places = [(role, roles[:k].count(role)) for k, role in enumerate(roles)]
+        return {(role, position): getattr(self, f"{role}s")[position] for role, position in places}
+
+    def arrangement(self, n_timesteps: int) -> Arrangement | None:
+        """Return how the windows keep apart, unless they are free."""
+        if self.windows == "free":
+            return None
+        return Arrangement.of(list(self.windowed.values()), self.windows == "ordered", n_timesteps)
+
+    def to_config(self) -> dict[str, Any]:
+        """Write the class as in YAML, with only those later keys that it uses."""
+        config: dict[str, Any] = {"id": self.id, "weight": self.weight}
+        for role in ("signals", "features", *["decoys"] * bool(self.decoys)):
+            config[role] = [part.to_config() for part in getattr(self, role)]
+        if self.windows != "free":
+            config["windows"] = self.windows
+        if self.windows == "ordered" and self.decoys:  # since a dump may sort the keys
+            config["order"] = list(self.order)
+        return config
 
 
 class Definition(Settings):
@@ -100,24 +146,21 @@ class Definition(Settings):
                 if spec.id in seen:
                     raise DefinitionError(f"the class id {spec.id} is given twice", ("id",))
                 seen.add(spec.id)
-                for role in ("signals", "features"):
+                for role in ("signals", "features", "decoys"):
                     for index, part in enumerate(getattr(spec, role)):
                         with located(role, index):
                             part.check_fit(self.n_timesteps, self.n_dimensions)
+                with located("windows"):
+                    spec.arrangement(self.n_timesteps)
         return self
+
+    @property
+    def has_decoys(self) -> bool:
+        return any(spec.decoys for spec in self.classes)
 
     def to_config(self) -> dict[str, Any]:
         """Write the definition as plain data that `yaml.safe_dump` accepts."""
         config = self.model_dump(mode="json", exclude={"classes"}, exclude_none=True)
         if self.normalization_kwargs == NormalizationOptions():
             del config["normalization_kwargs"]
-        config["classes"] = [
-            {
-                "id": spec.id,
-                "weight": spec.weight,
-                "signals": [part.to_config() for part in spec.signals],
-                "features": [part.to_config() for part in spec.features],
-            }
-            for spec in self.classes
-        ]
-        return config
+        return config | {"classes": [spec.to_config() for spec in self.classes]}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from typing_extensions import Self
 
-from xts_torch.data.definition import ClassDefinition, Definition, Settings
+from xts_torch.data.definition import ClassDefinition, Definition, Settings, Windows
 from xts_torch.data.parts import Feature, Signal
 from xts_torch.data.registry import Component, component_from_dict
 from xts_torch.support.errors import DefinitionError, located
@@ -34,10 +34,18 @@ class Draft:
     def __post_init__(self) -> None:
         self._adopt(Settings.parse(self._settings()))
 
-    def for_class(self, class_label: int, weight: float = 1.0) -> Self:
-        """Begin a class. Its share of the samples is its part of the sum of weights."""
+    def for_class(
+        self, class_label: int, weight: float = 1.0, *, windows: Windows = "free"
+    ) -> Self:
+        """Begin a class. Its share of the samples is its part of the sum of weights.
+
+        Args:
+            windows: `free` windows may overlap. With `disjoint`, the class's features and decoys
+                share no step, and every arrangement is equally likely. `ordered` is disjoint, in
+                the order in which they are added.
+        """
         with located("classes", len(self._classes)):
-            spec = ClassDefinition.parse({"id": class_label, "weight": weight})
+            spec = ClassDefinition.parse({"id": class_label, "weight": weight, "windows": windows})
         return self._set_classes((*self._classes, spec))
 
     def add_signal(
@@ -87,6 +95,29 @@ class Draft:
         """
         return self._add(Feature, "features", locals())
 
+    def add_decoy(
+        self,
+        component: Component | Mapping[str, Any],
+        start_pct: float | None = None,
+        end_pct: float | None = None,
+        length_pct: Shares | None = None,
+        random_location: bool = False,
+        dim: Channels | None = None,
+        shared_location: bool = True,
+        shared_randomness: bool = False,
+        *,
+        length: Steps | None = None,
+        start: Steps | None = None,
+        n_channels: int | None = None,
+        mode: Literal["add", "replace"] = "add",
+        mask: Literal["window", "support"] = "window",
+    ) -> Self:
+        """Add a decoy: as striking as a feature and placed like one, but outside the mask.
+
+        Give every class the same decoys, so that they say nothing of the class.
+        """
+        return self._add(Feature, "decoys", locals())
+
     def to_config(self) -> dict[str, Any]:
         """Write the definition as plain data that `yaml.safe_dump` accepts."""
         return self._define().to_config()
@@ -128,4 +159,5 @@ class Draft:
         parts = getattr(spec, role)
         with located("classes", len(earlier), role, len(parts)):
             parts += (kind.parse(config),)
-        return self._set_classes((*earlier, spec.model_copy(update={role: parts})))
+        order = spec.order if kind is Signal else (*spec.order, role.removesuffix("s"))
+        return self._set_classes((*earlier, spec.model_copy(update={role: parts, "order": order})))

@@ -9,15 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from xts_torch.data.arrangement import Arrangement
 from xts_torch.data.definition import Definition
 from xts_torch.data.distributions import Drawn
 from xts_torch.data.normalization import normalize
-from xts_torch.data.parts import Signal
+from xts_torch.data.parts import Feature, Signal
 from xts_torch.data.placement import Layer
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 
-Column = Literal["x", "twin", "mask", "background", "features"]
+Column = Literal["x", "twin", "mask", "decoy_mask", "background", "features", "decoys"]
 
 # Points made in one pass: what a CPU's cache holds, and what keeps a GPU busy.
 _CPU_POINTS, _DEVICE_POINTS = 2**21, 2**26
@@ -27,14 +28,24 @@ _CPU_POINTS, _DEVICE_POINTS = 2**21, 2**26
 class _Slot:
     """A part that stands at the same position in the classes where `in_class` is True."""
 
-    role: Literal["signal", "feature"]
+    role: str
     position: int
     part: Signal
     in_class: NDArray[np.bool_]
+    arranged: bool  # its start is drawn together with those of the class's other windows
     shapes: dict[Any, Tensor] = field(default_factory=dict)  # kept by `Layer` between batches
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Slot, (self.role, self.position, self.part, self.in_class)
+        return _Slot, (self.role, self.position, self.part, self.in_class, self.arranged)
+
+
+@dataclass(frozen=True)
+class _Apart:
+    """Windows that keep apart in the same way, in the classes where `in_class` is True."""
+
+    arrangement: Arrangement
+    parts: dict[tuple[str, int], Feature]
+    in_class: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -43,20 +54,36 @@ class Recipe:
 
     definition: Definition
     slots: tuple[_Slot, ...]
+    apart: tuple[_Apart, ...]
 
     @classmethod
     def of(cls, definition: Definition) -> "Recipe":
         slots: dict[Hashable, _Slot] = {}
+        apart: dict[Hashable, _Apart] = {}
+
+        def nowhere() -> NDArray[np.bool_]:
+            return np.zeros(len(definition.classes), dtype=bool)
+
         for k, spec in enumerate(definition.classes):
-            for role in ("signal", "feature"):
+            arrangement, windowed, moved = (
+                spec.arrangement(definition.n_timesteps),
+                spec.windowed,
+                [],
+            )
+            if arrangement and arrangement.free:
+                moved = [list(windowed)[place] for place in arrangement.free]
+                sizes = ((*name, *part.placement()) for name, part in windowed.items())
+                group = _Apart(arrangement, windowed, nowhere())
+                apart.setdefault((arrangement, *sizes), group).in_class[k] = True
+            for role in ("signal", "decoy", "feature"):
                 for position, part in enumerate(getattr(spec, f"{role}s")):
                     fields = dict(part) | {"function": part.function.kind}
-                    key = _identity(
-                        (role, position, *fields.values(), *part.function.params.items())
-                    )
-                    unused = np.zeros(len(definition.classes), dtype=bool)
-                    slots.setdefault(key, _Slot(role, position, part, unused)).in_class[k] = True
-        return cls(definition, tuple(sorted(slots.values(), key=lambda slot: slot.position)))
+                    slot = _Slot(role, position, part, nowhere(), (role, position) in moved)
+                    key = (role, position, slot.arranged, *fields.values())
+                    identity = _identity((*key, *part.function.params.items()))
+                    slots.setdefault(identity, slot).in_class[k] = True
+        in_order = sorted(slots.values(), key=lambda slot: slot.position)
+        return cls(definition, tuple(in_order), tuple(apart.values()))
 
 
 def _identity(value: Any) -> Hashable:
@@ -133,38 +160,30 @@ class _Block:
         kinds = drawing.kinds[rows]
         self.shape = torch.Size([len(kinds), self.settings.n_dimensions, self.settings.n_timesteps])
         keys = Stream.for_rows(_send(drawing.indices[rows], self.device), *drawing.key).keys
+        starts: dict[tuple[str, int], Tensor] = {}
+        for group in drawing.recipe.apart:
+            if (found := group.in_class[kinds].nonzero()[0]).size:
+                self._arrange(group, _send(found, self.device), keys, starts)
         self.layers = []
         for slot in drawing.recipe.slots:
             if (found := slot.in_class[kinds].nonzero()[0]).size:
-                own = _send(found, self.device)
-                stream = Stream(keys.index_select(0, own), (slot.role, slot.position))
-                layer = Layer(
-                    slot.part,
-                    self.settings,
-                    own,
-                    stream,
-                    self.dtype,
-                    self.shape.numel(),
-                    slot.shapes,
-                )
+                name, own = (slot.role, slot.position), _send(found, self.device)
+                layer = self._layer(slot.part, name, own, keys, slot.shapes)
+                if slot.arranged:
+                    layer.start = starts[name].index_select(0, own).view(-1, 1, 1)
                 self.layers.append((slot, layer))
 
     def x(self) -> Tensor:
-        if self.settings.normalization == "background":
-            return self._with_twin()[0]
-        series = self._series(self._paint("feature", self._paint("signal")))
-        normalize(self.settings, series)
-        return series
+        return self._normalised(with_features=True)
 
     def twin(self) -> Tensor:
-        return self._with_twin()[1]
+        return self._normalised(with_features=False)
 
     def mask(self) -> Tensor:
-        canvas = self._blank(torch.bool)
-        for slot, layer in self.layers:
-            if slot.role == "feature":
-                layer.mark(canvas)
-        return self._series(canvas)
+        return self._marked("feature")
+
+    def decoy_mask(self) -> Tensor:
+        return self._marked("decoy") & ~self.mask()
 
     def background(self) -> Tensor:
         return self._series(self._paint("signal"))
@@ -172,13 +191,60 @@ class _Block:
     def features(self) -> Tensor:
         return self._series(self._paint("feature"))
 
-    def _with_twin(self) -> tuple[Tensor, Tensor]:
-        canvas = self._paint("signal")
-        pair = self._series(self._paint("feature", canvas.clone())), self._series(canvas)
-        normalize(
-            self.settings, *(pair[::-1] if self.settings.normalization == "background" else pair)
+    def decoys(self) -> Tensor:
+        return self._series(self._paint("decoy"))
+
+    def _layer(
+        self,
+        part: Signal,
+        name: tuple[str, int],
+        rows: Tensor,
+        keys: Tensor,
+        shapes: dict[Any, Any],
+    ) -> Layer:
+        stream = Stream(keys.index_select(0, rows), name)
+        return Layer(part, self.settings, rows, stream, self.dtype, self.shape.numel(), shapes)
+
+    def _arrange(
+        self, group: _Apart, rows: Tensor, keys: Tensor, starts: dict[tuple[str, int], Tensor]
+    ) -> None:
+        """Note in `starts` where the group's windows begin in its `rows`."""
+        layers = [self._layer(part, name, rows, keys, {}) for name, part in group.parts.items()]
+
+        def columns(values: list[int | Tensor]) -> Tensor:
+            table = rows.new_empty(len(rows), len(values))
+            for k, value in enumerate(values):
+                table[:, k] = value.view(-1) if isinstance(value, Tensor) else value
+            return table
+
+        plan, names = group.arrangement, list(group.parts)
+        drawn = plan.draw(
+            Stream(layers[0].stream.keys, ("windows",)),
+            columns([layer.length for layer in layers]),
+            columns([layers[place].start for place in plan.pinned]),
         )
-        return pair
+        for place, column in zip(plan.free, drawn.unbind(1), strict=True):
+            starts.setdefault(names[place], torch.empty_like(keys)).index_copy_(0, rows, column)
+
+    def _marked(self, role: str) -> Tensor:
+        canvas = self._blank(torch.bool)
+        for slot, layer in self.layers:
+            if slot.role == role:
+                layer.mark(canvas)
+        return self._series(canvas)
+
+    def _normalised(self, with_features: bool) -> Tensor:
+        """Return the series or its twin, under the series' own normalisation."""
+        signals = self._paint("signal")
+        if self.settings.normalization == "background":
+            reference, canvas = signals, self._paint("decoy", signals.clone())
+            canvas = self._paint("feature", canvas) if with_features else canvas
+        else:
+            canvas = self._paint("decoy", signals)
+            reference = self._paint("feature", canvas if with_features else canvas.clone())
+        others = [] if reference is canvas else [self._series(canvas)]
+        normalize(self.settings, self._series(reference), *others)
+        return self._series(canvas)
 
     def _paint(self, role: str, canvas: Tensor | None = None) -> Tensor:
         for slot, layer in self.layers:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from xts_torch.batch import standard
-from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.dataset import SyntheticTSDataset, decoys_at, definition_of
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import resolve_indices
 
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 def stages(dataset: SyntheticTSDataset, rows: Sequence[int]) -> dict[str, torch.Tensor]:
-    """Return `background`, `features`, `aggregated` and `mask` as `(N, C, T)` on the CPU."""
+    """Return `background`, `features`, `aggregated` and `mask`, and any `decoys` and `decoy_mask`.
+
+    Each is `(N, C, T)` on the CPU.
+    """
     parts = dataset.components(rows)
     columns = {
         "background": parts.background,
@@ -24,6 +27,8 @@ def stages(dataset: SyntheticTSDataset, rows: Sequence[int]) -> dict[str, torch.
         "aggregated": dataset[rows].x,
         "mask": dataset.masks(rows),
     }
+    if definition_of(dataset).has_decoys:
+        columns |= {"decoys": decoys_at(dataset, rows), "decoy_mask": dataset.decoy_masks(rows)}
     return {k: standard(v, dataset.data_format, k).cpu().double() for k, v in columns.items()}
 
 
@@ -48,7 +53,9 @@ def long_frame(
     )
 
     values = stages(dataset, rows.tolist())
-    values["features"] = values["features"].where(values.pop("mask") > 0, torch.nan)
+    for name, mask in (("features", "mask"), ("decoys", "decoy_mask")):
+        if name in values:
+            values[name] = values[name].where(values.pop(mask) > 0, torch.nan)
     names = [choose("component", name, values) for name in components or sorted(values)]
     axes: list[Any] = [names, rows, dims, range(dataset.n_timesteps)]
     index = pd.MultiIndex.from_product(axes, names=["component", "sample", "dim", "time"])

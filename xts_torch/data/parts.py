@@ -88,6 +88,10 @@ class Signal(Schema):
             )
         return self
 
+    def placement(self) -> list[Any]:
+        """Return all that decides the window's start and length."""
+        return [getattr(self, key) for key in self._placement_keys()]
+
     def _placement_keys(self) -> tuple[str, ...]:
         return ("start_pct", "end_pct", "length_pct")
 
@@ -146,7 +150,7 @@ def _placement_config(value: Any) -> Any:
 
 
 class Feature(Signal):
-    """A part that carries the class, and that the mask marks."""
+    """A part that carries the class, and that the mask marks; or a decoy, which only looks so."""
 
     length: Annotated[float | Drawn, _varying(Limits(low=1, whole=True))] | None = None
     start: Annotated[float | Drawn, _varying(Limits(low=0, whole=True))] | None = None

@@ -1,4 +1,4 @@
-"""Published benchmarks, each a plain definition. docs/presets.md credits their sources."""
+"""Benchmarks, each a plain definition. docs/presets.md credits their sources."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from xts_torch.data.components import (
     trend,
 )
 from xts_torch.data.definition import Definition
-from xts_torch.data.distributions import Normal, Uniform
+from xts_torch.data.distributions import Choice, Normal, Uniform
 from xts_torch.data.draft import Draft
 from xts_torch.data.registry import Component
 from xts_torch.support.errors import choose
@@ -99,6 +99,26 @@ def _low_var() -> Draft:
     return task
 
 
+def _pair(
+    parts: Sequence[Callable[[Any], Component]],
+    values: Sequence[Sequence[float]],
+    telling: int,
+    n_channels: int,
+) -> Draft:
+    """Two parts, each with one of its two values. The `telling` one's is the class."""
+    task = Draft(n_timesteps=120, n_dimensions=n_channels, normalization="none")
+    idle = 1 - telling
+    for label, value in enumerate(values[telling]):
+        task.for_class(label, windows="disjoint").add_signal(gaussian_noise())
+        window: dict[str, Any] = {"random_location": True, "length": 30}
+        task.add_feature(parts[telling](value), dim=telling % n_channels, **window)
+        task.add_decoy(parts[idle](Choice(values[idle])), dim=idle % n_channels, **window)
+    return task
+
+
+_SHAPES = ((gaussian_pulse, partial(seasonal, amplitude=2.5)), ((-3, 3), (5, 10)))
+_CHANNELS = ((gaussian_pulse, gaussian_pulse), ((-3, 3), (-3, 3)))
+
 PRESETS: dict[str, Callable[[], Draft]] = {
     **{
         f"{contrast}_{shape}": partial(_class_effects, contrast, shape)
@@ -110,6 +130,10 @@ PRESETS: dict[str, Callable[[], Draft]] = {
     **{f"ismail_{k}": partial(_ismail, boxes, (1, 1)) for k, boxes in _POSITIONAL_BOXES.items()},
     "freq_shapes": _freq_shapes,
     "low_var": _low_var,
+    "pulse_not_sine": partial(_pair, *_SHAPES, 0, 1),
+    "sine_not_pulse": partial(_pair, *_SHAPES, 1, 1),
+    "first_not_second": partial(_pair, *_CHANNELS, 0, 2),
+    "second_not_first": partial(_pair, *_CHANNELS, 1, 2),
 }
 
 

@@ -52,7 +52,9 @@ class Reader:
 
     def with_truth(self, batch: Batch, rows: list[int], twin: bool) -> Batch:
         """Add what the dataset knows of `rows`, and their samples left out."""
-        methods = {"mask": "masks"} | ({"twin": "background"} if twin else {})
+        methods = {"mask": "masks", "decoy_mask": "decoy_masks"} | (
+            {"twin": "background"} if twin else {}
+        )
         known: Any = {
             name: self.origin.series(method, rows)
             for name, method in methods.items()

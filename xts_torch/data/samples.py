@@ -23,7 +23,7 @@ class Pair(NamedTuple):
 
 
 class Components(NamedTuple):
-    """What samples were made of. Parts go by role and position: `signal_0`, `feature_1`.
+    """What samples were made of. Parts go by role and position: `signal_0`, `decoy_1`.
 
     Attributes:
         background: The sum of the signals, before normalisation.

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
 from xts_torch.batch import standard
+from xts_torch.data.dataset import SyntheticTSDataset, definition_of
 from xts_torch.support.indexing import resolve_indices
 from xts_torch.support.tensors import TensorLike
 
@@ -70,8 +71,11 @@ class Origin:
         return own
 
     def series(self, method: str, index: Any) -> Tensor | None:
-        """Return `masks` or `background` as `(n, C, T)`, if the dataset has them."""
-        if not self.has_truth:
+        """Return `masks`, `decoy_masks` or `background` as `(n, C, T)`, if the dataset has them."""
+        if not self.has_truth or not hasattr(self.whole, method):
+            return None
+        synthetic = isinstance(self.whole, SyntheticTSDataset)
+        if method == "decoy_masks" and synthetic and not definition_of(self.whole).has_decoys:
             return None
         return standard(
             getattr(self.whole, method)(self.place(index)), self.whole.data_format, method
@@ -98,3 +102,7 @@ class Masks:
         found = self.origin.series("masks", rows) if self._given is None else self._given[rows]
         assert found is not None
         return found
+
+    def decoys(self, rows: Any) -> Tensor | None:
+        """Return the masks of a dataset's decoys, if it has any."""
+        return self.origin.series("decoy_masks", rows)

@@ -24,6 +24,7 @@ def compare(
     n_samples: int | None = None,
     select: Select | None = None,
     target: Target = "predicted",
+    references: bool = False,
     batch_size: int | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
@@ -50,6 +51,8 @@ def compare(
         select: Which ones: the `first` (default), a seeded `random` choice, or one that is
             `stratified` by class.
         target: Explain the `predicted` class, or the `true` one.
+        references: Add the maps that know nothing of what the model learned: `random`, `magnitude`,
+            `energy` and, if the model has torch weights, `untrained`.
         batch_size: The cap on rows in one forward pass.
         device: By default the model's. A model that lives elsewhere is moved, and put back.
         output: `probabilities` or `regression`, if the model does not return logits.
@@ -70,6 +73,7 @@ def compare(
         n_samples=n_samples,
         select=select,
         target=target,
+        references=references,
         batch_size=batch_size,
         seed=seed,
         output=output,

@@ -1,5 +1,6 @@
 """A few explained samples, kept for a figure."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -10,43 +11,48 @@ from xts_torch.batch import Batch
 from xts_torch.plots import plot_attributions
 
 _MAX_EXAMPLES = 4
+_HOST = torch.device("cpu")
+
+
+def plot_batch(batch: Batch, maps: Mapping[str, Tensor], titles: Sequence[str]) -> Figure:
+    """Plot every sample of a batch under its maps."""
+    return plot_attributions(
+        batch.x,
+        maps,
+        batch.mask,
+        decoy_mask=batch.decoy_mask,
+        lengths=None if batch.valid is None else batch.valid.sum((1, 2)),
+        sample_indices=range(len(batch)),
+        titles=titles,
+    )
 
 
 @dataclass
 class Examples:
-    """The first sample of each class that this rank explained, as `(C, T)` tensors."""
+    """The first sample of each class that this rank explained; of a regression, the first few."""
 
-    series: dict[int, Tensor] = field(default_factory=dict)
-    masks: dict[int, Tensor] = field(default_factory=dict)
+    samples: dict[int, Batch] = field(default_factory=dict)
     maps: dict[str, dict[int, Tensor]] = field(default_factory=dict)
     kind: str = "class"
 
     def keep(self, batch: Batch, method: str, attributions: Tensor, regression: bool) -> None:
-        """Take from a batch what is still missing; of a regression, the first samples."""
+        """Take from a batch what is still missing."""
         assert batch.y is not None
         maps, self.kind = self.maps.setdefault(method, {}), "sample" if regression else "class"
+        if any(kept.x.shape[1:] != batch.x.shape[1:] for kept in self.samples.values()):
+            return  # a loader may pad each batch to its own length
         labels = (batch.ids if regression else batch.y).tolist()
         for label in sorted(set(labels) - set(maps))[: _MAX_EXAMPLES - len(maps)]:
-            if self.series and batch.x.shape[1:] != next(iter(self.series.values())).shape:
-                continue  # a loader may pad each batch to its own length
-            for kept, values in (
-                (maps, attributions),
-                (self.series, batch.x),
-                (self.masks, batch.mask),
-            ):
-                if values is not None:
-                    kept[label] = values[labels.index(label)].to("cpu", copy=True)
+            row = torch.tensor([labels.index(label)], device=_HOST)
+            maps[label] = attributions[int(row)].to(_HOST, copy=True)
+            if label not in self.samples:
+                self.samples[label] = batch[row].to(_HOST)
 
     def plot(self) -> Figure:
         """Plot the series, masks and attributions."""
-        labels = sorted(self.series)
-
-        def stack(rows: dict[int, Tensor]) -> Tensor:
-            return torch.stack([rows[label] for label in labels])
-
-        return plot_attributions(
-            stack(self.series),
-            {method: stack(maps) for method, maps in self.maps.items()},
-            stack(self.masks) if self.masks else None,
-            titles=[f"{self.kind} {label}" for label in labels],
+        labels = sorted(self.samples)
+        return plot_batch(
+            Batch.join([self.samples[label] for label in labels]),
+            {name: torch.stack([maps[k] for k in labels]) for name, maps in self.maps.items()},
+            [f"{self.kind} {label}" for label in labels],
         )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,21 +10,26 @@ import torch
 from scipy.stats import binomtest
 from torch import Tensor
 
+from xts_torch.attribution.references import moving_energy
 from xts_torch.batch import standard
 from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset, definition_of, labels_at
+from xts_torch.data.dataset import SyntheticTSDataset, decoys_at, definition_of, labels_at
 from xts_torch.data.reading import Reader
 from xts_torch.data.truth import Origin
+from xts_torch.metrics import average_precision_score
 from xts_torch.predict.borrowed import borrowed
 from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
 from xts_torch.predict.probes import N_ROWS
 from xts_torch.predict.probes import probe as probe_model
 from xts_torch.support.doubts import gathering_doubts
+from xts_torch.support.tensors import as_float
 
-_STATISTICS = ("level", "spread", "slope", "autocorrelation")
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds
 _CONFIDENCE = 0.99  # so one clean task in 200 raises a false alarm
+_SHORTCUT = 0.5
+
+Describe = Callable[[SyntheticTSDataset, slice], dict[str, Tensor]]  # name -> (N, C)
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +43,7 @@ class Audit:
         leaks: Whether the whole interval lies above chance.
         explanation: The likely cause and its cure.
         model_accuracy, twin_accuracy: The model's accuracy on the samples and on their twins.
+        shortcut: The best normalised average precision of the references `magnitude` and `energy`.
     """
 
     probe_accuracy: float
@@ -47,6 +53,7 @@ class Audit:
     explanation: str
     model_accuracy: float | None = None
     twin_accuracy: float | None = None
+    shortcut: float | None = None
 
     def __repr__(self) -> str:
         verdict = (
@@ -59,12 +66,24 @@ class Audit:
             f"guessing gets {self.chance:.1%}.",
             self.explanation,
         ]
+        lines += [shortcut_sentence(self.shortcut)]
         if self.model_accuracy is not None:
             lines.append(
                 f"The model is right on {self.model_accuracy:.1%} of the samples, and on "
                 f"{self.twin_accuracy:.1%} with the features removed."
             )
-        return "\n".join(textwrap.fill(line, 88) for line in lines)
+        return "\n".join(textwrap.fill(line, 88) for line in lines if line)
+
+
+def shortcut_sentence(shortcut: float | None) -> str:
+    """Say so if a map that never sees the model finds the mask."""
+    if shortcut is None or not shortcut > _SHORTCUT:
+        return ""
+    return (
+        f"SHORTCUT: a map that never sees the model scores {shortcut:.2f} normalised average "
+        "precision, so a high localisation score alone proves little. Compare with "
+        "references=True, or add a decoy and read selectivity."
+    )
 
 
 def audit(
@@ -99,12 +118,28 @@ def audit(
     if len(dataset.classes) < 2:
         raise ValueError("an audit needs two or more classes")
     probe = _probe(dataset)
-    accuracies = (
+    on_samples, on_twins = (
         (None, None) if model is None else _accuracies(as_predictor(model, output), dataset)
     )
     explanation = _explain(dataset, probe)
+    if definition_of(dataset).has_decoys and (lured := _probe(dataset, _describe_decoys)).leaks:
+        probe, explanation = (
+            lured,
+            (
+                f"The decoys differ between the classes, most clearly in {lured.strongest}, so a "
+                "model may rightly use them. Give all classes the same decoys; under disjoint "
+                "windows, features of the same length too."
+            ),
+        )
     return Audit(
-        probe.accuracy, probe.interval, probe.chance, probe.leaks, explanation, *accuracies
+        probe.accuracy,
+        probe.interval,
+        probe.chance,
+        probe.leaks,
+        explanation,
+        on_samples,
+        on_twins,
+        _shortcut(dataset),
     )
 
 
@@ -125,21 +160,54 @@ def _blocks(dataset: SyntheticTSDataset, n: int) -> Iterator[slice]:
     return (slice(first, min(first + size, n)) for first in range(0, n, size))
 
 
-def _describe(dataset: SyntheticTSDataset) -> tuple[Tensor, Tensor]:
-    """Return the twins' statistics `(N, 4 C)` and their classes."""
-    rows = []
-    for block in _blocks(dataset, len(dataset)):
-        twins = standard(dataset.background(block), dataset.data_format, "twins").cpu().double()
-        level = twins.mean(-1)
-        centred = twins - level[..., None]
-        variance = centred.square().mean(-1) + 1e-30
-        slope = centred @ torch.linspace(-1, 1, twins.shape[-1]).to(twins) / twins.shape[-1]
-        memory = (centred[..., 1:] * centred[..., :-1]).sum(-1) / twins.shape[-1] / variance
-        rows.append(torch.stack([level, variance.log(), slope, memory], -1).flatten(1))
-    return torch.cat(rows), dataset["y"].cpu()
+def _on_host(series: Tensor, dataset: SyntheticTSDataset) -> Tensor:
+    return standard(series, dataset.data_format, "series").cpu().double()
 
 
-def _probe(dataset: SyntheticTSDataset, **changes: Any) -> _Probe:
+def _statistics(series: Tensor) -> dict[str, Tensor]:
+    level, n_steps = series.mean(-1), series.shape[-1]
+    centred = series - level[..., None]
+    variance = centred.square().mean(-1) + 1e-30
+    return {
+        "level": level,
+        "spread": variance.log(),
+        "slope": centred @ torch.linspace(-1, 1, n_steps).to(series) / n_steps,
+        "autocorrelation": (centred[..., 1:] * centred[..., :-1]).sum(-1) / n_steps / variance,
+    }
+
+
+def _describe_twins(dataset: SyntheticTSDataset, rows: slice) -> dict[str, Tensor]:
+    return _statistics(_on_host(dataset.background(rows), dataset))
+
+
+def _describe_decoys(dataset: SyntheticTSDataset, rows: slice) -> dict[str, Tensor]:
+    """Without the noise, which would hide a small difference that a network can still learn."""
+    decoys = _on_host(decoys_at(dataset, rows), dataset)
+    covered, time = (decoys != 0).double(), torch.linspace(-1, 1, decoys.shape[-1]).to(decoys)
+    where = {"extent": covered.sum(-1), "position": covered @ time, "range": covered @ time**2}
+    return _statistics(decoys) | where
+
+
+def _table(dataset: SyntheticTSDataset, describe: Describe) -> tuple[Tensor, Tensor, list[str]]:
+    """Return `(N, C S)` statistics, the classes, and the S names."""
+    blocks = [describe(dataset, rows) for rows in _blocks(dataset, len(dataset))]
+    table = torch.cat([torch.stack(list(block.values()), -1).flatten(1) for block in blocks])
+    return table, dataset["y"].cpu(), list(blocks[0])
+
+
+def _shortcut(dataset: SyntheticTSDataset) -> float:
+    n = min(1000, max(10, _MAX_POINTS // 10 // (dataset.n_channels * dataset.n_timesteps)))
+    x, mask = (
+        standard(dataset.splits(audit_test=n)["audit_test"][key], dataset.data_format, key)
+        for key in ("X", "mask")
+    )
+    maps = (x.abs(), moving_energy(as_float(x)))
+    return max(float(average_precision_score(m, mask, normalize=True)) for m in maps)
+
+
+def _probe(
+    dataset: SyntheticTSDataset, describe: Describe = _describe_twins, **changes: Any
+) -> _Probe:
     """Fit a linear discriminant to twins of a balanced copy of the task, and test it on others."""
     definition, n_classes = definition_of(dataset), len(dataset.classes)
     classes = tuple(spec.model_copy(update={"weight": 1.0}) for spec in definition.classes)
@@ -149,7 +217,7 @@ def _probe(dataset: SyntheticTSDataset, **changes: Any) -> _Probe:
     sets = SyntheticTSDataset(task, seed=dataset.seed, device=dataset.device).splits(
         audit_fit=n, audit_test=n
     )
-    (fit, y), (held_out, true) = map(_describe, sets.values())
+    (fit, y, names), (held_out, true, _) = (_table(data, describe) for data in sets.values())
 
     centre, scale = fit.mean(0), fit.std(0) + 1e-12
     fit, held_out = (fit - centre) / scale, (held_out - centre) / scale
@@ -164,8 +232,8 @@ def _probe(dataset: SyntheticTSDataset, **changes: Any) -> _Probe:
 
     correct = int((predicted == true).sum())
     low, high = binomtest(correct, n).proportion_ci(_CONFIDENCE, method="wilson")
-    channel, statistic = divmod(int(signal.argmax()), len(_STATISTICS))
-    strongest = f"the {_STATISTICS[statistic]} of channel {channel}"
+    channel, statistic = divmod(int(signal.argmax()), len(names))
+    strongest = f"the {names[statistic]} of channel {channel}"
     return _Probe(correct / n, (float(low), float(high)), 1 / n_classes, strongest)
 
 

@@ -21,6 +21,7 @@ from xts_torch.predict.borrowed import Borrowed, borrowed
 from xts_torch.predict.generators import private_generators
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.probes import N_ROWS, probe
+from xts_torch.predict.untrained import has_weights
 from xts_torch.support.doubts import doubt, gathering_doubts
 from xts_torch.support.entries import name_of
 
@@ -55,6 +56,8 @@ def evaluate(
         ranks.copy_first_buffers(model.parts)
         probe(model, first)
 
+        if "untrained" in plan.added and not has_weights(model):
+            del explainers["untrained"]
         reader.make_on(model.device)
         scorer = Scorer(plan, model, reader, explainers, metrics, wants_twin)
         scorer.meet_guests(first)
@@ -74,7 +77,8 @@ def evaluate(
             if select == "first" and n < len(reader):
                 doubt_missing_classes(reader, labels)
         settings = plan.settings | _facts(model, reader, n, select)
-        settings["metrics"] = {label: settings["metrics"][label] for label in metrics}
+        for kind, used in (("methods", explainers), ("metrics", metrics)):
+            settings[kind] = {label: settings[kind][label] for label in used}
         settings["warnings"] = list(doubts.values())
     return Results(scores, settings), scorer.examples
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args
 
 from xts_torch.attribution.adapter import CaptumAdapter, unpack
 from xts_torch.attribution.explainer import Explainer
+from xts_torch.attribution.methods import METHODS
 from xts_torch.batch import Layout
 from xts_torch.evaluation.selection import Select
 from xts_torch.evaluation.storage import as_json
@@ -40,6 +41,7 @@ class Evaluation:
         n_samples: int | None = None,
         select: Select | None = None,
         target: Target = "predicted",
+        references: bool = False,
         batch_size: int | None = None,
         seed: int = 0,
         output: Output = "logits",
@@ -56,6 +58,14 @@ class Evaluation:
         self.default_metrics = metrics is None
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
         self.methods = parse_entries(methods, "method", self._entry)
+        # Added here, and so left out again where the model cannot have them.
+        wanted = [name for name, known in METHODS.items() if known.reference]
+        self.added = [
+            name
+            for name in wanted
+            if name not in self.methods and parse(bool, references, "references")
+        ]
+        self.methods |= {name: self._entry(name, {}) for name in self.added}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -68,6 +78,7 @@ class Evaluation:
             "seed": self.seed,
             "output": self.output,
             "target": self.target,
+            "references": [k for k, e in self.methods.items() if e.explainer.method.reference],
         }
 
     def fitted(

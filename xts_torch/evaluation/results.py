@@ -9,6 +9,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -109,7 +110,7 @@ class Results:
     def plot(self) -> Figure:
         """Plot the scores by method and class, with their intervals."""
         varying = [name for name in self._cell_columns if self.scores[name].nunique() > 1]
-        return plot_intervals(self.summary(by="true_class"), [*varying, "method"])
+        return plot_intervals(set_apart(self.summary(by="true_class"), self), [*varying, "method"])
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write `scores.csv` and `manifest.json` into `folder`."""
@@ -147,7 +148,7 @@ class Results:
                 ["mean", "low", "high", "n_undefined"]
             ].itertuples(False)
         ]
-        return spread(table, [*self._cell_columns, "method"], ["metric"], "score")
+        return spread(set_apart(table, self), [*self._cell_columns, "method"], ["metric"], "score")
 
     @property
     def _cell_columns(self) -> list[str]:
@@ -157,6 +158,26 @@ class Results:
         self, columns: list[str], rows: Callable[[pd.DataFrame], Iterable[Row]]
     ) -> pd.DataFrame:
         return per_group(self.scores, list(dict.fromkeys([*self._cell_columns, *columns])), rows)
+
+
+def references_of(results: Results) -> set[str]:
+    """Return the labels of the methods that know nothing of what the model learned."""
+    found = set()
+    for cell in results.settings.get("cells") or [results.settings]:
+        # Format 1 had one reference, and did not list it.
+        named = (
+            k for k, options in cell.get("methods", {}).items() if options["method"] == "random"
+        )
+        found.update(cell.get("references", named))
+    return found
+
+
+def set_apart(table: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """Mark the references' rows, and put them after the methods of their data set and model."""
+    apart = table["method"].isin(references_of(results))
+    cells = [pd.factorize(table[k])[0] for k in reversed(storage.STUDY_COLUMNS) if k in table]
+    marked = table.assign(method=table["method"].mask(apart, table["method"] + " (reference)"))
+    return marked.iloc[np.lexsort(np.stack([apart.to_numpy(), *cells]))]
 
 
 def notes_on(results: Results) -> list[str]:

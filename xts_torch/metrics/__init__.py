@@ -13,6 +13,7 @@ from xts_torch.metrics.functions import (
     pointing_game,
     relevance_mass_accuracy,
     relevance_rank_accuracy,
+    selectivity,
 )
 from xts_torch.metrics.perturbation import degradation_score, perturbation_curves
 from xts_torch.metrics.registry import register_metric
@@ -30,6 +31,7 @@ __all__ = [
     "PointingGame",
     "RelevanceMassAccuracy",
     "RelevanceRankAccuracy",
+    "Selectivity",
     "auc_pr_score",
     "auc_roc_score",
     "average_precision_score",
@@ -42,6 +44,7 @@ __all__ = [
     "register_metric",
     "relevance_mass_accuracy",
     "relevance_rank_accuracy",
+    "selectivity",
 ]
 
 if TYPE_CHECKING:
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
         PointingGame,
         RelevanceMassAccuracy,
         RelevanceRankAccuracy,
+        Selectivity,
     )
 else:
     __getattr__, __dir__ = lazy_names(__name__, {"modules": __all__})

@@ -9,7 +9,7 @@ from typing import get_args
 
 from torch import Tensor
 
-from xts_torch.data.truth import MaskLike
+from xts_torch.data.truth import MaskLike, Origin
 from xts_torch.metrics import localisation
 from xts_torch.metrics.localisation import Ties
 from xts_torch.metrics.maps import Scope
@@ -90,6 +90,34 @@ def auc_roc_score(
 ) -> Tensor:
     """Chance that a masked point outranks an unmasked one, ties half. Normalised: 2 AUC - 1."""
     return score(localisation.auc_roc, **locals())
+
+
+def selectivity(
+    attributions: TensorLike,
+    mask: MaskLike,
+    decoy_mask: MaskLike | None = None,
+    *,
+    average: Average | None = "macro",
+    scope: Scope | None = None,
+    lengths: TensorLike | None = None,
+    sample_indices: Indices | None = None,
+    dim_indices: Indices | None = None,
+    data_format: str | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """2 AUC - 1 of the feature's points against the decoy's, ties half. NaN without a decoy.
+
+    It is 1 if the feature outranks the decoy throughout, and 0 for a map that cannot tell them
+    apart. A dataset as `mask` brings its own decoys.
+
+    >>> selectivity([[0.9, 0.1, 0.5, 1.0]], [[1, 1, 0, 0]], [[0, 0, 1, 0]]).item()
+    0.0
+    """
+    if decoy_mask is None:
+        if not Origin.of(mask).has_truth:
+            raise TypeError("decoy_mask: expected the decoys' mask, or a dataset as `mask`")
+        decoy_mask = mask
+    return score(localisation.selectivity, **locals())
 
 
 def relevance_mass_accuracy(

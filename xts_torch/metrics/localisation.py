@@ -37,8 +37,11 @@ def _localisation(
 
     def declare(formula: Formula) -> Formula:
         def metric(e: Explained, *, scope: str, **options: Any) -> Tensor:
-            assert e.mask is not None
-            maps = e._context.once(scope, lambda: Maps.of(e.attributions, e.mask, scope))  # type: ignore[arg-type]
+            mask = e.mask
+            assert mask is not None
+            maps = e._context.once(
+                scope, lambda: Maps.of(e.attributions, mask, e.decoy_mask, scope)
+            )
             scores = formula(maps.in_unit_range() if error else maps, **options)
             return maps.defined(scores).view(len(e.x), -1).nanmean(1)
 
@@ -124,6 +127,17 @@ def auc_roc(maps: Maps, *, normalize: bool = False) -> Tensor:
     outranked_by = ranks.masked_before.add(ranks.masked, alpha=0.5)
     area = ((ranks.size - ranks.masked) * outranked_by).sum(1) / (maps.n_masked * maps.n_unmasked)
     return 2 * area - 1 if normalize else area
+
+
+@_localisation(bounds=(-1, 1))
+def selectivity(maps: Maps) -> Tensor:
+    """2 AUC - 1 of the feature's points against the decoy's."""
+    if maps.decoys is None:
+        return maps.n_masked * math.nan
+    # The same scores fall into the same groups, whichever mask is counted.
+    ranks, lures = maps.ranking, Ranking.of(maps.raw, maps.decoys & ~maps.mask, maps.values.dtype)
+    outranked_by = ranks.masked_before.add(ranks.masked, alpha=0.5)
+    return 2 * (lures.masked * outranked_by).sum(1) / (maps.n_masked * lures.masked.sum(1)) - 1
 
 
 @_localisation()

@@ -19,12 +19,14 @@ class Maps:
 
     raw: Tensor
     mask: Tensor
+    decoys: Tensor | None = None
 
     @classmethod
-    def of(cls, attributions: Tensor, mask: Tensor, scope: str) -> "Maps":
+    def of(cls, attributions: Tensor, mask: Tensor, decoys: Tensor | None, scope: str) -> "Maps":
         """Flatten `(N, C, T)` to the rows that `scope` scores."""
         dims = (1, 2) if scope == "sample" else (0, 1)
-        return cls(attributions.flatten(*dims), mask.flatten(*dims))
+        flat = None if decoys is None else decoys.flatten(*dims)
+        return cls(attributions.flatten(*dims), mask.flatten(*dims), flat)
 
     @cached_property
     def values(self) -> Tensor:

@@ -87,6 +87,23 @@ class AUCROC(_Localisation):
     function = functions.auc_roc_score
 
 
+class Selectivity(_Mean):
+    """`selectivity`."""
+
+    function = functions.selectivity
+
+    def update(
+        self,
+        attributions: TensorLike,
+        mask: MaskLike,
+        decoy_mask: MaskLike | None = None,
+        *,
+        lengths: TensorLike | None = None,
+    ) -> None:
+        """Score one batch."""
+        self._add(attributions, mask, decoy_mask, lengths=lengths)
+
+
 class RelevanceMassAccuracy(_Localisation):
     """`relevance_mass_accuracy`."""
 

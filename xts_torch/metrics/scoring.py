@@ -31,6 +31,7 @@ def score(
     dim_indices: Indices | None,
     data_format: str | None,
     validate: bool,
+    decoy_mask: MaskLike | None = None,
     **options: Any,
 ) -> Tensor:
     """Check the arguments, apply `formula` with its `options`, and average."""
@@ -54,17 +55,27 @@ def score(
     batch = Batch.of(values, rows if isinstance(rows, Tensor) and validate else None, lengths)
     if validate:
         batch.require_finite(values, "attributions")
-    if scope is None and masks.origin.has_truth and truth.shape[1] > 1:
+    if scope is None and masks.origin.has_truth and truth.shape[1] > 1 and decoy_mask is None:
         warnings.warn(
             "all channels are scored together, while xaitimesynth scores each alone. "
             "Choose scope='sample' or scope='channel'",
             stacklevel=3,
         )
-    marked = as_mask(truth) if validate else truth.bool()
+    marked, lures = as_mask(truth) if validate else truth.bool(), None
+    if decoy_mask is not None:
+        source = Masks(decoy_mask, masks.data_format)
+        if len(source) != len(masks):
+            raise ValueError(f"decoy_mask has {len(source)} samples, and mask has {len(masks)}")
+        lures = source.decoys(rows) if source.origin.has_truth else source[rows]
+    if lures is not None:
+        lures = send(lures[:, channels], values.device)
+        require_match("decoy_mask", lures.shape, "mask", truth.shape)
+        lures = as_mask(lures, "decoy_mask") if validate else lures.bool()
 
     def of_one_length(part: Rows, length: int) -> Tensor:
         cut = values[part, :, :length]
-        maps = Maps.of(cut, marked[part, :, :length], scope or "sample")
+        decoys = None if lures is None else lures[part, :, :length]
+        maps = Maps.of(cut, marked[part, :, :length], decoys, scope or "sample")
         scores = maps.defined(formula(maps, **options))
         return scores.view(cut.shape[:2]) if scope == "channel" else scores
 

@@ -10,8 +10,16 @@ from torch import Tensor
 from xts_torch.batch import require_match, standard
 from xts_torch.data.truth import MaskLike, Masks
 from xts_torch.metrics.perturbation import PerturbationCurves
-from xts_torch.plots.canvas import MAX_LINES, draw_heat_map, draw_series, grid, shade_mask, text
-from xts_torch.support.tensors import TensorLike
+from xts_torch.plots.canvas import (
+    MAX_LINES,
+    draw_heat_map,
+    draw_series,
+    grid,
+    hatch_decoys,
+    shade_mask,
+    text,
+)
+from xts_torch.support.tensors import TensorLike, as_tensor
 
 
 def plot_attributions(
@@ -19,6 +27,8 @@ def plot_attributions(
     attributions: TensorLike | Mapping[str, TensorLike],
     mask: MaskLike | None = None,
     *,
+    decoy_mask: TensorLike | None = None,
+    lengths: TensorLike | None = None,
     sample_indices: Sequence[int] | None = None,
     titles: Sequence[str] | None = None,
     data_format: str | None = None,
@@ -29,6 +39,8 @@ def plot_attributions(
 
     Args:
         attributions: A batch like `x`, or one for each method's name.
+        decoy_mask: It is hatched. A dataset as `mask` brings its own.
+        lengths: Each series' own number of steps; the padding is not drawn.
         sample_indices: By default the first four.
         titles: One for each sample shown.
     """
@@ -42,22 +54,31 @@ def plot_attributions(
     rows = list(range(min(4, len(series))) if sample_indices is None else sample_indices)
 
     height = 2.0 if series.shape[1] > MAX_LINES else 1.2
-    figure, axes = grid(1 + len(maps), len(rows), (3.8, height), sharex=True)
+    figure, axes = grid(1 + len(maps), len(rows), (3.8, height), sharex="col")
     for column, row in enumerate(rows):
-        marked = None if masks is None else masks[[row]][0]
-        draw_series(axes[0, column], series[row], marked)
+        marks: list[Tensor | None] = (
+            [None, None] if masks is None else [masks[[row]], masks.decoys([row])]
+        )
+        if decoy_mask is not None:
+            marks[1] = standard(decoy_mask, data_format, "decoy_mask")[[row]]
+        end = None if lengths is None else int(as_tensor(lengths)[row])
+        line, marked, decoys = (m if m is None else m[0, :, :end] for m in (series[[row]], *marks))
+        assert line is not None
+        draw_series(axes[0, column], line, marked, decoys)
         axes[0, column].set_title(text(titles[column]) if titles else f"sample {row}")
         for ax, values in zip(axes[1:, column], maps.values(), strict=True):
-            _draw_attribution(ax, values[row], series[row], marked)
+            _draw_attribution(ax, values[row, :, :end], line, marked, decoys)
         axes[-1, column].set_xlabel("step")
     for ax, name in zip(axes[:, 0], ["series", *maps], strict=True):
         ax.set_ylabel(text(name), rotation=0, ha="right", va="center")
     return figure
 
 
-def _draw_attribution(ax: Axes, values: Tensor, series: Tensor, mask: Tensor | None) -> None:
+def _draw_attribution(
+    ax: Axes, values: Tensor, series: Tensor, mask: Tensor | None, decoys: Tensor | None
+) -> None:
     if len(values) > 1:
-        draw_heat_map(ax, values, mask)
+        draw_heat_map(ax, values, mask, decoys)
         ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         return
     heights, line = values[0].cpu().double().numpy(), series[0].cpu().double().numpy()
@@ -66,6 +87,8 @@ def _draw_attribution(ax: Axes, values: Tensor, series: Tensor, mask: Tensor | N
     ax.stairs(heights, np.arange(len(heights) + 1) - 0.5, fill=True, color="C0", zorder=2)
     if mask is not None:
         shade_mask(ax, mask[0])
+    if decoys is not None:
+        hatch_decoys(ax, decoys[0])
 
 
 def plot_curves(curves: PerturbationCurves | Mapping[str, PerturbationCurves]) -> Figure:

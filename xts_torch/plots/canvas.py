@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from torch import Tensor
 
-MASK_COLOR = "#e69f00"
+MASK_COLOR, DECOY_COLOR = "#e69f00", "0.45"
 MAX_LINES = 4  # more channels than this become a heat map
 
 
@@ -54,38 +54,59 @@ def text(label: object) -> str:
     return str(label).replace("$", r"\$")
 
 
-def draw_series(ax: Axes, series: Tensor, mask: Tensor | None) -> None:
+def draw_series(
+    ax: Axes, series: Tensor, mask: Tensor | None, decoys: Tensor | None = None
+) -> None:
     """Draw `(C, T)` as lines over the shaded mask, or as a heat map with the mask outlined."""
     if len(series) > MAX_LINES:
-        draw_heat_map(ax, series, mask)
+        draw_heat_map(ax, series, mask, decoys)
         return
     for channel, values in enumerate(series.cpu().double().numpy()):
         color = "0.15" if len(series) == 1 else f"C{channel}"
         ax.plot(values, color=color, linewidth=1, label=f"channel {channel}")
         if mask is not None:
             shade_mask(ax, mask[channel], MASK_COLOR if len(series) == 1 else color)
+        if decoys is not None:
+            hatch_decoys(ax, decoys[channel], DECOY_COLOR if len(series) == 1 else color)
     ax.set_xlim(-0.5, series.shape[1] - 0.5)
+
+
+def _runs(mask: Tensor) -> Any:
+    edges = np.flatnonzero(np.diff(np.pad(mask.cpu().bool().numpy(), 1))) - 0.5
+    return edges.reshape(-1, 2)
 
 
 def shade_mask(ax: Axes, mask: Tensor, color: str = MASK_COLOR) -> None:
     """Shade each run of masked steps in `(T,)`."""
-    edges = np.flatnonzero(np.diff(np.pad(mask.cpu().bool().numpy(), 1))) - 0.5
-    for start, end in edges.reshape(-1, 2):
+    for start, end in _runs(mask):
         ax.axvspan(start, end, color=color, alpha=0.22, linewidth=0)
 
 
-def draw_heat_map(ax: Axes, values: Tensor, mask: Tensor | None) -> None:
-    """Draw `(C, T)` in colour, with the mask outlined."""
+def hatch_decoys(ax: Axes, decoys: Tensor, color: str = DECOY_COLOR) -> None:
+    """Hatch each run of a decoy's steps in `(T,)`."""
+    for start, end in _runs(decoys):
+        ax.axvspan(start, end, fill=False, edgecolor=color, hatch="///", alpha=0.35, linewidth=0)
+
+
+def draw_heat_map(
+    ax: Axes, values: Tensor, mask: Tensor | None, decoys: Tensor | None = None
+) -> None:
+    """Draw `(C, T)` in colour, with the mask outlined, and the decoys in dots."""
     image = values.cpu().double().numpy()
     reach, signed = np.abs(image).max() or 1, image.min() < 0
     colors = "RdBu_r" if signed else "Blues"
     ax.imshow(
         image, colors, aspect="auto", interpolation="nearest", vmin=-reach * signed, vmax=reach
     )
-    if mask is not None:
-        padded = np.pad(mask.cpu().bool().numpy(), 1)
-        tops = [
-            [(t, c), (t + 1, c)] for c, t in np.argwhere(np.diff(padded[:, 1:-1], axis=0)) - 0.5
-        ]
-        sides = [[(t, c), (t, c + 1)] for c, t in np.argwhere(np.diff(padded[1:-1], axis=1)) - 0.5]
-        ax.add_collection(LineCollection(tops + sides, colors=MASK_COLOR, linewidths=1.8))
+    for marked, color, style in ((decoys, "0.15", "dotted"), (mask, MASK_COLOR, "solid")):
+        if marked is not None:
+            ax.add_collection(
+                LineCollection(_outline(marked), colors=color, linestyles=style, linewidths=1.8)
+            )
+
+
+def _outline(mask: Tensor) -> list[Any]:
+    padded = np.pad(mask.cpu().bool().numpy(), 1)
+    tops = [[(t, c), (t + 1, c)] for c, t in np.argwhere(np.diff(padded[:, 1:-1], axis=0)) - 0.5]
+    sides = [[(t, c), (t, c + 1)] for c, t in np.argwhere(np.diff(padded[1:-1], axis=1)) - 0.5]
+    return tops + sides

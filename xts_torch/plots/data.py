@@ -16,6 +16,7 @@ from xts_torch.support.errors import choose
 from xts_torch.support.tensors import TensorLike, as_tensor
 
 _TITLES = {"background": "Background", "features": "Features", "aggregated": "Sum"}
+_MASKS = ("mask", "decoy_mask")
 
 
 def plot_component(
@@ -69,6 +70,12 @@ def plot_components(
     rows: list[int] = as_tensor(sample_indices).reshape(-1).tolist()
     channels = list(range(dataset.n_channels) if dimensions is None else dimensions)
     values = {name: stage[:, channels] for name, stage in stages(dataset, rows).items()}
+    titles = dict(_TITLES)
+    if "decoys" in values:
+        values["features"] = values["features"] + values["decoys"].where(
+            values["decoy_mask"] > 0, 0
+        )
+        titles["features"] = "Features, and decoys (hatched)"
     names = [choose("component", name, _TITLES) for name in components or _TITLES]
 
     height = 2.2 if len(channels) > MAX_LINES else 1.6
@@ -76,8 +83,9 @@ def plot_components(
     for row, label in enumerate(dataset[rows].y.tolist()):
         for ax, name in zip(axes[row], names, strict=True):
             marked = show_indicators and name != "background"
-            draw_series(ax, values[name][row], values["mask"][row] if marked else None)
-            ax.set_title(_TITLES[name] if row == 0 else "")
+            mask, decoys = (values[k][row] if marked and k in values else None for k in _MASKS)
+            draw_series(ax, values[name][row], mask, decoys)
+            ax.set_title(titles[name] if row == 0 else "")
         axes[row, 0].set_ylabel(f"class {dataset.classes[label]}")
     if 1 < len(channels) <= MAX_LINES:
         labels = [f"channel {channel}" for channel in channels]

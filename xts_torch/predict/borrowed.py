@@ -48,6 +48,7 @@ class Borrowed:
         self.dtype: torch.dtype | None = None
         self.n_outputs, self.differentiable = 0, True
         self.parts: list[nn.Module] = []
+        self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
 
     @property
     def regression(self) -> bool:

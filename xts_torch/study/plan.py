@@ -56,6 +56,7 @@ class _File(Schema):
     models: Any
     methods: Any
     metrics: Any = None
+    references: bool = False
     seeds: _Seeds = (0,)
     splits: Splits = Field(default_factory=Splits)
     training: Training = Field(default_factory=Training)
@@ -122,7 +123,13 @@ class Study:
     def evaluation(self, seed: int) -> Evaluation:
         """Return the methods and metrics."""
         n_samples = min(self._file.n_samples or self.splits.test, self.splits.test)
-        return Evaluation(self._file.methods, self._file.metrics, n_samples=n_samples, seed=seed)
+        return Evaluation(
+            self._file.methods,
+            self._file.metrics,
+            n_samples=n_samples,
+            references=self._file.references,
+            seed=seed,
+        )
 
     def settings(self, cell: Cell) -> dict[str, Any]:
         """Return all that shapes a cell's scores, as far as this study names its parts."""

@@ -9,7 +9,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from xts_torch.evaluation.leaks import Audit
+from xts_torch.evaluation.leaks import Audit, shortcut_sentence
 from xts_torch.evaluation.results import Results, notes_on
 from xts_torch.plots.canvas import render
 from xts_torch.plots.scores import plot_intervals
@@ -42,6 +42,7 @@ def _write_page(folder: StudyFolder, results: Results) -> None:
     page = _TEMPLATES.get_template("report.html.jinja").render(
         title=folder.path.resolve().name,
         records=records,
+        shortcut_sentence=shortcut_sentence,
         notes=notes_on(results),
         audits={record["dataset"]: Audit(**record["audit"]) for record in reversed(records)},
         performance=tables.performance(results),

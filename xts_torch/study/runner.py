@@ -32,6 +32,8 @@ from xts_torch.support.devices import usable_device
 from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.files import atomic
 
+_KEPT = ("batch_size", "n_classes", "references", "warnings")  # of an evaluation's settings
+
 
 def run_study(
     study: Study, cells: Sequence[Cell], folder: StudyFolder, device_name: str, overwrite: bool
@@ -123,7 +125,7 @@ def _run_cell(
         list(study.models).index(cell.model),
     ]
     record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    record |= {name: results.settings[name] for name in ("batch_size", "n_classes", "warnings")}
+    record |= {name: results.settings[name] for name in _KEPT}
     record["audit"] = dataclasses.asdict(audited)
     picture = render(examples.plot(), "png")
     with folder.exclusive(), atomic(folder.cell_path(cell)) as draft:

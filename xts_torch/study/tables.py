@@ -5,8 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.attribution.methods import METHODS
-from xts_torch.evaluation.results import Results, notes_on, per_group, spread
+from xts_torch.evaluation.results import (
+    Results,
+    notes_on,
+    per_group,
+    references_of,
+    set_apart,
+    spread,
+)
 from xts_torch.evaluation.statistics import mean_row, t_interval
 from xts_torch.metrics.registry import METRICS
 
@@ -84,11 +90,7 @@ def correlations(results: Results) -> pd.DataFrame:
 
 def without_chance(results: Results, table: pd.DataFrame) -> pd.DataFrame:
     """Drop the rows of the `random` reference, unless it is the only method."""
-    real = table[
-        ~table["method"].isin(
-            named(results, "method", [k for k, m in METHODS.items() if m.reference])
-        )
-    ]
+    real = table[~table["method"].isin(references_of(results))]
     return real if len(real) else table
 
 
@@ -101,20 +103,25 @@ def pooled(results: Results) -> pd.DataFrame:
     return over_seeds(means, keys, "mean")
 
 
+def _two_places(value: float) -> str:
+    return f"{round(value, 2) + 0:.2f}"  # without a minus before 0.00
+
+
 def terminal_summary(results: Results) -> str:
-    """Return a table of method x metric by class for each data set and model."""
-    accuracy, blocks = performance(results)["accuracy"].to_dict(), []
-    leaky = {cell["dataset"] for cell in results.settings["cells"] if cell["audit"]["leaks"]}
-    for (dataset, model), part in scores(results).groupby(CELL, sort=False):
-        part = part.assign(text=part["mean"].map("{:.3f}".format)).rename(
-            columns={"true_class": "class"}
-        )
-        table = spread(part, ["method"], ["metric", "class"], "text").rename_axis(index=None)
-        blocks.append(
-            f"\n{dataset} / {model}: test accuracy {accuracy[dataset, model]}\n{table.to_string()}"
-        )
-        if dataset in leaky:
-            blocks.append(
-                "The class leaks outside the mask; the report says why and what to change."
-            )
-    return "\n".join([*blocks, *notes_on(results)])
+    """Return the models' accuracy, a table for each metric, and every reason for doubt."""
+    accuracies = dict[Any, str](performance(results)["accuracy"].to_dict())
+    blocks = [
+        f"{data} / {model}: test accuracy {text}" for (data, model), text in accuracies.items()
+    ]
+    means = results.scores.groupby([*CELL, "seed", "method", "metric"], sort=False)["value"].mean()
+    for metric, part in set_apart(means.dropna().reset_index(), results).groupby(
+        "metric", sort=False
+    ):
+        several = CELL if part["model"].nunique() > 1 else "dataset"
+        table = part.pivot_table("value", "method", several, sort=False).rename_axis(index=None)
+        if table.shape[1] > 1:
+            table["mean"] = table.mean(axis=1)
+        blocks.append(f"\n{metric}\n{table.to_string(float_format=_two_places)}")
+    leaky = {cell["dataset"]: 0 for cell in results.settings["cells"] if cell["audit"]["leaks"]}
+    leaks = [f"{name}: the class leaks outside the mask; the report says why." for name in leaky]
+    return "\n".join([*blocks, "", *leaks, *notes_on(results)])

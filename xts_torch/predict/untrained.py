@@ -1,0 +1,62 @@
+"""The same architecture, with nothing of what it learned."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from xts_torch.predict.borrowed import Borrowed
+from xts_torch.predict.generators import private_generators
+from xts_torch.predict.isolation import is_writable, isolated
+from xts_torch.streams import digest
+
+_HOST = torch.device("cpu")
+
+
+def has_weights(model: Borrowed) -> bool:
+    """Tell whether there is anything to re-initialise."""
+    return any(True for _ in nn.ModuleList(model.parts).parameters())
+
+
+def _tensors(parts: list[nn.Module]) -> list[Tensor]:
+    whole = nn.ModuleList(parts)
+    return [tensor for tensor in (*whole.parameters(), *whole.buffers()) if is_writable(tensor)]
+
+
+def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
+    """Draw on the host, so that every device gets the same network."""
+    with isolated(_HOST) as isolation, private_generators(digest(seed, "untrained"), _HOST):
+        for part in parts:
+            isolation.adopt(part)
+        weights = [
+            t for t in _tensors(parts) if isinstance(t, nn.Parameter) and t.is_floating_point()
+        ]
+        sizes = [weight.float().square().mean().sqrt() for weight in weights]
+        for weight in weights:
+            weight.data.fill_(torch.nan)
+        # Children first, as a constructor does: attention resets its own output layer.
+        for module in reversed(list(nn.ModuleList(parts).modules())):
+            # `weight_norm` leaves a plain tensor where the reset expects its parameter.
+            vars(module).update(
+                {k: v.clone() for k, v in vars(module).items() if isinstance(v, Tensor)}
+            )
+            for name in ("reset_parameters", "_reset_parameters"):
+                getattr(module, name, lambda: None)()
+        for weight, size in zip(weights, sizes, strict=True):
+            if weight.isnan().any():  # no module claims it, so noise of its size has to do
+                weight.data.copy_(torch.randn(weight.shape, device=_HOST) * size)
+        return [tensor.detach().clone() for tensor in _tensors(parts)]
+
+
+@contextmanager
+def reinitialised(model: Borrowed, seed: int) -> Iterator[None]:
+    """Give the model new weights for the block: the same ones for a seed, and every one of them."""
+    if not has_weights(model):
+        raise ValueError("this needs a model with torch weights, which it draws anew")
+    if seed not in model.fresh_weights:
+        model.fresh_weights[seed] = _fresh_values(model.parts, seed)
+    with model.isolation.undoing():
+        for tensor, values in zip(_tensors(model.parts), model.fresh_weights[seed], strict=True):
+            tensor.data.copy_(values)
+        yield
