@@ -70,3 +70,17 @@ def rows(device):
         yield relative(
             f"a feature and a decoy, {windows}, 4096 samples", decoy, "two features", feature
         )
+
+    for n_channels in (1, 6):
+        own = xt.recordings(torch.randn(40, n_channels, 1000))
+        sets = [
+            xt.SyntheticTSDataset(sine_in(signal, 150, n_channels), 4096, seed=0, device=device)
+            for signal in (own, xt.gaussian_noise())
+        ]
+        recorded, noise = race(*(lambda data=data: data[:] for data in sets))
+        yield relative(
+            f"`recordings` background, {n_channels} channel(s), 4096 samples",
+            recorded,
+            "Gaussian noise",
+            noise,
+        )

@@ -22,6 +22,7 @@ BUILT_IN = [
     n
     for n, f in xt.list_components().items()
     if f.__module__.startswith("xts_torch.data.components")
+    and n != "recordings"  # which needs a source
 ]
 
 
@@ -185,3 +186,17 @@ def scores_of(model, data, methods="saliency", metrics="ds_zero", **options):
 def same(got, expected, atol=1e-5):
     assert np.isfinite(expected).any()
     np.testing.assert_allclose(got, expected, atol=atol, rtol=1e-4)
+
+
+def write_ts(path, series, labels, header="@classLabel true"):
+    """Write series `(C, T)` as the archives do; a bare `@classLabel true` gets its list."""
+    names = " ".join(map(str, dict.fromkeys(labels))) if header == "@classLabel true" else ""
+    cases = [
+        ":".join([*(",".join(map(repr, channel.tolist())) for channel in one), str(label)])
+        for one, label in zip(series, labels, strict=True)
+    ]
+    text = "\n".join(
+        ["# Made up: for a test", "@problemName own", f"{header} {names}", "@data", *cases, ""]
+    )
+    Path(path).write_text(text, encoding="utf-8")
+    return Path(path)

@@ -304,3 +304,14 @@ def test_the_simulation_notices_a_wait():
     x = torch.ones(2, 3, device=CARD)
     with no_waiting(), pytest.raises(RuntimeError, match="waits"):
         xt.metrics.relevance_mass_accuracy(x, x, validate=True)
+
+
+@pytest.mark.cuda
+def test_cuda_draws_the_same_recordings_and_targets():
+    builder = xt.TimeSeriesBuilder(20, n_dimensions=2, target="value").for_class(0)
+    builder.add_signal(xt.recordings([torch.randn(2, n) for n in (30, 50, 25, 40, 60)]))
+    builder.add_feature(xt.constant(xt.Uniform(1, 2)), 0.2, 0.5, dim=0)
+    data = xt.SyntheticTSDataset(builder, 50, seed=0)
+    with no_waiting():
+        got = data.to(CARD)[:]
+    torch.testing.assert_close([column.cpu() for column in got], list(data[:]))

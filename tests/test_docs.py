@@ -7,12 +7,13 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, write_ts
 from xts_torch.cli import _parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -60,6 +61,21 @@ def test_the_code_on_a_page_runs(page):
     for name in files:
         is_study = "\nmethods:" in Path(name).read_text(encoding="utf-8")
         assert main(["run", name, "--dry-run"] if is_study else ["generate", name]) == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("script", "metric"), [("archive_study", "ds_zero"), ("planted_in_recordings", "selectivity")]
+)
+def test_an_example_runs_on_the_users_files(script, metric, monkeypatch, capsys):
+    for split in ("TRAIN", "TEST"):
+        write_ts(
+            f"Own_{split}.ts", list(np.random.default_rng(0).normal(size=(10, 2, 60))), "ab" * 5
+        )
+    monkeypatch.setattr(sys, "argv", ["", "Own_TRAIN.ts", "--epochs", "1"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(ROOT / f"examples/{script}.py"), run_name="__main__")
+    assert metric in capsys.readouterr().out
 
 
 @every_page

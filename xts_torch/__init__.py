@@ -15,6 +15,7 @@ __all__ = [
     "DefinitionError",
     "Normal",
     "Predictor",
+    "RecordedTSDataset",
     "Results",
     "Sample",
     "SyntheticTSDataModule",
@@ -51,6 +52,7 @@ __all__ = [
     "plot_sample",
     "pseudo_periodic",
     "random_walk",
+    "recordings",
     "red_noise",
     "register_component",
     "register_component_generator",
@@ -81,6 +83,7 @@ if TYPE_CHECKING:
         peak,
         pseudo_periodic,
         random_walk,
+        recordings,
         red_noise,
         register_component_generator,
         seasonal,
@@ -91,6 +94,7 @@ if TYPE_CHECKING:
     )
     from xts_torch.data.dataset import SyntheticTSDataset
     from xts_torch.data.distributions import Choice, Normal, Uniform
+    from xts_torch.data.recorded import RecordedTSDataset
     from xts_torch.data.registry import (
         get_component_parameters,
         list_components,
@@ -128,6 +132,7 @@ else:
                 "load_preset",
             ],
             "data.components": [
+                "recordings",
                 "constant",
                 "ecg_like",
                 "gaussian_noise",
@@ -156,6 +161,7 @@ else:
             ],
             "data.samples": ["Sample"],
             "data.window": ["Window"],
+            "data.recorded": ["RecordedTSDataset"],
             "evaluation.comparison": ["compare"],
             "evaluation.leaks": ["audit"],
             "evaluation.results": ["Results"],

@@ -43,8 +43,10 @@ def _parser() -> argparse.ArgumentParser:
     plot = command("plot", "plot", "draw background, features and sum for each class")
     generate = command("generate", "generate", "write X, y and the masks to an .npz file")
     for subparser in (audit, plot, generate):
-        subparser.add_argument("source", help="a preset, a data file or a study file")
-        subparser.add_argument("--name", help="which data set of the file")
+        subparser.add_argument("source", help="a preset, a data or study file, or recorded data")
+        subparser.add_argument(
+            "--name", help="which data set of the file (default: a study's first)"
+        )
         subparser.add_argument("--seed", type=int, help="default: the file's, or 0")
         subparser.add_argument("--normalization", help="zscore, minmax, background or none")
     for subparser in (plot, generate):

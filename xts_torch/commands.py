@@ -10,15 +10,24 @@ from typing import Any
 import numpy as np
 
 from xts_torch.data.dataset import SyntheticTSDataset, definition_of
+from xts_torch.data.files import SUFFIXES
 from xts_torch.data.presets import PRESETS
+from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.data.registry import list_components
 from xts_torch.metrics.registry import METRICS
 from xts_torch.study.networks import MODELS
 from xts_torch.study.sources import find_file, load_source, shipped_files
+from xts_torch.study.tasks import Archive, Task
 from xts_torch.support.errors import choose
 from xts_torch.support.files import atomic
 
 __all__: list[str] = []
+
+Dataset = SyntheticTSDataset | RecordedTSDataset
+_NO_AUDIT = (
+    "An audit compares series with and without their features, and recorded data has no such "
+    "twins. Plant a feature in it with the signal `recordings`, and audit that task."
+)
 
 
 def run(args: Namespace) -> int:
@@ -55,35 +64,41 @@ def report(args: Namespace) -> int:
 def audit(args: Namespace) -> int:
     from xts_torch.evaluation import leaks
 
-    reports = [f"{name}\n{leaks.audit(dataset)}" for name, dataset in _datasets(args).items()]
-    print("\n\n".join(reports))
+    def verdict(dataset: Dataset) -> object:
+        return leaks.audit(dataset) if isinstance(dataset, SyntheticTSDataset) else _NO_AUDIT
+
+    datasets = _datasets(args, only_one=False)
+    if not any(isinstance(dataset, SyntheticTSDataset) for dataset in datasets.values()):
+        raise ValueError(f"{args.source}: {_NO_AUDIT}")
+    print("\n\n".join(f"{name}\n{verdict(dataset)}" for name, dataset in datasets.items()))
     return 0
 
 
 def plot(args: Namespace) -> int:
-    from xts_torch.plots import plot_components
     from xts_torch.plots.canvas import render
+    from xts_torch.plots.data import plot_components, plot_recorded
 
-    name, dataset, out = _one_dataset(args, ".png")
-    picture = render(plot_components(dataset), out.suffix.removeprefix(".") or "png")
+    name, data, out = _one_dataset(args, ".png")
+    figure = plot_components(data) if isinstance(data, SyntheticTSDataset) else plot_recorded(data)
+    picture = render(figure, out.suffix.removeprefix(".") or "png")
     with atomic(out) as draft:
         draft.write_bytes(picture)
-    print(f"Wrote a sample of each class of {name} to {out}")
+    print(f"Wrote samples of {name} to {out}")
     return 0
 
 
 def generate(args: Namespace) -> int:
     name, dataset, out = _one_dataset(args, ".npz")
+    if not isinstance(dataset, SyntheticTSDataset):
+        raise ValueError(f"{name} is recorded data, so there is nothing to generate")
     x, y, mask = (column.numpy() for column in dataset[:])
     columns: dict[str, Any] = {"X": x, "y": y, "mask": mask}
     if definition_of(dataset).has_decoys:
         columns["decoy_mask"] = dataset["decoy_mask"].numpy()
     with atomic(out) as draft, draft.open("wb") as file:
         np.savez(file, **columns)
-    print(
-        f"Wrote X {x.shape}, {' and '.join(list(columns)[1:])} of {name} (seed {dataset.seed}) to "
-        f"{out}"
-    )
+    others = " and ".join(list(columns)[1:])
+    print(f"Wrote X {x.shape}, {others} of {name} (seed {dataset.seed}) to {out}")
     return 0
 
 
@@ -93,22 +108,25 @@ def list_names(args: Namespace) -> int:
     return 0
 
 
-def _datasets(args: Namespace) -> dict[str, SyntheticTSDataset]:
-    builders = load_source(args.source)
-    names = builders if args.name is None else [choose("data set", args.name, builders)]
-    return {
-        name: SyntheticTSDataset(
-            builders[name].clone(normalization=args.normalization),
-            args.n_samples,
-            seed=(builders[name].random_state or 0) if args.seed is None else args.seed,
-            split=args.split,
-        )
-        for name in names
-    }
+def _datasets(args: Namespace, only_one: bool) -> dict[str, Dataset]:
+    if (path := Path(args.source)).suffix.casefold() in SUFFIXES:
+        normalization = args.normalization or "none"
+        return {path.stem: RecordedTSDataset.from_file(path, normalization=normalization)}
+    tasks = load_source(args.source, first=only_one and args.name is None)
+    names = tasks if args.name is None else [choose("data set", args.name, tasks)]
+
+    def dataset(task: Task) -> Dataset:
+        if isinstance(task, Archive):
+            return task.test if args.split == "test" else task.train
+        seed = (task.random_state or 0) if args.seed is None else args.seed
+        builder = task.clone(normalization=args.normalization)
+        return SyntheticTSDataset(builder, args.n_samples, seed=seed, split=args.split)
+
+    return {name: dataset(tasks[name]) for name in names}
 
 
-def _one_dataset(args: Namespace, suffix: str) -> tuple[str, SyntheticTSDataset, Path]:
-    datasets = _datasets(args)
+def _one_dataset(args: Namespace, suffix: str) -> tuple[str, Dataset, Path]:
+    datasets = _datasets(args, only_one=True)
     if len(datasets) > 1:
         raise ValueError(f"{args.source}: choose a data set with --name: {', '.join(datasets)}")
     out = args.out or Path(Path(args.source).stem + suffix)

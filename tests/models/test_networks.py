@@ -42,3 +42,20 @@ def test_the_networks_can_be_traced_and_vectorised(network):
     model, x = network(2, 3, n_filters=4).eval(), torch.randn(3, 2, 20)
     torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), model(x))
     torch.testing.assert_close(torch.vmap(model)(x[:, None])[:, 0], model(x))
+
+
+@pytest.mark.parametrize("network", [FCN, ResNet, InceptionTime])
+def test_padding_is_ignored_in_training_too(network):
+    model, x, lengths = network(2, 3, n_filters=4), torch.randn(3, 2, 20), torch.tensor([20, 9, 14])
+    longer = torch.cat([x, 50 * torch.randn(3, 2, 7)], -1)
+    torch.testing.assert_close(model(longer, torch.full((3,), 20)), model(x), atol=1e-5, rtol=1e-4)
+    model.eval()
+    alone = torch.cat([model(x[[row], :, :n]) for row, n in enumerate(lengths)])
+    torch.testing.assert_close(model(longer, length=lengths), alone, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("network", [FCN, ResNet])
+def test_the_plain_networks_can_be_scripted(network):
+    model, x = network(2, 3, n_filters=4).eval(), torch.randn(3, 2, 20)
+    torch.testing.assert_close(torch.jit.script(model)(x), model(x))

@@ -28,6 +28,7 @@ class TimeSeriesBuilder(Draft):
         random_state: The seed of datasets that are given none.
         normalization_kwargs: `epsilon` (smaller scales count as 1) and `feature_range`.
         data_format: `channels_first` for samples `(C, T)`, `channels_last` for `(T, C)`.
+        target: Makes a regression task: `y` is this drawn parameter of the one class's one feature.
 
     >>> from xts_torch import gaussian_noise, peak
     >>> task = (

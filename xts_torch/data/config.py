@@ -3,11 +3,13 @@
 import difflib
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from xts_torch.data.bank import paths_from
 from xts_torch.data.definition import Definition, Settings
 from xts_torch.data.parts import Signal
 from xts_torch.data.placement import Layer
@@ -29,7 +31,8 @@ def read_definitions(
     document: Any = config_dict
     if config_dict is None:
         document = parse_yaml(config_str or "") if config_path is None else read_yaml(config_path)
-    with located(file=config_path or ""):
+    folder = paths_from(Path(config_path).parent) if config_path else nullcontext()
+    with located(file=config_path or ""), folder:
         keys = [key for key in (path_key or "").split("/") if key]
         for depth, key in enumerate(keys):
             with located(*keys[:depth]):
@@ -57,6 +60,7 @@ def read_definition(path: str | Path, name: str | None = None) -> Definition:
 def parse_definition(config: Mapping[str, Any]) -> Definition:
     """Return the definition in one data set's block."""
     definition = Definition.parse(config)
+    definition.check_target()
     classes = []
     for spec, written in zip(definition.classes, _get(config, "classes"), strict=True):
         signals = tuple(
@@ -69,7 +73,8 @@ def parse_definition(config: Mapping[str, Any]) -> Definition:
 
 def _share_by_default(signal: Signal, written: Mapping[str, Any], settings: Settings) -> Signal:
     """Keep xaitimesynth's rule: in YAML, a signal without `dimensions` is alike in all channels."""
-    if signal.dimensions or _get(written, "shared_randomness") is not None:
+    own_channels = any(len(bank.values) > 1 for bank in signal.function.banks)
+    if own_channels or signal.dimensions or _get(written, "shared_randomness") is not None:
         return signal
     if settings.n_dimensions > 1 and _is_random(signal, settings):
         warnings.warn(

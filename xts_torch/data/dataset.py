@@ -71,6 +71,8 @@ class SyntheticTSDataset(Dataset[Sample]):
         weights = tuple(spec.weight for spec in definition.classes)
         self._labelling = Labelling(weights, parse(SampleCount, size, "n_samples"))
         self.split: str = parse(str, split, "split")
+        definition.check_split(self.split)
+        self._share: str | None = None  # of the recordings, if it is not the split's own
         self.device, self.dtype, self.return_mask = usable_device(device), dtype, return_mask
         seed = definition.random_state if seed is None else seed
         drawn = torch.randint(2**63 - 1, (), device="cpu") if seed is None else seed
@@ -157,6 +159,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         splits = {}
         for split, size in (sizes or {"train": 1000, "val": 300, "test": 300}).items():
             size = parse(SampleCount, size, split)
+            self._definition.check_split(split)
             labelling = dataclasses.replace(self._labelling, n_samples=size)
             splits[split] = self._with(0, split=split, _labelling=labelling)
         return splits
@@ -231,7 +234,9 @@ class SyntheticTSDataset(Dataset[Sample]):
         key = (self.seed, self.split, len(self), self.epoch if epoch is None else epoch)
         flat = indices.reshape(-1)
         kinds = self._labelling.classes_at(flat, *key)
-        batch = Drawing(self._recipe, key, flat, kinds, self.device, self.dtype)
+        batch = Drawing(
+            self._recipe, key, flat, kinds, self.device, self.dtype, self._share or self.split
+        )
         return batch, slice(None) if indices.ndim else 0
 
 
@@ -247,6 +252,16 @@ def definition_of(source: SyntheticTSDataset | Draft | Definition | str) -> Defi
 def at_epoch(dataset: SyntheticTSDataset, epoch: int) -> SyntheticTSDataset:
     """Return a copy that stays at `epoch`, whatever is set on the original."""
     return dataset._with(epoch)
+
+
+def redrawn(
+    dataset: SyntheticTSDataset, definition: Definition, n: int, name: str
+) -> SyntheticTSDataset:
+    """Return `n` other samples, keyed by `name`, from the recordings of the dataset's own split."""
+    fresh = SyntheticTSDataset(
+        definition, n, seed=dataset.seed, split=dataset.split, device=dataset.device
+    )
+    return fresh._with(0, split=name, _share=dataset.split)
 
 
 def samples_at(dataset: SyntheticTSDataset, index: Indices, epoch: int) -> Sample | Pair:

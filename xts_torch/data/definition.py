@@ -8,9 +8,9 @@ from typing_extensions import Self
 
 from xts_torch.batch import DataFormat
 from xts_torch.data.arrangement import Arrangement
-from xts_torch.data.distributions import Bounded
+from xts_torch.data.distributions import Bounded, Drawn
 from xts_torch.data.parts import Feature, Signal
-from xts_torch.support.errors import DefinitionError, located
+from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import (
     Count,
     Integer,
@@ -56,6 +56,7 @@ class Settings(Schema):
     random_state: Integer | None = None
     normalization_kwargs: NormalizationOptions = Field(default_factory=NormalizationOptions)
     data_format: Annotated[DataFormat, any_case("data_format", DataFormat)] = "channels_first"
+    target: str | None = None
 
     @classmethod
     def _tidy(cls, given: object) -> dict[str, Any]:
@@ -153,6 +154,36 @@ class Definition(Settings):
                 with located("windows"):
                     spec.arrangement(self.n_timesteps)
         return self
+
+    def check_target(self) -> None:
+        """Raise unless a regression's `target` names one number a sample. A draft may not yet."""
+        if self.target is None:
+            return
+        with located("target"):
+            if len(self.classes) != 1 or len(self.classes[0].features) != 1:
+                raise DefinitionError("a regression task has one class with one feature")
+            [feature] = self.classes[0].features
+            if not self.drawn_parameters:
+                raise DefinitionError("the feature has no drawn parameter, such as Uniform(1, 3)")
+            choose("drawn parameter", self.target, self.drawn_parameters)
+            if feature.n_covered(self.n_dimensions) > 1 and not feature.shared_randomness:
+                raise DefinitionError(
+                    "each channel draws its own value; give the feature one channel, or "
+                    "shared_randomness"
+                )
+
+    @property
+    def drawn_parameters(self) -> list[str]:
+        """The names of the first feature's parameters that differ between samples."""
+        params = self.classes[0].features[0].function.params
+        return [name for name, value in params.items() if isinstance(value, Drawn)]
+
+    def check_split(self, split: str) -> None:
+        """Raise for a split that any of the recordings has no share for."""
+        for spec in self.classes:
+            for part in (*spec.signals, *spec.features, *spec.decoys):
+                for bank in part.function.banks:
+                    bank.check_split(split)
 
     @property
     def has_decoys(self) -> bool:

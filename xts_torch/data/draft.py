@@ -28,6 +28,7 @@ class Draft:
     random_state: int | None = None
     normalization_kwargs: Mapping[str, Any] | None = None
     data_format: str = "channels_first"
+    target: str | None = None
     _classes: tuple[ClassDefinition, ...] = field(default=(), init=False, repr=False)
     _built: set[object] = field(default_factory=set, init=False, repr=False, compare=False)
 
@@ -130,7 +131,9 @@ class Draft:
         return builder
 
     def _define(self) -> Definition:
-        return Definition.parse(self._settings() | {"classes": self._classes})
+        definition = Definition.parse(self._settings() | {"classes": self._classes})
+        definition.check_target()
+        return definition
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Settings.model_fields}

@@ -17,6 +17,7 @@ from xts_torch.data.parts import Feature, Signal
 from xts_torch.data.placement import Layer
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
+from xts_torch.support.errors import choose
 
 Column = Literal["x", "twin", "mask", "decoy_mask", "background", "features", "decoys"]
 
@@ -106,10 +107,23 @@ class Drawing:
     kinds: NDArray[np.intp]
     device: torch.device
     dtype: torch.dtype
+    split: str  # whose recordings to draw from
 
     def labels(self) -> Tensor:
-        """Return `y`: each class's position among the sorted ids."""
-        ids = [spec.id for spec in self.recipe.definition.classes]
+        """Return `y`: each class's position among the sorted ids, or a regression's target."""
+        definition = self.recipe.definition
+        if definition.target is not None:
+            name = choose("target", definition.target, definition.drawn_parameters)
+            layers = _Block(self, slice(None)).layers
+            drawn = [
+                layer.params[name].flatten() for slot, layer in layers if slot.role == "feature"
+            ]
+            return (
+                drawn[0].to(self.dtype)
+                if drawn
+                else torch.empty(0, dtype=self.dtype, device=self.device)
+            )
+        ids = [spec.id for spec in definition.classes]
         return _send(np.argsort(np.argsort(ids))[self.kinds], self.device)
 
     def columns(self, *names: Column) -> list[Tensor]:
@@ -157,7 +171,7 @@ class _Block:
     def __init__(self, drawing: Drawing, rows: slice) -> None:
         self.settings, self.device = drawing.recipe.definition, drawing.device
         self.dtype = torch.promote_types(drawing.dtype, torch.float32)
-        kinds = drawing.kinds[rows]
+        kinds, self.split = drawing.kinds[rows], drawing.split
         self.shape = torch.Size([len(kinds), self.settings.n_dimensions, self.settings.n_timesteps])
         keys = Stream.for_rows(_send(drawing.indices[rows], self.device), *drawing.key).keys
         starts: dict[tuple[str, int], Tensor] = {}
@@ -203,7 +217,9 @@ class _Block:
         shapes: dict[Any, Any],
     ) -> Layer:
         stream = Stream(keys.index_select(0, rows), name)
-        return Layer(part, self.settings, rows, stream, self.dtype, self.shape.numel(), shapes)
+        return Layer(
+            part, self.settings, rows, stream, self.dtype, self.shape.numel(), shapes, self.split
+        )
 
     def _arrange(
         self, group: _Apart, rows: Tensor, keys: Tensor, starts: dict[tuple[str, int], Tensor]

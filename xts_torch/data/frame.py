@@ -44,7 +44,8 @@ def long_frame(
     import pandas as pd
 
     y = dataset["y"] if samples is None else dataset[list(samples)].y
-    ids = np.array(dataset.classes)[y.cpu().numpy()]
+    positions = y.cpu().long().numpy() * (not y.is_floating_point())  # a regression has one class
+    ids = np.array(dataset.classes)[positions]
     rows = resolve_indices(slice(None) if samples is None else list(samples), len(dataset))
     if classes is not None:
         rows, ids = rows[np.isin(ids, classes)], ids[np.isin(ids, classes)]

@@ -26,7 +26,7 @@ def exact_counts(weights: Sequence[float], total: int) -> list[int]:
 
 
 @lru_cache
-def _golden_stride(n: int) -> int:
+def golden_stride(n: int) -> int:
     """Return a stride near n / phi that visits all n places. It spreads every prefix evenly."""
     stride = (math.isqrt(5 * n * n) - n) // 2
     while math.gcd(stride, n) != 1:
@@ -47,7 +47,7 @@ class Labelling:
         """Return the position in `weights` of each index's class."""
         n, places = self.n_samples, indices
         if self.shuffle:
-            stride, offset = _golden_stride(n), digest(*key, "labels") % n
+            stride, offset = golden_stride(n), digest(*key, "labels") % n
             # index * stride could overflow, so multiply the two halves of the index apart.
             high, low = np.divmod(indices, 1 << _LOW_BITS)
             places = (high * ((stride << _LOW_BITS) % n) + low * stride + offset) % n

@@ -32,4 +32,4 @@ def normalize(settings: Settings, reference: Tensor, *others: Tensor) -> None:
         shift(reference[..., :1].clone())
         shift(reference.mean(-1, keepdim=True))
         norm = torch.linalg.vector_norm(reference, dim=-1, keepdim=True)
-        divide(norm / math.sqrt(settings.n_timesteps))
+        divide(norm / math.sqrt(reference.shape[-1]))

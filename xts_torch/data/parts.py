@@ -113,6 +113,10 @@ class Signal(Schema):
         length = max(1, end - to_steps(self.start_pct or 0, n_timesteps))
         return length, length
 
+    def n_covered(self, n_dimensions: int) -> int:
+        """Return how many channels the part fills."""
+        return len(self.dimensions or range(n_dimensions))
+
     def check_fit(self, n_timesteps: int, n_dimensions: int) -> None:
         """Raise unless the part fits series of this size."""
         if self.dimensions and max(self.dimensions) >= n_dimensions:
@@ -127,6 +131,8 @@ class Signal(Schema):
             raise DefinitionError(
                 f"expected a window within n_timesteps ({n_timesteps}), got one that needs {end}"
             )
+        for bank in self.function.banks:
+            bank.check_fit(self.n_covered(n_dimensions), longest)
         if check := self.function.kind.check:
             with located("params"):
                 check(self.function.params, shortest, longest)
@@ -176,6 +182,9 @@ class Feature(Signal):
             return super().lengths(n_timesteps)
         low, high = extent(self.length)
         return int(low), int(high)
+
+    def n_covered(self, n_dimensions: int) -> int:
+        return self.n_channels or super().n_covered(n_dimensions)
 
     def check_fit(self, n_timesteps: int, n_dimensions: int) -> None:
         if self.n_channels and self.dimensions:

@@ -34,6 +34,7 @@ class Layer:
     dtype: torch.dtype
     spare_cell: int
     shapes: dict[tuple[torch.device, torch.dtype], Tensor] = field(default_factory=dict)
+    split: str | None = None  # whose recordings to draw from
 
     @cached_property
     def channels(self) -> Tensor:
@@ -94,7 +95,9 @@ class Layer:
             return known.expand(self._shape)
         t = self._steps.to(self.dtype)
         length = self.length.to(t) if isinstance(self.length, Tensor) else t.new_full((), len(t))
-        window = Window(t, length, self.settings.n_timesteps, self._randomness.fork("values"))
+        window = Window(
+            t, length, self.settings.n_timesteps, self._randomness.fork("values"), self.split
+        )
         kind = self.part.function.kind
         values = kind.shape(window, **self.params)
         try:
@@ -157,8 +160,7 @@ class Layer:
     @cached_property
     def _shape(self) -> tuple[int, int, int]:
         part, settings = self.part, self.settings
-        block = part.n_channels if isinstance(part, Feature) else None
-        n_channels = block or len(part.dimensions or range(settings.n_dimensions))
+        n_channels = part.n_covered(settings.n_dimensions)
         return self.rows.shape[0], n_channels, part.lengths(settings.n_timesteps)[1]
 
     @cached_property

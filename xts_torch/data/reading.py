@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.dataset import SyntheticTSDataset, labels_at
+from xts_torch.data.recorded import RecordedTSDataset, batch_of, content_hash
 from xts_torch.data.truth import Origin
 from xts_torch.support.tensors import as_float, as_mask, as_tensor, require_finite
 
@@ -43,6 +44,10 @@ class Reader:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def is_recorded(self) -> bool:
+        return isinstance(self.origin.whole, RecordedTSDataset)
+
     def read(self, positions: Sequence[int], twin: bool = False) -> list[Batch]:
         """Return those samples, with their twins if asked, as one batch for each run of a shape."""
         rows = [self.rows[position] for position in positions]
@@ -67,6 +72,10 @@ class Reader:
         rows = [self.rows[position] for position in positions]
         if isinstance(self.origin.whole, SyntheticTSDataset):
             return labels_at(self.origin.whole, self.origin.place(rows)).cpu()
+        if isinstance(self.origin.whole, RecordedTSDataset):
+            return as_labels(
+                self.origin.whole["y"][self.origin.place(rows)], len(rows), self.regression
+            )
         blocks = [rows[first : first + 256] for first in range(0, len(rows), 256)]
         columns = ((named_columns(self._collate(block))["y"], len(block)) for block in blocks)
         return torch.cat([as_labels(y, n, self.regression) for y, n in columns])
@@ -85,7 +94,10 @@ class Reader:
     def describe(self) -> dict[str, Any]:
         """Return what identifies the data."""
         if not isinstance(self.dataset, SyntheticTSDataset):
-            return {"type": type(self.dataset).__name__, "n_samples": len(self.dataset)}
+            facts = {"type": type(self.dataset).__name__, "n_samples": len(self.dataset)}
+            if isinstance(whole := self.origin.whole, RecordedTSDataset):
+                return facts | {"classes": whole.classes, "sha256": content_hash(batch_of(whole))}
+            return facts
         where = {"split": self.dataset.split, "epoch": self.dataset.epoch}
         try:
             return self.dataset.to_config() | where
@@ -111,8 +123,9 @@ def _require_map_style(dataset: Any) -> None:
     expected = f"dataset: expected a map-style dataset of {_FORMS}"
     if isinstance(dataset, str | PurePath):
         raise TypeError(
-            f"{expected}, got the name {str(dataset)!r}. Open a preset with "
-            "SyntheticTSDataset(name), and a definition with SyntheticTSDataset.from_yaml(path)"
+            f"{expected}, got the name {str(dataset)!r}. Open a data file with "
+            "RecordedTSDataset.from_file(path), a definition with "
+            "SyntheticTSDataset.from_yaml(path), and a preset with SyntheticTSDataset(name)"
         )
     indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     columns = isinstance(dataset, tuple) and all(hasattr(item, "shape") for item in dataset)

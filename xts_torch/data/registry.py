@@ -10,12 +10,14 @@ from typing import Any, get_type_hints, overload
 
 from torch import Tensor
 
+from xts_torch.data.bank import Bank
 from xts_torch.data.distributions import Choice, Drawn, Normal, Uniform, Value, Whole
 from xts_torch.support.errors import DefinitionError, choose
 from xts_torch.support.schema import known_keys, parse, plain
 
 Shape = Callable[..., Tensor]
 Check = Callable[[Mapping[str, Any], int, int], None]
+Prepare = Callable[[dict[str, Any]], dict[str, Any]]
 
 _KINDS: dict[str, "Kind"] = {}
 _DICT_DEFAULTS = {"gaussian_noise": {"sigma": 0.1}, "uniform": {"low": -0.1, "high": 0.1}}
@@ -28,6 +30,7 @@ class Kind:
     name: str
     shape: Shape
     check: Check | None
+    prepare: Prepare | None = None  # turns validated parameters into those that `shape` gets
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -55,7 +58,8 @@ class Kind:
         if len(names) < len(self.signature.parameters) and isinstance(given, Mapping):
             names += [name for name in given if name.casefold() not in names]  # **params
         params = self.defaults | known_keys(f"parameter of {self.name}", given, names)
-        return Component(self, {name: self._parse(name, value) for name, value in params.items()})
+        parsed = {name: self._parse(name, value) for name, value in params.items()}
+        return Component(self, self.prepare(parsed) if self.prepare else parsed)
 
     def _parse(self, name: str, value: Any) -> Any:
         if value is inspect.Parameter.empty:
@@ -100,6 +104,11 @@ class Component:
         shown = (f"{name}={_show(value)}" for name, value in self.params.items())
         return f"{self.kind.name}({', '.join(shown)})"
 
+    @property
+    def banks(self) -> list[Bank]:
+        """The recordings that it draws from."""
+        return [value for value in self.params.values() if isinstance(value, Bank)]
+
     def to_config(self) -> dict[str, Any]:
         """Write the component as in YAML."""
         params = {name: _to_config(v, name) for name, v in self.params.items() if v is not None}
@@ -121,7 +130,7 @@ def _to_config(value: Any, name: str) -> Any:
         )
     if isinstance(value, tuple | list):
         return [_to_config(item, name) for item in value]
-    return value.to_config() if isinstance(value, Drawn) else value
+    return value.to_config() if isinstance(value, Drawn | Bank) else value
 
 
 @overload
@@ -151,7 +160,16 @@ def register_component(
     """
     if shape is None:
         return functools.partial(register_component, name=name, check=check)
-    kind = Kind(name or shape.__name__, shape, check)
+    return _register(Kind(name or shape.__name__, shape, check))
+
+
+def declare_component(*, prepare: Prepare) -> Callable[[Shape], Callable[..., Component]]:
+    """Declare a component of ours that has work to do when it is configured."""
+    return lambda shape: _register(Kind(shape.__name__, shape, None, prepare))
+
+
+def _register(kind: Kind) -> Callable[..., Component]:
+    shape = kind.shape
     # The same module may declare a name again, as a notebook cell does when it is rerun.
     if (owner := _KINDS.get(kind.name, kind).shape.__module__) != shape.__module__:
         raise DefinitionError(f"{owner} has a component {kind.name!r} already; choose a new name")

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset, Subset
 
 from xts_torch.batch import standard
 from xts_torch.data.dataset import SyntheticTSDataset, definition_of
+from xts_torch.data.recorded import RecordedTSDataset, batch_of
 from xts_torch.support.indexing import resolve_indices
 from xts_torch.support.tensors import TensorLike
 
@@ -25,7 +26,7 @@ class GroundTruth(Protocol):
     def background(self, index: Any) -> Tensor: ...
 
 
-MaskLike = TensorLike | GroundTruth | Subset[Any]
+MaskLike = TensorLike | GroundTruth | Dataset[Any]
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,17 @@ class Origin:
 
     @property
     def has_truth(self) -> bool:
-        return not isinstance(self.whole, Tensor | np.ndarray) and isinstance(
-            self.whole, GroundTruth
-        )
+        """Whether it is one of our datasets, or acts like one."""
+        if isinstance(self.whole, Tensor | np.ndarray):
+            return False
+        return isinstance(self.whole, RecordedTSDataset | GroundTruth)
+
+    def lengths(self) -> Tensor | None:
+        """Return the lengths of recorded series, if they differ."""
+        if not isinstance(self.whole, RecordedTSDataset) or batch_of(self.whole).valid is None:
+            return None
+        lengths: Tensor = self.whole["length"][self.place(slice(None))]
+        return lengths
 
     def agreed_format(self, data_format: str | None) -> str | None:
         """Return the layout: our datasets bring their own, which may not be contradicted."""
@@ -74,6 +83,8 @@ class Origin:
         """Return `masks`, `decoy_masks` or `background` as `(n, C, T)`, if the dataset has them."""
         if not self.has_truth or not hasattr(self.whole, method):
             return None
+        if isinstance(self.whole, RecordedTSDataset) and method[:-1] not in self.whole:
+            return None
         synthetic = isinstance(self.whole, SyntheticTSDataset)
         if method == "decoy_masks" and synthetic and not definition_of(self.whole).has_decoys:
             return None
@@ -89,7 +100,7 @@ class Masks:
         self.origin = Origin.of(mask)
         if isinstance(mask, Dataset) and not self.origin.has_truth:
             raise TypeError(
-                "mask: expected a tensor, a SyntheticTSDataset or a Subset of one, "
+                "mask: expected a tensor, one of our datasets or a Subset of one, "
                 f"got {type(mask).__name__}"
             )
         self.data_format = self.origin.agreed_format(data_format)
@@ -100,7 +111,8 @@ class Masks:
 
     def __getitem__(self, rows: Any) -> Tensor:
         found = self.origin.series("masks", rows) if self._given is None else self._given[rows]
-        assert found is not None
+        if found is None:
+            raise ValueError("mask: the dataset has no masks")
         return found
 
     def decoys(self, rows: Any) -> Tensor | None:

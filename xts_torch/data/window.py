@@ -25,6 +25,7 @@ class Window:
     length: Tensor
     n_timesteps: int
     _stream: Stream
+    _split: str | None = None
     _n_draws: int = field(default=0, init=False)
 
     def normal(self, n: int | None = None) -> Tensor:

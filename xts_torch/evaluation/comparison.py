@@ -49,7 +49,7 @@ def compare(
             masks, `ds_zero`.
         n_samples: Explain only so many.
         select: Which ones: the `first` (default), a seeded `random` choice, or one that is
-            `stratified` by class.
+            `stratified` by class (default for a `RecordedTSDataset`).
         target: Explain the `predicted` class, or the `true` one.
         references: Add the maps that know nothing of what the model learned: `random`, `magnitude`,
             `energy` and, if the model has torch weights, `untrained`.

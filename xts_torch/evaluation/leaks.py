@@ -13,7 +13,7 @@ from torch import Tensor
 from xts_torch.attribution.references import moving_energy
 from xts_torch.batch import standard
 from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset, decoys_at, definition_of, labels_at
+from xts_torch.data.dataset import SyntheticTSDataset, decoys_at, definition_of, labels_at, redrawn
 from xts_torch.data.reading import Reader
 from xts_torch.data.truth import Origin
 from xts_torch.metrics import average_precision_score
@@ -115,11 +115,14 @@ def audit(
             + ". Pass its .dataset"
             * inner
         )
-    if len(dataset.classes) < 2:
+    regression = definition_of(dataset).target is not None
+    if len(dataset.classes) < 2 and not regression:
         raise ValueError("an audit needs two or more classes")
     probe = _probe(dataset)
     on_samples, on_twins = (
-        (None, None) if model is None else _accuracies(as_predictor(model, output), dataset)
+        (None, None)
+        if model is None or regression
+        else _accuracies(as_predictor(model, output), dataset)
     )
     explanation = _explain(dataset, probe)
     if definition_of(dataset).has_decoys and (lured := _probe(dataset, _describe_decoys)).leaks:
@@ -192,15 +195,16 @@ def _table(dataset: SyntheticTSDataset, describe: Describe) -> tuple[Tensor, Ten
     """Return `(N, C S)` statistics, the classes, and the S names."""
     blocks = [describe(dataset, rows) for rows in _blocks(dataset, len(dataset))]
     table = torch.cat([torch.stack(list(block.values()), -1).flatten(1) for block in blocks])
-    return table, dataset["y"].cpu(), list(blocks[0])
+    y = dataset["y"].cpu()
+    if y.is_floating_point():  # a regression: is the target in its upper half?
+        y = (y.argsort(stable=True).argsort() >= len(y) // 2).long()
+    return table, y, list(blocks[0])
 
 
 def _shortcut(dataset: SyntheticTSDataset) -> float:
     n = min(1000, max(10, _MAX_POINTS // 10 // (dataset.n_channels * dataset.n_timesteps)))
-    x, mask = (
-        standard(dataset.splits(audit_test=n)["audit_test"][key], dataset.data_format, key)
-        for key in ("X", "mask")
-    )
+    fresh = redrawn(dataset, definition_of(dataset), n, "audit_test")
+    x, mask = (standard(fresh[key], dataset.data_format, key) for key in ("X", "mask"))
     maps = (x.abs(), moving_energy(as_float(x)))
     return max(float(average_precision_score(m, mask, normalize=True)) for m in maps)
 
@@ -209,14 +213,12 @@ def _probe(
     dataset: SyntheticTSDataset, describe: Describe = _describe_twins, **changes: Any
 ) -> _Probe:
     """Fit a linear discriminant to twins of a balanced copy of the task, and test it on others."""
-    definition, n_classes = definition_of(dataset), len(dataset.classes)
+    definition, n_classes = definition_of(dataset), max(2, len(dataset.classes))
     classes = tuple(spec.model_copy(update={"weight": 1.0}) for spec in definition.classes)
     task = definition.model_copy(update={"classes": classes, **changes})
     affordable = min(_N_SAMPLES, _MAX_POINTS // (dataset.n_channels * dataset.n_timesteps))
     n = n_classes * max(10, affordable // n_classes)
-    sets = SyntheticTSDataset(task, seed=dataset.seed, device=dataset.device).splits(
-        audit_fit=n, audit_test=n
-    )
+    sets = {name: redrawn(dataset, task, n, name) for name in ("audit_fit", "audit_test")}
     (fit, y, names), (held_out, true, _) = (_table(data, describe) for data in sets.values())
 
     centre, scale = fit.mean(0), fit.std(0) + 1e-12

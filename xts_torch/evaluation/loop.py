@@ -43,7 +43,8 @@ def evaluate(
     progress: bool | None = False,
 ) -> tuple[Results, Examples]:
     """Explain and score a dataset, each rank taking a part of it."""
-    n, select = min(len(reader), plan.n_samples or len(reader)), plan.select or "first"
+    n = min(len(reader), plan.n_samples or len(reader))
+    select = plan.select or ("stratified" if reader.is_recorded else "first")  # files come sorted
     with gathering_doubts() as doubts, ExitStack() as stack:
         with private_generators(plan.seed, _HOST):  # a user's dataset may draw from them
             rows = select_rows(reader, n, select, plan.seed)

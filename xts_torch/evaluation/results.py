@@ -63,6 +63,8 @@ class Results:
 
         def correlate(part: pd.DataFrame) -> list[Row]:
             wide = part.pivot(index="sample", columns="metric", values="value")
+            if a not in wide or b not in wide:  # a data set without masks has fewer metrics
+                return []
             return [statistics.correlation_row(wide[a].to_numpy(), wide[b].to_numpy())]
 
         return self._per(["method", "true_class"], correlate)

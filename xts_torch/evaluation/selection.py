@@ -1,6 +1,6 @@
 """Which samples to explain, when not all are."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,15 +25,20 @@ def select_rows(reader: Reader, n: int, select: str, seed: int) -> NDArray[np.in
     if select == "random":
         return np.sort(pool)
     labels = reader.labels(pool.tolist()).numpy()
-    if reader.regression:  # evenly through the sorted targets
-        middles = ((np.arange(n) + 0.5) * size / n).astype(np.int64)
-        return np.sort(pool[np.argsort(labels, kind="stable")[middles]])
+    return np.sort(pool[stratified(labels, n, reader.regression)])
+
+
+def stratified(labels: NDArray[Any], n: int, regression: bool) -> NDArray[np.intp]:
+    """Return `n` positions among shuffled labels: each class's share, or across the targets."""
+    if regression:
+        middles = ((np.arange(n) + 0.5) * len(labels) / n).astype(np.int64)
+        return np.argsort(labels, kind="stable")[middles]
     # Each class gets its first seat at once, and further ones by its share (Sainte-Lague).
-    turn = np.empty(size)
+    turn = np.empty(len(labels))
     for label in np.unique(labels):
         seats = np.arange(count := np.count_nonzero(labels == label))
         turn[labels == label] = np.where(seats, (seats + 0.5) / count, -count)
-    return np.sort(pool[np.argsort(turn, kind="stable")[:n]])
+    return np.argsort(turn, kind="stable")[:n]
 
 
 def doubt_missing_classes(reader: Reader, explained: NDArray[np.int64]) -> None:

@@ -1,17 +1,21 @@
 """A plain LightningModule around any network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from xts_torch.predict.predictor import Predictor, as_predictor, wanted_extras
+
 
 class TimeSeriesClassifier(LightningModule):
-    """Trains a network with cross-entropy and AdamW, on batches `(x, y)` or `(x, y, mask)`.
+    """Trains a network with AdamW, on batches `(x, y)`, `(x, y, mask)` or dicts with `length`.
 
-    It logs `train_loss`, `val_loss` and `test_loss`, and `train_accuracy` and so on.
+    The loss is the cross-entropy, or the squared error if `y` is real. It logs `train_loss`,
+    `val_loss` and `test_loss`, and for classes `train_accuracy` and so on.
 
     Args:
         network: From series to logits. A single logit is a two-class model.
@@ -32,22 +36,25 @@ class TimeSeriesClassifier(LightningModule):
         if "_instantiator" in self.hparams:  # LightningCLI gives the network's recipe, so keep it
             self.save_hyperparameters()
         self.network = network
+        self._takes_length = bool(wanted_extras(as_predictor(network), {"length": None}))
 
-    def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.network(x)
-        return logits
+    def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
+        """Return the network's outputs; it is given `length` if it takes one."""
+        extras = {"length": length} if length is not None and self._takes_length else {}
+        outputs: Tensor = self.network(x, **extras)
+        return outputs
 
-    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
+    def training_step(self, batch: Any) -> Tensor:
         return self._step(batch, "train")
 
-    def validation_step(self, batch: Sequence[Tensor]) -> Tensor:
+    def validation_step(self, batch: Any) -> Tensor:
         return self._step(batch, "val")
 
-    def test_step(self, batch: Sequence[Tensor]) -> Tensor:
+    def test_step(self, batch: Any) -> Tensor:
         return self._step(batch, "test")
 
-    def predict_step(self, batch: Sequence[Tensor]) -> Tensor:
-        return self.forward(batch[0])
+    def predict_step(self, batch: Any) -> Tensor:
+        return self._outputs(batch)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         options = self.hparams
@@ -59,13 +66,33 @@ class TimeSeriesClassifier(LightningModule):
         annealing = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts
         return [optimizer], [annealing(optimizer, options["restart_period"], T_mult=2)]
 
-    def _step(self, batch: Sequence[Tensor], stage: str) -> Tensor:
-        x, y = batch[0], batch[1]
-        logits = self(x).reshape(len(x), -1)
-        if logits.shape[1] == 1:
-            logits = nn.functional.pad(logits, (1, 0))  # softmax(0, z) is the sigmoid of z
-        loss = nn.functional.cross_entropy(logits, y)
-        accuracy = (logits.argmax(1) == y).float().mean()
-        values = {f"{stage}_loss": loss, f"{stage}_accuracy": accuracy}
-        self.log_dict(values, on_step=False, on_epoch=True, batch_size=len(x), sync_dist=True)
-        return loss
+    def _outputs(self, batch: Any) -> Tensor:
+        if not isinstance(batch, Mapping):
+            return self(batch[0])  # type: ignore[no-any-return]
+        extras = {"length": batch["length"]} if "length" in batch else {}
+        return self(batch["x"], **extras)  # type: ignore[no-any-return]
+
+    def _step(self, batch: Any, stage: str) -> Tensor:
+        y = batch["y"] if isinstance(batch, Mapping) else batch[1]
+        out = self._outputs(batch).reshape(len(y), -1)
+        if y.is_floating_point() and y.numel() == len(y):
+            if out.shape[1] > 1:
+                raise ValueError(
+                    f"real targets need a network with one output, and this has {out.shape[1]}; "
+                    "class labels must be integers"
+                )
+            values = {"loss": nn.functional.mse_loss(out, y.to(out).view(-1, 1))}
+        else:
+            logits = self._logits(out)
+            accuracy = (logits.argmax(1) == y).float().mean()
+            values = {"loss": nn.functional.cross_entropy(logits, y), "accuracy": accuracy}
+        named = {f"{stage}_{name}": value for name, value in values.items()}
+        self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(y), sync_dist=True)
+        return values["loss"]
+
+    def _logits(self, out: Tensor) -> Tensor:
+        if isinstance(self.network, Predictor) and self.network.output == "probabilities":
+            out = torch.cat([1 - out, out], 1) if out.shape[1] == 1 else out
+            return out.clamp(min=1e-12).log()
+        # softmax(0, z) is the sigmoid of z.
+        return nn.functional.pad(out, (1, 0)) if out.shape[1] == 1 else out

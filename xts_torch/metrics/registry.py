@@ -18,6 +18,7 @@ from xts_torch.support.schema import parse, parse_options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Need = Literal["mask", "decoy_mask", "twin", "model", "method"]
+DATA_NEEDS = frozenset(["mask", "decoy_mask", "twin"])
 Check = Callable[[Mapping[str, Any], int], None]
 
 

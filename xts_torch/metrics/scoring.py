@@ -50,6 +50,7 @@ def score(
     values, channels = _select(values, 1, dim_indices, truth.shape[1])
     truth = send(truth[:, channels], values.device)
     require_match("attributions", values.shape, "mask", truth.shape)
+    lengths = masks.origin.lengths() if lengths is None else lengths
     if lengths is not None and as_tensor(lengths).numel() == len(masks):
         lengths = as_tensor(lengths).reshape(-1)[rows]
     batch = Batch.of(values, rows if isinstance(rows, Tensor) and validate else None, lengths)

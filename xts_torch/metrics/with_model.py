@@ -54,6 +54,7 @@ def for_each_block(
     require_match("attributions", maps.shape, "x", series.shape)
     if masks is not None:
         require_match("mask", (len(masks), *masks[:1].shape[1:]), "x", series.shape)
+        lengths = masks.origin.lengths() if lengths is None else lengths
     if not len(series):
         raise ValueError("x: expected at least one sample")
     whole, maps = Batch.of(series, sample_ids, lengths), send(maps, series.device)

@@ -1,7 +1,13 @@
 """The parts that the networks share."""
 
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+
+Run = Callable[[nn.Module, Tensor], Tensor]
 
 
 def convolution(n_in: int, n_out: int, width: int, bias: bool = True) -> nn.Conv1d:
@@ -49,6 +55,10 @@ class Residual(nn.Module):
         out: Tensor = self.relu(self.body(x) + self.shortcut(x))
         return out
 
+    def wired(self, x: Tensor, run: Run) -> Tensor:
+        """Do as `forward`, with `run` calling each part."""
+        return run(self.relu, run(self.body, x) + run(self.shortcut, x))
+
 
 class Inception(nn.Module):
     """Convolutions of width 39, 19 and 9 and a max-pool branch, side by side."""
@@ -71,6 +81,12 @@ class Inception(nn.Module):
         out: Tensor = self.finish(torch.cat(branches, 1))
         return out
 
+    def wired(self, x: Tensor, run: Run) -> Tensor:
+        """Do as `forward`, with `run` calling each part."""
+        narrow = run(self.bottleneck, x)
+        branches = [*(run(branch, narrow) for branch in self.branches), run(self.pool, x)]
+        return run(self.finish, torch.cat(branches, 1))
+
 
 class PooledClassifier(nn.Module):
     """Feature maps, their mean over time, and a linear head."""
@@ -80,7 +96,39 @@ class PooledClassifier(nn.Module):
         self.features = nn.Sequential(*layers)
         self.head = nn.Linear(n_features, n_classes)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
+        """Return logits. Given each series' `length`, the padding is ignored."""
+        if isinstance(length, Tensor):
+            return self._without_padding(x, length)
         # A plain mean: the backward pass of adaptive pooling is not repeatable on CUDA.
         logits: Tensor = self.head(self.features(x).mean(-1))
         return logits
+
+    @torch.jit.unused
+    def _without_padding(self, x: Tensor, length: Tensor) -> Tensor:
+        valid = steps_within(length, x)
+        features = _masked(self.features, x, valid).where(valid, 0)
+        logits: Tensor = self.head(features.sum(-1) / valid.sum(-1))
+        return logits
+
+
+def steps_within(length: Tensor, x: Tensor) -> Tensor:
+    """Return `(N, 1, T)`, False in the padding."""
+    return torch.arange(x.shape[-1], device=x.device) < length.to(x.device).view(-1, 1, 1)
+
+
+def _masked(layer: nn.Module, x: Tensor, valid: Tensor) -> Any:
+    """Run a layer so that each series seems to end at its length."""
+    run = partial(_masked, valid=valid)
+    if isinstance(layer, nn.Sequential):
+        return reduce(lambda out, child: run(child, out), layer, x)
+    if isinstance(layer, Residual | Inception):
+        return layer.wired(x, run)
+    if isinstance(layer, nn.Conv1d):
+        return layer(x.where(valid, 0))
+    if isinstance(layer, nn.MaxPool1d):
+        return layer(x.where(valid, torch.finfo(x.dtype).min))
+    if isinstance(layer, nn.BatchNorm1d) and layer.training:  # whose statistics must skip it too
+        steps, out = valid[:, 0], torch.zeros_like(x.mT)
+        return out.index_put((steps,), layer(x.mT[steps]).to(out)).mT
+    return layer(x)

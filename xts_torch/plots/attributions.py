@@ -47,6 +47,7 @@ def plot_attributions(
     masks = None if mask is None else Masks(mask, data_format)
     data_format = data_format if masks is None else masks.data_format
     series = standard(x, data_format, "x")
+    lengths = masks.origin.lengths() if masks and lengths is None else lengths
     named = attributions if isinstance(attributions, Mapping) else {"attribution": attributions}
     maps = {name: standard(values, data_format, name) for name, values in named.items()}
     for name, values in maps.items():

@@ -10,12 +10,14 @@ from xts_torch.batch import standard
 from xts_torch.data.builder import TimeSeriesBuilder
 from xts_torch.data.dataset import SyntheticTSDataset, labels_at
 from xts_torch.data.frame import stages
+from xts_torch.data.recorded import RecordedTSDataset, batch_of
 from xts_torch.data.registry import Component, component_from_dict, find_kind
 from xts_torch.plots.canvas import MAX_LINES, draw_series, grid, text
 from xts_torch.support.errors import choose
 from xts_torch.support.tensors import TensorLike, as_tensor
 
 _TITLES = {"background": "Background", "features": "Features", "aggregated": "Sum"}
+_MAX_ROWS = 60
 _MASKS = ("mask", "decoy_mask")
 
 
@@ -47,6 +49,36 @@ def plot_component(
     return figure
 
 
+def _first_of_each(y: torch.Tensor) -> list[int]:
+    """Return the first row of each class; of real targets, the lowest, middle and highest."""
+    if y.is_floating_point():
+        return list(dict.fromkeys(y.cpu().argsort()[[0, len(y) // 2, -1]].tolist()))
+    return [int((y == label).nonzero()[0]) for label in y.unique()[:_MAX_ROWS]]
+
+
+def _named(label: float, classes: Sequence[Any]) -> str:
+    return f"target {label:.3g}" if isinstance(label, float) else text(f"class {classes[label]}")
+
+
+def plot_recorded(dataset: RecordedTSDataset, rows: Sequence[int] | None = None) -> Figure:
+    """Plot recorded series without their padding; by default the first of each class."""
+    chosen = list(_first_of_each(dataset["y"]) if rows is None else rows)
+    batch, lengths = (
+        batch_of(dataset)[torch.tensor(chosen) % len(dataset)],
+        dataset["length"][chosen],
+    )
+    height = 2.2 if dataset.n_channels > MAX_LINES else 1.4
+    figure, axes = grid(len(chosen), 1, (6, height), sharex=True)
+    for row, (ax, label) in enumerate(zip(axes[:, 0], dataset["y"][chosen].tolist(), strict=True)):
+        mask, decoys = (
+            m if m is None else m[row, :, : lengths[row]] for m in (batch.mask, batch.decoy_mask)
+        )
+        draw_series(ax, batch.x[row, :, : lengths[row]], mask, decoys)
+        ax.set(ylabel=_named(label, dataset.classes), xlim=(-0.5, int(lengths.max()) - 0.5))
+    axes[-1, 0].set_xlabel("step")
+    return figure
+
+
 def plot_components(
     dataset: SyntheticTSDataset,
     sample_indices: int | Sequence[int] | Mapping[int, int] | None = None,
@@ -62,9 +94,10 @@ def plot_components(
         dimensions: The channels to show. More than four are drawn as heat maps.
         show_indicators: Whether to mark the mask.
     """
+    if not isinstance(dataset, SyntheticTSDataset):
+        raise TypeError("only a SyntheticTSDataset has components; use plot_sample for other data")
     if sample_indices is None:
-        y = labels_at(dataset, slice(100_000)).cpu()
-        sample_indices = [int((y == label).nonzero()[0]) for label in y.unique()]
+        sample_indices = _first_of_each(labels_at(dataset, slice(100_000)))
     if isinstance(sample_indices, Mapping):
         sample_indices = list(sample_indices.values())
     rows: list[int] = as_tensor(sample_indices).reshape(-1).tolist()
@@ -86,7 +119,7 @@ def plot_components(
             mask, decoys = (values[k][row] if marked and k in values else None for k in _MASKS)
             draw_series(ax, values[name][row], mask, decoys)
             ax.set_title(titles[name] if row == 0 else "")
-        axes[row, 0].set_ylabel(f"class {dataset.classes[label]}")
+        axes[row, 0].set_ylabel(_named(label, dataset.classes))
     if 1 < len(channels) <= MAX_LINES:
         labels = [f"channel {channel}" for channel in channels]
         figure.legend(axes[0, 0].lines, labels, loc="outside upper right", ncols=4, frameon=False)
@@ -95,7 +128,7 @@ def plot_components(
 
 
 def plot_sample(
-    X: SyntheticTSDataset | TensorLike,
+    X: SyntheticTSDataset | RecordedTSDataset | TensorLike,
     y: TensorLike | None = None,
     feature_masks: TensorLike | None = None,
     *,
@@ -109,6 +142,8 @@ def plot_sample(
     """
     if isinstance(X, SyntheticTSDataset):
         return plot_components(X, sample_idx if y is None else int(as_tensor(y)))
+    if isinstance(X, RecordedTSDataset):
+        return plot_recorded(X, [sample_idx if y is None else int(as_tensor(y))])
     single = y is not None and as_tensor(y).ndim == 0
 
     def pick(values: TensorLike, name: str) -> torch.Tensor:

@@ -1,30 +1,70 @@
-"""A study's models: built in, or a user's own class."""
+"""A study's models: built in or a user's own class, to be trained or with their weights."""
 
 import inspect
-import pkgutil
-import sys
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
+from xts_torch.data.files.cases import file_hash
 from xts_torch.models import FCN, InceptionTime, ResNet
+from xts_torch.predict.predictor import Predictor
+from xts_torch.study.own_code import import_name
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import known_keys, parse, parse_options
 
 MODELS: dict[str, type[nn.Module]] = {"fcn": FCN, "resnet": ResNet, "inception_time": InceptionTime}
 
+_OF_ANY_MODEL = ("weights", "forward", "output", "data_format", "incremental")
+
 
 @dataclass(frozen=True)
 class Architecture:
-    """`build(n_channels, n_classes)` makes a network."""
+    """`build(n_channels, n_classes)` makes a network.
+
+    Attributes:
+        calling: `Predictor`'s keywords.
+        weights: A file of trained ones, if any.
+    """
 
     build: Callable[[int, int], nn.Module]
     settings: dict[str, Any]
+    calling: dict[str, Any]
+    weights: Path | None
+
+    def predictor(self, network: nn.Module, regression: bool) -> Predictor:
+        """Return the network, with how to call it."""
+        calling: Any = {"output": "regression" if regression else "logits"} | self.calling
+        return Predictor(network, **calling)
+
+
+def load_weights(network: nn.Module, path: Path) -> None:
+    """Load a state dict, or the one in a Lightning checkpoint. No code in the file can run."""
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
+        state = None
+    if not isinstance(state, Mapping):
+        raise DefinitionError(
+            f"{path} does not hold plain weights, and nothing else is loaded. Save them with "
+            "torch.save(model.state_dict(), path)"
+        )
+    if "pytorch-lightning_version" in state:  # the network is one attribute of the module
+        state = state["state_dict"]
+        if state.keys() != network.state_dict().keys():
+            state = {name.partition(".")[2]: values for name, values in state.items()}
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise DefinitionError(
+            f"{path} does not fit the model: {' '.join(str(error).split())[:400]}"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -36,8 +76,8 @@ class _OwnClass:
 
 
 def parse_models(entries: object, folder: Path) -> dict[str, Architecture]:
-    """Validate a study's `models`. A `class_path` is imported, which runs its module."""
-    return parse_entries(_mark_own(entries), "model", partial(_build, folder))
+    """Validate a study's `models`. A `class_path` or a `forward` is imported, which runs code."""
+    return parse_entries(_mark_own(entries), "model", partial(_architecture, folder))
 
 
 def _mark_own(entries: Any) -> Any:
@@ -51,30 +91,44 @@ def _mark_own(entries: Any) -> Any:
     return {key: _mark_own(entry) for key, entry in entries.items()}
 
 
-def _build(folder: Path, entry: Any, options: dict[str, Any]) -> Architecture:
-    if not isinstance(entry, _OwnClass):
-        name = choose("model", entry, MODELS)
-        options = parse_options(MODELS[name].__init__, options)
-        return Architecture(partial(MODELS[name], **options), {"model": name, **options})
-    block = known_keys("key", {**entry.block, **options}, ("class_path", "init_args"))
+def _architecture(folder: Path, entry: Any, options: dict[str, Any]) -> Architecture:
+    own = isinstance(entry, _OwnClass)
+    options = {**entry.block, **options} if own else dict(options)
+    given = {
+        key.casefold(): options.pop(key) for key in list(options) if key.casefold() in _OF_ANY_MODEL
+    }
+    build, settings = _own_class(folder, options) if own else _built_in(entry, options)
+    calling, weights = dict(given), None
+    if "weights" in given:
+        weights = folder / Path(parse(str, calling.pop("weights"), "weights")).expanduser()
+        if not weights.is_file():
+            raise DefinitionError(f"there is no file {weights}", ("weights",))
+        given["weights"] = {"sha256": file_hash(weights)}
+    if "forward" in given:
+        with located("forward"):
+            calling["forward"] = import_name(given["forward"], folder)
+            if not callable(calling["forward"]):
+                raise DefinitionError("expected a function (model, x)")
+    Predictor(nn.Identity(), **calling)  # which checks them
+    given.pop("incremental", None)  # it changes no score
+    return Architecture(build, settings | given, calling, weights)
+
+
+def _built_in(entry: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    name = choose("model", entry, MODELS)
+    options = parse_options(MODELS[name].__init__, options)
+    return partial(MODELS[name], **options), {"model": name, **options}
+
+
+def _own_class(folder: Path, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    block = known_keys("key", options, ("class_path", "init_args", *_OF_ANY_MODEL))
     arguments = parse(dict[str, Any], block.get("init_args") or {}, "init_args")
     with located("class_path"):
-        own = _import(parse(str, block["class_path"]), folder)
+        own = import_name(block["class_path"], folder)
     try:
         inspect.signature(own).bind(1, 2, **arguments)
     except (TypeError, ValueError) as error:
         raise DefinitionError(
             f"expected a class (n_channels, n_classes, **init_args): {error}"
         ) from None
-    settings = {"class_path": block["class_path"], "init_args": arguments}
-    return Architecture(partial(own, **arguments), settings)
-
-
-def _import(path: str, folder: Path) -> Any:
-    sys.path += [
-        place for place in (str(folder.resolve()), str(Path.cwd())) if place not in sys.path
-    ]
-    try:
-        return pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise DefinitionError(f"cannot import {path!r}: {error}") from None
+    return partial(own, **arguments), {"class_path": block["class_path"], "init_args": arguments}

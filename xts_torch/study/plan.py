@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
+from torch import nn
 
 from xts_torch.batch import Layout
-from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset
+from xts_torch.data.dataset import definition_of
 from xts_torch.data.definition import SampleCount
-from xts_torch.evaluation.plan import Evaluation
+from xts_torch.evaluation.plan import DEFAULT_METRICS, Evaluation
 from xts_torch.evaluation.storage import as_json
-from xts_torch.study.networks import Architecture, parse_models
+from xts_torch.metrics.registry import DATA_NEEDS, METRICS
+from xts_torch.study.networks import Architecture, load_weights, parse_models
+from xts_torch.study.own_code import import_name, with_functions
 from xts_torch.study.sources import parse_datasets
+from xts_torch.study.tasks import Archive, Facts, Task
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import Count, Index, NonNegative, Positive, Schema
 from xts_torch.support.yaml_reader import read_yaml
@@ -57,6 +60,10 @@ class _File(Schema):
     methods: Any
     metrics: Any = None
     references: bool = False
+    target: Any = "predicted"
+    imports: Annotated[
+        tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+    ] = ()
     seeds: _Seeds = (0,)
     splits: Splits = Field(default_factory=Splits)
     training: Training = Field(default_factory=Training)
@@ -101,11 +108,20 @@ class Study:
         with located(file=path):
             if len(set(file.seeds)) < len(file.seeds):
                 raise DefinitionError("a seed is listed twice", ("seeds",))
-            # Models come first: a user's module may register components.
+            # Code comes first: a user's module may register components and metrics.
+            for position, module in enumerate(file.imports):
+                with located("imports", position):
+                    import_name(module, path.parent)
+            self._paths: dict[str, list[str]] = {}
+            with located("methods"):
+                self._methods = with_functions(file.methods, "method", path.parent, self._paths)
+            with located("metrics"):
+                self._metrics = with_functions(file.metrics, "metric", path.parent, self._paths)
             self.models: dict[str, Architecture] = parse_models(file.models, path.parent)
-            self.datasets: dict[str, TimeSeriesBuilder] = parse_datasets(file.datasets, path.parent)
-            for name, builder in self.datasets.items():
-                self._check_fit(name, SyntheticTSDataset(builder, seed=0))
+            self.datasets: dict[str, Task] = parse_datasets(file.datasets, path.parent)
+            self.facts = {name: Facts.of(task) for name, task in self.datasets.items()}
+            for name in self.datasets:
+                self._check_fit(name)
 
     def cells(
         self, datasets: Sequence[str] | None = None, models: Sequence[str] | None = None
@@ -120,40 +136,84 @@ class Study:
         ]
         return [Cell(*cell) for cell in itertools.product(chosen[0], chosen[1], self._file.seeds)]
 
-    def evaluation(self, seed: int) -> Evaluation:
-        """Return the methods and metrics."""
-        n_samples = min(self._file.n_samples or self.splits.test, self.splits.test)
+    def evaluation(self, cell: Cell) -> Evaluation:
+        """Return the methods and metrics. The default metrics are those that the data allows."""
+        facts = self.facts.get(cell.dataset)
+        size = (facts and facts.n_test) or self.splits.test
+        metrics = self._metrics
+        if metrics is None and facts:
+            metrics = [
+                name
+                for name in DEFAULT_METRICS
+                if not METRICS[name].needs & DATA_NEEDS - facts.offers
+            ]
         return Evaluation(
-            self._file.methods,
-            self._file.metrics,
-            n_samples=n_samples,
+            self._methods,
+            metrics,
+            n_samples=min(self._file.n_samples or size, size),
             references=self._file.references,
-            seed=seed,
+            target=self._file.target,
+            seed=cell.seed,
         )
 
     def settings(self, cell: Cell) -> dict[str, Any]:
         """Return all that shapes a cell's scores, as far as this study names its parts."""
-        evaluation = self.evaluation(cell.seed).settings
-        settings = {name: evaluation[name] for name in ("methods", "metrics", "n_samples")}
-        settings |= {"splits": dict(self.splits), "training": dict(self.training)}
-        if cell.dataset in self.datasets:
-            settings["definition"] = self.datasets[cell.dataset].to_config()
-            del settings["definition"]["n_samples"]  # the splits decide
-        if cell.model in self.models:
-            settings["architecture"] = self.models[cell.model].settings
+        evaluation = self.evaluation(cell).settings
+        settings = {
+            name: evaluation[name] for name in ("methods", "metrics", "n_samples", "target")
+        }
+        for kind in ("method", "metric"):
+            for options in settings[f"{kind}s"].values():
+                if options[kind] in self._paths:
+                    options["function"] = sorted(set(self._paths[options[kind]]))
+        facts, model = self.facts.get(cell.dataset), self.models.get(cell.model)
+        if not (facts and facts.n_test):
+            settings["splits"] = dict(self.splits)
+        if not (model and model.weights):
+            settings["training"] = dict(self.training)
+        if facts:
+            settings["definition"] = facts.definition
+        if model:
+            settings["architecture"] = model.settings
         return dict(as_json(settings))
 
     def differences(self, record: Mapping[str, Any]) -> list[str]:
         """Return the keys in which a stored cell's settings contradict this study."""
         settings = self.settings(Cell(record["dataset"], record["model"], record["seed"]))
-        return [key for key, value in settings.items() if key in record and record[key] != value]
+        if record["dataset"] not in self.facts and "splits" not in record:
+            # Files that this study does not name decided these.
+            del settings["n_samples"], settings["metrics"]
+        stored = {"target": "predicted", **record}  # all that format 1 could explain
+        return [key for key, value in settings.items() if stored.get(key, value) != value]
 
-    def _check_fit(self, name: str, dataset: SyntheticTSDataset) -> None:
+    def _check_fit(self, name: str) -> None:
         """Refuse what would only fail after the training."""
-        built_in = any("model" in model.settings for model in self.models.values())
-        if len(dataset.classes) < 2:
-            raise DefinitionError("expected two or more classes", ("datasets", name))
-        if built_in and dataset.data_format != "channels_first":
-            raise DefinitionError("the built-in models take channels_first", ("datasets", name))
-        layout = Layout.named(dataset.data_format)
-        self.evaluation(0).fitted(layout, dataset.n_channels, dataset.n_timesteps)
+        facts, task = self.facts[name], self.datasets[name]
+        with located("datasets", name):
+            if facts.n_outputs < 2 and not facts.regression:
+                raise DefinitionError("expected two or more classes")
+            if isinstance(task, Archive) and len(task.train) < 2:
+                raise DefinitionError("expected two or more training samples")
+            for split, _ in () if isinstance(task, Archive) else self.splits:
+                definition_of(task).check_split(split)  # type: ignore[arg-type]
+            for model in self.models.values():
+                layout = model.calling.get("data_format") or facts.data_format
+                if "model" in model.settings and layout != "channels_first":
+                    raise DefinitionError("the built-in models take channels_first")
+                if (
+                    model.predictor(nn.Identity(), facts.regression).output == "regression"
+                ) != facts.regression:
+                    raise DefinitionError(
+                        "real targets, and no others, need a model with output: regression"
+                    )
+        for label, model in self.models.items():
+            if model.weights:
+                with located("models", label, "weights"):
+                    load_weights(model.build(facts.n_channels, facts.n_outputs), model.weights)
+        plan = self.evaluation(Cell(name, "", 0))
+        plan.fitted(Layout.named(facts.data_format), facts.n_channels, facts.n_steps)
+        for label, metric in plan.metrics.items():
+            if unmet := metric.declaration.needs & DATA_NEEDS - facts.offers:
+                raise DefinitionError(
+                    f"it needs a {min(unmet)}, which {name} lacks", ("metrics", label)
+                )

@@ -44,7 +44,11 @@ def _write_page(folder: StudyFolder, results: Results) -> None:
         records=records,
         shortcut_sentence=shortcut_sentence,
         notes=notes_on(results),
-        audits={record["dataset"]: Audit(**record["audit"]) for record in reversed(records)},
+        audits={
+            record["dataset"]: Audit(**record["audit"])
+            for record in reversed(records)
+            if record["audit"]
+        },
         performance=tables.performance(results),
         pooled=pooled,
         overview=_vector(plot_intervals(*overview)),

@@ -1,6 +1,5 @@
 """Work through a study's cells."""
 
-import dataclasses
 import os
 import sys
 import time
@@ -13,26 +12,13 @@ from itertools import chain, repeat
 import torch
 import torch.distributed as dist
 
-from xts_torch.data.reading import Reader
-from xts_torch.evaluation.leaks import audit
-from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.ranks import Ranks
-from xts_torch.evaluation.results import Results
-from xts_torch.evaluation.storage import WEIGHTS
-from xts_torch.lightning.datamodule import SyntheticTSDataModule
-from xts_torch.plots.canvas import render
-from xts_torch.predict.generators import private_generators
-from xts_torch.predict.predictor import Predictor
+from xts_torch.study.cells import run_cell
 from xts_torch.study.folder import FIGURE, StudyFolder
 from xts_torch.study.plan import Cell, Study
 from xts_torch.study.report import write_report
 from xts_torch.study.tables import terminal_summary
-from xts_torch.study.training import train
 from xts_torch.support.devices import usable_device
-from xts_torch.support.doubts import gathering_doubts
-from xts_torch.support.files import atomic
-
-_KEPT = ("batch_size", "n_classes", "references", "warnings")  # of an evaluation's settings
 
 
 def run_study(
@@ -84,7 +70,7 @@ def _attempt(
     _say(f"{name}: started")
     begun = time.monotonic()
     try:
-        _run_cell(study, cell, folder, device, progress=ranks.count == 1 and sys.stderr.isatty())
+        run_cell(study, cell, folder, device, progress=ranks.count == 1 and sys.stderr.isatty())
     except Exception as error:
         failure = f"{cell} failed: {type(error).__name__}: {error}"
         origin = traceback.extract_tb(error.__traceback__)[-1]
@@ -92,46 +78,6 @@ def _attempt(
         return failure
     _say(f"{name}: finished in {time.monotonic() - begun:.0f} s")
     return ""
-
-
-def _run_cell(
-    study: Study, cell: Cell, folder: StudyFolder, device: torch.device, progress: bool
-) -> None:
-    task = study.datasets[cell.dataset]
-    data = SyntheticTSDataModule(
-        task,
-        n_train=study.splits.train,
-        n_val=study.splits.val,
-        n_test=study.splits.test,
-        batch_size=study.training.batch_size,
-        seed=cell.seed if task.random_state is None else task.random_state,
-        return_mask=False,
-        resample=study.training.resample,
-    )
-    test = data.datasets["test"]
-    with private_generators(cell.seed, device):
-        network = study.models[cell.model].build(test.n_channels, len(test.classes))
-        epochs = train(network, data, study.training, device, progress)
-    plan, predictor = study.evaluation(cell.seed), Predictor(network)
-    with gathering_doubts():
-        reader = Reader(test, None, regression=False)
-        results, examples = evaluate(plan, predictor, reader, Ranks(), progress=progress)
-        audited = audit(test, predictor)
-
-    names = dataclasses.asdict(cell)
-    record = names | study.settings(cell) | epochs
-    record["position"] = [
-        list(study.datasets).index(cell.dataset),
-        list(study.models).index(cell.model),
-    ]
-    record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    record |= {name: results.settings[name] for name in _KEPT}
-    record["audit"] = dataclasses.asdict(audited)
-    picture = render(examples.plot(), "png")
-    with folder.exclusive(), atomic(folder.cell_path(cell)) as draft:
-        Results(results.scores.assign(**names), record).save(draft)
-        torch.save(network.cpu().state_dict(), draft / WEIGHTS)
-        (draft / FIGURE).write_bytes(picture)
 
 
 def _own_device(name: str) -> torch.device:

@@ -1,11 +1,12 @@
 """Where a study's data sets come from: a preset, a file, or the study file itself."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from xts_torch.data.bank import paths_from
 from xts_torch.data.builder import (
-    TimeSeriesBuilder,
     builder_of,
     load_builders_from_config,
     load_preset,
@@ -13,6 +14,7 @@ from xts_torch.data.builder import (
 from xts_torch.data.config import parse_definition, read_definition
 from xts_torch.data.definition import Definition, Settings
 from xts_torch.data.presets import PRESETS
+from xts_torch.study.tasks import Archive, Task
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import known_keys, parse
 from xts_torch.support.yaml_reader import read_yaml
@@ -40,15 +42,15 @@ def find_file(name: str) -> Path:
     return shipped_files()[choose("file", name, shipped_files())]
 
 
-def parse_datasets(entries: object, folder: Path) -> dict[str, TimeSeriesBuilder]:
+def parse_datasets(entries: object, folder: Path) -> dict[str, Task]:
     """Read a study's `datasets`: `{name: entry}`, or a list of presets and such dicts."""
-    builders: dict[str, TimeSeriesBuilder] = {}
+    builders: dict[str, Task] = {}
     items = entries if isinstance(entries, list) else [entries]
     for position, item in enumerate(items):
         place = (position,) if isinstance(entries, list) else ()
         with located("datasets", *place):
             for name, entry in _named(item).items():
-                with located(name):
+                with located(name), paths_from(folder):
                     if name in builders:
                         raise DefinitionError("this data set is listed twice")
                     builders[name] = _builder(entry, folder)
@@ -67,16 +69,20 @@ def _named(item: Any) -> Mapping[str, Any]:
             return {choose("preset", given["preset"], PRESETS): item}
     if _is_path(file := str(given.get("file", ""))):
         return {str(given.get("name") or Path(file).stem): item}
+    if _is_path(file := str(given.get("train", ""))):
+        return {re.sub("_train$", "", Path(file).stem, flags=re.I): item}
     return item
 
 
-def _builder(entry: Any, folder: Path) -> TimeSeriesBuilder:
+def _builder(entry: Any, folder: Path) -> Task:
     if not isinstance(entry, Mapping):
         return load_preset(entry)
     keys = {key.casefold() for key in entry}
+    if keys & {"train", "test"}:
+        return Archive.parse(entry, folder)
     if not keys & {"preset", "file"}:
         if "classes" not in keys:
-            known_keys("key", entry, ["preset", "file", *Definition.model_fields])
+            known_keys("key", entry, ["preset", "file", "train", "test", *Definition.model_fields])
         return builder_of(parse_definition(entry))
     origin = ["preset"] if "preset" in keys else ["file", "name"]
     changes = known_keys("key", entry, [*origin, *Settings.model_fields])
@@ -94,8 +100,11 @@ def _builder(entry: Any, folder: Path) -> TimeSeriesBuilder:
     return builder.clone(**changes)
 
 
-def load_source(source: str) -> dict[str, TimeSeriesBuilder]:
-    """Return the data sets of a preset, a data file or a study file. This runs no code."""
+def load_source(source: str, first: bool = False) -> Mapping[str, Task]:
+    """Return the data sets of a preset, a data file or a study file. This runs no code.
+
+    Of a study's, `first` keeps only that one.
+    """
     if not _is_path(source):
         source = choose("preset or file", source, [*PRESETS, *shipped_files()])
         if source in PRESETS:
@@ -109,5 +118,15 @@ def load_source(source: str) -> dict[str, TimeSeriesBuilder]:
     )
     with located(file=path):
         if "datasets" in top and "methods" in top:
-            return parse_datasets(top["datasets"], path.parent)
-        return load_builders_from_config(config_dict=document)
+            try:
+                tasks = parse_datasets(top["datasets"], path.parent)
+            except DefinitionError as error:
+                if "imports" not in top or "function" not in error.place:
+                    raise
+                raise DefinitionError(
+                    f"{error.problem}. Only `xts run` loads `imports`, since this command runs no "
+                    "code; in Python, import the module and call plot_components or audit",
+                    error.place,
+                ) from None
+            return dict(list(tasks.items())[: 1 if first else None])
+    return load_builders_from_config(path)

@@ -39,11 +39,13 @@ def over_seeds(table: pd.DataFrame, keys: list[str], value: str, prefix: str = "
 def performance(results: Results) -> pd.DataFrame:
     """Return accuracy and F1 by data set and model."""
     table = results.performance()
+    titles = {"accuracy": "accuracy", "f1": "weighted F1", "r2": "R²", "rmse": "RMSE"}
     columns = {
-        title: over_seeds(table, CELL, name, f"{name}_").set_index(CELL)["text"]
-        for title, name in (("accuracy", "accuracy"), ("weighted F1", "f1"))
+        title: over_seeds(table.dropna(subset=name), CELL, name, f"{name}_").set_index(CELL)["text"]
+        for name, title in titles.items()
+        if name in table and table[name].notna().any()
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns).fillna("")
 
 
 def scores(results: Results) -> pd.DataFrame:
@@ -109,9 +111,11 @@ def _two_places(value: float) -> str:
 
 def terminal_summary(results: Results) -> str:
     """Return the models' accuracy, a table for each metric, and every reason for doubt."""
-    accuracies = dict[Any, str](performance(results)["accuracy"].to_dict())
+    measured: Any = performance(results).drop(columns=["weighted F1", "RMSE"], errors="ignore")
     blocks = [
-        f"{data} / {model}: test accuracy {text}" for (data, model), text in accuracies.items()
+        f"{data} / {model}: test {name} {text}"
+        for (data, model, name), text in measured.stack().items()
+        if text
     ]
     means = results.scores.groupby([*CELL, "seed", "method", "metric"], sort=False)["value"].mean()
     for metric, part in set_apart(means.dropna().reset_index(), results).groupby(
@@ -122,6 +126,10 @@ def terminal_summary(results: Results) -> str:
         if table.shape[1] > 1:
             table["mean"] = table.mean(axis=1)
         blocks.append(f"\n{metric}\n{table.to_string(float_format=_two_places)}")
-    leaky = {cell["dataset"]: 0 for cell in results.settings["cells"] if cell["audit"]["leaks"]}
+    leaky = {
+        cell["dataset"]: 0
+        for cell in results.settings["cells"]
+        if (cell["audit"] or {}).get("leaks")
+    }
     leaks = [f"{name}: the class leaks outside the mask; the report says why." for name in leaky]
     return "\n".join([*blocks, "", *leaks, *notes_on(results)])

@@ -18,7 +18,6 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from xts_torch.lightning.classifier import TimeSeriesClassifier
-from xts_torch.lightning.datamodule import SyntheticTSDataModule
 from xts_torch.study.plan import Training
 
 
@@ -31,11 +30,11 @@ class _BestEpoch(Callback):
         self.weights: dict[str, Any] | None = None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        loss, accuracy = (float(trainer.callback_metrics[f"val_{k}"]) for k in ("loss", "accuracy"))
+        loss = float(trainer.callback_metrics["val_loss"])
         if loss < self.loss:
             self.loss, self.epoch = loss, trainer.current_epoch + 1
             self.weights = copy.deepcopy(self.network.state_dict())
-        self.bar.set_postfix(val_accuracy=f"{accuracy:.3f}", refresh=False)
+        self.bar.set_postfix(val_loss=f"{loss:.3f}", refresh=False)
         self.bar.update()
 
 
@@ -55,7 +54,7 @@ def _quiet() -> Iterator[None]:
 
 def train(
     network: nn.Module,
-    data: SyntheticTSDataModule,
+    data: list[Any],
     settings: Training,
     device: torch.device,
     progress: bool,
@@ -87,7 +86,7 @@ def train(
             num_sanity_val_steps=0,
         )
         try:
-            trainer.fit(module, data)
+            trainer.fit(module, *data)
         except SystemExit:  # Lightning's answer to Ctrl-C and SIGTERM, the latter with status 0
             raise KeyboardInterrupt from None
     if best.weights is None:

@@ -63,7 +63,8 @@ def _reported() -> Iterator[None]:
         error = failure.errors()[0]
         cause = error.get("ctx", {}).get("error")
         if isinstance(cause, DefinitionError):
-            raise DefinitionError(cause.problem, error["loc"] + cause.place, cause.file) from None
+            place = cause.place if cause.file else error["loc"] + cause.place
+            raise type(cause)(cause.problem, place, cause.file) from None
         problem = error["msg"].replace("Input should be", "expected").replace("tuple", "list")
         if error["type"] == "missing":
             problem = "expected a value, and none is given"

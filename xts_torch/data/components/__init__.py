@@ -10,6 +10,7 @@ from xts_torch.data.components.processes import (
     red_noise,
     uniform,
 )
+from xts_torch.data.components.recordings import recordings
 from xts_torch.data.components.shapes import (
     constant,
     gaussian_pulse,
@@ -30,6 +31,7 @@ __all__ = [
     "peak",
     "pseudo_periodic",
     "random_walk",
+    "recordings",
     "red_noise",
     "register_component_generator",
     "seasonal",

@@ -1,0 +1,86 @@
+"""From labels of any kind to positions in a list of classes, or to real targets."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xts_torch.data.files.cases import Cases, as_number
+from xts_torch.support.errors import DefinitionError
+from xts_torch.support.schema import plain
+
+Label = int | float | str
+
+
+def _label(given: Any) -> Label:
+    """Spell a label one way, so that `2`, `"2"` and `2.0e+00` are the same class."""
+    value = plain(given)
+    value = value.decode() if isinstance(value, bytes) else value
+    number = as_number(value) if isinstance(value, str) else value
+    if isinstance(value, str) and (number is None or (math.isnan(number) and value.strip())):
+        return value.strip() if value.strip().casefold() not in ("nan", "?") else math.nan
+    if not isinstance(number, int | float):
+        return math.nan if number is None else str(number)
+    return int(number) if math.isfinite(number) and number == int(number) else number
+
+
+def encode(cases: Cases, classes: Sequence[Any] | None) -> tuple[Tensor, list[Any]]:
+    """Return `y` and the classes; real targets have none."""
+    given = np.asarray(plain(cases.labels), dtype=object)
+    if given.shape not in ((len(cases.x),), (len(cases.x), 1)):
+        raise DefinitionError(
+            f"expected a label for each of {len(cases.x)} series, got {given.shape}"
+        )
+    spelled = {raw: _label(raw) for raw in dict.fromkeys(given.ravel())}
+    labels = [spelled[raw] for raw in given.ravel()]
+
+    def refuse(wrong: Any, problem: str) -> None:
+        if (row := next((k for k, label in enumerate(labels) if wrong(label)), None)) is not None:
+            raise DefinitionError(f"{cases.where(row)}: {problem.format(labels[row])}")
+
+    refuse(lambda v: isinstance(v, float) and not math.isfinite(v), "the label is missing; add it")
+    distinct = list(dict.fromkeys(spelled.values()))
+    numeric = not any(isinstance(label, str) for label in distinct)
+    fractional = numeric and not cases.declared and any(isinstance(v, float) for v in distinct)
+    if len(classes) == 0 if classes is not None else cases.regression or fractional:
+        refuse(lambda v: isinstance(v, str), "expected a number as the target, got {!r}")
+        return torch.tensor(labels, dtype=torch.float32, device="cpu"), []
+    if cases.lines is not None:
+        refuse(_has_decimal_comma, "the label {!r} has a comma; write decimal points")
+
+    declared = [_label(label) for label in (cases.declared if classes is None else classes)]
+    if len(set(declared)) < len(declared) and classes is not None:
+        raise DefinitionError("a class is listed twice", ("classes",))
+    folded = {str(label).casefold(): label for label in declared}
+    known = {v: v if v in declared else folded.get(str(v).casefold(), v) for v in distinct}
+    if classes is None:
+        found = sorted(set(known.values()), key=None if numeric else str)
+        cased = {str(v).casefold(): v for v in reversed(known.values()) if v not in declared}
+        if cases.lines is not None:
+            refuse(
+                lambda v: cased.get(str(v).casefold(), v) != v,
+                "the label {!r} differs from another in letter case alone; spell them alike, or "
+                "list the classes in classes=",
+            )
+    else:
+        found = declared
+        refuse(
+            lambda v: known[v] not in found,
+            f"the label {{!r}} is not among the classes, {_braces(found)}. Correct it, drop that "
+            "case, or add the class to the training set",
+        )
+    positions = {label: found.index(known[label]) for label in distinct}
+    return torch.tensor([positions[label] for label in labels], device="cpu"), found
+
+
+def _has_decimal_comma(label: Label) -> bool:
+    return (
+        isinstance(label, str) and "," in label and as_number(label.replace(",", ".")) is not None
+    )
+
+
+def _braces(labels: Sequence[Label]) -> str:
+    return ", ".join(map(str, labels[:20])).replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,128 @@
+"""A signal from users' own recordings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+from weakref import WeakValueDictionary
+
+from pydantic import BeforeValidator, Field
+from torch import Tensor
+
+from xts_torch.data.bank import Bank, find
+from xts_torch.data.files import Cases, read_cases
+from xts_torch.data.files.cases import file_hash
+from xts_torch.data.files.tables import read_columns
+from xts_torch.data.recorded import RecordedTSDataset, batch_of, cases_of, completed, content_hash
+from xts_torch.data.registry import declare_component
+from xts_torch.data.window import Window
+from xts_torch.streams import Stream
+from xts_torch.support.errors import DefinitionError, located
+from xts_torch.support.schema import Index, Positive, known_keys, parse
+from xts_torch.support.tensors import as_tensor
+
+_Columns = Annotated[
+    tuple[str | int, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given),
+]
+_HOLDOUT = {"train": 0.6, "val": 0.2, "test": 0.2}
+_LOADED: WeakValueDictionary[str, Bank] = WeakValueDictionary()  # every class names the same source
+
+
+def _file(source: Any) -> tuple[Path, str]:
+    """Return a file's path and hash; `to_config` writes both, and the hash then has to hold."""
+    given = (
+        known_keys("key", source, ("path", "sha256"))
+        if isinstance(source, Mapping)
+        else {"path": source}
+    )
+    path = find(parse(Path, given.get("path"), "path"))
+    if not path.is_file():
+        raise DefinitionError(f"there is no file {path}")
+    if given.get("sha256", sha256 := file_hash(path)) != sha256:
+        raise DefinitionError(f"{path} has changed since this was written; drop sha256 to use it")
+    return path, sha256
+
+
+def _array(source: Any) -> Cases:
+    if isinstance(source, RecordedTSDataset):
+        return Cases(batch_of(source).x.numpy().copy(), lengths=source["length"])
+    if isinstance(source, list | tuple) and len({as_tensor(one).shape for one in source}) > 1:
+        return cases_of(source, None, None, "source")
+    values = as_tensor(source)
+    return cases_of(values[(None,) * (3 - values.ndim)], None, None, "source")
+
+
+def _load(params: dict[str, Any]) -> dict[str, Any]:
+    """Replace `source` by the recordings themselves."""
+    source, columns, holdout = params["source"], params["columns"], params["holdout"] or _HOLDOUT
+    with located("source"):
+        path, cases = None, None
+        if isinstance(source, str | Path | Mapping):
+            path, sha256 = _file(source)
+        else:
+            sha256 = content_hash(completed(cases := _array(source), cases.lengths, "error"))
+    # In one order, since a dump of the definition may sort the keys.
+    holdout = dict(
+        sorted(holdout.items(), key=lambda item: ([*_HOLDOUT, item[0]].index(item[0]), item[0]))
+    )
+    key = repr((path, sha256, columns, params["standardize"], holdout))
+    if (bank := _LOADED.get(key)) is None:
+        with located(file=path or ""):
+            if path and columns and path.suffix.casefold() not in (".ts", ".npz"):
+                cases, columns = read_columns(path, [str(name) for name in columns]), None
+            cases = cases or _read(path)  # type: ignore[arg-type]
+            x = completed(cases, cases.lengths, "error").x
+            if columns:
+                among = Annotated[Index, Field(lt=x.shape[1])]
+                x = x[:, list(parse(tuple[among, ...], columns, "columns"))]
+        lengths = (
+            [x.shape[2]] * len(x) if cases.lengths is None else as_tensor(cases.lengths).tolist()
+        )
+        _LOADED[key] = bank = Bank(x, lengths, params["standardize"], holdout, path, sha256)
+    return params | {"source": bank}
+
+
+def _read(path: Path) -> Cases:
+    try:
+        cases = read_cases(path)
+    except DefinitionError as error:
+        if path.suffix.casefold() in (".ts", ".npz"):
+            raise
+        raise DefinitionError(
+            f"{error.problem}. With time down the rows, name the channels in columns"
+        ) from None
+    n, _, n_steps = cases.x.shape
+    is_table = path.suffix.casefold() not in (".ts", ".npz")
+    if is_table and n > n_steps and len(set(cases.labels)) > n / 2:
+        raise DefinitionError(
+            "the first column holds no labels, so time seems to run down the rows; name the "
+            "channels in columns"
+        )
+    return cases
+
+
+@declare_component(prepare=_load)
+def recordings(
+    window: Window,
+    source: Any,
+    *,
+    columns: _Columns | None = None,
+    standardize: bool = True,
+    holdout: dict[str, Positive] | None = None,
+) -> Tensor:
+    """A random stretch of your own recordings; no two splits share a point.
+
+    Args:
+        source: An array `(N, C, T)` or `(C, T)`, a file that `RecordedTSDataset` reads, or a CSV
+            with time down the rows. Labels are ignored.
+        columns: The channels: their names in such a CSV, and otherwise their numbers.
+        standardize: Give each channel mean 0 and deviation 1, over all the recordings.
+        holdout: Each split's share, by default train 0.6, val 0.2 and test 0.2. It divides whole
+            recordings, or blocks of them if there are fewer than splits.
+    """
+    stream = window._next()
+    if len(source.values) == 1:  # each channel that it fills gets a stretch of its own
+        return source.draw(stream, window._split, len(window.t)).squeeze(2)  # type: ignore[no-any-return]
+    together = Stream(stream.keys[:, 0], stream.name)
+    return source.draw(together, window._split, len(window.t))  # type: ignore[no-any-return]

@@ -1,0 +1,117 @@
+"""What every reader returns, and what they share."""
+
+import hashlib
+import re
+import reprlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from xts_torch.support.devices import require_memory
+from xts_torch.support.errors import DefinitionError, TooLargeError
+
+MAX_BYTES = 16 * 2**30
+MISSING = ("", "?", "nan", "na", "n/a", "#n/a", "null")
+
+_DECIMAL_COMMA = re.compile(r"\d,\d|\d\s+-?\d")
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Series as they were given.
+
+    Attributes:
+        x: `(N, C, T)`; NaN where a value is missing, and anything past a series' length.
+        labels: Numbers or text; None if there are none.
+        lengths: None if all are T.
+        lines: Where each case stands in its file.
+        regression: Whether the file says that its labels are targets.
+        declared: The labels that the file's header lists.
+    """
+
+    x: NDArray[Any]
+    labels: Any = None
+    lengths: Any = None
+    lines: Any = None
+    mask: Any = None
+    decoy_mask: Any = None
+    regression: bool = False
+    declared: Sequence[str] = ()
+
+    def where(self, row: int) -> str:
+        return f"sample {row}" if self.lines is None else f"line {self.lines[row]}"
+
+
+def require_size(path: Path, n_bytes: int | None = None) -> None:
+    """Refuse a file past the limit before reading any of it."""
+    size = path.stat().st_size if n_bytes is None else n_bytes
+    if size > MAX_BYTES:
+        raise TooLargeError(
+            f"{size / 2**30:,.1f} GiB is over the limit of {MAX_BYTES // 2**30} GiB; split the "
+            "file",
+            file=str(path),
+        )
+
+
+def file_hash(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes."""
+    require_size(path)
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank, with their ends, counted from 1."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            if "\0" in file.read(4096):
+                raise UnicodeError
+            file.seek(0)
+            yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+    except UnicodeError:
+        raise DefinitionError("not UTF-8 text; save it as UTF-8") from None
+
+
+def as_number(text: str) -> float | None:
+    """Return a field's value: NaN if it is missing, and None if it is no number."""
+    bare = text.strip().strip("\"'")
+    if bare.casefold() in MISSING:
+        return np.nan
+    try:
+        return None if "_" in bare else float(bare)
+    except ValueError:
+        return None
+
+
+def not_a_number(line: int, text: str) -> DefinitionError:
+    """Return the error for a field that should be a number."""
+    cure = (
+        "write decimal points, not commas, and no thousands separators"
+        if _DECIMAL_COMMA.search(text)
+        else "write a missing value as NaN"
+    )
+    return DefinitionError(
+        f"line {line}: expected a number, got {reprlib.repr(text.strip())}; {cure}"
+    )
+
+
+def pad(flat: NDArray[Any], n_channels: int, lengths: NDArray[Any]) -> NDArray[Any]:
+    """Return `(N, C, longest)` from series `(C, length)` that lie end to end."""
+    shape = (len(lengths), n_channels, int(lengths.max()))
+    if lengths.min() == shape[2]:
+        return flat.reshape(shape)
+    what = f"padding {shape[0]:,} series to {shape[2]:,} steps"
+    size = flat.itemsize * shape[0] * shape[1] * shape[2]
+    require_memory(size, torch.device("cpu"), what, "Cut the longest ones")
+    padded = np.zeros(shape, flat.dtype)
+    for row, series in zip(padded, np.split(flat, lengths.cumsum()[:-1] * n_channels), strict=True):
+        row[:, : len(series) // n_channels] = series.reshape(n_channels, -1)
+    return padded

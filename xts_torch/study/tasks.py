@@ -1,0 +1,104 @@
+"""A study's data sets: a definition, or a pair of files. Both answer the same questions."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from xts_torch.data.builder import TimeSeriesBuilder
+from xts_torch.data.dataset import definition_of
+from xts_torch.data.recorded import RecordedTSDataset, batch_of, content_hash, padded_to
+from xts_torch.support.errors import DefinitionError, located
+from xts_torch.support.schema import Positive, Schema
+
+
+class _Files(Schema):
+    train: str
+    test: str
+    val: Annotated[Positive, Field(lt=1)] = 0.2
+    normalization: str = "none"
+    missing: str = "error"
+    data_format: str | None = None
+
+
+@dataclass(frozen=True)
+class Archive:
+    """Recorded data. `val` is the share of `train` that is set aside for validation."""
+
+    train: RecordedTSDataset
+    test: RecordedTSDataset
+    val: float
+
+    @classmethod
+    def parse(cls, entry: Any, folder: Path) -> "Archive":
+        files = _Files.parse(entry)
+        options = files.model_dump(exclude={"train", "test", "val"})
+        sets: list[RecordedTSDataset] = []
+        for key in ("train", "test"):
+            if not (path := folder / Path(getattr(files, key)).expanduser()).is_file():
+                raise DefinitionError(f"there is no file {path}", (key,))
+            classes = sets[0].classes if sets else None
+            sets.append(RecordedTSDataset.from_file(path, classes=classes, **options))
+        train, test = sets
+        with located("test"):
+            if train.n_channels != test.n_channels:
+                raise DefinitionError(
+                    f"expected {train.n_channels} channel(s), got {test.n_channels}"
+                )
+        if train.n_timesteps != test.n_timesteps:  # a model may need one T
+            longest = max(train.n_timesteps, test.n_timesteps)
+            train, test = padded_to(train, longest), padded_to(test, longest)
+        return cls(train, test, files.val)
+
+
+Task = TimeSeriesBuilder | Archive
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a study has to know of a data set before it trains.
+
+    Attributes:
+        n_outputs: The classes, or 1 for a regression.
+        offers: What its samples have of a metric's possible needs.
+        n_test: The size of the test set, unless the study's `splits` decide.
+        definition: All that shapes the samples; files count by their content.
+    """
+
+    n_channels: int
+    n_steps: int
+    n_outputs: int
+    regression: bool
+    data_format: str
+    offers: frozenset[str]
+    n_test: int | None
+    definition: dict[str, Any]
+
+    @classmethod
+    def of(cls, task: Task) -> "Facts":
+        if isinstance(task, Archive):
+            test, hashes = (
+                task.test,
+                {k: content_hash(batch_of(getattr(task, k))) for k in ("train", "test")},
+            )
+            definition = {"sha256": hashes, "val": task.val, "classes": test.classes}
+            offers = frozenset(name for name in ("mask", "decoy_mask") if name in test)
+            size = (test.n_channels, test.n_timesteps, len(test.classes) or 1)
+            return cls(*size, not test.classes, test.data_format, offers, len(test), definition)
+        found = definition_of(task)
+        definition = _without_paths(found.to_config())
+        del definition["n_samples"]  # the splits decide
+        offers = frozenset(["mask", "twin", *["decoy_mask"] * found.has_decoys])
+        size = (found.n_dimensions, found.n_timesteps, len(found.classes))
+        return cls(*size, found.target is not None, found.data_format, offers, None, definition)
+
+
+def _without_paths(config: Any) -> Any:
+    """Know recordings by their hash alone, so that a study's folder can move."""
+    if isinstance(config, list):
+        return [_without_paths(item) for item in config]
+    if not isinstance(config, dict):
+        return config
+    hashed = "sha256" in config
+    return {k: _without_paths(v) for k, v in config.items() if not (hashed and k == "path")}
