@@ -107,6 +107,7 @@ def test_padding_missing_values_stamps_and_targets():
         [3, -1],
         torch.float32,
     )
+    assert read(saved("a.csv", "\xe9,1.5\ne\u0301,2\n")).classes == ["\xe9"]
     cased = read(saved("a.ts", "@classLabel true Up down\n@data\n1:UP\n2:Down\n3:up\n"))
     assert content(cased)[1] == ["Up", "down", "Up"]
 
@@ -134,6 +135,7 @@ def test_padding_missing_values_stamps_and_targets():
         ("a.csv", "1,2,3\n2,x,5\n", "line 2: expected a number, got 'x'"),
         ("a.csv", "1,2,3\n,4,5\n", "line 2: the label is missing"),
         ("a.csv", "up,2,5\nUp,4,5\n", "line 2: the label 'Up' differs from another in letter case"),
+        ("a.csv", table(",") + "Total,1,2,3,4", "line 4: this looks like a row of totals"),
         ("a.csv", "", "the file is empty"),
         ("a.csv", table(",").encode("utf-16"), "save it as UTF-8"),
         (

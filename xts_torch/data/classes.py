@@ -1,6 +1,7 @@
 """From labels of any kind to positions in a list of classes, or to real targets."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ def _label(given: Any) -> Label:
     """Spell a label one way, so that `2`, `"2"` and `2.0e+00` are the same class."""
     value = plain(given)
     value = value.decode() if isinstance(value, bytes) else value
+    value = unicodedata.normalize("NFKC", value) if isinstance(value, str) else value
     number = as_number(value) if isinstance(value, str) else value
     if isinstance(value, str) and (number is None or (math.isnan(number) and value.strip())):
         return value.strip() if value.strip().casefold() not in ("nan", "?") else math.nan

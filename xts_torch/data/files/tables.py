@@ -63,6 +63,8 @@ class _Table:
                 sizes.extend([number, *(text.count(self.separator) + 1 for text in texts)])
             else:
                 sizes.extend([number, len(fields := self.fields(line)), _used(fields)])
+        if self._field(line, 0).casefold() in ("total", "sum") and len(sizes) > 9:
+            raise DefinitionError(f"line {number}: this looks like a row of totals; delete it")
         lines, cells, used = np.frombuffer(sizes, np.int64).reshape(-1, 3).T
         if (ragged := (used < used.max()) & (cells < cells.max())).any():
             row = int((used > used[0] if ragged[0] else ragged).argmax())
