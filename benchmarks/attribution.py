@@ -30,12 +30,11 @@ def rows(device):
     n, sizes = (32, (32, 64, 128, 256)) if device.type == "cpu" else (256, (512, 1024, 4096))
     x = xt.SyntheticTSDataset("amplitude_sine", n, seed=0, device=device)["X"]
     model = xt.models.ResNet(1, 2, n_filters=32).to(device).eval()
-    for method in (integrated_gradients, occlusion):
-        ours = partial(xt.CaptumAdapter(model, method.__name__).attribute, x)
-        plain = [partial(by_hand, method, model, x, size) for size in sizes]
-        torch.testing.assert_close(ours(), plain[0](), atol=1e-5, rtol=1e-3)
-        seconds, *tuned = race(ours, *plain, rounds=3)
-        best = f"Captum at its best size ({sizes[tuned.index(min(tuned))]})"
-        yield relative(
-            f"{method.__name__}, half-width ResNet, {n} samples", seconds, best, min(tuned)
-        )
+    ours = partial(xt.CaptumAdapter(model, "integrated_gradients").attribute, x)
+    plain = [partial(by_hand, integrated_gradients, model, x, size) for size in sizes]
+    torch.testing.assert_close(ours(), plain[0](), atol=1e-5, rtol=1e-3)
+    seconds, *tuned = race(ours, *plain, rounds=3)
+    best = f"Captum at its best size ({sizes[tuned.index(min(tuned))]})"
+    yield relative(
+        f"integrated gradients, half-width ResNet, {n} samples", seconds, best, min(tuned)
+    )

@@ -10,7 +10,7 @@ from torchmetrics.functional.classification import multilabel_average_precision
 from xaitimesynth import metrics as peer
 
 import xts_torch as xt
-from benchmarks.timing import faster, race, relative
+from benchmarks.timing import faster, race
 from xts_torch import metrics
 from xts_torch.metrics.ranking import _sort, _sort_packed
 
@@ -91,17 +91,8 @@ def loop(model, x, maps, mask):
     return torch.stack(scores).mean()
 
 
-@torch.no_grad()
-def bare(model, rows, size):
-    for part in rows.split(size):
-        model(part)
-
-
 def degradation(device):
-    on_cpu = device.type == "cpu"
-    x, _, mask = xt.SyntheticTSDataset(
-        "amplitude_sine", 8 if on_cpu else 300, seed=0, device=device
-    )[:]
+    x, _, mask = xt.SyntheticTSDataset("amplitude_sine", 8, seed=0, device=device)[:]
     maps = torch.rand_like(x)
     resnet, fcn = (network(1, 2).to(device).eval() for network in (xt.models.ResNet, xt.models.FCN))
     for model in (resnet, fcn):
@@ -110,15 +101,7 @@ def degradation(device):
             loop(model, x[:4], maps[:4], mask[:4]),
         )
 
-    needed = x.repeat(1 + 2 * 60, 1, 1)
-    sizes = (16, 32, 64, 128) if on_cpu else (512, 1024, 4096)
-    ours, *floors = race(
-        partial(metrics.degradation_score, resnet, x, maps, mask),
-        *(partial(bare, resnet, needed, size) for size in sizes),
-    )
-    best = f"its bare passes at their best size ({sizes[np.argmin(floors)]})"
-    yield relative(f"degradation score, ResNet, {len(x)} samples", ours, best, min(floors))
-    few = fcn, x[:8], maps[:8], mask[:8]
+    few = fcn, x, maps, mask
     ours, looped = race(partial(metrics.degradation_score, *few), partial(loop, *few))
     yield faster("degradation score, FCN, 8 samples", ours, "a loop over samples and steps", looped)
 

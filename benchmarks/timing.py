@@ -30,7 +30,12 @@ def _ms(seconds):
 
 def faster(work, ours, peer, theirs):
     ratio = theirs / ours
-    return work, _ms(ours), f"{peer}, {_ms(theirs)}", f"{ratio:,.{1 if ratio < 20 else 0}f}x faster"
+    return (
+        work,
+        _ms(ours),
+        f"{peer}, {_ms(theirs)}",
+        f"{ratio:,.{2 if ratio < 2 else 1 if ratio < 20 else 0}f}x faster",
+    )
 
 
 def relative(work, ours, floor, theirs):

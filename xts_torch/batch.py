@@ -117,7 +117,7 @@ class Batch:
         if self.valid is None:
             return series
         whole = torch.nn.functional.pad(series, (0, self.x.shape[-1] - series.shape[-1]))
-        return whole.where(self.valid, padding)
+        return whole.where(self.valid, padding).to(series.dtype)
 
     def fill(self, fill: Fill, seed: int, *purpose: str | int) -> Tensor:
         """Return what replaces each point. Padding stays as it is, and is in no statistic."""

@@ -5,6 +5,7 @@ from scipy import stats
 from torch import nn
 
 from tests.helpers import Transposed, Watched, cnn, dataset, generator_states
+from xts_torch import Predictor
 from xts_torch.fills import FILLS, fill_values
 from xts_torch.metrics import DegradationScore, degradation_score, perturbation_curves
 from xts_torch.streams import Stream
@@ -137,7 +138,7 @@ def test_an_empty_budget_is_undefined(case):
 def test_no_pass_exceeds_the_cap_and_none_is_padding(case, cap):
     model, x, maps, data = case
     watched = Watched(model)
-    degradation_score(watched, x, maps, data, batch_size=cap)
+    degradation_score(Predictor(watched, incremental=False), x, maps, data, batch_size=cap)
     assert max(watched.rows) <= cap
     probes = Watched(model)
     degradation_score(probes, x, maps, n_points=0, batch_size=cap)

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import captum.attr
+import torch
 from torch import Tensor
 
 from xts_torch.attribution.job import Job
 from xts_torch.attribution.methods import method
+from xts_torch.predict.changes import Patches
+from xts_torch.predict.edits import outputs_under
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import Count
 
@@ -61,24 +64,67 @@ def occlusion(
     strides: tuple[Count, ...] | None = None,
 ) -> Tensor:
     """The drop in output as a window of steps in one channel is replaced by the baseline."""
-    (channels, steps), strides = _window(locals())
-    sides = (channels, min(steps, job.n_steps))  # a padded series may be shorter than the window
-    return _attribute(
-        captum.attr.Occlusion,
-        job,
-        sliding_window_shapes=sides,
-        strides=strides,
-        baselines=job.baseline,
-    )
+    return occlude(job, job.baseline, *_window(locals()))
+
+
+def occlude(job: Job, fill: Tensor, sides: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
+    """Return for each point the mean drop over the windows that cover it, as Captum lays them."""
+    size, device = job.x.shape[1:], job.x.device
+    sides = (sides[0], min(sides[1], job.n_steps))  # a padded series may be shorter than the window
+    counts = [
+        -((side - n) // stride) + 1 for n, side, stride in zip(size, sides, strides, strict=True)
+    ]
+    corners = (torch.arange(n, device=device) * k for n, k in zip(counts, strides, strict=True))
+    channel, step = (grid.flatten() for grid in torch.meshgrid(*corners, indexing="ij"))
+    channels = torch.arange(job.n_channels, device=device)[:, None]
+
+    def covers(edit: Tensor, steps: Tensor) -> Tensor:
+        first = channel[edit].view(-1, 1, 1)
+        within = (channels >= first) & (channels < first + sides[0])
+        return within & (steps >= step[edit, None])[:, None]  # the last window may overhang the end
+
+    patches = Patches(step.clamp(max=job.n_steps - sides[1]), sides[1], covers)
+    drops = _drops(job, fill, patches).view(-1, 1, *counts)
+
+    def spread(values: Tensor) -> Tensor:
+        whole = torch.conv_transpose2d(values, values.new_ones(1, 1, *sides), stride=strides)
+        return whole[:, 0, : job.n_channels, : job.n_steps]
+
+    return spread(drops) / spread(torch.ones_like(drops[:1]))
+
+
+def _drops(job: Job, fill: Tensor, patches: Patches) -> Tensor:
+    """Return `(N, E)`: by how much each patch lowers the target's output."""
+    outputs = outputs_under(job.outputs, job.x, fill, patches, job.rows)
+    own = outputs.take_along_dim(job.target.view(-1, 1, 1), 2).squeeze(2)
+    drops, differs = own[:, :1] - own[:, 1:], job.x != fill
+    if differs.all():
+        return drops
+    # Patches that change nothing must tie at 0, whatever the rounding.
+    pairs = patches.pairs(len(drops), max(1, 2**20 // (job.n_channels * patches.width)))
+    nowhere = torch.zeros_like(differs)
+    changes = [patches.apply(nowhere, differs, *pair).flatten(1).any(1) for pair in pairs]
+    return drops.where(torch.cat(changes).view_as(drops), 0)
 
 
 @method(captum.attr.FeatureAblation, check=check_features)
 def feature_ablation(job: Job, *, segment: Count = 1, feature_mask: Tensor | None = None) -> Tensor:
     """The drop in output as each segment of steps is replaced by the baseline."""
-    features = job.features(segment, feature_mask)
-    return _attribute(
-        captum.attr.FeatureAblation, job, baselines=job.baseline, feature_mask=features
+    names, groups = job.features(segment, feature_mask)[0].unique(return_inverse=True)
+    steps = torch.arange(job.n_steps, device=groups.device).repeat(job.n_channels)
+    first, last = (
+        steps.new_zeros(len(names)).scatter_reduce_(
+            0, groups.flatten(), steps, end, include_self=False
+        )
+        for end in ("amin", "amax")
     )
+    width = int((last - first).max()) + 1
+    patches = Patches(
+        first.clamp(max=job.n_steps - width),
+        width,
+        lambda edit, steps: groups.T[steps].mT == edit.view(-1, 1, 1),
+    )
+    return _drops(job, job.baseline, patches)[:, groups]
 
 
 @method(captum.attr.FeaturePermutation, batching="mates", check=check_features)

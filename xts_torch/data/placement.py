@@ -114,32 +114,54 @@ class Layer:
 
     def paint(self, canvas: Tensor | None) -> Tensor:
         """Add the part to the series on `canvas`, or overwrite them with it. None is blank."""
-        values = self.values().flatten()
+        values = self.values()
         if self._is_plain_signal() and values.numel() == self.spare_cell:  # no scatter needed
+            values = values.flatten()
             if canvas is None:
                 return torch.cat([values, values[:1]])
             canvas[:-1].add_(values)
             return canvas
         canvas = values.new_zeros(self.spare_cell + 1) if canvas is None else canvas
-        if isinstance(self.part, Feature) and self.part.mode == "replace":
-            return canvas.scatter_(0, self._cells, values)
-        return canvas.scatter_add_(0, self._cells, values)
+        replaces = isinstance(self.part, Feature) and self.part.mode == "replace"
+        if not self._is_solid():
+            scatter = canvas.scatter_ if replaces else canvas.scatter_add_
+            return scatter(0, self._cells, values.flatten())
+        # A row of this view for each possible window, so that one index moves a whole one.
+        windows, firsts = canvas.unfold(0, self._shape[2], 1), self._firsts.flatten()
+        if not replaces:
+            values = windows.index_select(0, firsts).view(self._shape).add_(values)
+        windows.index_put_((firsts,), values.flatten(0, 1))
+        return canvas
 
     def mark(self, canvas: Tensor) -> None:
         """Set the part's points to True."""
-        canvas.index_fill_(0, self._cells, True)
+        if self._is_solid():
+            windows = canvas.unfold(0, self._shape[2], 1)
+            windows.index_put_((self._firsts.flatten(),), canvas.new_ones(()))
+        else:
+            canvas.index_fill_(0, self._cells, True)
+
+    def _is_solid(self) -> bool:
+        """Tell whether every window has all L steps."""
+        gappy = isinstance(self.part, Feature) and self.part.mask == "support"
+        return isinstance(self.length, int) and not gappy
 
     def _is_plain_signal(self) -> bool:
         in_order = self.part.dimensions is None and isinstance(self.length, int)
         return in_order and not isinstance(self.part, Feature)
 
     @cached_property
-    def _cells(self) -> Tensor:
-        """The cell of the canvas for each value."""
+    def _firsts(self) -> Tensor:
+        """`(b, c, 1)`: the cell of the canvas where each window begins."""
         n_channels, n_steps = self.settings.n_dimensions, self.settings.n_timesteps
         lines = self.rows.view(-1, 1, 1)
         lines = lines if n_channels == 1 else self.channels.add(lines, alpha=n_channels)
-        cells = (lines * n_steps).add(self.start) + self._steps
+        return (lines * n_steps).add(self.start)
+
+    @cached_property
+    def _cells(self) -> Tensor:
+        """The cell of the canvas for each value."""
+        cells = self._firsts + self._steps
         keep = self._steps < self.length if isinstance(self.length, Tensor) else None
         if isinstance(self.part, Feature) and self.part.mask == "support":
             size = self.values().abs() if keep is None else self.values().abs().where(keep, 0)

@@ -80,6 +80,7 @@ def evaluate(
         settings = plan.settings | _facts(model, reader, n, select)
         for kind, used in (("methods", explainers), ("metrics", metrics)):
             settings[kind] = {label: settings[kind][label] for label in used}
+        settings["incremental"] = any(shard.incremental for shard in shards)
         settings["warnings"] = list(doubts.values())
     return Results(scores, settings), scorer.examples
 

@@ -41,6 +41,7 @@ class Shard:
     values: NDArray[np.float64]
     failures: dict[str, str]
     doubts: Doubts
+    incremental: bool
 
 
 @dataclass
@@ -96,7 +97,15 @@ class Scorer:
                 bar.update(len(block))
         failures = {label: f"{type(e).__name__}: {e}" for label, e in self._errors.items()}
         classes = np.zeros((n, 2), np.int64) if self.model.regression else pairs.astype(np.int64)
-        return Shard(samples, classes, pairs.astype(np.float64), values, failures, doubts)
+        return Shard(
+            samples,
+            classes,
+            pairs.astype(np.float64),
+            values,
+            failures,
+            doubts,
+            self.model.ran_incrementally,
+        )
 
     def _score_block(self, batch: Batch, values: NDArray[np.float64]) -> NDArray[np.generic]:
         """Fill in `values`, and return the true and the predicted classes or targets."""

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from xts_torch.fills import Fill
 from xts_torch.metrics.explained import Explained
-from xts_torch.predict.edits import Walks, outputs_under
+from xts_torch.predict.changes import Walks
+from xts_torch.predict.edits import outputs_under
 from xts_torch.streams import Stream
 from xts_torch.support.doubts import doubt
 from xts_torch.support.tensors import require_finite
@@ -34,24 +35,38 @@ def steps_to(budgets: Tensor, step_size: int) -> Tensor:
 def scores_along(e: Explained, fill: Fill, counts: Tensor, *orders: bool) -> Tensor:
     """Return `(orders, N, S, K)` probabilities, or regression outputs, after `counts` replacements.
 
-    Column 0 of `counts` is 0, the clean series. A step that adds no point gives NaN.
+    Every metric reads a fill's curves from one table, so no point of them is computed twice.
     """
     context, n = e._context, len(e.x)
-    outputs, ids = context.outputs, context.batch.ids
+    assert context.model is not None
     assert context.clean is not None
+    key = ("curves", fill if isinstance(fill, str) else id(fill))
+    # (2 N, counts, K): most relevant first, then least relevant first.
+    table = context.once(key, lambda: context.clean.repeat(2, 1)[:, None])  # type: ignore[union-attr]
+    more = max(0, int(counts.max()) + 1 - table.shape[1])
+    context.shared[key] = table = torch.nn.functional.pad(table, (0, 0, 0, more), value=torch.nan)
+    rows = torch.arange(2 * n, device=e.x.device).view(2, n)
+    rows = torch.cat([rows[int(order is LEAST_FIRST)] for order in orders])
+    counts = counts.repeat(len(orders), 1)
+    asked = torch.zeros_like(table[rows, :, 0], dtype=torch.bool).scatter_(1, counts, True)
+    if (wanted := asked & table[rows, :, 0].isnan()).any():
+        found = _walk(e, fill, rows, wanted).to(table)
+        table[rows] = found.where(wanted[..., None], table[rows])
+    scores = context.model.scores(table[rows[:, None], counts])
+    return scores.view(len(orders), n, *scores.shape[1:])
+
+
+def _walk(e: Explained, fill: Fill, rows: Tensor, wanted: Tensor) -> Tensor:
+    context, sample = e._context, rows % len(e.x)
+    outputs, ids = context.outputs, context.batch.ids
     values = context.batch.fill(fill, context.seed, "fill")[..., : e.x.shape[-1]]
     _doubt_equal_fills(e, fill, values)
     ties = Stream.for_rows(ids, context.seed).fork("ties")
     down = context.once("ranks", lambda: _ranks(e.attributions, ties))
-    ranks = torch.cat(
-        [down if order is MOST_FIRST else e.x[0].numel() - 1 - down for order in orders]
-    )
-    sample = torch.arange(n, device=e.x.device).repeat(len(orders))
-    walks = Walks(sample, ranks, counts[sample])
-    found = outputs_under(outputs, e.x, values, walks)
-    require_finite(found.where(walks.wanted[..., None], 0), "the model's output", ids[sample])
-    found[:, 0] = context.clean[sample]
-    return outputs.model.scores(found).view(len(orders), n, *found.shape[1:])
+    ranks = torch.cat([down, e.x[0].numel() - 1 - down])[rows]
+    found = outputs_under(outputs, e.x, values, Walks(sample, ranks, wanted), outputs.model.rows)
+    require_finite(found.where(wanted[..., None], 0), "the model's output", ids[sample])
+    return found
 
 
 def _doubt_equal_fills(e: Explained, fill: Fill, values: Tensor) -> None:

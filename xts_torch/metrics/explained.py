@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -29,7 +30,7 @@ class Context:
     seconds: float = 0.0  # that the method took for a sample
     shared: dict[Hashable, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def outputs(self) -> Outputs:
         if self.model is None:
             raise ValueError("this metric needs the model, and there is none")

@@ -65,6 +65,7 @@ def _curves(
     own = scores.take_along_dim(e.target.view(1, -1, 1, 1), -1).squeeze(-1)
     if e._context.outputs.model.regression:
         own = (own - own[..., :1]).abs()
+    own[..., 1:] = own[..., 1:].where(counts.diff(dim=1) > 0, torch.nan)  # past a sample's budget
     return PerturbationCurves(own[0], own[1], counts)
 
 

@@ -14,7 +14,7 @@ from xts_torch.support.devices import send
 from xts_torch.support.doubts import doubt
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import Indices, resolve_indices
-from xts_torch.support.tensors import TensorLike, as_mask, as_tensor
+from xts_torch.support.tensors import TensorLike, as_mask, as_tensor, require_finite
 
 Average = Literal["macro", "per_sample", "per_dimension"]
 
@@ -53,9 +53,10 @@ def score(
     lengths = masks.origin.lengths() if lengths is None else lengths
     if lengths is not None and as_tensor(lengths).numel() == len(masks):
         lengths = as_tensor(lengths).reshape(-1)[rows]
-    batch = Batch.of(values, rows if isinstance(rows, Tensor) and validate else None, lengths)
+    padded = None if lengths is None else Batch.of(values, None, lengths)
     if validate:
-        batch.require_finite(values, "attributions")
+        counted = padded.padded(values, 0) if padded else values
+        require_finite(counted, "attributions", rows if isinstance(rows, Tensor) else None)
     if scope is None and masks.origin.has_truth and truth.shape[1] > 1 and decoy_mask is None:
         warnings.warn(
             "all channels are scored together, while xaitimesynth scores each alone. "
@@ -73,14 +74,15 @@ def score(
         require_match("decoy_mask", lures.shape, "mask", truth.shape)
         lures = as_mask(lures, "decoy_mask") if validate else lures.bool()
 
-    def of_one_length(part: Rows, length: int) -> Tensor:
-        cut = values[part, :, :length]
-        decoys = None if lures is None else lures[part, :, :length]
-        maps = Maps.of(cut, marked[part, :, :length], decoys, scope or "sample")
+    def of_rows(*series: Any) -> Tensor:
+        maps = Maps.of(*series, scope=scope or "sample")  # type: ignore[misc]
         scores = maps.defined(formula(maps, **options))
-        return scores.view(cut.shape[:2]) if scope == "channel" else scores
+        return scores.view(series[0].shape[:2]) if scope == "channel" else scores
 
-    scores = batch.per_length(of_one_length)
+    def of_one_length(part: Rows, length: int) -> Tensor:
+        return of_rows(*(s if s is None else s[part, :, :length] for s in (values, marked, lures)))
+
+    scores = padded.per_length(of_one_length) if padded else of_rows(values, marked, lures)
     if average == "macro":
         return scores.nanmean()
     if average is None or scores.ndim == 1:

@@ -22,6 +22,8 @@ class LongConvolution(nn.Conv1d):
     `conv1d` always converts to channels first, so it goes through `conv2d`.
     """
 
+    computes_as_its_base = True  # so incremental passes may take it for a Conv1d
+
     def __init__(self, n_in: int, n_out: int, width: int) -> None:
         super().__init__(n_in, n_out, width, padding=width // 2, bias=False)
 

@@ -48,6 +48,8 @@ class Borrowed:
         self.dtype: torch.dtype | None = None
         self.n_outputs, self.differentiable = 0, True
         self.parts: list[nn.Module] = []
+        self.plans: dict[Any, Any] = {}  # for incremental passes; they hold the present weights
+        self.ran_incrementally = False
         self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
 
     @property
@@ -191,10 +193,10 @@ class Outputs(nn.Module):
     def forward(self, x: Tensor, samples: Rows | None = None) -> Tensor:
         return self.model.as_columns(self.raw(x, samples))
 
-    def in_passes(self, x: Tensor) -> Tensor:
+    def in_passes(self, x: Tensor, rows: int | None = None) -> Tensor:
         """Return the outputs for any number of copies of the batch, within the cap on rows."""
         samples = torch.arange(len(x), device=x.device) % len(self.batch)
-        parts = zip(x.split(self.model.rows), samples.split(self.model.rows), strict=True)
+        parts = zip(*(t.split(rows or self.model.rows) for t in (x, samples)), strict=True)
         return torch.cat([self.forward(*part) for part in parts])
 
     def select(self, rows: Rows) -> "Outputs":

@@ -1,7 +1,7 @@
 """The same architecture, with nothing of what it learned."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -56,7 +56,9 @@ def reinitialised(model: Borrowed, seed: int) -> Iterator[None]:
         raise ValueError("this needs a model with torch weights, which it draws anew")
     if seed not in model.fresh_weights:
         model.fresh_weights[seed] = _fresh_values(model.parts, seed)
-    with model.isolation.undoing():
+    with model.isolation.undoing(), ExitStack() as undo:
+        undo.callback(setattr, model, "plans", model.plans)
+        model.plans = {}
         for tensor, values in zip(_tensors(model.parts), model.fresh_weights[seed], strict=True):
             tensor.data.copy_(values)
         yield

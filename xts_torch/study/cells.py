@@ -28,7 +28,13 @@ from xts_torch.study.training import train
 from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.files import atomic
 
-_KEPT = ("batch_size", "n_classes", "references", "warnings")  # of an evaluation's settings
+_KEPT = (
+    "batch_size",
+    "incremental",
+    "n_classes",
+    "references",
+    "warnings",
+)  # of an evaluation's settings
 
 
 def run_cell(

@@ -1,0 +1,349 @@
+"""Recomputing only what an edit changes gives what whole passes give."""
+
+import random
+
+import captum.attr as captum
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import xts_torch as xt
+from tests.attribution.cases import mid_training, snapshot
+from tests.evaluation.test_compare import peak_tensor_bytes
+from tests.helpers import CARD, Recurrent, Transposed, dataset, dicts, same, scores_of
+from xts_torch.metrics import perturbation_curves
+from xts_torch.predict import edits
+from xts_torch.predict.incremental import passes
+
+
+class Wired(nn.Module):
+    """`function(x, *parts)`."""
+
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(parts)
+
+    def forward(self, x):
+        return self.function(x, *self.parts)
+
+
+def convolution(rng, n_in, n_out):
+    """One that keeps the length."""
+    width, dilation = rng.randint(1, 6), rng.randint(1, 3)
+    options = {
+        "dilation": dilation,
+        "groups": rng.choice([1, 2] if n_in % 2 == n_out % 2 == 0 else [1]),
+        "bias": rng.random() < 0.7,
+    }
+    reach, mode = (width - 1) * dilation, rng.choice(["zeros", "reflect", "replicate"])
+    kind = rng.choice(["same", "padded on the left", "cut on the right"])
+    if kind == "same":
+        return nn.Conv1d(n_in, n_out, width, padding="same", padding_mode=mode, **options)
+    if kind == "padded on the left":
+        mode = mode.replace("zeros", "constant")
+        return Wired(
+            lambda x, conv: conv(F.pad(x, (reach, 0), mode)),
+            nn.Conv1d(n_in, n_out, width, **options),
+        )
+    return Wired(
+        lambda x, conv: conv(x)[:, :, : x.shape[-1]],
+        nn.Conv1d(n_in, n_out, width, padding=reach, **options),
+    )
+
+
+def batch_norm(n):
+    layer = nn.BatchNorm1d(n)
+    for values in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
+        values.data.add_(torch.rand(n) - 0.4)
+    return layer
+
+
+def block(rng, n):
+    """Channels stay n."""
+    return rng.choice(
+        [
+            lambda: nn.Sequential(convolution(rng, n, n), batch_norm(n), nn.ReLU(inplace=True)),
+            lambda: nn.Sequential(
+                rng.choice(
+                    [
+                        nn.GELU(),
+                        nn.Tanh(),
+                        nn.LeakyReLU(inplace=True),
+                        nn.SiLU(),
+                        nn.ELU(),
+                        nn.PReLU(n),
+                    ]
+                ),
+                batch_norm(n),
+            ),
+            lambda: Wired(
+                lambda x, conv, drop: drop(conv(x)).add_(x).relu_(),
+                convolution(rng, n, n),
+                nn.Dropout(),
+            ),
+            lambda: Wired(
+                lambda x, a, b: a(x).tanh() * b(x).sigmoid() - 0.5 * x,
+                convolution(rng, n, n),
+                convolution(rng, n, n),
+            ),
+            lambda: Wired(
+                lambda x, a, b: torch.cat([a(x), b(F.max_pool1d(x, 3, 1, 1)), x[:, :2]], 1),
+                convolution(rng, n, n - 3),
+                nn.Conv1d(n, 1, 1),
+            ),
+            lambda: nn.Conv1d(
+                n, n, rng.randint(1, 5), stride=rng.randint(2, 3), padding=rng.randint(0, 2)
+            ),
+            lambda: nn.MaxPool1d(
+                3,
+                rng.randint(1, 3),
+                rng.randint(0, 1),
+                rng.randint(1, 2),
+                ceil_mode=rng.random() < 0.5,
+            ),
+            lambda: nn.AvgPool1d(rng.randint(2, 3), rng.randint(1, 2), rng.randint(0, 1)),
+        ]
+    )()
+
+
+POOLS = [
+    lambda x: x.mean(-1),
+    lambda x: x.sum(2) / x.size(2),
+    lambda x: x.amax(-1),
+    lambda x: x.permute(0, 2, 1).max(1).values,
+    lambda x: F.adaptive_avg_pool1d(x, 1).view(x.size(0), -1),
+    lambda x: F.adaptive_max_pool1d(x, 1).squeeze(-1),
+    lambda x: x[:, :, 1:].mean(-1) * x.amax(-1, keepdim=True).flatten(1),
+    lambda x: x[:, :, -1],
+]
+
+
+def random_network(seed, n_channels):
+    rng, n = random.Random(seed), 4
+    torch.manual_seed(seed)
+    head = rng.choice(
+        [
+            nn.Linear(n, 3),
+            nn.Linear(n, 1),
+            nn.Sequential(
+                nn.Linear(n, 5), batch_norm(5), nn.ReLU(), nn.LayerNorm(5), nn.Linear(5, 2)
+            ),
+        ]
+    )
+    trunk = [convolution(rng, n_channels, n), *(block(rng, n) for _ in range(rng.randint(1, 3)))]
+    return nn.Sequential(*trunk, Wired(POOLS[seed % len(POOLS)]), head)
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """Lists the kinds of edit that the engine did, beyond checking itself."""
+    kinds, is_worth = [], passes.is_worth
+    monkeypatch.setattr(
+        passes, "is_worth", lambda plan, e: is_worth(plan, e) and not kinds.append(type(e).__name__)
+    )
+    return kinds
+
+
+def both(work, model):
+    torch.testing.assert_close(
+        work(model), work(xt.Predictor(model, incremental=False)), atol=1e-5, rtol=0, equal_nan=True
+    )
+
+
+def occluded(x, **options):
+    return lambda model: xt.CaptumAdapter(model, "occlusion", sign="signed", **options).attribute(x)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("seed", range(48))
+def test_random_networks(seed, ran):
+    n_channels, n_steps = 1 + seed % 3, 250 + seed
+    model, x = random_network(seed, n_channels), torch.randn(2, n_channels, n_steps)
+    both(occluded(x, baseline="gaussian", window=1 + seed % 4, stride=1 + seed % 4 // 2), model)
+    edges_first = torch.randn_like(x) + 9 * (torch.arange(n_steps) - n_steps / 2).abs().ge(
+        n_steps / 2 - 5
+    )
+    both(
+        lambda m: perturbation_curves(m, x, edges_first, n_points=70, perturbation="gaussian"),
+        model,
+    )
+    assert ran == ["Patches", "Walks"]
+
+
+@pytest.mark.parametrize("name", ["FCN", "ResNet", "InceptionTime"])
+def test_a_whole_curve_of_1000_steps(name, ran, monkeypatch):
+    model, x = getattr(xt.models, name)(1, 2, n_filters=2), torch.randn(1, 1, 1000)
+    model.head.weight.data *= 30
+    if name == "FCN":  # in one leg, so that any drift adds up
+        monkeypatch.setattr(passes, "_legs", lambda first, last, _: [(first, last)])
+    both(lambda m: perturbation_curves(m, x, x.flip(-1), fraction=1, perturbation="inverse"), model)
+    assert ran == ["Walks"]
+
+
+@pytest.mark.parametrize("incremental", [True, False])
+def test_windows_segments_and_channels_as_in_captum(incremental, ran):
+    model, x, baseline = (
+        xt.models.FCN(3, 2, n_filters=4).eval(),
+        torch.randn(2, 3, 83),
+        torch.randn(1, 3, 83),
+    )
+    predictor, groups = (
+        xt.Predictor(model, incremental=incremental),
+        torch.arange(83).div(4).long() * 3 + 5,
+    )
+
+    def ours(method, **options):
+        return xt.CaptumAdapter(
+            predictor, method, sign="signed", baseline=baseline, **options
+        ).attribute(x, 1)
+
+    for sides, strides in [((2, 7), (1, 3)), ((3, 5), (3, 5)), ((2, 1), (2, 1))]:
+        expected = captum.Occlusion(model).attribute(
+            x, sides, strides, baseline, 1, perturbations_per_eval=50
+        )
+        same(ours("occlusion", sliding_window_shapes=sides, strides=strides), expected, 1e-6)
+    expected = captum.FeatureAblation(model).attribute(
+        x, baseline, 1, feature_mask=groups.expand(1, 3, 83)
+    )
+    same(ours("feature_ablation", feature_mask=groups), expected, 1e-6)
+    assert len(ran) == 4 * incremental
+
+
+def test_functions_layouts_padding_and_new_weights(ran):
+    model, data = xt.models.FCN(2, 2, n_filters=4), dataset(3, n_timesteps=80, n_dimensions=2)
+    x, y, mask = data[:]
+    methods = [
+        "occlusion",
+        {"method": "untrained", "of": "occlusion"},
+        {"again": "feature_ablation"},
+    ]
+    for given, options, samples in [
+        (lambda x: model(x).softmax(1), {"output": "probabilities"}, data),
+        (Transposed(model), {"data_format": "channels_last"}, data),
+        (model, {"forward": lambda m, x: m(x)}, dicts(x=x, y=y, mask=mask, length=[80, 61, 70])),
+    ]:
+        fast, whole = (
+            xt.compare(
+                xt.Predictor(given, incremental=flag, **options),
+                samples,
+                methods,
+                ["rma", "ds_mean"],
+            )
+            for flag in (True, False)
+        )
+        same(fast.scores["value"], whole.scores["value"], 1e-4)
+        assert (fast.settings["incremental"], whole.settings["incremental"]) == (True, False)
+
+
+def test_points_that_equal_the_baseline_tie_at_zero():
+    x = torch.randn(3, 1, 90).relu()
+    assert not occluded(x)(xt.models.FCN(1, 2))[x == 0].any()
+
+
+class Doubling(nn.Conv1d):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+def hooked():
+    layer = nn.ReLU()
+    layer.register_forward_hook(lambda module, inputs, out: 2 * out)
+    return layer
+
+
+def untraceable(x):
+    if torch._C._len_torch_dispatch_stack():
+        raise RuntimeError("this cannot be traced")
+    return x
+
+
+UNKNOWN = {
+    "a hook": hooked,
+    "a subclass": lambda: Doubling(4, 4, 1),
+    "instance norm": lambda: nn.InstanceNorm1d(4),
+    "group norm": lambda: nn.GroupNorm(2, 4),
+    "centred by hand": lambda: Wired(lambda x: x - x.mean(-1, keepdim=True)),
+    "control flow": lambda: Wired(lambda x: x if x.abs().max() < 100 else -x),
+    "control flow through a list": lambda: Wired(
+        lambda x: x if x.flatten().tolist()[0] < 100 else -x
+    ),
+    "control flow through .data": lambda: Wired(lambda x: x if x.data.abs().max() < 100 else -x),
+    "a failed trace": lambda: Wired(untraceable),
+    "an edit through a view": lambda: Wired(lambda x: (x[:, :, 5:9].mul_(3), x)[1]),
+    "circular padding": lambda: nn.Conv1d(4, 4, 3, padding=1, padding_mode="circular"),
+    "a position code": lambda: Wired(lambda x: x * torch.arange(x.shape[-1])),
+    "the number of rows": lambda: Wired(lambda x: x * (1 + (len(x) == 2))),
+}
+
+
+@pytest.mark.filterwarnings("ignore::xts_torch.ValidityWarning")
+@pytest.mark.parametrize("kind", UNKNOWN)
+def test_what_is_unknown_means_whole_passes_and_leaves_no_trace(kind, ran):
+    model = nn.Sequential(
+        nn.Conv1d(1, 4, 3),
+        nn.BatchNorm1d(4),
+        UNKNOWN[kind](),
+        nn.ReLU(),
+        Wired(POOLS[0]),
+        nn.Linear(4, 2),
+    )
+    data = dataset(3, n_timesteps=80)
+    mid_training(model)._forward_hooks.clear()
+    before = snapshot(model, data["X"])
+    expected = scores_of(xt.Predictor(model, incremental=False), data, "occlusion", None)
+    assert scores_of(model, data, "occlusion", None).tolist() == expected.tolist()
+    assert (snapshot(model, data["X"]), ran) == (before, [])
+    model[2] = nn.Identity()
+    assert xt.compare(model, data, "occlusion").settings["incremental"]
+    assert not xt.compare(Recurrent(1), data, "occlusion").settings["incremental"]
+
+
+def test_few_looks_along_a_curve_are_whole_passes(ran):
+    x = torch.randn(2, 1, 200)
+    perturbation_curves(xt.models.FCN(1, 2), x, x, step_size=50)
+    assert ran == []
+
+
+def test_a_curve_is_computed_once_for_all_metrics(monkeypatch):
+    looks = []
+
+    def counted(outputs, x, fill, walks, rows):
+        looks.append(int(walks.wanted.sum()))
+        return edits.outputs_under(outputs, x, fill, walks, rows)
+
+    monkeypatch.setattr("xts_torch.metrics.curves.outputs_under", counted)
+    model, data = xt.models.FCN(1, 2), dataset(3, n_timesteps=80)
+    metrics = {
+        f"{n} by {k}": {"metric": "ds_zero", "n_points": n, "step_size": k}
+        for n, k in [(20, 1), (12, 5), (30, 1)]
+    }
+    together = scores_of(model, data, "saliency", metrics).reshape(3, 3)
+    assert looks == [2 * 3 * 20, 2 * 3 * 10]
+    same(together[:, 2], scores_of(model, data, "saliency", metrics["30 by 1"]))
+
+
+def test_memory_follows_the_batch_size_and_not_the_samples():
+    model = xt.models.FCN(1, 2)
+
+    def peak(n, batch_size):
+        x = torch.randn(n, 1, 200)
+        return peak_tensor_bytes(
+            lambda: (
+                occluded(x, batch_size=batch_size)(model),
+                xt.metrics.degradation_score(model, x, x, n_points=10, batch_size=batch_size),
+            )
+        )
+
+    small = peak(4, 4)
+    assert peak(32, 4) < 1.2 * small < peak(32, 32) / 3
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("seed", range(8))
+def test_cuda_runs_incrementally(seed, ran):
+    model, x = random_network(seed, 2).to(CARD), torch.randn(2, 2, 250)
+    both(occluded(x, window=2, stride=2), model)
+    both(lambda m: perturbation_curves(m, x, x, n_points=30), model)
+    assert ran == ["Patches", "Walks"]

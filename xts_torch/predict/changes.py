@@ -1,0 +1,67 @@
+"""Two kinds of edit. In both, points of the series `x` take the values of `fill`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Patches:
+    """E edits, each made alone on every series.
+
+    Attributes:
+        starts: `(E,)`: each lies within the `width` steps from there.
+        covers: From `(e,)` edits and their `(e, width)` steps to the `(e, C, width)` points.
+    """
+
+    starts: Tensor
+    width: int
+    covers: Callable[[Tensor, Tensor], Tensor]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def steps(self, edit: Tensor) -> Tensor:
+        return self.starts[edit, None] + torch.arange(self.width, device=edit.device)
+
+    def pairs(self, n_series: int, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield every series with every edit, `size` pairs at a time."""
+        for first in range(0, total := n_series * len(self), size):
+            numbers = torch.arange(first, min(first + size, total), device=self.starts.device)
+            sample = numbers.div(len(self), rounding_mode="floor")
+            yield sample, numbers - sample * len(self)
+
+    def apply(self, x: Tensor, fill: Tensor, sample: Tensor, edit: Tensor) -> Tensor:
+        """Return the `(e, C, width)` edited steps."""
+        steps = self.steps(edit)
+        new, old = (series[sample[:, None], :, steps].mT for series in (fill, x))
+        return torch.where(self.covers(edit, steps), new, old)
+
+
+@dataclass(frozen=True)
+class Walks:
+    """R orders in which to replace one point after another.
+
+    Attributes:
+        sample: `(R,)`: whose series.
+        ranks: `(R, C, T)`: each point's turn, from 0.
+        wanted: `(R, M)`: whether the output after m replacements is asked for.
+    """
+
+    sample: Tensor
+    ranks: Tensor
+    wanted: Tensor
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """Return each walk's first and last wanted count; 0 if there is none."""
+        counts = torch.arange(self.wanted.shape[1], device=self.wanted.device)
+        last = (counts * self.wanted).amax(1)
+        return counts.where(self.wanted, last[:, None]).amin(1), last
+
+    def apply(self, x: Tensor, fill: Tensor, walk: Tensor, count: Tensor) -> Tensor:
+        """Return the whole series of those walks after so many replacements."""
+        sample = self.sample.index_select(0, walk)
+        replaced = self.ranks.index_select(0, walk) < count.int().view(-1, 1, 1)
+        return torch.where(replaced, fill.index_select(0, sample), x.index_select(0, sample))

@@ -1,0 +1,103 @@
+"""The outputs under edits, by the engine, where the graph and the sizes make that pay."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from xts_torch.predict.borrowed import Borrowed, Outputs
+from xts_torch.predict.changes import Patches, Walks
+from xts_torch.predict.incremental.engine import Activations, Plan
+from xts_torch.predict.incremental.graph import Graph
+from xts_torch.predict.incremental.lowering import lower
+from xts_torch.predict.incremental.recording import UnsupportedError, record
+
+_WORTH = 1.1  # a whole pass's cost over an edit's
+_CACHED = 2**19  # numbers in the widest window of all rows, for a CPU's cache
+_HELD = 2**24  # activations that a curve may keep, beyond those of `rows` series
+_CALL = 6_000_000  # multiply-adds that take as long as starting a layer's work
+_TURNS = 64  # along a curve, whose indices are worked out together
+
+
+def graph_of(outputs: Outputs, x: Tensor) -> Graph:
+    """Record the model on series like the whole `x`, or raise `UnsupportedError`."""
+    model = outputs.model
+    if model.extras or model.rows < 2 or not model.differentiable or x.itemsize < 4:
+        raise UnsupportedError("the model takes further inputs, or is none of torch's")
+    modules = [module for part in model.parts for module in part.modules()]
+    two = torch.cat([x[:1], x[:1]]).to(model.dtype)
+    return lower(
+        *record(lambda series: model.raw(series, outputs.batch), two, dict.fromkeys(modules))
+    )
+
+
+def is_worth(plan: Plan, edits: Patches | Walks) -> bool:
+    """Decide by the count of operations, never by timing, so that results repeat."""
+    if isinstance(edits, Patches):
+        return plan.graph.cost >= _WORTH * plan.cost
+    first, last = edits.ends()
+    own = int((last - first).sum()) * plan.cost + int(edits.wanted.any(1).sum()) * plan.graph.cost
+    return int(edits.wanted.sum()) * plan.graph.cost >= _WORTH * own
+
+
+def _finish(model: Borrowed, plan: Plan, pooled: list[Tensor]) -> Tensor:
+    return model.as_columns(plan.graph.finish(pooled))
+
+
+def under_patches(
+    model: Borrowed, plan: Plan, x: Tensor, fill: Tensor, edits: Patches, rows: int
+) -> Tensor:
+    """Return `(N, 1 + E, K)`: the clean outputs, and those under each patch."""
+    widest = max(window.width * layer.channels for layer, window in plan.windows.items())
+    # No more than the activations of a whole pass of `rows`.
+    size = rows * max(layer.length * layer.channels for layer in plan.windows) // widest
+    size = max(1, min(size, len(x) * len(edits), _CACHED // widest if x.is_cpu else size))
+    held = Activations(plan, x, spare=size)
+    found = [_finish(model, plan, held.pooled)]
+    for sample, edit in edits.pairs(len(x), size):
+        edited = edits.apply(x, fill, sample, edit).mT
+        found.append(_finish(model, plan, held.beside(sample, edits.starts[edit], edited)))
+    return torch.cat([found[0][:, None], torch.cat(found[1:]).view(len(x), len(edits), -1)], 1)
+
+
+def along_walks(
+    model: Borrowed, plan: Plan, x: Tensor, fill: Tensor, edits: Walks, rows: int
+) -> Tensor:
+    """Return `(R, M, K)`. Walks are cut into legs, which go side by side."""
+    per_series = sum(layer.length * layer.channels for layer in plan.tables.own)
+    lanes = max(rows, min(4 * rows, _HELD // per_series))
+    first, last = edits.ends()
+    # More legs mean more whole passes, and fewer turns to pay the fixed cost of.
+    total, fixed = int((last - first).sum()), _CALL * len(plan.windows)
+    n_turns = max(-(-total // lanes), math.isqrt(total * plan.graph.cost // fixed), 1)
+    legs = [
+        (walk, *leg)
+        for walk, ends in enumerate(zip(first.tolist(), last.tolist(), strict=True))
+        for leg in _legs(*ends, n_turns)
+    ]
+    legs.sort(key=lambda leg: leg[1] - leg[2])
+    order = edits.ranks.flatten(1).argsort(dim=1)
+    found = x.new_full((*edits.wanted.shape, model.n_classes), torch.nan)
+    for group in torch.tensor(legs, device="cpu").tensor_split(-(-len(legs) // lanes)):
+        longest = int(group[0, 2] - group[0, 1])
+        walk, begin, end = group.to(x.device).unbind(1)
+        held = Activations(plan, edits.apply(x, fill, walk, begin))
+        found[walk, begin] = _finish(model, plan, held.pooled).to(found)
+        for done in range(0, longest, _TURNS):
+            turns = torch.arange(done + 1, min(done + _TURNS, longest) + 1, device=x.device)
+            counts = torch.minimum(begin + turns[:, None], end)  # a leg that has ended marks time
+            steps = order[walk, (counts - 1).clamp(min=0)] % x.shape[-1]
+            replaced = edits.ranks[walk, :, steps] < counts[..., None]
+            sample = edits.sample[walk]
+            edited = torch.where(replaced, fill[sample, :, steps], x[sample, :, steps])
+            outputs = _finish(model, plan, held.onwards(steps, edited[:, :, None]))
+            real = begin + turns[:, None] <= end
+            found[walk.expand_as(counts)[real], counts[real]] = outputs[real.flatten()].to(found)
+    return found.where(edits.wanted[..., None], torch.nan)
+
+
+def _legs(first: int, last: int, n_turns: int) -> list[tuple[int, int]]:
+    """Cut the counts `first..last` into even stretches that share none."""
+    total = last - first + 1
+    n = max(1, round(total / (n_turns + 1)))
+    return [(first + k * total // n, first + (k + 1) * total // n - 1) for k in range(n)]
