@@ -3,11 +3,11 @@ import platform
 
 import torch
 
-from benchmarks import attribution, edits, generation, overhead, scaling, scoring
+from benchmarks import attribution, edits, generation, overhead, published, scaling, scoring
 
 TOPICS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (generation, scoring, attribution, edits, overhead, scaling)
+    for module in (generation, scoring, attribution, edits, published, overhead, scaling)
 }
 
 

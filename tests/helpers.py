@@ -18,6 +18,14 @@ ROOT = Path(__file__).parents[1]
 CARD = "sim" if os.environ.get("XTS_SIMULATE") else "cuda"  # what the `cuda` tests run on
 FIXTURES = Path(__file__).parent / "fixtures"
 METRIC_NAMES = list(METRICS)
+REFERENCE = xt.RecordedTSDataset(torch.linspace(-9, 9, 180).sin().view(3, 2, 30), [0, 1, 0])
+# Options that make the slow methods quick, or that a method cannot do without.
+FEW_STEPS = {
+    "timing": {"n_steps": 4},
+    "dynamask": {"n_steps": 3, "learning_rate": 1, "size_weight": 0},
+    "extremal_mask": {"n_steps": 3},
+    "augmented_occlusion": {"reference": REFERENCE},
+}
 BUILT_IN = [
     n
     for n, f in xt.list_components().items()

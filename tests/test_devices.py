@@ -14,6 +14,7 @@ from tests.attribution.cases import mid_training, snapshot
 from tests.helpers import (
     BUILT_IN,
     CARD,
+    FEW_STEPS,
     METRIC_NAMES,
     Masked,
     Operations,
@@ -164,16 +165,21 @@ def test_cuda_explains_a_cnn_and_an_lstm_in_eval_mode(method):
     for model in [cnn(2)] if method == "grad_cam" else [cnn(2), Recurrent(2)]:
         on_card = mid_training(copy.deepcopy(model).to(CARD))
         before = snapshot(on_card, x), torch.get_device_module(CARD).get_rng_state().tolist()
-        got = xt.CaptumAdapter(on_card, method).attribute(x.to(CARD))
+        got = xt.CaptumAdapter(on_card, method, **FEW_STEPS.get(method, {})).attribute(x.to(CARD))
         assert (
             snapshot(on_card, x),
             torch.get_device_module(CARD).get_rng_state().tolist(),
         ) == before
         assert got.device.type == CARD
-        assert torch.equal(xt.CaptumAdapter(on_card, method).attribute(x), got.cpu())
+        assert torch.equal(
+            xt.CaptumAdapter(on_card, method, **FEW_STEPS.get(method, {})).attribute(x), got.cpu()
+        )
         if METHODS[method].batching in ("rows", "pairs"):
             torch.testing.assert_close(
-                got.cpu(), xt.CaptumAdapter(model, method).attribute(x), atol=1e-5, rtol=1e-4
+                got.cpu(),
+                xt.CaptumAdapter(model, method, **FEW_STEPS.get(method, {})).attribute(x),
+                atol=1e-5,
+                rtol=1e-4,
             )
 
 
@@ -181,7 +187,13 @@ def test_cuda_explains_a_cnn_and_an_lstm_in_eval_mode(method):
 def test_cuda_gives_the_same_comparison_and_audit():
     model, data = xt.models.ResNet(1, 2), dataset(16)
     on_card, on_host = (
-        xt.compare(model, data, ["occlusion", "random"], METRIC_NAMES, device=d)
+        xt.compare(
+            model,
+            data,
+            ["occlusion", "random"],
+            [n for n in METRIC_NAMES if n != "runtime"],
+            device=d,
+        )
         for d in (CARD, "cpu")
     )
     pd.testing.assert_frame_equal(on_card.scores, on_host.scores, atol=1e-3)

@@ -7,7 +7,17 @@ import torch
 from torch import nn
 
 import xts_torch as xt
-from tests.helpers import METRIC_NAMES, Masked, Transposed, cnn, dataset, dicts, same, scores_of
+from tests.helpers import (
+    FEW_STEPS,
+    METRIC_NAMES,
+    Masked,
+    Transposed,
+    cnn,
+    dataset,
+    dicts,
+    same,
+    scores_of,
+)
 from xts_torch.attribution.methods import METHODS
 from xts_torch.metrics.registry import METRICS
 
@@ -18,9 +28,12 @@ QUICK = {
     "smoothgrad": {"nt_samples": 4},
     "deep_lift_shap": {"n_baselines": 2},
     "untrained": {"of": {"method": "integrated_gradients", "n_steps": 3}},
+    **FEW_STEPS,
     "occlusion": {"window": 3, "stride": 2},
 }
-OF_ANY_DATA = [name for name in METRIC_NAMES if "twin" not in METRICS[name].needs]
+OF_ANY_DATA = [
+    name for name in METRIC_NAMES if "twin" not in METRICS[name].needs and name != "runtime"
+]
 every_pair = pytest.mark.parametrize(
     ("method", "metrics"),
     [

@@ -30,7 +30,7 @@ ROWS = [
     "cli",
     "__main__",
 ]
-APART = {"attribution": {"data"}, "metrics": {"attribution"}}
+APART = {"metrics": {"attribution"}}
 
 
 def imports(path):

@@ -14,6 +14,7 @@ __all__ = [
     "Choice",
     "DefinitionError",
     "Normal",
+    "Poisson",
     "Predictor",
     "RecordedTSDataset",
     "Results",
@@ -61,6 +62,7 @@ __all__ = [
     "trend",
     "trough",
     "uniform",
+    "wavy_ramp",
 ]
 
 # Names load on first use, so that making data never imports Captum, Lightning or pandas.
@@ -91,9 +93,10 @@ if TYPE_CHECKING:
         trend,
         trough,
         uniform,
+        wavy_ramp,
     )
     from xts_torch.data.dataset import SyntheticTSDataset
-    from xts_torch.data.distributions import Choice, Normal, Uniform
+    from xts_torch.data.distributions import Choice, Normal, Poisson, Uniform
     from xts_torch.data.recorded import RecordedTSDataset
     from xts_torch.data.registry import (
         get_component_parameters,
@@ -132,6 +135,7 @@ else:
                 "load_preset",
             ],
             "data.components": [
+                "wavy_ramp",
                 "recordings",
                 "constant",
                 "ecg_like",
@@ -151,7 +155,7 @@ else:
                 "uniform",
             ],
             "data.dataset": ["SyntheticTSDataset"],
-            "data.distributions": ["Choice", "Normal", "Uniform"],
+            "data.distributions": ["Poisson", "Choice", "Normal", "Uniform"],
             "data.registry": [
                 "get_component_parameters",
                 "list_components",

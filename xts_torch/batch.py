@@ -119,6 +119,14 @@ class Batch:
         whole = torch.nn.functional.pad(series, (0, self.x.shape[-1] - series.shape[-1]))
         return whole.where(self.valid, padding).to(series.dtype)
 
+    def continued(self, series: Tensor, n_steps: int | None = None) -> Tensor:
+        """Repeat each series in place of its padding; by default up to the longest length."""
+        if self.valid is None:
+            return series
+        lengths = self.valid.sum(-1, keepdim=True)
+        steps = torch.arange(n_steps or int(lengths.max()), device=series.device) % lengths
+        return series.gather(2, steps.expand(-1, series.shape[1], -1))
+
     def fill(self, fill: Fill, seed: int, *purpose: str | int) -> Tensor:
         """Return what replaces each point. Padding stays as it is, and is in no statistic."""
         if isinstance(fill, str) and fill == "background" and self.twin is not None:

@@ -10,7 +10,7 @@ from torch import nn
 
 import xts_torch as xt
 from tests.attribution.cases import MODELS, mid_training, snapshot
-from tests.helpers import Transposed, Watched, cnn
+from tests.helpers import FEW_STEPS, Transposed, Watched, cnn
 from xts_torch.attribution.methods import METHODS
 from xts_torch.metrics import auc_pr_score, average_precision_score, relevance_mass_accuracy
 
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 POOL = torch.linspace(-1, 1, 48).view(3, 2, 8)
 FEW = {"n_samples": 6}
 OPTIONS = {
+    **FEW_STEPS,
     "deep_lift_shap": {"baselines": POOL},
     "shapley_value_sampling": {"n_samples": 2, "segment": 4},
     "kernel_shap": FEW,

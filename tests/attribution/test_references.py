@@ -79,7 +79,7 @@ def test_selectivity_is_scikit_learns_auc_on_the_two_windows():
     metric = Selectivity()
     for rows in (slice(7), slice(7, None)):
         metric.update(maps[rows], mask[rows], decoys[rows])
-    assert metric.compute() == pytest.approx(torch.tensor(expected).nanmean(), abs=1e-6)
+    assert metric.compute() == pytest.approx(torch.tensor(expected).nanmean().item(), abs=1e-6)
     assert selectivity(torch.ones_like(maps), mask, decoys) == 0
 
 

@@ -8,7 +8,7 @@ import torch
 from scipy import stats
 
 import xts_torch as xt
-from tests.helpers import run_python
+from tests.helpers import BUILT_IN, run_python
 
 
 def one_class(n_timesteps=20, n_samples=2000, n_dimensions=1):
@@ -41,7 +41,7 @@ def test_choices_whole_numbers_and_truncation():
 
 NUMERIC = [
     (name, key, default)
-    for name in xt.list_components()
+    for name in BUILT_IN
     for key, default in xt.get_component_parameters(name).items()
     if default is not None
 ]

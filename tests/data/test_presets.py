@@ -141,3 +141,39 @@ def test_narma_agrees_with_its_recursion():
     )
     for statistic in (lambda s: s[-1], lambda s: s[-1] - s[-2], lambda s: s[-1] - s[-3]):
         assert stats.ks_2samp(statistic(x), statistic(y)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "lengths", "mean"), [("seq_comb_uv", (10, 19), 10), ("seq_comb_mv", (15, 29), 5)]
+)
+def test_seq_comb(name, lengths, mean):
+    data = xt.SyntheticTSDataset(name, 4000, seed=0)
+    (x, y, mask), parts = data[:], data.components(slice(None))
+    assert not mask[y == 0].any()
+    windows = torch.stack([parts.windows[f"feature_{k}"][y > 0] for k in (0, 1)])
+    (length, channel), start = windows[..., 1].max(-1), windows[..., 0].amax(-1)
+    assert (length.aminmax(), start[0].aminmax()) == (lengths, (0, 99))
+    assert ((start[1] - start[0] - length[0]).min(), (start[1] + length[1]).max()) == (0, 200)
+    pairs = channel.T.unique(dim=0).tolist()
+    assert pairs == (
+        [[a, b] for a in range(4) for b in range(4) if a != b] if "mv" in name else [[0, 0]]
+    )
+    frequency = torch.stack(
+        [parts.params[f"feature_{k}.frequency"][y > 0].nansum(-1) for k in (0, 1)]
+    )
+    assert (
+        stats.kstest(
+            frequency.flatten() + torch.rand(6000),
+            lambda v: stats.poisson.cdf(v // 1 - 1, mean) + v % 1 * stats.poisson.pmf(v // 1, mean),
+        ).pvalue
+        > 1e-3
+    )
+    for row, sample in enumerate((y > 0).nonzero().flatten().tolist()[:12]):
+        extremes = parts.background[sample].min().abs() + parts.background[sample].max().abs()
+        for k, sign in enumerate([(-1, -1), (1, 1), (1, -1)][y[sample] - 1]):
+            n, first = int(length[k, row]), int(start[k, row])
+            u = torch.arange(-(n // 2), (n + 1) // 2)
+            expected = sign * 5 * extremes / n * u + torch.sin(frequency[k, row] * u)
+            torch.testing.assert_close(
+                x[sample, channel[k, row], first : first + n], expected, atol=1e-4, rtol=0
+            )

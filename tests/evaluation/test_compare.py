@@ -12,6 +12,7 @@ from tests.attribution.cases import mid_training, snapshot
 from tests.helpers import METRIC_NAMES, Transposed, cnn, dataset
 from xts_torch import metrics
 from xts_torch.metrics.ranking import Ranking
+from xts_torch.metrics.registry import METRICS
 
 
 def values(results, metric):
@@ -25,6 +26,7 @@ def test_every_name_gives_what_its_function_gives():
     maps = xt.CaptumAdapter(model, "saliency").attribute(x)
     unit = (maps - maps.amin((1, 2), True)) / (maps.amax((1, 2), True) - maps.amin((1, 2), True))
     functions = {
+        **{name: name for name in ("auprc", "aup", "aur")},
         "rma": "relevance_mass_accuracy",
         "rra": "relevance_rank_accuracy",
         "pointing_game": "pointing_game",
@@ -32,7 +34,13 @@ def test_every_name_gives_what_its_function_gives():
         "mse": "mean_squared_error",
     }
     for name in METRIC_NAMES:
-        if name == "selectivity":
+        if "method" in METRICS[name].needs:  # which have no function
+            continue
+        if name in ("comprehensiveness", "sufficiency", "cpd", "cpp"):
+            expected = getattr(metrics, name)(model, x, maps, seed=3, average=None)
+        elif name in ("sparseness", "complexity"):
+            expected = getattr(metrics, name)(maps, average=None)
+        elif name == "selectivity":
             expected = metrics.selectivity(maps, data, average=None)
         elif name.startswith("ds_"):
             expected = metrics.degradation_score(

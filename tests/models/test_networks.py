@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from xts_torch.models import FCN, InceptionTime, ResNet
+from xts_torch.models import FCN, GRU, InceptionTime, ResNet, Transformer
 from xts_torch.models.blocks import LongConvolution
 
 
@@ -44,9 +44,10 @@ def test_the_networks_can_be_traced_and_vectorised(network):
     torch.testing.assert_close(torch.vmap(model)(x[:, None])[:, 0], model(x))
 
 
-@pytest.mark.parametrize("network", [FCN, ResNet, InceptionTime])
+@pytest.mark.parametrize("network", [FCN, ResNet, InceptionTime, GRU, Transformer])
 def test_padding_is_ignored_in_training_too(network):
-    model, x, lengths = network(2, 3, n_filters=4), torch.randn(3, 2, 20), torch.tensor([20, 9, 14])
+    small = {GRU: {}, Transformer: {"dropout": 0}}.get(network, {"n_filters": 4})
+    model, x, lengths = network(2, 3, **small), torch.randn(3, 2, 20), torch.tensor([20, 9, 14])
     longer = torch.cat([x, 50 * torch.randn(3, 2, 7)], -1)
     torch.testing.assert_close(model(longer, torch.full((3,), 20)), model(x), atol=1e-5, rtol=1e-4)
     model.eval()
@@ -59,3 +60,16 @@ def test_padding_is_ignored_in_training_too(network):
 def test_the_plain_networks_can_be_scripted(network):
     model, x = network(2, 3, n_filters=4).eval(), torch.randn(3, 2, 20)
     torch.testing.assert_close(torch.jit.script(model)(x), model(x))
+
+
+def test_the_transformer_is_timexs_predictor():
+    model, x = Transformer(3, 4).eval(), torch.randn(2, 3, 50)
+    angles = torch.tensor([[t / 50 ** (k / 7) for k in range(8)] for t in range(1, 51)])
+    steps = torch.cat([torch.cat([angles.sin(), angles.cos()], 1).expand(2, 50, 16), x.mT], 2)
+    [layer] = model.encoder.layers
+    assert (layer.self_attn.num_heads, layer.norm_first, layer.linear1.weight.shape) == (
+        1,
+        False,
+        (16, 19),
+    )
+    torch.testing.assert_close(model(x), model.head(layer(steps).sum(1) / 51), atol=1e-5, rtol=1e-5)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import xts_torch as xt
-from tests.helpers import Masked, Transposed, cnn, dataset, dicts, same, scores_of
+from tests.helpers import FEW_STEPS, Masked, Transposed, cnn, dataset, dicts, same, scores_of
 from xts_torch.attribution.methods import METHODS
 from xts_torch.metrics import degradation_score, perturbation_curves
 
@@ -66,6 +66,7 @@ def test_further_inputs_follow_their_rows(method):
         "method": {"own class": Own, "own function": own}.get(method, method),
         "sign": "signed",
     }
+    entry |= {"reference": X} if method == "augmented_occlusion" else FEW_STEPS.get(method, {})
     got = scores_of(xt.Predictor(model, forward=forward), data, entry, ["nac", "ds_zero"])
     assert set(seen) == set(zip("abcd", gains, strict=True))
     if method != "own class":  # whose draws depend on the batch

@@ -177,3 +177,27 @@ def test_refusals_before_training(changes, message, capsys):
     write(**{"datasets": [FILES]} | changes)
     assert main(arguments()) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_model_may_have_its_own_data_sets_and_training_and_the_training_set_is_the_reference():
+    own = {"loss": "poly1", "monitor": "macro_f1", "max_epochs": 3}
+    models = [
+        {"model": "gru", "datasets": "short"},
+        {"model": "transformer", "datasets": ["inline"], "training": own},
+    ]
+    write(models=models, methods=["augmented_occlusion"], metrics=["auprc"], target="true")
+    assert main(arguments()) == 0
+    cells = xt.Results.load("out").settings["cells"]
+    assert [(c["dataset"], c["model"], c["epochs"]) for c in cells] == [
+        ("inline", "transformer", 3),
+        ("short", "gru", 2),
+    ]
+    model, (train, test) = (
+        xt.models.Transformer(1, 2),
+        xt.SyntheticTSDataset(task(), seed=0).splits(train=32, test=9).values(),
+    )
+    model.load_state_dict(torch.load(next(Path("out").glob("cells/inline*/weights.pt"))))
+    expected = xt.compare(
+        model, test, {"method": "augmented_occlusion", "reference": train}, "auprc", target="true"
+    )
+    assert scores()["value"][:9].tolist() == expected.scores["value"].tolist()

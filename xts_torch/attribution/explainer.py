@@ -15,6 +15,8 @@ from xts_torch.attribution.foreign import as_method
 from xts_torch.attribution.job import Job
 from xts_torch.attribution.methods import METHODS, Method
 from xts_torch.batch import Batch, Layout
+from xts_torch.data.reading import Reader
+from xts_torch.data.truth import Origin
 from xts_torch.fills import Fill, parse_fill
 from xts_torch.predict.borrowed import Borrowed, Outputs
 from xts_torch.predict.generators import private_generators, seed_generators
@@ -22,6 +24,7 @@ from xts_torch.streams import digest
 from xts_torch.support.entries import name_of
 from xts_torch.support.errors import DefinitionError, NonFiniteError, choose, located
 from xts_torch.support.schema import Count, Integer, parse, parse_options
+from xts_torch.support.tensors import as_float, as_tensor, require_finite
 
 Sign = Literal["abs", "positive", "signed"]
 
@@ -82,9 +85,12 @@ class Explainer:
         """Bring options that have the data's layout through the door, and check that they fit."""
         options = dict(self.options)
         for name, value in () if self.method.foreign else self.options.items():
-            if isinstance(value, Tensor):
+            if name == "reference" and value is not None:
+                with located(name):
+                    options[name] = _reference(value, layout)
+            elif isinstance(value, Tensor):
                 options[name] = layout.to_standard(value)
-            elif isinstance(value, tuple):
+            elif name in ("sliding_window_shapes", "strides") and value:
                 options[name] = layout.standard_sizes(value)
         if self.method.check:
             self.method.check(options, n_channels, n_steps)
@@ -99,9 +105,12 @@ class Explainer:
         return Job(outputs, series, target.clone(), baseline, self.fill, rows, self.seed)
 
     def explain(
-        self, model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None = None
+        self, model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None = None, draw: int = 0
     ) -> Tensor:
-        """Return `(N, C, T)` attributions, which are 0 in the padding."""
+        """Return `(N, C, T)` attributions, which are 0 in the padding.
+
+        Another `draw` gives a random method other noise, at the same baseline.
+        """
         if self.method.gradients and not model.differentiable:
             raise ValueError(
                 f"{self.name} needs gradients, and this model answers with arrays, as "
@@ -114,6 +123,7 @@ class Explainer:
         ):
             warnings.filterwarnings("ignore", _CAPTUM_CHATTER)
             job = self.job(model, batch, target, x)
+            job = dataclasses.replace(job, seed=digest(self.seed, draw)) if draw else job
             if self.method.batching == "mates":
                 signed = self._run(_without_padding(job))
             else:
@@ -137,7 +147,7 @@ class Explainer:
         alone = self.method.foreign and job.outputs.per_sample
         maps = []
         for part in job.split(1 if alone else self.method.samples_per_call(job.rows)):
-            seed_generators(digest(self.seed, int(part.ids[0])), part.x.device)
+            seed_generators(digest(job.seed, int(part.ids[0])), part.x.device)
             with job.model.isolation.undoing() if self.method.foreign else nullcontext():
                 maps.append(self.method.run(part, **self.options).detach().to(part.x))
         return job.outputs.batch.padded(torch.cat(maps), 0)
@@ -145,14 +155,25 @@ class Explainer:
 
 def _without_padding(job: Job) -> Job:
     """Continue each series from its start, so that a short one lends its mates real values."""
-    if (valid := job.outputs.batch.valid) is None:
-        return job
-    lengths = valid.sum(-1, keepdim=True)
-    steps = torch.arange(int(lengths.max()), device=job.x.device) % lengths
-    steps = steps.expand(-1, job.n_channels, -1)
+    batch = job.outputs.batch
     return dataclasses.replace(
-        job, x=job.x.gather(2, steps), baseline=job.baseline.gather(2, steps)
+        job, x=batch.continued(job.x), baseline=batch.continued(job.baseline)
     )
+
+
+def _reference(given: Any, layout: Layout) -> Tensor:
+    """Return series `(B, C, T)`; of a dataset, at most 1000 that are spread evenly through it."""
+    if hasattr(given, "shape"):
+        series = layout.to_standard(as_float(as_tensor(given)))
+        require_finite(series, "reference")
+        return series
+    if isinstance(given, str) or not hasattr(given, "__len__"):
+        raise DefinitionError(f"expected a tensor or a dataset, got {type(given).__name__}")
+    own = Origin.of(given).has_truth  # and so brings its layout
+    reader = Reader(given, None if own else layout.data_format, regression=False, labelled=False)
+    n = min(len(reader), 1000)
+    [batch] = reader.read([k * len(reader) // n for k in range(n)])
+    return batch.continued(batch.x, batch.x.shape[-1])
 
 
 def _find(given: Any) -> tuple[str, Method]:

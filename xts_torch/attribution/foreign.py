@@ -93,7 +93,9 @@ def _from_function(function: Callable[..., Any], job: Job, /, **options: Any) ->
     """Call a function `(model, x, target)`."""
     model = job.outputs.bare
     x, accepted = job.model.native(job.x), _accepted(function)
-    if "baseline" in accepted or ("baselines" in accepted.keys() - options and _is_chosen(job)):
+    if "baseline" in accepted or (
+        "baselines" in accepted.keys() - options and job.has_own_baseline
+    ):
         options["baseline" if "baseline" in accepted else "baselines"] = job.model.native(
             job.baseline
         )
@@ -132,12 +134,8 @@ def _accepted(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         return {}
 
 
-def _is_chosen(job: Job) -> bool:
-    return not (isinstance(job.fill, str) and job.fill == "zero")
-
-
 def _doubt_unused_baseline(job: Job, given: Any) -> None:
-    if _is_chosen(job):
+    if job.has_own_baseline:
         doubt(
             f"baseline of {name_of(given)}",
             f"{name_of(given)} has no parameter `baseline`, so the one that was chosen has no "

@@ -51,6 +51,10 @@ class Job:
         """How many altered copies of `x` fit in one pass."""
         return max(1, self.rows // len(self.x))
 
+    @property
+    def has_own_baseline(self) -> bool:
+        return not (isinstance(self.fill, str) and self.fill == "zero")
+
     def select(self, rows: Rows, n_steps: int | None = None) -> "Job":
         """Return the job for some of the samples, cut to `n_steps`."""
         x, baseline = (series[rows][..., :n_steps] for series in (self.x, self.baseline))

@@ -36,14 +36,15 @@ def check_features(options: Mapping[str, Any], n_channels: int, n_steps: int) ->
         ) from None
 
 
-def _window(options: Mapping[str, Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def window_of(options: Mapping[str, Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the window's sides and its strides, as (channels, steps)."""
     sides = options["sliding_window_shapes"] or (1, options["window"])
     return tuple(sides), tuple(options["strides"] or (1, options["stride"]))
 
 
-def _check_window(options: Mapping[str, Any], *size: int) -> None:
-    sides, steps = _window(options)
+def check_window(options: Mapping[str, Any], *size: int) -> None:
+    """Refuse a window that does not fit a sample."""
+    sides, steps = window_of(options)
     if not len(sides) == len(steps) == len(size) or any(
         side > whole or side < min(step, whole)
         for side, step, whole in zip(sides, steps, size, strict=True)
@@ -54,7 +55,7 @@ def _check_window(options: Mapping[str, Any], *size: int) -> None:
         )
 
 
-@method(captum.attr.Occlusion, check=_check_window)
+@method(captum.attr.Occlusion, check=check_window)
 def occlusion(
     job: Job,
     *,
@@ -64,7 +65,7 @@ def occlusion(
     strides: tuple[Count, ...] | None = None,
 ) -> Tensor:
     """The drop in output as a window of steps in one channel is replaced by the baseline."""
-    return occlude(job, job.baseline, *_window(locals()))
+    return occlude(job, job.baseline, *window_of(locals()))
 
 
 def occlude(job: Job, fill: Tensor, sides: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:

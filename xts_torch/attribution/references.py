@@ -1,20 +1,16 @@
 """Maps that know nothing of what the model learned. A method has to beat them."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.explainer import Explainer
 from xts_torch.attribution.job import Job
 from xts_torch.attribution.methods import method
-from xts_torch.batch import Layout
+from xts_torch.attribution.nested import check_inner, inner_method
 from xts_torch.predict.untrained import reinitialised
 from xts_torch.streams import Stream
-from xts_torch.support.entries import parse_entries
-from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.schema import Count
 
 
@@ -45,25 +41,10 @@ def energy(job: Job, *, window: Count | None = None) -> Tensor:
     return moving_energy(job.x, window)
 
 
-def _inner(of: Any) -> Explainer:
-    with located("of"):
-        found = parse_entries(of, "method", lambda given, own: Explainer.parse(given, **own))
-        if len(found) > 1:
-            raise DefinitionError("expected one method")
-    return next(iter(found.values()))
-
-
-def _check_inner(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
-    _inner(options["of"]).fitted(Layout(), n_channels, n_steps)
-
-
-@method(reference=True, check=_check_inner)
+@method(reference=True, check=check_inner)
 def untrained(job: Job, *, of: Any = "integrated_gradients") -> Tensor:
     """Another method's map on a re-initialised copy of the model, for the trained one's target."""
-    inner = _inner(of).fitted(Layout(), *job.outputs.batch.x.shape[1:])
-    if not (isinstance(job.fill, str) and job.fill == "zero"):  # or else `of` may name one
-        inner = dataclasses.replace(inner, fill=job.fill)
-    inner = dataclasses.replace(inner, sign="signed", seed=job.seed, batch_size=job.rows)
+    inner = dataclasses.replace(inner_method(job, of), sign="signed")
     batch = job.outputs.batch
     with reinitialised(job.model, job.seed):
         maps = inner.explain(job.model, batch, job.target, batch.padded(job.x, batch.x))

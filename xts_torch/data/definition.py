@@ -26,6 +26,7 @@ MAX_SAMPLES = 10**12
 
 Normalization = Literal["zscore", "minmax", "background", "none"]
 Windows = Literal["free", "disjoint", "ordered"]
+Channels = Literal["free", "disjoint"]
 Role = Literal["feature", "decoy"]
 SampleCount = Annotated[Count, Field(le=MAX_SAMPLES)]
 
@@ -89,6 +90,7 @@ class ClassDefinition(Schema):
     features: tuple[Feature, ...] = ()
     decoys: tuple[Feature, ...] = ()
     windows: Annotated[Windows, any_case("windows", Windows)] = "free"
+    channels: Annotated[Channels, any_case("channels", Channels)] = "free"
     order: tuple[Annotated[Role, any_case("role", Role)], ...] = ()  # in which they were written
 
     @classmethod
@@ -120,13 +122,25 @@ class ClassDefinition(Schema):
             return None
         return Arrangement.of(list(self.windowed.values()), self.windows == "ordered", n_timesteps)
 
+    def channel_arrangement(self, n_dimensions: int) -> Arrangement | None:
+        """Return how the blocks of channels keep apart, unless they are free."""
+        if self.channels == "free":
+            return None
+        sizes = [part.n_channels or 0 for part in self.windowed.values()]
+        if not all(sizes) or sum(sizes) > n_dimensions:
+            raise DefinitionError(
+                f"expected each feature and decoy to have n_channels, in all at most {n_dimensions}"
+            )
+        return Arrangement(n_dimensions, False, (), tuple(range(len(sizes))), ())
+
     def to_config(self) -> dict[str, Any]:
         """Write the class as in YAML, with only those later keys that it uses."""
         config: dict[str, Any] = {"id": self.id, "weight": self.weight}
         for role in ("signals", "features", *["decoys"] * bool(self.decoys)):
             config[role] = [part.to_config() for part in getattr(self, role)]
-        if self.windows != "free":
-            config["windows"] = self.windows
+        config |= {
+            k: getattr(self, k) for k in ("windows", "channels") if getattr(self, k) != "free"
+        }
         if self.windows == "ordered" and self.decoys:  # since a dump may sort the keys
             config["order"] = list(self.order)
         return config
@@ -153,6 +167,8 @@ class Definition(Settings):
                             part.check_fit(self.n_timesteps, self.n_dimensions)
                 with located("windows"):
                     spec.arrangement(self.n_timesteps)
+                with located("channels"):
+                    spec.channel_arrangement(self.n_dimensions)
         return self
 
     def check_target(self) -> None:

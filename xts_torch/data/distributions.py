@@ -5,6 +5,7 @@ import reprlib
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any
 
 import torch
@@ -44,6 +45,16 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Poisson:
+    """A parameter drawn from 0, 1, 2, ... with that `mean`, truncated to its valid values."""
+
+    mean: float
+
+
+Distribution = Uniform | Normal | Choice | Poisson
+
+
+@dataclass(frozen=True)
 class Limits:
     """The valid values of a numeric parameter."""
 
@@ -70,6 +81,15 @@ class Limits:
         if isinstance(value, Choice):
             values = tuple(map(self.number, parse(_Choices, value.values)))
             return Drawn(Choice(values), self, min(values), max(values))
+        if isinstance(value, Poisson):
+            mean = Limits(low=0, high=1e6, open=True).number(value.mean)
+            reach = _NORMAL_REACH * math.sqrt(mean) + 8
+            lowest = math.floor(self.low) + 1 if self.open else math.ceil(self.low)
+            highest = math.ceil(self.high) - 1 if self.open else math.floor(self.high)
+            low, high = max(0, int(mean - reach), lowest), min(int(mean + reach), highest)
+            if low > high:
+                raise DefinitionError(f"a Poisson draw with mean {mean:g} gives no valid value")
+            return Drawn(Poisson(mean), self, low, high)
         return self.number(value)
 
     def number(self, value: object) -> float:
@@ -88,7 +108,7 @@ class Limits:
 class Drawn:
     """A validated distribution, whose draws lie between `low` and `high`."""
 
-    distribution: Uniform | Normal | Choice
+    distribution: Distribution
     limits: Limits
     low: float
     high: float
@@ -101,6 +121,12 @@ class Drawn:
             return send(values, stream.keys.device)[stream.below(len(values))]
         if isinstance(source, Uniform) and whole:
             return stream.below(int(self.high - self.low) + 1) + int(self.low)
+        if isinstance(source, Poisson):
+            ends = send(
+                _poisson_ends(source.mean, int(self.low), int(self.high)), stream.keys.device
+            )
+            counts = torch.searchsorted(ends, stream.below(2**40), right=True) + int(self.low)
+            return counts if whole else counts.to(dtype)
         share = stream.uniform(1, dtype)
         if isinstance(source, Uniform):
             return share * (self.high - self.low) + self.low
@@ -110,26 +136,38 @@ class Drawn:
         values = (z * source.std + source.mean).clamp(self.low, self.high)
         return values.round().long() if whole else values
 
-    def to_config(self) -> dict[str, list[float]]:
+    def to_config(self) -> dict[str, Any]:
         """Write the distribution as in YAML."""
         source = self.distribution
         if isinstance(source, Choice):
             return {"choice": list(source.values)}
         if isinstance(source, Uniform):
             return {"range": [source.lo, source.hi]}
+        if isinstance(source, Poisson):
+            return {"poisson": source.mean}
         return {"normal": [source.mean, source.std]}
+
+
+@cache
+def _poisson_ends(mean: float, low: int, high: int) -> Tensor:
+    """Return where each count's share of 2^40 ends; in integers, all devices draw alike."""
+    counts = torch.arange(low, high + 1, dtype=torch.float64, device="cpu")
+    shares = (counts * math.log(mean) - (counts + 1).lgamma()).softmax(0)
+    return (shares.cumsum(0)[:-1] * 2**40).round().long()
 
 
 _Choices = Annotated[tuple[Any, ...], Field(min_length=1)]
 
 
-def _from_config(config: Mapping[str, Any]) -> Uniform | Normal | Choice:
-    known = known_keys("distribution", config, ("range", "normal", "choice"))
+def _from_config(config: Mapping[str, Any]) -> Distribution:
+    known = known_keys("distribution", config, ("range", "normal", "choice", "poisson"))
     if len(known) != 1:
-        raise DefinitionError("expected exactly one of range, normal and choice")
+        raise DefinitionError("expected exactly one of range, normal, choice and poisson")
     [(name, arguments)] = known.items()
     if name == "choice":
         return Choice(arguments)
+    if name == "poisson":
+        return Poisson(arguments)
     with located(name):
         return (Uniform if name == "range" else Normal)(*parse(tuple[Any, Any], arguments))
 

@@ -36,7 +36,12 @@ class Draft:
         self._adopt(Settings.parse(self._settings()))
 
     def for_class(
-        self, class_label: int, weight: float = 1.0, *, windows: Windows = "free"
+        self,
+        class_label: int,
+        weight: float = 1.0,
+        *,
+        windows: Windows = "free",
+        channels: Literal["free", "disjoint"] = "free",
     ) -> Self:
         """Begin a class. Its share of the samples is its part of the sum of weights.
 
@@ -44,9 +49,12 @@ class Draft:
             windows: `free` windows may overlap. With `disjoint`, the class's features and decoys
                 share no step, and every arrangement is equally likely. `ordered` is disjoint, in
                 the order in which they are added.
+            channels: With `disjoint`, their blocks of `n_channels` share no channel.
         """
         with located("classes", len(self._classes)):
-            spec = ClassDefinition.parse({"id": class_label, "weight": weight, "windows": windows})
+            spec = ClassDefinition.parse(
+                {"id": class_label, "weight": weight, "windows": windows, "channels": channels}
+            )
         return self._set_classes((*self._classes, spec))
 
     def add_signal(

@@ -1,7 +1,9 @@
 """Draw a batch: each distinct signal and feature in one vectorised pass over the rows it is in."""
 
+import weakref
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -33,7 +35,7 @@ class _Slot:
     position: int
     part: Signal
     in_class: NDArray[np.bool_]
-    arranged: bool  # its start is drawn together with those of the class's other windows
+    arranged: tuple[str, ...]  # what of its place is drawn together with the class's other parts
     shapes: dict[Any, Tensor] = field(default_factory=dict)  # kept by `Layer` between batches
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,8 +44,9 @@ class _Slot:
 
 @dataclass(frozen=True)
 class _Apart:
-    """Windows that keep apart in the same way, in the classes where `in_class` is True."""
+    """Parts that keep apart in the same way, in the classes where `in_class` is True."""
 
+    what: str  # `start` or `first_channel`
     arrangement: Arrangement
     parts: dict[tuple[str, int], Feature]
     in_class: NDArray[np.bool_]
@@ -66,20 +69,24 @@ class Recipe:
             return np.zeros(len(definition.classes), dtype=bool)
 
         for k, spec in enumerate(definition.classes):
-            arrangement, windowed, moved = (
-                spec.arrangement(definition.n_timesteps),
-                spec.windowed,
-                [],
-            )
-            if arrangement and arrangement.free:
-                moved = [list(windowed)[place] for place in arrangement.free]
-                sizes = ((*name, *part.placement()) for name, part in windowed.items())
-                group = _Apart(arrangement, windowed, nowhere())
-                apart.setdefault((arrangement, *sizes), group).in_class[k] = True
+            windowed, moved = spec.windowed, set()
+            for what, arrangement in (
+                ("start", spec.arrangement(definition.n_timesteps)),
+                ("first_channel", spec.channel_arrangement(definition.n_dimensions)),
+            ):
+                if arrangement and arrangement.free:
+                    moved |= {(what, *list(windowed)[place]) for place in arrangement.free}
+                    sizes = (
+                        (*name, *part.placement(), part.n_channels)
+                        for name, part in windowed.items()
+                    )
+                    group = _Apart(what, arrangement, windowed, nowhere())
+                    apart.setdefault((what, arrangement, *sizes), group).in_class[k] = True
             for role in ("signal", "decoy", "feature"):
                 for position, part in enumerate(getattr(spec, f"{role}s")):
                     fields = dict(part) | {"function": part.function.kind}
-                    slot = _Slot(role, position, part, nowhere(), (role, position) in moved)
+                    arranged = tuple(sorted(m[0] for m in moved if m[1:] == (role, position)))
+                    slot = _Slot(role, position, part, nowhere(), arranged)
                     key = (role, position, slot.arranged, *fields.values())
                     identity = _identity((*key, *part.function.params.items()))
                     slots.setdefault(identity, slot).in_class[k] = True
@@ -174,7 +181,7 @@ class _Block:
         kinds, self.split = drawing.kinds[rows], drawing.split
         self.shape = torch.Size([len(kinds), self.settings.n_dimensions, self.settings.n_timesteps])
         keys = Stream.for_rows(_send(drawing.indices[rows], self.device), *drawing.key).keys
-        starts: dict[tuple[str, int], Tensor] = {}
+        starts: dict[tuple[str, str, int], Tensor] = {}
         for group in drawing.recipe.apart:
             if (found := group.in_class[kinds].nonzero()[0]).size:
                 self._arrange(group, _send(found, self.device), keys, starts)
@@ -183,8 +190,11 @@ class _Block:
             if (found := slot.in_class[kinds].nonzero()[0]).size:
                 name, own = (slot.role, slot.position), _send(found, self.device)
                 layer = self._layer(slot.part, name, own, keys, slot.shapes)
-                if slot.arranged:
-                    layer.start = starts[name].index_select(0, own).view(-1, 1, 1)
+                for what in slot.arranged:
+                    drawn = starts[what, slot.role, slot.position].index_select(0, own)[:, None]
+                    setattr(layer, what, drawn[..., None] if what == "start" else drawn)
+                if slot.role != "signal":  # weakly, or a cycle would hold on to every batch
+                    layer.background = partial(_Block._signals_of, weakref.proxy(self), own)
                 self.layers.append((slot, layer))
 
     def x(self) -> Tensor:
@@ -222,7 +232,7 @@ class _Block:
         )
 
     def _arrange(
-        self, group: _Apart, rows: Tensor, keys: Tensor, starts: dict[tuple[str, int], Tensor]
+        self, group: _Apart, rows: Tensor, keys: Tensor, starts: dict[tuple[str, str, int], Tensor]
     ) -> None:
         """Note in `starts` where the group's windows begin in its `rows`."""
         layers = [self._layer(part, name, rows, keys, {}) for name, part in group.parts.items()]
@@ -234,13 +244,26 @@ class _Block:
             return table
 
         plan, names = group.arrangement, list(group.parts)
+        sizes = [
+            layer.length if group.what == "start" else layer.part.n_covered(plan.n_steps)
+            for layer in layers
+        ]
         drawn = plan.draw(
-            Stream(layers[0].stream.keys, ("windows",)),
-            columns([layer.length for layer in layers]),
+            Stream(layers[0].stream.keys, ("windows" if group.what == "start" else "channels",)),
+            columns(sizes),
             columns([layers[place].start for place in plan.pinned]),
         )
         for place, column in zip(plan.free, drawn.unbind(1), strict=True):
-            starts.setdefault(names[place], torch.empty_like(keys)).index_copy_(0, rows, column)
+            starts.setdefault((group.what, *names[place]), torch.empty_like(keys)).index_copy_(
+                0, rows, column
+            )
+
+    def _signals_of(self, rows: Tensor) -> Tensor:
+        return self._signals.index_select(0, rows)
+
+    @cached_property
+    def _signals(self) -> Tensor:
+        return self.background()
 
     def _marked(self, role: str) -> Tensor:
         canvas = self._blank(torch.bool)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
 from typing_extensions import Self
 
-from xts_torch.data.distributions import Choice, Drawn, Limits, Normal, Uniform, extent
+from xts_torch.data.distributions import Choice, Drawn, Limits, Normal, Poisson, Uniform, extent
 from xts_torch.data.registry import Component, find_kind
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.indexing import to_steps
@@ -29,7 +29,7 @@ def _varying(limits: Limits) -> GetPydanticSchema:
         if isinstance(value, tuple):
             value = {"range": value}
         parsed = limits.parse(Choice(value) if isinstance(value, list) else value)
-        if isinstance(parsed, Drawn) and isinstance(parsed.distribution, Normal):
+        if isinstance(parsed, Drawn) and isinstance(parsed.distribution, Normal | Poisson):
             raise DefinitionError("expected a number, a range or a list of choices")
         return parsed
 

@@ -4,6 +4,7 @@ A batch lies flat on a canvas of B C T + 1 cells. Any mix of rows, channels and 
 scatter, and the spare last cell takes the steps that belong nowhere, so no shape depends on data.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -35,14 +36,19 @@ class Layer:
     spare_cell: int
     shapes: dict[tuple[torch.device, torch.dtype], Tensor] = field(default_factory=dict)
     split: str | None = None  # whose recordings to draw from
+    background: Callable[[], Tensor] | None = None  # of its rows
 
     @cached_property
     def channels(self) -> Tensor:
         """The channels that the part covers."""
         if not (isinstance(self.part, Feature) and self.part.n_channels):
             return self._lanes[:, None]
-        offsets = self.settings.n_dimensions - self.part.n_channels + 1
-        return (self.stream.fork("channel").below(offsets) + self._lanes).unsqueeze(-1)
+        return (self.first_channel + self._lanes).unsqueeze(-1)
+
+    @cached_property
+    def first_channel(self) -> Tensor:
+        """`(b, 1)`: where a block of channels begins."""
+        return self.stream.fork("channel").below(self.settings.n_dimensions - self._shape[1] + 1)
 
     @cached_property
     def length(self) -> int | Tensor:
@@ -96,7 +102,12 @@ class Layer:
         t = self._steps.to(self.dtype)
         length = self.length.to(t) if isinstance(self.length, Tensor) else t.new_full((), len(t))
         window = Window(
-            t, length, self.settings.n_timesteps, self._randomness.fork("values"), self.split
+            t,
+            length,
+            self.settings.n_timesteps,
+            self._randomness.fork("values"),
+            self.split,
+            self.background,
         )
         kind = self.part.function.kind
         values = kind.shape(window, **self.params)

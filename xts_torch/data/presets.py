@@ -12,9 +12,10 @@ from xts_torch.data.components import (
     seasonal,
     spike_train,
     trend,
+    wavy_ramp,
 )
 from xts_torch.data.definition import Definition
-from xts_torch.data.distributions import Choice, Normal, Uniform
+from xts_torch.data.distributions import Choice, Normal, Poisson, Uniform
 from xts_torch.data.draft import Draft
 from xts_torch.data.registry import Component
 from xts_torch.support.errors import choose
@@ -99,6 +100,18 @@ def _low_var() -> Draft:
     return task
 
 
+def _seq_comb(n_channels: int, lengths: tuple[int, int], frequency: int) -> Draft:
+    task = Draft(n_timesteps=200, n_dimensions=n_channels, normalization="none")
+    for label, rises in enumerate([(), (-5, -5), (5, 5), (5, -5)]):
+        task.for_class(label, windows="ordered", channels="disjoint" if n_channels > 1 else "free")
+        task.add_signal(narma()).add_signal(gaussian_noise(sigma=0.01))
+        places: list[dict[str, Any]] = [{"start": (0, 99)}, {"random_location": True}]
+        for rise, place in zip(rises, places, strict=False):
+            ramp = wavy_ramp(rise, Poisson(frequency))
+            task.add_feature(ramp, length=lengths, n_channels=1, mode="replace", **place)
+    return task
+
+
 def _pair(
     parts: Sequence[Callable[[Any], Component]],
     values: Sequence[Sequence[float]],
@@ -130,6 +143,8 @@ PRESETS: dict[str, Callable[[], Draft]] = {
     **{f"ismail_{k}": partial(_ismail, boxes, (1, 1)) for k, boxes in _POSITIONAL_BOXES.items()},
     "freq_shapes": _freq_shapes,
     "low_var": _low_var,
+    "seq_comb_uv": partial(_seq_comb, 1, (10, 19), 10),
+    "seq_comb_mv": partial(_seq_comb, 4, (15, 29), 5),
     "pulse_not_sine": partial(_pair, *_SHAPES, 0, 1),
     "sine_not_pulse": partial(_pair, *_SHAPES, 1, 1),
     "first_not_second": partial(_pair, *_CHANNELS, 0, 2),

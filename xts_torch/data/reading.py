@@ -34,10 +34,12 @@ class Reader:
         data_format: str | None,
         regression: bool,
         rows: Sequence[int] | None = None,
+        labelled: bool = True,
     ) -> None:
         _require_map_style(dataset)
         self.dataset, self.origin, self.regression = dataset, Origin.of(dataset), regression
         self.rows = range(len(dataset)) if rows is None else rows
+        self._labelled = labelled
         self.data_format = self.origin.agreed_format(data_format)
         self.layout = Layout.named(self.data_format)
 
@@ -52,6 +54,7 @@ class Reader:
         """Return those samples, with their twins if asked, as one batch for each run of a shape."""
         rows = [self.rows[position] for position in positions]
         columns = named_columns(self._collate(rows))
+        columns |= {} if self._labelled else {"y": 0}  # whatever they are
         batch, self.layout = as_batch(columns, rows, self.data_format, self.regression)
         return [self.with_truth(batch, rows, twin)]
 

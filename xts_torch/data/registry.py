@@ -11,7 +11,7 @@ from typing import Any, get_type_hints, overload
 from torch import Tensor
 
 from xts_torch.data.bank import Bank
-from xts_torch.data.distributions import Choice, Drawn, Normal, Uniform, Value, Whole
+from xts_torch.data.distributions import Distribution, Drawn, Value, Whole
 from xts_torch.support.errors import DefinitionError, choose
 from xts_torch.support.schema import known_keys, parse, plain
 
@@ -72,7 +72,7 @@ class Kind:
             return _own(parse(Whole if hint is int else hint, value, name))
         # Without an annotation, a numeric default or a distribution shows that it is a number.
         numeric = type(self.defaults.get(name)) in (int, float) and isinstance(value, str | Mapping)
-        if numeric or isinstance(value, Uniform | Normal | Choice):
+        if numeric or isinstance(value, Distribution):
             value = parse(Value, value, name)
             return int(value) if isinstance(value, float) and value.is_integer() else value
         return _own(value)

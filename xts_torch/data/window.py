@@ -1,5 +1,6 @@
 """What a component is told about the stretch of series that it fills."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -26,6 +27,7 @@ class Window:
     n_timesteps: int
     _stream: Stream
     _split: str | None = None
+    _signals: Callable[[], Tensor] | None = None
     _n_draws: int = field(default=0, init=False)
 
     def normal(self, n: int | None = None) -> Tensor:
@@ -41,6 +43,12 @@ class Window:
         if isinstance(value, Tensor):
             return value.to(self.t.dtype)
         return torch.full((), value, dtype=self.t.dtype, device=self.t.device)
+
+    def background(self) -> Tensor:
+        """Return the sum of the signals, `(B, all channels, n_timesteps)`. A signal sees zeros."""
+        if self._signals is None:
+            return self.t.new_zeros(len(self._stream.keys), 1, self.n_timesteps)
+        return self._signals()
 
     def _next(self) -> Stream:
         self._n_draws += 1

@@ -48,7 +48,7 @@ def evaluate(
     with gathering_doubts() as doubts, ExitStack() as stack:
         with private_generators(plan.seed, _HOST):  # a user's dataset may draw from them
             rows = select_rows(reader, n, select, plan.seed)
-            wants_twin = any("twin" in m.declaration.needs for m in plan.metrics.values())
+            wants_twin = any("twin" in m.needs for m in plan.metrics.values())
             first = reader.read(rows[:N_ROWS].tolist(), wants_twin)[0]
         explainers, metrics = plan.fitted(reader.layout, *first.x.shape[1:])
         metrics = _usable(metrics, first, plan.default_metrics)
@@ -88,9 +88,9 @@ def evaluate(
 def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dict[str, Metric]:
     lacking = {need for need in _LACKING if getattr(first, need) is None}
     for label, metric in metrics.items():
-        if (unmet := metric.declaration.needs & lacking) and not are_defaults:
+        if (unmet := metric.needs & lacking) and not are_defaults:
             raise ValueError(f"the metric {label} needs {_LACKING[min(unmet)]}")
-    return {k: metric for k, metric in metrics.items() if not metric.declaration.needs & lacking}
+    return {k: metric for k, metric in metrics.items() if not metric.needs & lacking}
 
 
 def _doubt_labels(labels: Any, model: Borrowed) -> None:

@@ -1,5 +1,6 @@
 """Methods, metrics and options, validated before there is a model or data."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -55,6 +56,7 @@ class Evaluation:
             # YAML reads a bare `true` as a boolean, which spells the same.
             self.target = choose("target", target, get_args(Target))
         self.output = choose("output", output, get_args(Output))
+        self.reference: Any = None  # for the methods that take one, and were given none
         self.default_metrics = metrics is None
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
         self.methods = parse_entries(methods, "method", self._entry)
@@ -88,7 +90,14 @@ class Evaluation:
         explainers, metrics = {}, {}
         for label, entry in self.methods.items():
             with located("methods", label):
-                explainers[label] = entry.explainer.fitted(layout, n_channels, n_steps)
+                explainer = entry.explainer
+                if (
+                    explainer.options.get("reference", True) is None
+                    and not explainer.method.foreign
+                ):
+                    options = {**explainer.options, "reference": self.reference}
+                    explainer = dataclasses.replace(explainer, options=options)
+                explainers[label] = explainer.fitted(layout, n_channels, n_steps)
         for label, metric in self.metrics.items():
             with located("metrics", label):
                 metrics[label] = metric.fitted(layout, n_channels * n_steps)

@@ -125,16 +125,18 @@ class Scorer:
     def _explain(self, label: str, batch: Batch, target: Tensor, clean: Tensor) -> Explained | None:
         explainer, guest = self.explainers[label], self._guests.get(label)
 
-        def explain(model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None) -> Tensor:
+        def explain(
+            model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None, draw: int
+        ) -> Tensor:
             if guest is None:
-                return explainer.explain(model, batch, target, x)
+                return explainer.explain(model, batch, target, x, draw)
             there = (batch.to(guest.device), target.to(guest.device))
             x = None if x is None else x.to(guest.device)
-            return explainer.explain(guest, *there, x).to(model.device)
+            return explainer.explain(guest, *there, x, draw).to(model.device)
 
         try:
             begun = time.perf_counter()
-            maps = explain(self.model, batch, target, None)
+            maps = explain(self.model, batch, target, None, 0)
             explainer.require_finite(maps, label, self.model, batch, target)
             seconds = (time.perf_counter() - begun) / len(batch)
         except Exception as error:

@@ -85,10 +85,14 @@ class TimeSeriesClassifier(LightningModule):
         else:
             logits = self._logits(out)
             accuracy = (logits.argmax(1) == y).float().mean()
-            values = {"loss": nn.functional.cross_entropy(logits, y), "accuracy": accuracy}
+            values = {"loss": self.class_loss(logits, y), "accuracy": accuracy}
         named = {f"{stage}_{name}": value for name, value in values.items()}
         self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(y), sync_dist=True)
         return values["loss"]
+
+    def class_loss(self, logits: Tensor, y: Tensor) -> Tensor:
+        """Return the loss for class labels. Override it for another than the cross-entropy."""
+        return nn.functional.cross_entropy(logits, y)
 
     def _logits(self, out: Tensor) -> Tensor:
         if isinstance(self.network, Predictor) and self.network.output == "probabilities":

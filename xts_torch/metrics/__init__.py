@@ -2,11 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+from xts_torch.metrics import robustness  # noqa: F401  (it only declares)
 from xts_torch.metrics.explained import Explained
 from xts_torch.metrics.functions import (
     auc_pr_score,
     auc_roc_score,
+    aup,
+    auprc,
+    aur,
     average_precision_score,
+    complexity,
     mean_absolute_error,
     mean_squared_error,
     nac_score,
@@ -14,8 +19,16 @@ from xts_torch.metrics.functions import (
     relevance_mass_accuracy,
     relevance_rank_accuracy,
     selectivity,
+    sparseness,
 )
-from xts_torch.metrics.perturbation import degradation_score, perturbation_curves
+from xts_torch.metrics.model_functions import (
+    comprehensiveness,
+    cpd,
+    cpp,
+    degradation_score,
+    perturbation_curves,
+    sufficiency,
+)
 from xts_torch.metrics.registry import register_metric
 from xts_torch.support.lazy import lazy_names
 
@@ -34,7 +47,14 @@ __all__ = [
     "Selectivity",
     "auc_pr_score",
     "auc_roc_score",
+    "aup",
+    "auprc",
+    "aur",
     "average_precision_score",
+    "complexity",
+    "comprehensiveness",
+    "cpd",
+    "cpp",
     "degradation_score",
     "mean_absolute_error",
     "mean_squared_error",
@@ -45,6 +65,8 @@ __all__ = [
     "relevance_mass_accuracy",
     "relevance_rank_accuracy",
     "selectivity",
+    "sparseness",
+    "sufficiency",
 ]
 
 if TYPE_CHECKING:

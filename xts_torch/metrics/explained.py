@@ -15,7 +15,7 @@ from xts_torch.support.devices import send
 from xts_torch.support.tensors import as_float, as_tensor
 
 Value = TypeVar("Value")
-Explain = Callable[[Borrowed, Batch, Tensor, Tensor], Tensor]
+Explain = Callable[[Borrowed, Batch, Tensor, Tensor, int], Tensor]
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,9 @@ class Explained:
 
     def explain(self, x: Tensor) -> Tensor:
         """Return the same method's maps of other series, for the same target and baseline."""
-        context, parts = self._context, self._checked(x).split(len(self.x))
-        if context.explain is None or context.model is None:
-            raise ValueError("this metric runs the method again, and these maps were given")
-        whole = (context.batch.padded(part, context.batch.x) for part in parts)
-        maps = [context.explain(context.model, context.batch, self.target, x) for x in whole]
-        return torch.cat(maps)[..., : self.x.shape[-1]]
+        return torch.cat(
+            [explain_again(self, part, 0) for part in self._checked(x).split(len(self.x))]
+        )
 
     def _checked(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.x.shape[1:] or not len(x) or len(x) % len(self.x):
@@ -88,6 +85,26 @@ class Explained:
                 f"expected series like e.x, {tuple(self.x.shape)}, got {tuple(x.shape)}"
             )
         return x.to(self.x)
+
+
+def explain_again(e: Explained, x: Tensor, draw: int) -> Tensor:
+    """Return the method's maps of `x`. Draw 0 has the noise of the first time."""
+    context, batch = e._context, e._context.batch
+    if context.explain is None or context.model is None:
+        raise ValueError("this metric runs the method again, and these maps were given")
+    maps = context.explain(context.model, batch, e.target, batch.padded(x, batch.x), draw)
+    return maps[..., : e.x.shape[-1]]
+
+
+def absolute(e: Explained) -> Explained:
+    """Return the same with absolute maps. If they are already, it shares all work."""
+    if not (e.attributions < 0).any():
+        return e
+    fresh = dataclasses.replace(e._context, shared={})
+    return e._context.once(
+        "absolute",
+        lambda: dataclasses.replace(e, attributions=e.attributions.abs(), _context=fresh),
+    )
 
 
 def explained(attributions: Tensor, target: Tensor, context: Context) -> Explained:

@@ -1,8 +1,8 @@
-"""The localisation metrics as functions.
+"""The metrics that need no model, as functions.
 
-Each takes attributions `(N, C, T)` or `(N, T)`, a mask of that shape or a dataset, and the keywords
-that `auc_pr_score` describes. P of a row's n points are masked, and p = P / n. An empty mask gives
-NaN. Position breaks no tie.
+A localisation metric takes attributions `(N, C, T)` or `(N, T)`, a mask of that shape or a dataset,
+and the keywords that `auc_pr_score` describes. P of a row's n points are masked, and p = P / n. An
+empty mask gives NaN. Position breaks no tie.
 """
 
 from typing import get_args
@@ -10,10 +10,10 @@ from typing import get_args
 from torch import Tensor
 
 from xts_torch.data.truth import MaskLike, Origin
-from xts_torch.metrics import localisation
+from xts_torch.metrics import localisation, sparsity
 from xts_torch.metrics.localisation import Ties
 from xts_torch.metrics.maps import Scope
-from xts_torch.metrics.scoring import Average, score
+from xts_torch.metrics.scoring import Average, Mean, score, score_alone
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import Indices
 from xts_torch.support.tensors import TensorLike
@@ -73,6 +73,47 @@ def average_precision_score(
 ) -> Tensor:
     """Mean precision at the masked points, as in scikit-learn. Normalised: (AP - p) / (1 - p)."""
     return score(localisation.average_precision, **locals())
+
+
+auprc = average_precision_score  # as papers on time series call it
+
+
+def aup(
+    attributions: TensorLike,
+    mask: MaskLike,
+    *,
+    average: Average | None = "macro",
+    scope: Scope | None = None,
+    lengths: TensorLike | None = None,
+    sample_indices: Indices | None = None,
+    dim_indices: Indices | None = None,
+    data_format: str | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """Area under the precision of s >= v against v, for the map s scaled to [0, 1].
+
+    It is Crabbe and van der Schaar's (2021), by trapezoids. A constant map has no area.
+    """
+    return score(localisation.aup, **locals())
+
+
+def aur(
+    attributions: TensorLike,
+    mask: MaskLike,
+    *,
+    average: Average | None = "macro",
+    scope: Scope | None = None,
+    lengths: TensorLike | None = None,
+    sample_indices: Indices | None = None,
+    dim_indices: Indices | None = None,
+    data_format: str | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """Area under the recall of s >= v against v, for the map s scaled to [0, 1].
+
+    It is Crabbe and van der Schaar's (2021), by trapezoids. A constant map has no area.
+    """
+    return score(localisation.aur, **locals())
 
 
 def auc_roc_score(
@@ -219,3 +260,29 @@ def mean_squared_error(
 ) -> Tensor:
     """Mean squared difference between the map, taken as given, and the 0/1 mask."""
     return score(localisation.mse, **locals())
+
+
+def sparseness(
+    attributions: TensorLike,
+    *,
+    average: Mean = "macro",
+    lengths: TensorLike | None = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """Gini index of the absolute map: 0 if it is even, and near 1 if it is one point.
+
+    >>> sparseness([[0.0, 0.0, 0.0, -2.0]]).item()
+    0.75
+    """
+    return score_alone(sparsity.sparseness, attributions, average, lengths, data_format)
+
+
+def complexity(
+    attributions: TensorLike,
+    *,
+    average: Mean = "macro",
+    lengths: TensorLike | None = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """Entropy of the absolute map's shares, in nats: log n if it is even. Lower is better."""
+    return score_alone(sparsity.complexity, attributions, average, lengths, data_format)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
+import torch
 from torch import Tensor
 
 from xts_torch.metrics.explained import Explained
@@ -112,6 +113,7 @@ def auc_pr(
     return maps.above_chance(area) if normalize else area
 
 
+@_localisation("auprc")
 @_localisation()
 def average_precision(maps: Maps, *, normalize: bool = False) -> Tensor:
     """The mean precision at the masked points."""
@@ -127,6 +129,26 @@ def auc_roc(maps: Maps, *, normalize: bool = False) -> Tensor:
     outranked_by = ranks.masked_before.add(ranks.masked, alpha=0.5)
     area = ((ranks.size - ranks.masked) * outranked_by).sum(1) / (maps.n_masked * maps.n_unmasked)
     return 2 * area - 1 if normalize else area
+
+
+def _over_thresholds(ranks: Ranking, by_group: Tensor) -> Tensor:
+    """Integrate by trapezoids over the distinct scores, scaled to [0, 1]. One score has no area."""
+    scores, heights = ranks.scores(), by_group.gather(1, ranks.group)
+    span = scores[:, :1] - scores[:, -1:]
+    return torch.trapezoid(heights, (scores[:, :1] - scores) / span.where(span > 0, 1))
+
+
+@_localisation()
+def aup(maps: Maps) -> Tensor:
+    """The area under the precision, against a threshold on the map scaled to [0, 1]."""
+    return _over_thresholds(maps.ranking, _group_precision(maps.ranking))
+
+
+@_localisation()
+def aur(maps: Maps) -> Tensor:
+    """The area under the recall, against a threshold on the map scaled to [0, 1]."""
+    ranks = maps.ranking
+    return _over_thresholds(ranks, ranks.masked_before + ranks.masked) / maps.n_masked
 
 
 @_localisation(bounds=(-1, 1))

@@ -10,7 +10,7 @@ from torchmetrics import Metric
 
 from xts_torch.data.truth import MaskLike
 from xts_torch.metrics import functions
-from xts_torch.metrics.perturbation import degradation_score
+from xts_torch.metrics.model_functions import degradation_score
 from xts_torch.predict.predictor import Model
 from xts_torch.support.tensors import TensorLike
 

@@ -1,25 +1,23 @@
-"""Metrics that replace points and watch the model: the degradation score (Schulz et al., 2020)."""
+"""Metrics that replace points and watch the model."""
 
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from xts_torch.data.truth import MaskLike
-from xts_torch.fills import FILLS, Fill
+from xts_torch.fills import FILLS, Fill, parse_fill
 from xts_torch.metrics.curves import LEAST_FIRST, MOST_FIRST, scores_along, steps_to
-from xts_torch.metrics.explained import Explained
+from xts_torch.metrics.explained import Explained, absolute
 from xts_torch.metrics.registry import register_metric
-from xts_torch.metrics.with_model import for_each_block, in_order
-from xts_torch.predict.predictor import Model, Output
-from xts_torch.support.errors import DefinitionError, choose
+from xts_torch.support.errors import DefinitionError
 from xts_torch.support.indexing import to_steps
-from xts_torch.support.schema import Count, Index, NonNegative, parse_options
-from xts_torch.support.tensors import TensorLike
+from xts_torch.support.schema import Count, Index, NonNegative, validated_by
 
 Fraction = Annotated[NonNegative, Field(le=1)]
+Perturbation = Annotated[Any, validated_by(parse_fill)]
 
 
 class PerturbationCurves(NamedTuple):
@@ -38,7 +36,8 @@ class PerturbationCurves(NamedTuple):
     n_points: Tensor
 
 
-def _check_budget(options: Mapping[str, Any], total: int) -> None:
+def check_budget(options: Mapping[str, Any], total: int) -> None:
+    """Refuse a number of points that cannot be replaced."""
     n_points = options["n_points"]
     if n_points is not None and options["fraction"] is not None:
         raise DefinitionError("expected n_points or fraction, got both")
@@ -46,7 +45,7 @@ def _check_budget(options: Mapping[str, Any], total: int) -> None:
         raise DefinitionError(f"expected at most the {total} points, got {n_points}", ("n_points",))
 
 
-def _curves(
+def degradation_curves(
     e: Explained,
     fill: Fill,
     *,
@@ -54,6 +53,7 @@ def _curves(
     fraction: Fraction | None = None,
     step_size: Count = 1,
 ) -> PerturbationCurves:
+    """Return both curves, as far as each sample's budget."""
     total = e.x[0].numel()
     chosen = n_points if fraction is None else to_steps(fraction, total)
     if chosen is None and e.mask is not None:
@@ -69,8 +69,9 @@ def _curves(
     return PerturbationCurves(own[0], own[1], counts)
 
 
-def _degradation(e: Explained, fill: Fill, **options: Any) -> Tensor:
-    morf, lerf, n_points = _curves(e, fill, **options)
+def degradation(e: Explained, fill: Fill, **options: Any) -> Tensor:
+    """Return the mean gap between the curves, each step weighted by the points it adds."""
+    morf, lerf, n_points = degradation_curves(e, fill, **options)
     gaps = morf - lerf if e._context.outputs.model.regression else lerf - morf
     return (gaps[:, 1:].nan_to_num() * n_points.diff(dim=1)).sum(1) / n_points[:, -1]
 
@@ -83,7 +84,7 @@ def _declare(fill: str) -> None:
         fraction: Fraction | None = None,
         step_size: Count = 1,
     ) -> Tensor:
-        return _degradation(e, fill, n_points=n_points, fraction=fraction, step_size=step_size)
+        return degradation(e, fill, n_points=n_points, fraction=fraction, step_size=step_size)
 
     metric.__doc__ = f"The degradation score under the fill `{fill}`."
     register_metric(
@@ -91,7 +92,7 @@ def _declare(fill: str) -> None:
         needs=("model", "twin") if fill == "background" else ("model",),
         bounds=(-1, 1),
         cropped=True,
-        check=_check_budget,
+        check=check_budget,
     )(metric)
 
 
@@ -99,90 +100,50 @@ for _fill in FILLS:
     _declare(_fill)
 
 
-def _at_the_door(work: Callable[..., Any], arguments: dict[str, Any]) -> list[tuple[Tensor, Any]]:
-    budget = {name: arguments.pop(name) for name in ("n_points", "fraction", "step_size")}
-    options = parse_options(_curves, budget)
-    return for_each_block(
-        lambda e, fill: work(e, fill, **options),
-        lambda total: _check_budget(options, total),
-        **arguments,
+def _drop(e: Explained, fill: Fill, share: float, order: bool) -> Tensor:
+    """Return p(x) less p(x with that share replaced); in a regression, their distance."""
+    counts = torch.arange(2, device=e.x.device).expand(len(e.x), 2) * to_steps(
+        share, e.x[0].numel()
     )
+    before, after = (
+        scores_along(e, fill, counts, order)[0]
+        .take_along_dim(e.target.view(-1, 1, 1), -1)[..., 0]
+        .T
+    )
+    drop: Tensor = before - after
+    return drop.abs() if e._context.outputs.model.regression else drop
 
 
-def degradation_score(
-    model: Model,
-    x: TensorLike,
-    attributions: TensorLike,
-    mask: MaskLike | None = None,
-    *,
-    average: Literal["macro", "per_sample"] | None = "macro",
-    target: TensorLike | None = None,
-    perturbation: Fill = "zero",
-    n_points: int | None = None,
-    fraction: float | None = None,
-    step_size: int = 1,
-    lengths: TensorLike | None = None,
-    output: Output = "logits",
-    seed: int = 0,
-    sample_ids: TensorLike | None = None,
-    batch_size: int | None = None,
-    data_format: str | None = None,
+@register_metric(needs=("model",), bounds=(-1, 1), cropped=True)
+def comprehensiveness(
+    e: Explained, *, fraction: Fraction = 0.2, perturbation: Perturbation = "zero"
 ) -> Tensor:
-    """Mean over i = 1..m of LeRF_i - MoRF_i; from -1 to 1, and NaN for m = 0.
-
-    LeRF_i is the target's probability with the i least relevant points replaced, MoRF_i with the
-    i most relevant. In a regression they are |f(x) - f(perturbed x)|, and the score is MoRF less
-    LeRF, in the output's units.
-
-    Args:
-        target: The class to follow; by default the one predicted on the clean input.
-        perturbation: A fill's name, a number, a tensor or a function of x.
-        n_points: m. By default each sample's mask size, or half its points without a mask.
-        fraction: m as a share of a sample's points.
-        step_size: Evaluate every so many points, and m itself.
-        lengths: Each series' own number of steps; the padding after them is left alone.
-        output: `probabilities` or `regression`, if the model does not return logits.
-        seed: With `sample_ids` (by default 0..N-1), it keys the order of ties and the random fills.
-        batch_size: The cap on rows in one forward pass. Scores do not depend on it.
-        data_format: `channels_last` for `(N, T, C)`. A dataset brings its own.
-
-    >>> first_step = lambda x: x[:, 0, 0]
-    >>> x, attributions = torch.tensor([[[9.0, 1.0]]]), torch.tensor([[[1.0, 0.0]]])
-    >>> round(degradation_score(first_step, x, attributions).item(), 3)
-    0.5
-    """
-    arguments = dict(locals())
-    if arguments.pop("average") is not None:
-        average = choose("average", average, ("macro", "per_sample"))  # type: ignore[assignment]
-    scores = in_order(_at_the_door(_degradation, arguments))
-    return scores.nanmean() if average == "macro" else scores
+    """The drop in probability as the top `fraction` of the points is replaced."""
+    return _drop(e, perturbation, fraction, MOST_FIRST)
 
 
-def perturbation_curves(
-    model: Model,
-    x: TensorLike,
-    attributions: TensorLike,
-    mask: MaskLike | None = None,
-    *,
-    target: TensorLike | None = None,
-    perturbation: Fill = "zero",
-    n_points: int | None = None,
-    fraction: float | None = None,
-    step_size: int = 1,
-    lengths: TensorLike | None = None,
-    output: Output = "logits",
-    seed: int = 0,
-    sample_ids: TensorLike | None = None,
-    batch_size: int | None = None,
-    data_format: str | None = None,
-) -> PerturbationCurves:
-    """Return the MoRF and LeRF curves behind `degradation_score`, step 0 included."""
-    parts = _at_the_door(_curves, dict(locals()))
-    width = max(curves.n_points.shape[1] for _, curves in parts)
+@register_metric(needs=("model",), higher_is_better=False, bounds=(-1, 1), cropped=True)
+def sufficiency(
+    e: Explained, *, fraction: Fraction = 0.2, perturbation: Perturbation = "zero"
+) -> Tensor:
+    """The drop in probability as all but the top `fraction` of the points is replaced."""
+    return _drop(e, perturbation, 1 - fraction, LEAST_FIRST)
 
-    def widen(curve: Tensor) -> Tensor:
-        last = curve[:, -1:].expand(-1, width - curve.shape[1])
-        return torch.cat([curve, last * torch.nan if curve.is_floating_point() else last], 1)
 
-    fields = ([(rows, widen(curves[k])) for rows, curves in parts] for k in range(3))
-    return PerturbationCurves(*map(in_order, fields))
+def _path_length(e: Explained, fill: Fill, share: float, order: bool) -> Tensor:
+    counts = torch.arange(to_steps(share, e.x[0].numel()) + 1, device=e.x.device)
+    [scores] = scores_along(absolute(e), fill, counts.expand(len(e.x), -1), order)
+    length: Tensor = scores.diff(dim=1).abs().mean(-1).sum(1)
+    return length
+
+
+@register_metric(needs=("model",), bounds=(0, math.inf), cropped=True)
+def cpd(e: Explained, *, fraction: Fraction = 0.1, perturbation: Perturbation = "zero") -> Tensor:
+    """The summed change in the probabilities, as the largest points are replaced one by one."""
+    return _path_length(e, perturbation, fraction, MOST_FIRST)
+
+
+@register_metric(needs=("model",), higher_is_better=False, bounds=(0, math.inf), cropped=True)
+def cpp(e: Explained, *, fraction: Fraction = 0.1, perturbation: Perturbation = "zero") -> Tensor:
+    """The summed change in the probabilities, as the smallest points are replaced one by one."""
+    return _path_length(e, perturbation, fraction, LEAST_FIRST)

@@ -8,15 +8,18 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Ranking:
-    """Rows of n points from the most relevant down. Every field is `(R, n)`.
+    """Rows of n points from the most relevant down. Every tensor is `(R, n)`.
 
     Attributes:
+        keys: By point: its score, or an integer that stands for it; see `scores`.
         hits: By point: 1 if it is masked.
         group: By point: the number of its group of equal scores.
         size, size_before: By group: its points, and the points ranked above it.
         masked, masked_before: The same for masked points. Groups past the last are empty.
     """
 
+    keys: Tensor
+    packed: bool
     hits: Tensor
     group: Tensor
     size: Tensor
@@ -36,8 +39,21 @@ class Ranking:
         size = torch.zeros_like(hits).scatter_add_(1, group, hits.new_ones(()).expand_as(hits))
         masked = torch.zeros_like(hits).scatter_add_(1, group, hits)
         return cls(
-            hits, group, size, size.cumsum(1).sub_(size), masked, masked.cumsum(1).sub_(masked)
+            ordered,
+            packable,
+            hits,
+            group,
+            size,
+            size.cumsum(1).sub_(size),
+            masked,
+            masked.cumsum(1).sub_(masked),
         )
+
+    def scores(self) -> Tensor:
+        """Return the sorted scores."""
+        if not self.packed:
+            return self.keys.to(self.hits.dtype)
+        return -(self.keys ^ ((self.keys >> 31) & 0x7FFFFFFF)).view(torch.float32)
 
 
 def _sort(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

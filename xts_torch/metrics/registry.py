@@ -34,6 +34,10 @@ class Declaration:
     cropped: bool
     check: Check | None
 
+    @property
+    def is_ours(self) -> bool:
+        return self.function.__module__.startswith(f"{__package__}.")
+
     def __reduce__(self) -> tuple[Any, ...]:
         if METRICS.get(self.name) is not self:
             return Declaration, tuple(vars(self).values())
@@ -121,11 +125,23 @@ class Metric:
     def settings(self) -> dict[str, Any]:
         return {"metric": self.declaration.name, **self.options}
 
+    @property
+    def needs(self) -> frozenset[str]:
+        fill = self.options.get("perturbation")
+        return (
+            self.declaration.needs | {"twin"}
+            if isinstance(fill, str) and fill == "background"
+            else self.declaration.needs
+        )
+
     def fitted(self, layout: Layout, n_points: int) -> "Metric":
         """Check the options against the data, and tell a plain function the data's layout."""
         declared = self.declaration
         if declared.check:
             declared.check(self.options, n_points)
+        if declared.is_ours and "perturbation" in self.options:
+            fill = layout.standard_fill(self.options["perturbation"])
+            return Metric(declared, {**self.options, "perturbation": fill})
         if not isinstance(declared.function, _Plain):
             return self
         function = dataclasses.replace(declared.function, layout=layout)
@@ -134,10 +150,11 @@ class Metric:
     def score(self, e: Explained) -> Tensor:
         """Return one value per sample."""
         declared = self.declaration
-        ours = declared.function.__module__.startswith(f"{__package__}.")
 
         def work(part: Explained) -> Tensor:
-            values = declared.function(part if ours else private_copy(part), **self.options)
+            values = declared.function(
+                part if declared.is_ours else private_copy(part), **self.options
+            )
             return one_per_sample(values, part, declared.name)
 
         if not declared.cropped:
@@ -172,4 +189,5 @@ def _build(entry: Any, options: dict[str, Any]) -> Metric:
         plain = partial(Declaration, name_of(entry), _Plain(entry, Layout()), frozenset(["mask"]))
         return Metric(plain(True, (-math.inf, math.inf), True, None), options)
     metric = Metric(declared, parse_options(declared.function, options))
-    return metric.fitted(Layout(), 2**62)  # what fits no data is refused now
+    metric.fitted(Layout(), 2**62)  # what fits no data is refused now
+    return metric

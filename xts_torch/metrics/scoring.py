@@ -9,6 +9,7 @@ from torch import Tensor
 
 from xts_torch.batch import Batch, Rows, require_match, standard
 from xts_torch.data.truth import MaskLike, Masks
+from xts_torch.metrics.explained import Context, Explained, cropped, explained
 from xts_torch.metrics.maps import Maps, Scope
 from xts_torch.support.devices import send
 from xts_torch.support.doubts import doubt
@@ -17,6 +18,27 @@ from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.tensors import TensorLike, as_mask, as_tensor, require_finite
 
 Average = Literal["macro", "per_sample", "per_dimension"]
+Mean = Literal["macro", "per_sample"] | None
+
+
+def averaged(scores: Tensor, average: str | None) -> Tensor:
+    """Return `(N,)` scores as they are, or their mean without NaN."""
+    macro = average is not None and choose("average", average, ("macro", "per_sample")) == "macro"
+    return scores.nanmean() if macro else scores
+
+
+def score_alone(
+    metric: Callable[[Explained], Tensor],
+    attributions: TensorLike,
+    average: str | None,
+    lengths: TensorLike | None,
+    data_format: str | None,
+) -> Tensor:
+    """Apply a metric that reads nothing but the maps."""
+    batch = Batch.of(standard(attributions, data_format, "attributions"), None, lengths)
+    batch.require_finite(batch.x, "attributions")
+    e = explained(batch.x, batch.ids, Context(batch))
+    return averaged(batch.per_length(lambda *group: metric(cropped(e, *group))), average)
 
 
 def score(

@@ -50,11 +50,15 @@ def run_cell(
             epochs = {"epochs": 0, "best_epoch": 0}
         else:
             epochs = train(
-                predictor, _training_data(study, cell, predictor), study.training, device, progress
+                predictor,
+                _training_data(study, cell, predictor),
+                study.training[cell.model],
+                device,
+                progress,
             )
     network.to(device)
 
-    test = _test_set(study, cell)
+    test = study.split(cell, "test")
     with gathering_doubts():
         reader = Reader(test, None, facts.regression)
         results, examples = evaluate(
@@ -77,30 +81,18 @@ def run_cell(
         (draft / FIGURE).write_bytes(picture)
 
 
-def _data_seed(study: Study, cell: Cell) -> int:
-    fixed = getattr(study.datasets[cell.dataset], "random_state", None)
-    return cell.seed if fixed is None else int(fixed)
-
-
-def _test_set(study: Study, cell: Cell) -> Any:
-    task = study.datasets[cell.dataset]
-    if isinstance(task, Archive):
-        return task.test
-    return SyntheticTSDataset(task, study.splits.test, seed=_data_seed(study, cell), split="test")
-
-
 def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     """Return what `Trainer.fit` takes after the module."""
-    task, size = study.datasets[cell.dataset], study.training.batch_size
+    task, size = study.datasets[cell.dataset], study.training[cell.model].batch_size
     if not isinstance(task, Archive):
         splits = {f"n_{name}": n for name, n in study.splits}
         module = SyntheticTSDataModule(
             # A Predictor that knows its model's layout takes (N, C, T).
             task.clone(data_format=predictor.data_format and "channels_first"),
             batch_size=size,
-            seed=_data_seed(study, cell),
+            seed=study.split(cell, "train").seed,
             return_mask=False,
-            resample=study.training.resample,
+            resample=study.training[cell.model].resample,
             **splits,
         )
         return [module]

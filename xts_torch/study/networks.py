@@ -12,16 +12,30 @@ import torch
 from torch import nn
 
 from xts_torch.data.files.cases import file_hash
-from xts_torch.models import FCN, InceptionTime, ResNet
+from xts_torch.models import FCN, GRU, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
 from xts_torch.study.own_code import import_name
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import known_keys, parse, parse_options
 
-MODELS: dict[str, type[nn.Module]] = {"fcn": FCN, "resnet": ResNet, "inception_time": InceptionTime}
+MODELS: dict[str, type[nn.Module]] = {
+    "fcn": FCN,
+    "resnet": ResNet,
+    "inception_time": InceptionTime,
+    "gru": GRU,
+    "transformer": Transformer,
+}
 
-_OF_ANY_MODEL = ("weights", "forward", "output", "data_format", "incremental")
+_OF_ANY_MODEL = (
+    "weights",
+    "forward",
+    "output",
+    "data_format",
+    "incremental",
+    "training",
+    "datasets",
+)
 
 
 @dataclass(frozen=True)
@@ -31,12 +45,16 @@ class Architecture:
     Attributes:
         calling: `Predictor`'s keywords.
         weights: A file of trained ones, if any.
+        training: Its own changes to the study's.
+        datasets: The only ones that it is for, if any are named.
     """
 
     build: Callable[[int, int], nn.Module]
     settings: dict[str, Any]
     calling: dict[str, Any]
     weights: Path | None
+    training: Any
+    datasets: Any
 
     def predictor(self, network: nn.Module, regression: bool) -> Predictor:
         """Return the network, with how to call it."""
@@ -98,6 +116,7 @@ def _architecture(folder: Path, entry: Any, options: dict[str, Any]) -> Architec
         key.casefold(): options.pop(key) for key in list(options) if key.casefold() in _OF_ANY_MODEL
     }
     build, settings = _own_class(folder, options) if own else _built_in(entry, options)
+    training, datasets = given.pop("training", None) or {}, given.pop("datasets", None)
     calling, weights = dict(given), None
     if "weights" in given:
         weights = folder / Path(parse(str, calling.pop("weights"), "weights")).expanduser()
@@ -111,7 +130,7 @@ def _architecture(folder: Path, entry: Any, options: dict[str, Any]) -> Architec
                 raise DefinitionError("expected a function (model, x)")
     Predictor(nn.Identity(), **calling)  # which checks them
     given.pop("incremental", None)  # it changes no score
-    return Architecture(build, settings | given, calling, weights)
+    return Architecture(build, settings | given, calling, weights, training, datasets)
 
 
 def _built_in(entry: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -7,13 +7,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 from torch import nn
 
 from xts_torch.batch import Layout
-from xts_torch.data.dataset import definition_of
+from xts_torch.data.dataset import SyntheticTSDataset, definition_of
 from xts_torch.data.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, Evaluation
 from xts_torch.evaluation.storage import as_json
@@ -23,9 +23,19 @@ from xts_torch.study.own_code import import_name, with_functions
 from xts_torch.study.sources import parse_datasets
 from xts_torch.study.tasks import Archive, Facts, Task
 from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.schema import Count, Index, NonNegative, Positive, Schema
+from xts_torch.support.schema import (
+    Count,
+    Index,
+    NonNegative,
+    Positive,
+    Schema,
+    any_case,
+    known_keys,
+)
 from xts_torch.support.yaml_reader import read_yaml
 
+_Loss = Literal["cross_entropy", "poly1"]
+_Monitor = Literal["loss", "macro_f1"]
 _Seeds = Annotated[
     tuple[Annotated[Index, Field(lt=2**63)], ...],
     Field(min_length=1),
@@ -52,6 +62,13 @@ class Training(Schema):
     patience: Count | None = 10
     min_delta: NonNegative = 0.0
     resample: bool = False
+    loss: Annotated[_Loss, any_case("loss", _Loss)] = "cross_entropy"
+    monitor: Annotated[_Monitor, any_case("monitor", _Monitor)] = "loss"
+
+    def to_config(self) -> dict[str, Any]:
+        """Write the keys of format 1, and later ones only where they are used."""
+        later = {name: type(self).model_fields[name].default for name in ("loss", "monitor")}
+        return {name: value for name, value in self if (name, value) not in later.items()}
 
 
 class _File(Schema):
@@ -104,7 +121,7 @@ class Study:
         self._file = file = _File.parse(
             dict(file) | {k: v for k, v in given.items() if v is not None}
         )
-        self.splits, self.training = file.splits, file.training
+        self.splits = file.splits
         with located(file=path):
             if len(set(file.seeds)) < len(file.seeds):
                 raise DefinitionError("a seed is listed twice", ("seeds",))
@@ -120,6 +137,18 @@ class Study:
             self.models: dict[str, Architecture] = parse_models(file.models, path.parent)
             self.datasets: dict[str, Task] = parse_datasets(file.datasets, path.parent)
             self.facts = {name: Facts.of(task) for name, task in self.datasets.items()}
+            self.training: dict[str, Training] = {}
+            self._serves: dict[str, list[str]] = {}
+            for label, model in self.models.items():
+                with located("models", label, "training"):
+                    own = known_keys("key", model.training, Training.model_fields)
+                    self.training[label] = Training.parse(dict(file.training) | own)
+                with located("models", label, "datasets"):
+                    names = model.datasets or list(self.datasets)
+                    listed = names if isinstance(names, list) else [names]
+                    self._serves[label] = [
+                        choose("data set", name, self.datasets) for name in listed
+                    ]
             for name in self.datasets:
                 self._check_fit(name)
 
@@ -134,7 +163,8 @@ class Study:
                 ("model", models, self.models),
             )
         ]
-        return [Cell(*cell) for cell in itertools.product(chosen[0], chosen[1], self._file.seeds)]
+        cells = itertools.starmap(Cell, itertools.product(chosen[0], chosen[1], self._file.seeds))
+        return [cell for cell in cells if cell.dataset in self._serves[cell.model]]
 
     def evaluation(self, cell: Cell) -> Evaluation:
         """Return the methods and metrics. The default metrics are those that the data allows."""
@@ -147,7 +177,7 @@ class Study:
                 for name in DEFAULT_METRICS
                 if not METRICS[name].needs & DATA_NEEDS - facts.offers
             ]
-        return Evaluation(
+        plan = Evaluation(
             self._methods,
             metrics,
             n_samples=min(self._file.n_samples or size, size),
@@ -155,6 +185,17 @@ class Study:
             target=self._file.target,
             seed=cell.seed,
         )
+        if facts:
+            plan.reference = self.split(cell, "train")
+        return plan
+
+    def split(self, cell: Cell, name: str) -> Any:
+        """Return a cell's `train` or `test` set."""
+        task = self.datasets[cell.dataset]
+        if isinstance(task, Archive):
+            return getattr(task, name)
+        seed = cell.seed if task.random_state is None else task.random_state
+        return SyntheticTSDataset(task, getattr(self.splits, name), seed=seed, split=name)
 
     def settings(self, cell: Cell) -> dict[str, Any]:
         """Return all that shapes a cell's scores, as far as this study names its parts."""
@@ -170,7 +211,7 @@ class Study:
         if not (facts and facts.n_test):
             settings["splits"] = dict(self.splits)
         if not (model and model.weights):
-            settings["training"] = dict(self.training)
+            settings["training"] = self.training.get(cell.model, self._file.training).to_config()
         if facts:
             settings["definition"] = facts.definition
         if model:
@@ -189,6 +230,9 @@ class Study:
     def _check_fit(self, name: str) -> None:
         """Refuse what would only fail after the training."""
         facts, task = self.facts[name], self.datasets[name]
+        models = {
+            label: self.models[label] for label, names in self._serves.items() if name in names
+        }
         with located("datasets", name):
             if facts.n_outputs < 2 and not facts.regression:
                 raise DefinitionError("expected two or more classes")
@@ -196,7 +240,7 @@ class Study:
                 raise DefinitionError("expected two or more training samples")
             for split, _ in () if isinstance(task, Archive) else self.splits:
                 definition_of(task).check_split(split)  # type: ignore[arg-type]
-            for model in self.models.values():
+            for model in models.values():
                 layout = model.calling.get("data_format") or facts.data_format
                 if "model" in model.settings and layout != "channels_first":
                     raise DefinitionError("the built-in models take channels_first")
@@ -206,14 +250,14 @@ class Study:
                     raise DefinitionError(
                         "real targets, and no others, need a model with output: regression"
                     )
-        for label, model in self.models.items():
+        for label, model in models.items():
             if model.weights:
                 with located("models", label, "weights"):
                     load_weights(model.build(facts.n_channels, facts.n_outputs), model.weights)
         plan = self.evaluation(Cell(name, "", 0))
         plan.fitted(Layout.named(facts.data_format), facts.n_channels, facts.n_steps)
         for label, metric in plan.metrics.items():
-            if unmet := metric.declaration.needs & DATA_NEEDS - facts.offers:
+            if unmet := metric.needs & DATA_NEEDS - facts.offers:
                 raise DefinitionError(
                     f"it needs a {min(unmet)}, which {name} lacks", ("metrics", label)
                 )

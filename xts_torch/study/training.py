@@ -21,20 +21,52 @@ from xts_torch.lightning.classifier import TimeSeriesClassifier
 from xts_torch.study.plan import Training
 
 
+class _Trainee(TimeSeriesClassifier):
+    """Adds what published protocols ask for: the Poly-1 loss, and validation by macro-F1."""
+
+    def __init__(self, network: nn.Module, settings: Training) -> None:
+        super().__init__(
+            network,
+            learning_rate=settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            restart_period=settings.restart_period,
+        )
+        self.settings, self._answers = settings, list[torch.Tensor]()
+
+    def class_loss(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        if not self.training:
+            self._answers.append(torch.stack([y, logits.argmax(1)]).cpu())
+        loss = super().class_loss(logits, y)
+        if self.settings.loss == "poly1":
+            return loss + 1 - logits.softmax(1).gather(1, y[:, None]).mean()
+        return loss
+
+    def on_validation_epoch_end(self) -> None:
+        error = float(self.trainer.callback_metrics["val_loss"])
+        if self.settings.monitor == "macro_f1" and self._answers and math.isfinite(error):
+            true, said = torch.cat(self._answers, 1)
+            labels = torch.cat([true, said]).unique()[:, None]
+            has, claims = true == labels, said == labels
+            error = 1 - float((2 * (has & claims).sum(1) / (has.sum(1) + claims.sum(1))).mean())
+        self.log("val_error", error)
+        self._answers.clear()
+
+
 class _BestEpoch(Callback):
-    """Keeps the weights with the lowest validation loss, and moves the progress bar."""
+    """Keeps the first weights with the lowest validation error, and moves the progress bar."""
 
     def __init__(self, network: nn.Module, bar: "tqdm[Any]") -> None:
         self.network, self.bar = network, bar
-        self.loss, self.epoch = math.inf, 0
+        self.error, self.epoch = math.inf, 0
         self.weights: dict[str, Any] | None = None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        loss = float(trainer.callback_metrics["val_loss"])
-        if loss < self.loss:
-            self.loss, self.epoch = loss, trainer.current_epoch + 1
+        error = float(trainer.callback_metrics["val_error"])
+        if error < self.error:
+            self.error, self.epoch = error, trainer.current_epoch + 1
             self.weights = copy.deepcopy(self.network.state_dict())
-        self.bar.set_postfix(val_loss=f"{loss:.3f}", refresh=False)
+        trainer.should_stop |= error == 0  # no later epoch can be better
+        self.bar.set_postfix(val_error=f"{error:.3f}", refresh=False)
         self.bar.update()
 
 
@@ -60,12 +92,7 @@ def train(
     progress: bool,
 ) -> dict[str, int]:
     """Leave `network` on `device` with its best weights; return `epochs` and `best_epoch`."""
-    module = TimeSeriesClassifier(
-        network,
-        learning_rate=settings.learning_rate,
-        weight_decay=settings.weight_decay,
-        restart_period=settings.restart_period,
-    )
+    module = _Trainee(network, settings)
     bar = tqdm(
         total=settings.max_epochs, desc="training", unit="epoch", leave=False, disable=not progress
     )
@@ -77,7 +104,7 @@ def train(
             devices=1 if device.type == "cpu" else [device.index or 0],
             strategy=SingleDeviceStrategy(device),
             max_epochs=settings.max_epochs,
-            callbacks=[best, EarlyStopping("val_loss", settings.min_delta, patience)],
+            callbacks=[best, EarlyStopping("val_error", settings.min_delta, patience)],
             plugins=[LightningEnvironment()],  # under torchrun too, each cell trains alone
             logger=False,
             enable_checkpointing=False,

@@ -19,6 +19,7 @@ from xts_torch.data.components.shapes import (
     spike_train,
     trend,
     trough,
+    wavy_ramp,
 )
 
 __all__ = [
@@ -39,4 +40,5 @@ __all__ = [
     "trend",
     "trough",
     "uniform",
+    "wavy_ramp",
 ]

@@ -110,3 +110,15 @@ def spike_train(
     fits = (steps >= first) & (steps >= 1) & (steps <= window.length - 2)
     centres = (fits & ((steps - first) % period == 0)).to(window.t.dtype)
     return amplitude * (centres[..., 1:-1] + shoulder * (centres[..., :-2] + centres[..., 2:]))
+
+
+@register_component
+def wavy_ramp(window: Window, rise: Value = 5.0, frequency: Value = 10.0) -> Tensor:
+    """k u + sin(frequency u), with u = t - floor(L / 2) and k = rise (|min| + |max|) / L.
+
+    The extremes are those of the sample's signals, so the ramp stands out of any background.
+    """
+    low, high = window.background().flatten(1).aminmax(dim=1)
+    slope = rise * (low.abs() + high.abs()).view(-1, 1, 1) / window.length
+    u = window.t - window.length // 2
+    return slope * u + (frequency * u).sin()

@@ -1,0 +1,157 @@
+"""Methods that learn a mask in [0, 1], where 1 keeps a point. Each sample's is its own problem."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+import torch
+from pydantic import BeforeValidator, Field
+from torch import Tensor
+
+from xts_torch.attribution.job import Job
+from xts_torch.attribution.methods import method
+from xts_torch.support.indexing import to_steps
+from xts_torch.support.schema import Count, NonNegative, Positive, any_case, plain
+
+_Loss = Literal["log", "cross_entropy", "mse"]
+_Perturbation = Literal["fade", "moving_average", "baseline", "blur"]
+_Choice = Literal["best", "extremal"]
+Loss = Annotated[_Loss, any_case("loss", _Loss)]
+Share = Annotated[NonNegative, Field(le=1)]
+Areas = Annotated[
+    tuple[Share, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda a: a if isinstance(a := plain(a), list | tuple) else [a]),
+]
+Perturb = Callable[[Tensor], Tensor]  # from masks (A, N, C, T) to series
+
+
+class _Error:
+    """How far the outputs for copies `(A, N, C, T)` of a job's series are from the clean ones."""
+
+    def __init__(self, job: Job, loss: str | None) -> None:
+        self.job, self.loss = job, "mse" if job.model.regression else loss or "log"
+        with torch.no_grad():
+            self.clean = job.outputs(job.x)
+
+    def __call__(self, series: Tensor) -> Tensor:
+        """Return `(A, N)`."""
+        model = self.job.model
+        out: Tensor = self.job.outputs(series.flatten(0, 1)).view(*series.shape[:2], -1)
+        if self.loss == "mse":
+            return (out - self.clean).square().mean(-1)
+        if model.output == "probabilities":
+            logs = out.clamp(min=1e-12).log()
+        else:
+            logs = (
+                torch.nn.functional.logsigmoid(out) if model.n_outputs == 1 else out.log_softmax(-1)
+            )
+        if self.loss == "cross_entropy":
+            return -(model.scores(self.clean) * logs).sum(-1)
+        return -logs.take_along_dim(self.job.target.view(1, -1, 1), -1).squeeze(-1)
+
+
+def _blur(x: Tensor, widest: float) -> Perturb:
+    """Return a Gaussian blur of deviation `widest (1 - m)`, cut off where its weights vanish."""
+    reach = min(x.shape[-1] - 1, math.ceil(5.5 * widest))
+    pad = torch.nn.functional.pad
+    # The two steps at each distance share a weight, so they are added first.
+    taps = [pad(v, (reach, reach)).unfold(-1, 2 * reach + 1, 1) for v in (x, torch.ones_like(x))]
+    pairs = torch.stack([t[..., reach:] + pad(t[..., :reach].flip(-1), (1, 0)) for t in taps], -1)
+    squares = torch.arange(reach + 1, device=x.device).square().to(x)
+    terms = torch.cat([pairs, pairs * squares[:, None]], -1)  # (N, C, T, distances, 4)
+
+    def perturb(mask: Tensor) -> Tensor:
+        # The derivative is written out, since autograd would keep every weight several times over.
+        deviation = (widest * (1 + 1e-7 - mask.detach())).movedim(0, -1).contiguous()
+        weights = ((-0.5 / deviation.square())[..., None] * squares).clamp_(min=-70).exp_()
+        total, norm, total_moment, norm_moment = (weights @ terms).unbind(-1)
+        blurred = total / norm
+        slope = -widest * (total_moment - blurred * norm_moment) / (norm * deviation**3)
+        return blurred.movedim(-1, 0) + slope.movedim(-1, 0) * (mask - mask.detach())
+
+    return perturb
+
+
+def _perturbation(job: Job, kind: str, sigma: float, window: int) -> Perturb:
+    if kind == "blur":
+        return _blur(job.x, sigma)
+    towards = job.baseline
+    if kind == "fade":
+        towards = job.x.mean(-1, keepdim=True)
+    elif kind == "moving_average":
+        towards = torch.avg_pool1d(job.x, 2 * window + 1, 1, window)
+    return lambda mask: torch.addcmul(towards, mask, job.x - towards)
+
+
+@method(gradients=True)
+def dynamask(
+    job: Job,
+    *,
+    area: Areas = (0.5,),
+    n_steps: Count = 500,
+    perturbation: Annotated[_Perturbation, any_case("perturbation", _Perturbation)] = "fade",
+    sigma: Positive = 2.0,
+    window: Count = 2,
+    loss: Loss | None = None,
+    size_weight: NonNegative = 0.5,
+    size_growth: Positive = 100.0,
+    smoothness: NonNegative = 0.0,
+    learning_rate: Positive = 0.1,
+    momentum: Share = 0.9,
+    deletion: bool = False,
+    choice: Annotated[_Choice, any_case("choice", _Choice)] = "best",
+) -> Tensor:
+    """The mask of a given `area` that best keeps the output, when the rest is faded or blurred."""
+    error, perturb = _Error(job, loss), _perturbation(job, perturbation, sigma, window)
+    n_points, sign = job.x[0].numel(), -1 if deletion else 1
+    zeros = [to_steps(1 - share, n_points) for share in sorted(area)]
+    places = torch.arange(n_points, device=job.x.device)
+    ideals = torch.stack([places >= count for count in zeros]).to(job.x)[:, None]
+
+    def errors(mask: Tensor) -> Tensor:
+        return sign * error(perturb(1 - mask if deletion else mask))
+
+    def fit(ideal: Tensor) -> Tensor:
+        mask = job.x.new_full((len(ideal), *job.x.shape), 0.5)
+        velocity = torch.zeros_like(mask)
+        for step in range(n_steps):
+            mask.requires_grad_()
+            size = (mask.flatten(2).sort(stable=True).values - ideal).square().mean(-1)
+            total = errors(mask) + size_weight * size_growth ** (step / n_steps) * size
+            if smoothness and job.n_steps > 1:
+                total = total + smoothness * mask.diff().abs().mean((2, 3))
+            # Summed over samples, but averaged over areas as in the original.
+            [gradient] = torch.autograd.grad(total.sum() / len(area), mask)
+            velocity.mul_(momentum).add_(gradient)
+            mask = mask.detach().sub(velocity, alpha=learning_rate).clamp_(0, 1)
+        return mask
+
+    masks = [fit(ideal) for ideal in ideals.split(job.copies)]
+    with torch.no_grad():
+        final = torch.cat([errors(mask) for mask in masks])
+        chosen = final.argmin(0)
+        if choice == "extremal":  # the smallest that does as well as the whole series
+            enough = final < sign * error(job.x[None])
+            chosen = enough.int().argmax(0).where(enough.any(0), chosen)
+    return torch.cat(masks).take_along_dim(chosen.view(1, -1, 1, 1), 0)[0]
+
+
+@method(gradients=True)
+def extremal_mask(
+    job: Job,
+    *,
+    n_steps: Count = 500,
+    loss: Loss | None = None,
+    size_weight: NonNegative = 1.0,
+    learning_rate: Positive = 0.01,
+) -> Tensor:
+    """The smallest mask that keeps the output, when the rest becomes the baseline."""
+    error, perturb = _Error(job, loss), _perturbation(job, "baseline", 0, 0)
+    mask = torch.full_like(job.x, 0.5)[None].requires_grad_()
+    optimizer = torch.optim.Adam([mask], learning_rate)
+    for _ in range(n_steps):
+        total = error(perturb(mask.clamp(0, 1))) + size_weight * mask.abs().mean((2, 3))
+        [mask.grad] = torch.autograd.grad(total.sum(), mask)
+        optimizer.step()
+    return mask.detach()[0].clamp(0, 1)

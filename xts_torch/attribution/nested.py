@@ -1,0 +1,31 @@
+"""Methods that are built on another, which they take as the option `of`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from xts_torch.attribution.explainer import Explainer
+from xts_torch.attribution.job import Job
+from xts_torch.batch import Layout
+from xts_torch.support.entries import parse_entries
+from xts_torch.support.errors import DefinitionError, located
+
+
+def _parse(of: Any, n_channels: int, n_steps: int) -> Explainer:
+    with located("of"):
+        found = parse_entries(of, "method", lambda given, own: Explainer.parse(given, **own))
+        if len(found) > 1:
+            raise DefinitionError("expected one method")
+        return next(iter(found.values())).fitted(Layout(), n_channels, n_steps)
+
+
+def check_inner(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
+    """Refuse an inner method that cannot work."""
+    _parse(options["of"], n_channels, n_steps)
+
+
+def inner_method(job: Job, of: Any) -> Explainer:
+    """Return the inner method, with the job's seed and any baseline that was chosen for it."""
+    inner = _parse(of, *job.outputs.batch.x.shape[1:])
+    fill = job.fill if job.has_own_baseline else inner.fill
+    return dataclasses.replace(inner, fill=fill, seed=job.seed, batch_size=job.rows)

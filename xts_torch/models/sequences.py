@@ -1,0 +1,72 @@
+"""Classifiers that read a series step by step, or attend over it."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from xts_torch.models.blocks import steps_within
+from xts_torch.support.schema import Count, NonNegative
+
+_N_SCALES = 8  # of the position code, each with a sine and a cosine
+
+
+class GRU(nn.Module):
+    """A gated recurrent network (Cho et al., 2014), with a linear head on its mean state."""
+
+    def __init__(
+        self, n_channels: int, n_classes: int, *, n_hidden: Count = 64, n_layers: Count = 1
+    ) -> None:
+        super().__init__()
+        self.gru = nn.GRU(n_channels, n_hidden, n_layers, batch_first=True)
+        self.head = nn.Linear(n_hidden, n_classes)
+
+    def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
+        """Return logits. Given each series' `length`, the padding is ignored."""
+        if length is None:
+            pooled = self.gru(x.mT)[0].mean(1)
+        else:
+            valid = steps_within(length, x)
+            states = self.gru(x.where(valid, 0).mT)[0]
+            pooled = (states * valid.mT).sum(1) / valid.sum(-1)
+        logits: Tensor = self.head(pooled)
+        return logits
+
+
+class Transformer(nn.Module):
+    """TimeX's predictor (Queen et al., 2023), by default as it is for FreqShapes.
+
+    The channels and a position code of 16 values go straight into post-norm encoder layers with one
+    head. Their sum over time, divided by T + 1, feeds a head of two layers.
+    """
+
+    def __init__(
+        self,
+        n_channels: int,
+        n_classes: int,
+        *,
+        n_layers: Count = 1,
+        n_hidden: Count = 16,
+        dropout: Annotated[NonNegative, Field(lt=1)] = 0.1,
+    ) -> None:
+        super().__init__()
+        width = n_channels + 2 * _N_SCALES
+        layer = nn.TransformerEncoderLayer(width, 1, n_hidden, dropout, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, n_layers, enable_nested_tensor=False)
+        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, n_classes))
+
+    def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
+        """Return logits. Given each series' `length`, the padding is ignored."""
+        valid = None if length is None else steps_within(length, x)
+        n_steps = x.new_full((1, 1, 1), x.shape[-1]) if valid is None else valid.sum(-1, True).to(x)
+        scales = n_steps ** (torch.arange(_N_SCALES, device=x.device) / (_N_SCALES - 1))
+        angles = torch.arange(1, x.shape[-1] + 1, device=x.device)[:, None] / scales
+        code = torch.cat([angles.sin(), angles.cos()], -1).to(x).expand(len(x), -1, -1)
+        if valid is None:
+            states = self.encoder(torch.cat([code, x.mT], -1))
+        else:
+            steps = torch.cat([code, x.where(valid, 0).mT], -1)
+            states = self.encoder(steps, src_key_padding_mask=~valid[:, 0]) * valid.mT
+        logits: Tensor = self.head(states.sum(1) / (n_steps[:, 0] + 1))
+        return logits
