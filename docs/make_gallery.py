@@ -13,7 +13,7 @@ FAMILIES = {
     "class_effects": (("amplitude", "length"), 4, (2.4, 1.3)),
     "cbf": ("cbf", 3, (3.2, 1.6)),
     "ismail": ("ismail", 4, (2.4, 1.9)),
-    "timex": (("freq_shapes", "low_var"), 4, (2.4, 1.6)),
+    "timex": (("freq_shapes", "low_var", "seq_comb"), 4, (2.4, 1.6)),
 }
 
 

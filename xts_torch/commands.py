@@ -53,9 +53,8 @@ def run(args: Namespace) -> int:
 
 def report(args: Namespace) -> int:
     from xts_torch.study.folder import REPORT, StudyFolder
-    from xts_torch.study.report import write_report
 
-    if write_report(StudyFolder(args.folder)) is None:
+    if StudyFolder(args.folder).write_report() is None:
         raise FileNotFoundError(f"{args.folder} has no finished cell yet")
     print(f"Wrote {args.folder / REPORT}")
     return 0

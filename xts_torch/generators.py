@@ -28,8 +28,9 @@ def generate_component(
 ) -> Series:
     """Return one draw of the component of that name.
 
-    >>> generate_component("trend", 3, endpoints=[1, 2])
-    array([1. , 1.5, 2. ])
+    Examples:
+        >>> generate_component("trend", 3, endpoints=[1, 2])
+        array([1. , 1.5, 2. ])
     """
     component = component_from_dict({"type": component_type, **params})
     rng, steps = rng or np.random.RandomState(), n_timesteps if length is None else length

@@ -74,10 +74,11 @@ class Stream:
 
     Drawing changes nothing: the same stream gives the same numbers again. Fork it for others.
 
-    >>> stream = Stream.for_rows(torch.tensor([7, 8, 7]), "example")
-    >>> noise = stream.fork("noise").normal(5)
-    >>> noise.shape, torch.equal(noise[0], noise[2]), torch.equal(noise[0], noise[1])
-    (torch.Size([3, 5]), True, False)
+    Examples:
+        >>> stream = Stream.for_rows(torch.tensor([7, 8, 7]), "example")
+        >>> noise = stream.fork("noise").normal(5)
+        >>> noise.shape, torch.equal(noise[0], noise[2]), torch.equal(noise[0], noise[1])
+        (torch.Size([3, 5]), True, False)
     """
 
     keys: Tensor

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from captum.attr import Saliency
 from captum.metrics import sensitivity_max
 from hypothesis import given
 from scipy import stats
@@ -84,10 +85,8 @@ def test_max_sensitivity_is_captums(monkeypatch):
     got = scores_of(model, TensorDataset(X, Y), "saliency", "max_sensitivity")
     noise = torch.stack(drawn, 1).flatten(0, 1)
     assert stats.kstest(noise.flatten(), "uniform", (-0.02, 0.04)).pvalue > 1e-3
-    adapter, target = xt.CaptumAdapter(model, "saliency"), model(X).argmax(1)
-    expected = sensitivity_max(
-        lambda x, target: adapter.attribute(x[0], target), X, lambda x: x + noise, target=target
-    )
+    target = model(X).argmax(1)
+    expected = sensitivity_max(Saliency(model).attribute, X, lambda x: x + noise, target=target)
     same(got, expected)
     blind = scores_of(
         model, TensorDataset(X, Y), [lambda model, x, target: 0 * x, "random"], "max_sensitivity"

@@ -74,7 +74,7 @@ from torch import nn
 import xts_torch as xt
 
 @xt.register_component
-def stairs(window, height: float = 1.0):
+def staircase(window, height: float = 1.0):
     return height * (window.t // 2)
 
 @xt.metrics.register_metric(higher_is_better=False)
@@ -99,7 +99,7 @@ class Last(nn.Linear):
 def test_own_methods_metrics_components_and_ways_to_call_a_model(capsys, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("mine.py").write_text(OWN_CODE)
-    feature = {"function": "stairs", "length": 6, "start": 2}
+    feature = {"function": "staircase", "length": 6, "start": 2}
     classes = [
         {"id": 0, "features": [feature]},
         {"id": 1, "features": [feature | {"params": {"height": 3}}]},
@@ -124,7 +124,7 @@ def test_own_methods_metrics_components_and_ways_to_call_a_model(capsys, monkeyp
         assert "Only `xts run` loads `imports`" in capsys.readouterr().err
         assert main(arguments()) == 0
     finally:
-        del sys.modules["mine"], METRICS["total"], _KINDS["stairs"]
+        del sys.modules["mine"], METRICS["total"], _KINDS["staircase"]
     assert scores().groupby("metric")["value"].mean().to_dict() == {"n": 6, "sum": 10}
     assert xt.Results.load("out").performance()["accuracy"].item() == 1
 

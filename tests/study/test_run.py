@@ -56,6 +56,7 @@ def test_the_quickstart_makes_its_point(tmp_path):
     assert pair[references].abs().max() < 0.15 < 0.5 < pair.drop(references).min()
     assert re.search(rf"\nsaliency .* {pair['saliency']:.2f}\n", out)
     assert "\nenergy (reference) " in out
+    assert re.search(r"Leaderboard: selectivity \(higher is better\)\n  1  saliency ", out)
     assert [line.rpartition(": ")[2][:7] for line in err.splitlines()] == ["started", "finishe"] * 3
     assert {path.name for path in tmp_path.glob("*/*/*")} == {
         "attributions.png",
@@ -95,6 +96,7 @@ def test_a_cell_holds_the_best_weights_and_their_scores():
     torch.testing.assert_close(weights("shorter"), weights("out"), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
     write(seeds=[0, 1])
     assert main(arguments(out="unbroken")) == 0
@@ -130,7 +132,7 @@ def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
         .mean()
     )
     assert (
-        "{:.3f} [{:.2f}, {:.2f}]".format(*t_interval(means.to_numpy()))
+        "{:.3f} [{:.2f}, {:.2f}]".format(*t_interval(means.to_numpy(), (-float("inf"), 1)))
         in Path("out/report.html").read_text()
     )
 
@@ -205,7 +207,7 @@ def test_own_models_a_failing_cell_and_awkward_names(capsys, tmp_path):
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "=../&lt;script&gt;$x^$ 名" in page
     assert not any(markup in page for markup in ("<script>", "<i>", "http"))
-    assert page.count("<img") == page.count('src="data:image/') == 3
+    assert page.count("<img") == page.count('src="data:image/') == 2
     assert json.loads(Path("out/manifest.json").read_text())["format_version"] == 1
 
 

@@ -30,9 +30,10 @@ class CaptumAdapter:
         data_format: `channels_last` for series `(N, T, C)`.
         **options: The method's own.
 
-    >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(20, 2))
-    >>> CaptumAdapter(model, "occlusion", window=4).attribute(torch.ones(3, 1, 20)).shape
-    torch.Size([3, 1, 20])
+    Examples:
+        >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(20, 2))
+        >>> CaptumAdapter(model, "occlusion", window=4).attribute(torch.ones(3, 1, 20)).shape
+        torch.Size([3, 1, 20])
     """
 
     def __init__(

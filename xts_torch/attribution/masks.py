@@ -32,7 +32,7 @@ class _Error:
     def __init__(self, job: Job, loss: str | None) -> None:
         self.job, self.loss = job, "mse" if job.model.regression else loss or "log"
         with torch.no_grad():
-            self.clean = job.outputs(job.x)
+            self.clean: Tensor = job.outputs(job.x)
 
     def __call__(self, series: Tensor) -> Tensor:
         """Return `(A, N)`."""
@@ -48,7 +48,7 @@ class _Error:
             )
         if self.loss == "cross_entropy":
             return -(model.scores(self.clean) * logs).sum(-1)
-        return -logs.take_along_dim(self.job.target.view(1, -1, 1), -1).squeeze(-1)
+        return -torch.take_along_dim(logs, self.job.target.view(1, -1, 1), -1).squeeze(-1)
 
 
 def _blur(x: Tensor, widest: float) -> Perturb:

@@ -22,6 +22,8 @@ class Method:
             do not depend on the batch. `mates`: like `rows`, but the batch shapes the result.
         gradients: Whether it differentiates the model.
         reference: Whether it knows nothing of what the model learned.
+        needs_model: Whether it runs the model at all.
+        fixed: Whether its maps were made elsewhere, so that it cannot be run again.
         check: `check(options, n_channels, n_steps)` refuses what cannot work, before any work.
         foreign: Whether it is a user's own code, which may leave the model changed.
     """
@@ -33,6 +35,8 @@ class Method:
     reference: bool = False
     check: Check | None = None
     foreign: bool = False
+    needs_model: bool = True
+    fixed: bool = False
 
     def samples_per_call(self, rows: int) -> int:
         """Return how many samples to hand over at once."""
@@ -48,12 +52,15 @@ def method(
     batching: Batching = "rows",
     gradients: bool = False,
     reference: bool = False,
+    needs_model: bool = True,
     check: Check | None = None,
 ) -> Callable[[Run], Run]:
     """Declare a built-in method under its function's name."""
 
     def declare(run: Run) -> Run:
-        METHODS[run.__name__] = Method(run, captum_class, batching, gradients, reference, check)
+        METHODS[run.__name__] = Method(
+            run, captum_class, batching, gradients, reference, check, needs_model=needs_model
+        )
         return run
 
     return declare

@@ -30,15 +30,16 @@ class TimeSeriesBuilder(Draft):
         data_format: `channels_first` for samples `(C, T)`, `channels_last` for `(T, C)`.
         target: Makes a regression task: `y` is this drawn parameter of the one class's one feature.
 
-    >>> from xts_torch import gaussian_noise, peak
-    >>> task = (
-    ...     TimeSeriesBuilder(n_timesteps=50, n_samples=10, random_state=0)
-    ...     .for_class(0).add_signal(gaussian_noise())
-    ...     .for_class(1).add_signal(gaussian_noise())
-    ...     .add_feature(peak(amplitude=4), random_location=True, length_pct=0.1)
-    ... )
-    >>> task.build()["X"].shape
-    torch.Size([10, 1, 50])
+    Examples:
+        >>> from xts_torch import gaussian_noise, peak
+        >>> task = (
+        ...     TimeSeriesBuilder(n_timesteps=50, n_samples=10, random_state=0)
+        ...     .for_class(0).add_signal(gaussian_noise())
+        ...     .for_class(1).add_signal(gaussian_noise())
+        ...     .add_feature(peak(amplitude=4), random_location=True, length_pct=0.1)
+        ... )
+        >>> task.build()["X"].shape
+        torch.Size([10, 1, 50])
     """
 
     def clone(self, **changes: Any) -> "TimeSeriesBuilder":
@@ -123,8 +124,9 @@ def load_builders_from_config(
 def load_preset(name: str) -> TimeSeriesBuilder:
     """Return a preset's builder, to change with `clone` or to write out with `to_config`.
 
-    >>> load_preset("amplitude_sine").clone(normalization="background").n_timesteps
-    150
+    Examples:
+        >>> load_preset("amplitude_sine").clone(normalization="background").n_timesteps
+        150
     """
     return builder_of(preset(name))
 

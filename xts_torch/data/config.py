@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ def read_definitions(
     config_str: str | None = None,
     path_key: str | None = None,
     dataset_names: Sequence[str] | None = None,
+    fill: Callable[[Any], Any] = lambda config: config,
 ) -> dict[str, Definition]:
     """Return each data set of a file, a dict or a text; see `load_builders_from_config`."""
     if sum(source is not None for source in (config_path, config_dict, config_str)) != 1:
@@ -43,13 +44,13 @@ def read_definitions(
             definitions = {}
             for name in [choose("data set", name, configs) for name in names]:
                 with located(name):
-                    definitions[name] = parse_definition(configs[name])
+                    definitions[name] = parse_definition(fill(configs[name]))
             return definitions
 
 
-def read_definition(path: str | Path, name: str | None = None) -> Definition:
+def read_definition(path: str | Path, name: str | None = None, **options: Any) -> Definition:
     """Return one data set of a file; without a name, its only one."""
-    definitions = read_definitions(path, dataset_names=None if name is None else [name])
+    definitions = read_definitions(path, dataset_names=None if name is None else [name], **options)
     if len(definitions) > 1:
         raise DefinitionError(
             f"name one of its data sets: {', '.join(definitions)}", file=str(path)

@@ -46,10 +46,11 @@ class SyntheticTSDataset(Dataset[Sample]):
         split: Any name. Sets that differ in split or size share no series.
         return_mask: If False, samples are `(x, y)`.
 
-    >>> test = SyntheticTSDataset("amplitude_sine", n_samples=300, seed=0, split="test")
-    >>> x, y, mask = test[:8]
-    >>> x.shape, y.shape, int(mask[0].sum())
-    (torch.Size([8, 1, 150]), torch.Size([8]), 60)
+    Examples:
+        >>> test = SyntheticTSDataset("amplitude_sine", n_samples=300, seed=0, split="test")
+        >>> x, y, mask = test[:8]
+        >>> x.shape, y.shape, int(mask[0].sum())
+        (torch.Size([8, 1, 150]), torch.Size([8]), 60)
     """
 
     def __init__(

@@ -46,9 +46,10 @@ class RecordedTSDataset(Dataset[Any]):
         normalization: Per series and channel: `zscore`, `minmax` or `none`.
         missing: What NaN is: an `error`, filled by linear `interpolate`, or `zero`.
 
-    >>> data = RecordedTSDataset([[1, 2, 3], [4, 5]], ["walk", "run"])
-    >>> data.classes, data["y"].tolist(), data[1]["x"], data["length"].tolist()
-    (['run', 'walk'], [1, 0], tensor([[4., 5., 0.]]), [3, 2])
+    Examples:
+        >>> data = RecordedTSDataset([[1, 2, 3], [4, 5]], ["walk", "run"])
+        >>> data.classes, data["y"].tolist(), data[1]["x"], data["length"].tolist()
+        (['run', 'walk'], [1, 0], tensor([[4., 5., 0.]]), [3, 2])
     """
 
     def __init__(

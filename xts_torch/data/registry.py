@@ -152,11 +152,13 @@ def register_component(
         check: `check(params, shortest, longest)` raises `DefinitionError` if the parameters
             cannot fill windows of those lengths. It runs when the component is placed.
 
-    >>> @register_component
-    ... def decay(window, height: float = 1.0, rate: float = 0.1):
-    ...     return height * (-rate * window.t).exp()
-    >>> decay(height=Uniform(1, 2))
-    decay(height=Uniform(lo=1.0, hi=2.0), rate=0.1)
+    Examples:
+        >>> from xts_torch import Uniform
+        >>> @register_component
+        ... def decay(window, height: float = 1.0, rate: float = 0.1):
+        ...     return height * (-rate * window.t).exp()
+        >>> decay(height=Uniform(1, 2))
+        decay(height=Uniform(lo=1.0, hi=2.0), rate=0.1)
     """
     if shape is None:
         return functools.partial(register_component, name=name, check=check)

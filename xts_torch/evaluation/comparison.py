@@ -13,10 +13,11 @@ from xts_torch.evaluation.selection import Select
 from xts_torch.predict.predictor import Model, Output, as_predictor
 from xts_torch.support.devices import usable_device
 from xts_torch.support.entries import Entries
+from xts_torch.support.schema import parse
 
 
 def compare(
-    model: Model,
+    model: Model | None,
     dataset: Any,
     methods: Entries,
     metrics: Entries | None = None,
@@ -25,6 +26,7 @@ def compare(
     select: Select | None = None,
     target: Target = "predicted",
     references: bool = False,
+    keep_attributions: bool = False,
     batch_size: int | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
@@ -39,11 +41,13 @@ def compare(
     first error is raised.
 
     Args:
-        model: A `Predictor`, or anything that one takes.
+        model: A `Predictor`, or anything that one takes. It may be None if neither the methods nor
+            the metrics need one; `predicted_class` is then -1.
         dataset: Any map-style dataset of `(x, y)`, `(x, y, mask)`, or dicts with `x`, `y` and
             optionally `mask`, `decoy_mask`, `length` and further inputs. It is read batch by batch.
         methods: A list, or a dict `{label: entry}`. An entry is anything `CaptumAdapter` takes,
-            or `{"method": name, **options}`.
+            or `{"method": name, **options}`. It may also be an array shaped like the whole
+            dataset: maps made elsewhere, which are taken to explain the class of `target`.
         metrics: Likewise, with `{"metric": name, **options}` and functions
             `(attributions, mask) -> (N,)`. By default `auc_pr_norm`, `rma` and `ds_zero`; without
             masks, `ds_zero`.
@@ -53,6 +57,7 @@ def compare(
         target: Explain the `predicted` class, or the `true` one.
         references: Add the maps that know nothing of what the model learned: `random`, `magnitude`,
             `energy` and, if the model has torch weights, `untrained`.
+        keep_attributions: Keep the maps, on the host, for `results.attributions` and `plot_worst`.
         batch_size: The cap on rows in one forward pass.
         device: By default the model's. A model that lives elsewhere is moved, and put back.
         output: `probabilities` or `regression`, if the model does not return logits.
@@ -61,11 +66,12 @@ def compare(
         distributed: Under `torch.distributed` the ranks share the samples, so all must call this
             and all get the whole result. Pass False to call it on one rank alone.
 
-    >>> from xts_torch import SyntheticTSDataset
-    >>> from xts_torch.models import FCN
-    >>> test = SyntheticTSDataset("amplitude_sine", n_samples=8, seed=0)
-    >>> compare(FCN(1, 2), test, ["saliency", "random"], ["rma"]).scores.shape
-    (16, 6)
+    Examples:
+        >>> from xts_torch import SyntheticTSDataset
+        >>> from xts_torch.models import FCN
+        >>> test = SyntheticTSDataset("amplitude_sine", n_samples=8, seed=0)
+        >>> compare(FCN(1, 2), test, ["saliency", "random"], ["rma"]).scores.shape
+        (16, 6)
     """
     plan = Evaluation(
         methods,
@@ -78,8 +84,15 @@ def compare(
         seed=seed,
         output=output,
     )
+    if model is None:
+        plan, model = plan.without_model(), _no_model
     predictor = as_predictor(model, output)
     reader = Reader(dataset, data_format, predictor.output == "regression")
     ranks = Ranks.current() if distributed else Ranks()
     there = None if device is None else usable_device(device)
-    return evaluate(plan, predictor, reader, ranks, device=there, progress=progress)[0]
+    keep = parse(bool, keep_attributions, "keep_attributions")
+    return evaluate(plan, predictor, reader, ranks, device=there, progress=progress, keep=keep)[0]
+
+
+def _no_model(x: torch.Tensor) -> torch.Tensor:
+    return x.new_zeros(len(x))

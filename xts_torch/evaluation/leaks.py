@@ -27,7 +27,7 @@ from xts_torch.support.tensors import as_float
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds
 _CONFIDENCE = 0.99  # so one clean task in 200 raises a false alarm
-_SHORTCUT = 0.5
+SHORTCUT = 0.5
 
 Describe = Callable[[SyntheticTSDataset, slice], dict[str, Tensor]]  # name -> (N, C)
 
@@ -77,7 +77,7 @@ class Audit:
 
 def shortcut_sentence(shortcut: float | None) -> str:
     """Say so if a map that never sees the model finds the mask."""
-    if shortcut is None or not shortcut > _SHORTCUT:
+    if shortcut is None or not shortcut > SHORTCUT:
         return ""
     return (
         f"SHORTCUT: a map that never sees the model scores {shortcut:.2f} normalised average "
@@ -102,8 +102,9 @@ def audit(
         model: If given, also its accuracy on the dataset's first 1000 samples and their twins.
         output: `probabilities` if the model's single output has been through a sigmoid.
 
-    >>> audit("amplitude_sine").leaks
-    True
+    Examples:
+        >>> audit("amplitude_sine").leaks
+        True
     """
     if isinstance(dataset, TimeSeriesBuilder | str):
         dataset = SyntheticTSDataset(dataset, seed=0)

@@ -10,9 +10,10 @@ import torch
 from xts_torch.batch import Batch
 from xts_torch.data.reading import Reader
 from xts_torch.evaluation.examples import Examples
+from xts_torch.evaluation.kept import Kept
 from xts_torch.evaluation.plan import Evaluation
 from xts_torch.evaluation.ranks import Ranks
-from xts_torch.evaluation.results import Results
+from xts_torch.evaluation.results import Results, keeping
 from xts_torch.evaluation.scorer import Scorer, join_shards
 from xts_torch.evaluation.selection import doubt_missing_classes, select_rows
 from xts_torch.evaluation.storage import as_json
@@ -41,8 +42,9 @@ def evaluate(
     *,
     device: torch.device | None = None,
     progress: bool | None = False,
+    keep: bool = False,
 ) -> tuple[Results, Examples]:
-    """Explain and score a dataset, each rank taking a part of it."""
+    """Explain and score a dataset, each rank taking a part of it; `keep` the attributions."""
     n = min(len(reader), plan.n_samples or len(reader))
     select = plan.select or ("stratified" if reader.is_recorded else "first")  # files come sorted
     with gathering_doubts() as doubts, ExitStack() as stack:
@@ -50,17 +52,18 @@ def evaluate(
             rows = select_rows(reader, n, select, plan.seed)
             wants_twin = any("twin" in m.needs for m in plan.metrics.values())
             first = reader.read(rows[:N_ROWS].tolist(), wants_twin)[0]
-        explainers, metrics = plan.fitted(reader.layout, *first.x.shape[1:])
+        explainers, metrics = plan.fitted(reader.layout, len(reader.dataset), *first.x.shape[1:])
         metrics = _usable(metrics, first, plan.default_metrics)
         lending = (reader.layout, first, plan.seed, plan.batch_size, device)
         model = stack.enter_context(borrowed(predictor, *lending))
         ranks.copy_first_buffers(model.parts)
-        probe(model, first)
+        if plan.has_model:
+            probe(model, first)
 
-        if "untrained" in plan.added and not has_weights(model):
+        if "untrained" in explainers and "untrained" in plan.added and not has_weights(model):
             del explainers["untrained"]
         reader.make_on(model.device)
-        scorer = Scorer(plan, model, reader, explainers, metrics, wants_twin)
+        scorer = Scorer(plan, model, reader, explainers, metrics, wants_twin, keep)
         scorer.meet_guests(first)
         # Where batch-mates shape a result, blocks must not depend on the number of ranks.
         mates = any(explainer.method.batching == "mates" for explainer in explainers.values())
@@ -74,15 +77,21 @@ def evaluate(
 
         if not model.regression:
             labels = np.concatenate([shard.classes[:, 0] for shard in shards])
-            _doubt_labels(labels, model)
+            if plan.has_model:
+                _doubt_labels(labels, model)
             if select == "first" and n < len(reader):
                 doubt_missing_classes(reader, labels)
         settings = plan.settings | _facts(model, reader, n, select)
+        settings |= {} if plan.has_model else {"model": None, "n_classes": 0}
+        settings["scales"] = {k: m.declaration.scale(model.regression) for k, m in metrics.items()}
         for kind, used in (("methods", explainers), ("metrics", metrics)):
             settings[kind] = {label: settings[kind][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)
         settings["warnings"] = list(doubts.values())
-    return Results(scores, settings), scorer.examples
+    results = Results(scores, settings)
+    if keep:
+        keeping(results, Kept.join([part for shard in shards for part in shard.kept]))
+    return results, scorer.examples
 
 
 def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dict[str, Metric]:
@@ -90,7 +99,10 @@ def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dic
     for label, metric in metrics.items():
         if (unmet := metric.needs & lacking) and not are_defaults:
             raise ValueError(f"the metric {label} needs {_LACKING[min(unmet)]}")
-    return {k: metric for k, metric in metrics.items() if not metric.needs & lacking}
+    usable = {k: metric for k, metric in metrics.items() if not metric.needs & lacking}
+    if not usable:
+        raise ValueError(f"without a model, the default metrics need {_LACKING['mask']}")
+    return usable
 
 
 def _doubt_labels(labels: Any, model: Borrowed) -> None:

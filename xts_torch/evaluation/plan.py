@@ -1,11 +1,14 @@
 """Methods, metrics and options, validated before there is a model or data."""
 
+import copy
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from xts_torch.attribution.adapter import CaptumAdapter, unpack
 from xts_torch.attribution.explainer import Explainer
+from xts_torch.attribution.given import fit_given, given
 from xts_torch.attribution.methods import METHODS
 from xts_torch.batch import Layout
 from xts_torch.evaluation.selection import Select
@@ -57,7 +60,7 @@ class Evaluation:
             self.target = choose("target", target, get_args(Target))
         self.output = choose("output", output, get_args(Output))
         self.reference: Any = None  # for the methods that take one, and were given none
-        self.default_metrics = metrics is None
+        self.default_metrics, self.has_model = metrics is None, True
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
         self.methods = parse_entries(methods, "method", self._entry)
         # Added here, and so left out again where the model cannot have them.
@@ -84,13 +87,18 @@ class Evaluation:
         }
 
     def fitted(
-        self, layout: Layout, n_channels: int, n_steps: int
+        self, layout: Layout, n_samples: int, n_channels: int, n_steps: int
     ) -> tuple[dict[str, Explainer], dict[str, Metric]]:
-        """Return the methods and metrics for series of that size, or refuse what cannot work."""
+        """Return the methods and metrics for a dataset of that size, or refuse what cannot work."""
         explainers, metrics = {}, {}
         for label, entry in self.methods.items():
             with located("methods", label):
                 explainer = entry.explainer
+                if explainer.method.fixed:
+                    explainers[label] = fit_given(
+                        explainer, layout, (n_samples, n_channels, n_steps)
+                    )
+                    continue
                 if (
                     explainer.options.get("reference", True) is None
                     and not explainer.method.foreign
@@ -103,14 +111,37 @@ class Evaluation:
                 metrics[label] = metric.fitted(layout, n_channels * n_steps)
         return explainers, metrics
 
-    def _entry(self, method: Any, given: dict[str, Any]) -> Entry:
-        if isinstance(method, CaptumAdapter) and not given:
+    def only(self, methods: Collection[str], metrics: Collection[str]) -> "Evaluation":
+        """Return the same for some of its labels."""
+        part = copy.copy(self)
+        part.methods = {label: self.methods[label] for label in methods}
+        part.metrics = {label: self.metrics[label] for label in metrics}
+        return part
+
+    def without_model(self) -> "Evaluation":
+        """Return the same less the defaults that need a model; refuse what was asked for."""
+        methods = [k for k, entry in self.methods.items() if not entry.explainer.method.needs_model]
+        metrics = [k for k, m in self.metrics.items() if not m.needs & {"model", "method"}]
+        for kind, needy in (
+            ("methods", [k for k in self.methods if k not in (*methods, *self.added)]),
+            ("metrics", [k for k in self.metrics if k not in metrics and not self.default_metrics]),
+        ):
+            if needy:
+                raise DefinitionError("it needs a model, and model is None", (kind, needy[0]))
+        part = self.only(methods, metrics)
+        part.target, part.has_model = "predicted", False
+        return part
+
+    def _entry(self, method: Any, written: dict[str, Any]) -> Entry:
+        if hasattr(method, "shape") and not callable(method):
+            return Entry(given(method, written))
+        if isinstance(method, CaptumAdapter) and not written:
             explainer, predictor, data_format = unpack(method)
             return Entry(explainer, predictor, data_format)
         # A user's own options keep their letter case.
         options = {
             key.casefold() if key.casefold() in _SHARED_OPTIONS else key: value
-            for key, value in zip(map(str, given), given.values(), strict=True)
+            for key, value in zip(map(str, written), written.values(), strict=True)
         }
         if "model" in options:
             raise DefinitionError("a method takes no model of its own", ("model",))

@@ -15,6 +15,7 @@ from xts_torch.attribution.foreign import bound_elsewhere
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.reading import Reader
 from xts_torch.evaluation.examples import Examples
+from xts_torch.evaluation.kept import Kept
 from xts_torch.evaluation.plan import Evaluation
 from xts_torch.evaluation.storage import REGRESSION_COLUMNS
 from xts_torch.metrics.explained import Context, Explained, explained
@@ -42,6 +43,7 @@ class Shard:
     failures: dict[str, str]
     doubts: Doubts
     incremental: bool
+    kept: list[Kept]
 
 
 @dataclass
@@ -54,7 +56,9 @@ class Scorer:
     explainers: dict[str, Explainer]
     metrics: dict[str, Metric]
     wants_twin: bool
+    keep: bool
     examples: Examples = field(default_factory=Examples)
+    _kept: list[Kept] = field(default_factory=list)
     _guests: dict[str, Borrowed] = field(default_factory=dict)
     _errors: dict[str, Exception] = field(default_factory=dict)
 
@@ -105,6 +109,7 @@ class Scorer:
             failures,
             doubts,
             self.model.ran_incrementally,
+            self._kept,
         )
 
     def _score_block(self, batch: Batch, values: NDArray[np.float64]) -> NDArray[np.generic]:
@@ -114,12 +119,20 @@ class Scorer:
         target = predicted = clean.argmax(1)
         if self.plan.target == "true" and not self.model.regression:
             target = self.model.targets(batch.y, len(batch), "the labels under target='true'")
+        maps: dict[str, Tensor] = {}
         for column, label in enumerate(self.explainers):
             if label not in self._errors and (e := self._explain(label, batch, target, clean)):
                 self.examples.keep(batch, label, e.attributions, self.model.regression)
-                scores = [metric.score(e).cpu().double() for metric in self.metrics.values()]
-                values[:, column] = torch.stack(scores, 1).numpy()
+                maps |= {label: e.attributions} if self.keep else {}
+                fixed = self.explainers[label].method.fixed
+                for place, metric in enumerate(self.metrics.values()):
+                    if not (fixed and "method" in metric.needs):  # it cannot be run again
+                        values[:, column, place] = metric.score(e).cpu().double().numpy()
+        if self.keep:
+            self._kept.append(Kept.of(batch, maps, self.reader.layout))
         answers = (clean[:, 0] if self.model.regression else predicted).cpu()
+        if not self.plan.has_model:
+            answers = torch.full_like(answers, np.nan if self.model.regression else -1)
         return torch.stack([batch.y, answers.to(batch.y)], 1).numpy()
 
     def _explain(self, label: str, batch: Batch, target: Tensor, clean: Tensor) -> Explained | None:

@@ -1,7 +1,8 @@
 """Estimates with 95% intervals. Statistics work along the last axis, on many resamples at once."""
 
+import math
 from collections.abc import Callable, Mapping
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from scipy import stats
 
 Values = NDArray[Any]
 Row = dict[str, Any]
+Bounds = tuple[float, float]
 
+ANYWHERE = (-math.inf, math.inf)
+FEW = 30  # with fewer values the bootstrap is too narrow, and Student's interval stands in
 _N_RESAMPLES = 1000
 _BLOCK = 2**20  # values resampled at a time
 
@@ -40,30 +44,103 @@ def _mean(values: Values) -> Values:
     return np.asarray(values.mean(-1))
 
 
-def mean_row(values: Values) -> Row:
+def student(mean: float, parts: list[tuple[float, int]], bounds: Bounds) -> Bounds:
+    """Return Student's interval from the independent parts of a mean's variance.
+
+    Each comes with its degrees of freedom, which are joined by Satterthwaite's rule.
+    """
+    if not parts or min(freedom for _, freedom in parts) < 1:
+        return math.nan, math.nan
+    margin = variance = sum(part for part, _ in parts)
+    if variance > 0:
+        freedom = 1 / sum((part / variance) ** 2 / freedom for part, freedom in parts)
+        margin = math.sqrt(variance) * float(stats.t.ppf(0.975, freedom))
+    return _within(mean, mean - margin, mean + margin, bounds)
+
+
+def _within(estimate: float, low: float, high: float, bounds: Bounds) -> Bounds:
+    return max(low, min(bounds[0], estimate)), min(high, max(bounds[1], estimate))
+
+
+def _variance_of_mean(values: Values) -> tuple[float, int]:
+    return (values.var(ddof=1) / len(values) if len(values) > 1 else math.nan), len(values) - 1
+
+
+def t_interval(values: Values, bounds: Bounds = ANYWHERE) -> tuple[float, float, float]:
+    """Return the mean of a few independent values, with Student's interval."""
+    values = values[~np.isnan(values)]
+    mean = float(values.mean()) if len(values) else math.nan
+    return mean, *student(mean, [_variance_of_mean(values)], bounds)
+
+
+def _mean_of(values: Values, bounds: Bounds, name: str, prefix: str = "") -> Row:
+    found: tuple[Any, ...]
+    if bounds == (0, 1) and len(values) > 1 and np.isin(values, bounds).all():
+        # Hits and misses: the others have no width when all are hits.
+        hits = stats.binomtest(int(values.sum()), len(values))
+        found = (hits.statistic, *hits.proportion_ci(method="wilson"))
+    elif len(values) < FEW:
+        found = t_interval(values, bounds)
+    else:
+        return _estimate(_resample(_mean, values), name, prefix)
+    return dict(zip((name, f"{prefix}low", f"{prefix}high"), found, strict=True))
+
+
+def mean_row(values: Values, bounds: Bounds = ANYWHERE) -> Row:
     """Return the mean of the defined values, and count the others."""
     defined = values[~np.isnan(values)]
     counts = {"n": len(defined), "n_undefined": len(values) - len(defined)}
-    return _estimate(_resample(_mean, defined), "mean") | counts
+    return _mean_of(defined, bounds, "mean") | counts
 
 
-def gap_rows(by_class: Mapping[Any, Values]) -> list[Row]:
-    """Return the gap in each pair of classes, and the mean less half the mean absolute gap."""
+def of_differences(bounds: Bounds) -> Bounds:
+    """Return the range of the difference of two values."""
+    return bounds[0] - bounds[1], bounds[1] - bounds[0]
+
+
+def gap_rows(by_class: Mapping[Any, Values], sign: int = 1, bounds: Bounds = ANYWHERE) -> list[Row]:
+    """Return the gap in each pair of classes, and the mean made worse by half the mean gap.
+
+    `sign` is -1 where lower is better.
+    """
     defined = {label: values[~np.isnan(values)] for label, values in by_class.items()}
     means = {k: _resample(_mean, v, seed=i) for i, (k, v) in enumerate(defined.items())}
     sizes = {label: len(values) for label, values in defined.items() if len(values)}
-    gaps = {(a, b): means[a] - means[b] for a, b in combinations(means, 2)}
-    adjusted = np.full(1 + _N_RESAMPLES, np.nan)
+    estimate = low = high = math.nan
     if len(sizes) > 1:
-        overall = np.average([means[label] for label in sizes], axis=0, weights=[*sizes.values()])
-        adjusted = (
-            overall - np.mean([abs(gaps[pair]) for pair in combinations(sizes, 2)], axis=0) / 2
-        )
-    penalised = _estimate(adjusted, "adjusted_mean", "adjusted_")
-    return [
-        {"class_a": a, "class_b": b} | _estimate(gap, "gap") | penalised
-        for (a, b), gap in gaps.items()
-    ]
+        draws = sign * np.stack([means[label] for label in sizes], 1)
+        estimate, *ends = sign * _adjusted(draws, np.array([*sizes.values()]))
+        low, high = _within(estimate, min(ends), max(ends), bounds)
+    penalised = {"adjusted_mean": estimate, "adjusted_low": low, "adjusted_high": high}
+    rows = []
+    for a, b in combinations(means, 2):
+        gap = _estimate(means[a] - means[b], "gap")
+        if min(len(defined[a]), len(defined[b])) < FEW:
+            parts = [_variance_of_mean(defined[label]) for label in (a, b)]
+            gap["low"], gap["high"] = student(gap["gap"], parts, of_differences(bounds))
+        rows.append({"class_a": a, "class_b": b} | gap | penalised)
+    return rows
+
+
+def _adjusted(draws: Values, sizes: Values) -> Values:
+    """Return the mean less half the mean absolute gap, and its interval, from `_resample`'s means.
+
+    Noise alone opens gaps, so a bootstrap of the statistic lies too low. The interval rests on two
+    bounds that hold whatever the true gaps: noise adds at most its own mean gap, and at least what
+    it would add if the classes kept their order.
+    """
+    k, means, shares = len(sizes), draws[0], sizes / sizes.sum()
+    by_rank = (2 * np.arange(k) - k + 1) / (k * (k - 1))  # of sorted values, half their mean gap
+    estimate = means @ shares - np.sort(means) @ by_rank
+    if sizes.min() < 2:
+        return np.array([estimate, np.nan, np.nan])
+    widened = np.sqrt(sizes / (sizes - 1)) * stats.t.ppf(0.975, sizes - 1) / stats.norm.ppf(0.975)
+    noise = (draws[1:] - means) * widened
+    least = noise[:, means.argsort()] @ by_rank - noise @ shares
+    most = np.sort(noise) @ by_rank - noise @ shares
+    return np.asarray(
+        estimate + np.array([0, np.percentile(least, 2.5), np.percentile(most, 97.5)])
+    )
 
 
 def _spearman(a: Values, b: Values) -> Values:
@@ -78,11 +155,24 @@ def correlation_row(a: Values, b: Values) -> Row:
     return _estimate(_resample(_spearman, a[both], b[both]), "correlation") | {"n": int(both.sum())}
 
 
-def difference_row(a: Values, b: Values) -> Row:
+def wilcoxon(gaps: Values) -> float:
+    """Return the two-sided p-value of the signed-rank test."""
+    if not gaps.any():
+        return 1.0 if len(gaps) else math.nan
+    if len(gaps) > 13:
+        return float(stats.wilcoxon(gaps).pvalue)
+    # With ties, SciPy would try these signs one at a time.
+    gaps = gaps[gaps != 0]
+    ranks = stats.rankdata(abs(gaps))
+    sums, seen = np.array([*product((0, 1), repeat=len(gaps))]) @ ranks, ranks[gaps > 0].sum()
+    return min(1.0, 2 * float(min((sums <= seen).mean(), (sums >= seen).mean())))
+
+
+def difference_row(a: Values, b: Values, bounds: Bounds = ANYWHERE) -> Row:
     """Return the mean paired difference, with Wilcoxon's signed-rank p-value."""
     gaps = (a - b)[~np.isnan(a - b)]
-    p_value = stats.wilcoxon(gaps).pvalue if gaps.any() else 1.0 if len(gaps) else np.nan
-    return _estimate(_resample(_mean, gaps), "difference") | {"n": len(gaps), "p_value": p_value}
+    row = _mean_of(gaps, of_differences(bounds), "difference")
+    return row | {"n": len(gaps), "p_value": wilcoxon(gaps)}
 
 
 def holm(p_values: Values) -> Values:
@@ -103,8 +193,12 @@ def _weighted_f1(true: Values, predicted: Values) -> Values:
 
 def performance_row(true: Values, predicted: Values) -> Row:
     """Return accuracy and F1, the latter weighted by the classes' sizes."""
-    accuracy = _estimate(_resample(_mean, true == predicted), "accuracy", "accuracy_")
+    accuracy = _mean_of((true == predicted).astype(float), (0, 1), "accuracy", "accuracy_")
     f1 = _estimate(_resample(_weighted_f1, true, predicted), "f1", "f1_")
+    # With few errors the bootstrap is too narrow, and F1 is no surer than accuracy.
+    f1["f1_low"] = min(
+        f1["f1_low"], max(0, f1["f1"] + accuracy["accuracy_low"] - accuracy["accuracy"])
+    )
     return accuracy | f1 | {"n": len(true)}
 
 
@@ -118,12 +212,3 @@ def regression_row(true: Values, predicted: Values) -> Row:
     r2 = _estimate(_resample(_r2, true, predicted), "r2", "r2_")
     rmse = _estimate(np.sqrt(_resample(_mean, (true - predicted) ** 2)), "rmse", "rmse_")
     return r2 | rmse | {"n": len(true)}
-
-
-def t_interval(values: Values) -> tuple[float, float, float]:
-    """Return the mean of a few independent runs with Student's interval; too few to bootstrap."""
-    values = values[~np.isnan(values)]
-    if len(values) < 2:
-        return (float(values[0]) if len(values) else np.nan), np.nan, np.nan
-    mean, margin = values.mean(), stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
-    return float(mean), float(mean - margin), float(mean + margin)

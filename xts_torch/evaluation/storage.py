@@ -20,6 +20,7 @@ from xts_torch.support.version import __version__
 
 FORMAT_VERSION = 1
 SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
+FIGURE, EXTREMES = "attributions.png", "extremes.png"
 COLUMNS = ("sample", "true_class", "predicted_class", "method", "metric", "value")
 REGRESSION_COLUMNS = ("true_value", "predicted_value")
 STUDY_COLUMNS = ("dataset", "model", "seed")

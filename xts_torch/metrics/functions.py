@@ -51,8 +51,9 @@ def auc_pr_score(
         data_format: `channels_last` for `(N, T, C)`. A dataset brings its own.
         validate: If False, values go unchecked and the call never waits for the device.
 
-    >>> auc_pr_score([[0.9, 0.1, 0.8, 0.2]], [[1, 0, 1, 0]], normalize=True).item()
-    1.0
+    Examples:
+        >>> auc_pr_score([[0.9, 0.1, 0.8, 0.2]], [[1, 0, 1, 0]], normalize=True).item()
+        1.0
     """
     ties = choose("ties", ties, get_args(Ties))  # type: ignore[assignment]
     return score(localisation.auc_pr, **locals())
@@ -151,8 +152,9 @@ def selectivity(
     It is 1 if the feature outranks the decoy throughout, and 0 for a map that cannot tell them
     apart. A dataset as `mask` brings its own decoys.
 
-    >>> selectivity([[0.9, 0.1, 0.5, 1.0]], [[1, 1, 0, 0]], [[0, 0, 1, 0]]).item()
-    0.0
+    Examples:
+        >>> selectivity([[0.9, 0.1, 0.5, 1.0]], [[1, 1, 0, 0]], [[0, 0, 1, 0]]).item()
+        0.0
     """
     if decoy_mask is None:
         if not Origin.of(mask).has_truth:
@@ -175,8 +177,9 @@ def relevance_mass_accuracy(
 ) -> Tensor:
     """Share of the absolute attribution inside the mask (Arras et al., 2022). Zeros score p.
 
-    >>> relevance_mass_accuracy([[3.0, -1.0]], [[1, 0]]).item()
-    0.75
+    Examples:
+        >>> relevance_mass_accuracy([[3.0, -1.0]], [[1, 0]]).item()
+        0.75
     """
     return score(localisation.rma, **locals())
 
@@ -271,8 +274,9 @@ def sparseness(
 ) -> Tensor:
     """Gini index of the absolute map: 0 if it is even, and near 1 if it is one point.
 
-    >>> sparseness([[0.0, 0.0, 0.0, -2.0]]).item()
-    0.75
+    Examples:
+        >>> sparseness([[0.0, 0.0, 0.0, -2.0]]).item()
+        0.75
     """
     return score_alone(sparsity.sparseness, attributions, average, lengths, data_format)
 

@@ -64,10 +64,11 @@ def degradation_score(
         batch_size: The cap on rows in one forward pass. Scores do not depend on it.
         data_format: `channels_last` for `(N, T, C)`. A dataset brings its own.
 
-    >>> first_step = lambda x: x[:, 0, 0]
-    >>> x, attributions = torch.tensor([[[9.0, 1.0]]]), torch.tensor([[[1.0, 0.0]]])
-    >>> round(degradation_score(first_step, x, attributions).item(), 3)
-    0.5
+    Examples:
+        >>> first_step = lambda x: x[:, 0, 0]
+        >>> x, attributions = torch.tensor([[[9.0, 1.0]]]), torch.tensor([[[1.0, 0.0]]])
+        >>> round(degradation_score(first_step, x, attributions).item(), 3)
+        0.5
     """
     arguments = dict(locals())
     del arguments["average"]

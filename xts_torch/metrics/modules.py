@@ -66,10 +66,11 @@ class _Localisation(_Mean):
 class AUCPR(_Localisation):
     """`auc_pr_score`.
 
-    >>> metric = AUCPR(normalize=True)
-    >>> metric.update(torch.tensor([[0.9, 0.1, 0.8]]), torch.tensor([[1, 0, 1]]))
-    >>> metric.compute()
-    tensor(1.)
+    Examples:
+        >>> metric = AUCPR(normalize=True)
+        >>> metric.update(torch.tensor([[0.9, 0.1, 0.8]]), torch.tensor([[1, 0, 1]]))
+        >>> metric.compute()
+        tensor(1.)
     """
 
     function = functions.auc_pr_score

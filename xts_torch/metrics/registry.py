@@ -38,6 +38,14 @@ class Declaration:
     def is_ours(self) -> bool:
         return self.function.__module__.startswith(f"{__package__}.")
 
+    def scale(self, regression: bool) -> dict[str, Any]:
+        """Return the direction and the finite ends of the range, as results store them."""
+        # What is read off a regression's output comes in its units.
+        in_units = regression and self.needs & {"model", "method"} == {"model"}
+        ends = () if in_units else zip(("min", "max"), self.bounds, strict=True)
+        finite = {name: end for name, end in ends if math.isfinite(end)}
+        return {"higher_is_better": self.higher_is_better, **finite}
+
     def __reduce__(self) -> tuple[Any, ...]:
         if METRICS.get(self.name) is not self:
             return Declaration, tuple(vars(self).values())
@@ -91,9 +99,10 @@ def register_metric(
         check: `check(options, n_points)` raises `DefinitionError` for options that cannot work on
             samples of so many points. It runs before any work.
 
-    >>> @register_metric(needs=("mask",), higher_is_better=False)
-    ... def missed(e: Explained, *, below: float = 0.01):
-    ...     return ((e.attributions < below) & e.mask).sum((1, 2))
+    Examples:
+        >>> @register_metric(needs=("mask",), higher_is_better=False)
+        ... def missed(e: Explained, *, below: float = 0.01):
+        ...     return ((e.attributions < below) & e.mask).sum((1, 2))
     """
     with located("needs"):
         listed = [needs] if isinstance(needs, str) else needs

@@ -1,5 +1,9 @@
 """Figures of score tables."""
 
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -49,3 +53,55 @@ def plot_history(history: pd.DataFrame) -> Figure:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes[0, 0].legend(frameon=False)
     return figure
+
+
+def plot_ranks(ranks: Mapping[str, float], groups: Sequence[tuple[int, int]], title: str) -> Figure:
+    """Plot sorted mean ranks on an axis, with a bar from the first to the last of each group."""
+    names, places, n = list(ranks), list(ranks.values()), len(ranks)
+    bars = [(first, last) for first, last in groups if last > first]
+    half, top = math.ceil(n / 2), 0.5 * len(bars) + 1
+    width = 3.5 + 0.17 * min(60, max(map(len, names)))
+    figure, axes = grid(1, 1, (width, 0.3 + 0.26 * (top + half)))
+    ax, (left, right) = axes[0, 0], (1 - 0.05 * n, 1.05 * n)
+    for k, (name, place) in enumerate(zip(names, places, strict=True)):
+        y, end, side = (top + k, left, "right") if k < half else (top + n - 1 - k, right, "left")
+        ax.plot([place, place, end], [0, y, y], color="0.3", linewidth=0.9)
+        ax.text(end, y, f" {text(name)} {place:.2f} ", ha=side, va="center")
+    for k, (first, last) in enumerate(bars):
+        ax.plot([places[first], places[last]], [0.5 * k + 0.5] * 2, "C0", linewidth=4)
+    ax.set(xlim=(left, right), ylim=(top + half - 0.5, 0), xticks=range(1, n + 1), yticks=[])
+    ax.set_title(text(title), fontsize="medium")
+    ax.xaxis.tick_top()
+    ax.spines[["left", "bottom"]].set_visible(False)
+    ax.spines["top"].set(visible=True, bounds=(1, n))
+    return figure
+
+
+def plot_sweep(table: pd.DataFrame, parameter: str) -> Figure:
+    """Plot each method's `mean`, `low` and `high` against `at`; a panel per metric.
+
+    The lines of a `reference` are dashed.
+    """
+    figure, axes = _panels(table["metric"].nunique(), (3.6, 2.6))
+    colors = {name: f"C{k}" for k, name in enumerate(table["method"].unique())}
+    lines = {}
+    for ax, (metric, scores) in zip(axes, table.groupby("metric", sort=False), strict=True):
+        for method, line in scores.groupby("method", sort=False):
+            style, color = ".--" if line["reference"].any() else "o-", colors[method]
+            [lines[text(method)]] = ax.plot(
+                line["at"], line["mean"], style, color=color, markersize=4
+            )
+            ax.fill_between(
+                line["at"], line["low"], line["high"], color=color, alpha=0.15, linewidth=0
+            )
+        ax.set(title=text(metric), xlabel=text(parameter))
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=2, frameon=False)
+    figure.set_figheight(figure.get_figheight() + 0.11 * len(lines))
+    return figure
+
+
+def _panels(n: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
+    figure, axes = grid(math.ceil(n / 3), min(n, 3), size)
+    for ax in axes.flat[n:]:
+        ax.remove()
+    return figure, list(axes.flat[:n])

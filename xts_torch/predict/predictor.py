@@ -38,11 +38,12 @@ class Predictor(nn.Module):
         incremental: Whether occlusion and perturbation curves may recompute only what an edit
             changes. They fall back on whole passes by themselves.
 
-    >>> import torch
-    >>> lstm = torch.nn.LSTM(3, 2, batch_first=True)
-    >>> last = Predictor(lstm, forward=lambda m, x: m(x)[0][:, -1], data_format="channels_last")
-    >>> last(torch.ones(5, 3, 20)).shape
-    torch.Size([5, 2])
+    Examples:
+        >>> import torch
+        >>> lstm = torch.nn.LSTM(3, 2, batch_first=True)
+        >>> last = Predictor(lstm, forward=lambda m, x: m(x)[0][:, -1], data_format="channels_last")
+        >>> last(torch.ones(5, 3, 20)).shape
+        torch.Size([5, 2])
     """
 
     def __init__(

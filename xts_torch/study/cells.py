@@ -1,6 +1,7 @@
 """Make one cell: train its network, explain the test set, and store what came of it."""
 
 import dataclasses
+import shutil
 from typing import Any
 
 import numpy as np
@@ -8,63 +9,46 @@ import torch
 from torch.utils.data import DataLoader, Subset
 
 from xts_torch.data.dataset import SyntheticTSDataset
-from xts_torch.data.reading import Reader
 from xts_torch.data.recorded import channels_first
+from xts_torch.evaluation.integrity import read_cell
 from xts_torch.evaluation.leaks import audit
-from xts_torch.evaluation.loop import evaluate
-from xts_torch.evaluation.ranks import Ranks
 from xts_torch.evaluation.results import Results
 from xts_torch.evaluation.selection import stratified
-from xts_torch.evaluation.storage import WEIGHTS
+from xts_torch.evaluation.storage import EXTREMES, FIGURE, WEIGHTS
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
-from xts_torch.plots.canvas import render
 from xts_torch.predict.generators import private_generators
 from xts_torch.predict.predictor import Predictor
-from xts_torch.study.folder import FIGURE, StudyFolder
+from xts_torch.study.folder import StudyFolder
 from xts_torch.study.networks import load_weights
 from xts_torch.study.plan import Cell, Study
+from xts_torch.study.scoring import score_cell
 from xts_torch.study.tasks import Archive
 from xts_torch.study.training import train
 from xts_torch.support.doubts import gathering_doubts
-from xts_torch.support.files import atomic
-
-_KEPT = (
-    "batch_size",
-    "incremental",
-    "n_classes",
-    "references",
-    "warnings",
-)  # of an evaluation's settings
 
 
 def run_cell(
     study: Study, cell: Cell, folder: StudyFolder, device: torch.device, progress: bool
-) -> None:
-    """Do all of a cell's work, and write its folder."""
+) -> str:
+    """Do what a cell still lacks, and write its folder; return a remark on how."""
     facts, architecture = study.facts[cell.dataset], study.models[cell.model]
+    earlier, remark = folder.earlier(study, cell), ""
+    if earlier and not (architecture.weights or (earlier / WEIGHTS).exists()):
+        earlier, remark = None, f"; trained and scored anew, since {WEIGHTS} was gone"
+    stored = read_cell(earlier) if earlier else None
     with private_generators(cell.seed, device):
         network = architecture.build(facts.n_channels, facts.n_outputs)
         predictor = architecture.predictor(network, facts.regression)
+        epochs = {"epochs": 0, "best_epoch": 0}
         if architecture.weights:
             load_weights(network, architecture.weights)
-            epochs = {"epochs": 0, "best_epoch": 0}
+        elif earlier and stored:
+            load_weights(network, earlier / WEIGHTS)
+            epochs, remark = {key: stored[1][key] for key in epochs}, ", on the stored weights"
         else:
-            epochs = train(
-                predictor,
-                _training_data(study, cell, predictor),
-                study.training[cell.model],
-                device,
-                progress,
-            )
+            data = _training_data(study, cell, predictor)
+            epochs = train(predictor, data, study.training[cell.model], device, progress)
     network.to(device)
-
-    test = study.split(cell, "test")
-    with gathering_doubts():
-        reader = Reader(test, None, facts.regression)
-        results, examples = evaluate(
-            study.evaluation(cell), predictor, reader, Ranks(), progress=progress
-        )
-        audited = audit(test, predictor) if isinstance(test, SyntheticTSDataset) else None
 
     record = vars(cell) | study.settings(cell) | epochs
     record["position"] = [
@@ -72,13 +56,22 @@ def run_cell(
         list(study.models).index(cell.model),
     ]
     record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    record |= {name: results.settings[name] for name in _KEPT}
-    record["audit"] = audited and dataclasses.asdict(audited)
-    picture = render(examples.plot(), "png")
-    with folder.exclusive(), atomic(folder.cell_path(cell)) as draft:
-        Results(results.scores.assign(**vars(cell)), record).save(draft)
+    record |= {"sweep": study.sweeps[cell.dataset]} if cell.dataset in study.sweeps else {}
+    test = study.split(cell, "test")
+    with gathering_doubts():
+        scored = score_cell(study.evaluation(cell), record, stored, predictor, test, progress)
+        audited = audit(test, predictor) if isinstance(test, SyntheticTSDataset) else None
+    record |= scored.settings | {"audit": audited and dataclasses.asdict(audited)}
+
+    with folder.replacing(cell) as draft:
+        Results(scored.scores.assign(**vars(cell)), record).save(draft)
         torch.save(network.cpu().state_dict(), draft / WEIGHTS)
-        (draft / FIGURE).write_bytes(picture)
+        for name in (FIGURE, EXTREMES):
+            if picture := scored.pictures.get(name):
+                (draft / name).write_bytes(picture)
+            elif not scored.pictures and earlier and (earlier / name).exists():
+                shutil.copy(earlier / name, draft)
+    return remark
 
 
 def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:

@@ -17,13 +17,16 @@ import pandas as pd
 
 from xts_torch.evaluation import integrity, storage
 from xts_torch.evaluation.integrity import DamageError, Stored
+from xts_torch.evaluation.report.page import write_page
+from xts_torch.evaluation.report.pictures import stored_pictures
 from xts_torch.evaluation.results import Results
+from xts_torch.evaluation.storage import FIGURE
 from xts_torch.study.plan import Cell, Study
 from xts_torch.support.files import atomic, discard, locked, sweep_drafts
 
 Record = dict[str, Any]
 
-REPORT, FIGURE, SUPERSEDED = "report.html", "attributions.png", "superseded"
+REPORT, SUPERSEDED = "report.html", "superseded"
 _SUMMARY_FILES = (storage.SCORES, REPORT, FIGURE)
 
 
@@ -48,6 +51,41 @@ class StudyFolder:
         """Return a cell's folder, which exists only once the cell is finished."""
         return self._cells / cell.folder_name
 
+    def is_finished(self, study: Study, cell: Cell) -> bool:
+        """Tell whether a cell has all of the study's scores."""
+        try:
+            return not study.lacks(storage.read_manifest(self.cell_path(cell))["settings"])
+        except FileNotFoundError:
+            return False
+
+    def earlier(self, study: Study, cell: Cell) -> Path | None:
+        """Return the folder of an earlier run whose training serves this cell too, if any."""
+        for path in (self.cell_path(cell), self._retired(cell)):
+            with suppress(DamageError):
+                if study.trained_alike(integrity.read_cell(path)[1]):
+                    return path
+        return None
+
+    @contextmanager
+    def replacing(self, cell: Cell) -> Iterator[Path]:
+        """Yield a draft of a cell's folder. What it replaces is kept until it stands."""
+        with self.exclusive():
+            with atomic(self.cell_path(cell)) as draft:
+                yield draft
+                self._retire(cell)
+            if self._retired(cell).exists():
+                discard(self._retired(cell))
+
+    def write_report(self) -> Results | None:
+        """Join the finished cells and write the report; return the results, if there are any."""
+        if self._listed() is None:
+            raise FileNotFoundError(f"{self.path} holds no study; `xts run` writes one")
+        with self.exclusive():
+            if results := self._collect():
+                title = self.path.resolve().name
+                write_page(results, self.path / REPORT, title, stored_pictures(self.path))
+        return results
+
     def exclusive(self) -> AbstractContextManager[bool]:
         """Keep other runs from changing the folder."""
         return locked(self.path / ".xts.lock")
@@ -66,7 +104,9 @@ class StudyFolder:
                 return "damaged"
             if cell in stale:
                 return "finished with other settings"
-            return "finished" if self.cell_path(cell).exists() else "to do"
+            if self.is_finished(study, cell):
+                return "finished"
+            return "trained, with scores to add" if self.cell_path(cell).exists() else "to do"
 
         return {cell: status(cell) for cell in cells}
 
@@ -87,12 +127,7 @@ class StudyFolder:
                 storage.write_json(note, [vars(cell) | study.settings(cell) for cell in cells])
             yield done
 
-    def require_study(self) -> None:
-        """Raise unless the folder is a study's."""
-        if self._listed() is None:
-            raise FileNotFoundError(f"{self.path} holds no study; `xts run` writes one")
-
-    def collect(self) -> Results | None:
+    def _collect(self) -> Results | None:
         """Join the cells into the top table, manifest and figure; refuse if one is damaged."""
         parts, damaged = self._read_cells()
         if damaged:
@@ -162,8 +197,9 @@ class StudyFolder:
         for cell in cells:
             if (path := self.cell_path(cell)) in damaged:
                 done.append(f"{damaged[path]}; redoing it")
-            if path in damaged or (cell in stale and path.exists()):
                 discard(path)
+            elif cell in stale:
+                self._retire(cell)
         done += [self._set_aside(cell, listed or []) for cell in stale if cell not in cells]
         if problems or listed is None:
             kept = [record for record in listed or [] if cell_of(record) not in stale]
@@ -171,6 +207,16 @@ class StudyFolder:
                 (self.path / name).unlink(missing_ok=True)
             storage.write_manifest(self.path, {"cells": kept})
         return done
+
+    def _retired(self, cell: Cell) -> Path:
+        return self._cells / f".{cell.folder_name}"
+
+    def _retire(self, cell: Cell) -> None:
+        """Take a cell out of the study's sum. Its weights and some scores may serve again."""
+        if self.cell_path(cell).exists():
+            if self._retired(cell).exists():
+                discard(self._retired(cell))
+            self.cell_path(cell).rename(self._retired(cell))
 
     def _set_aside(self, cell: Cell, listed: list[Record]) -> str:
         """Keep a conflicting cell that was not asked for, but out of the study's sum."""

@@ -18,6 +18,7 @@ from xts_torch.data.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, Evaluation
 from xts_torch.evaluation.storage import as_json
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
+from xts_torch.study.maps import with_maps
 from xts_torch.study.networks import Architecture, load_weights, parse_models
 from xts_torch.study.own_code import import_name, with_functions
 from xts_torch.study.sources import parse_datasets
@@ -131,11 +132,13 @@ class Study:
                     import_name(module, path.parent)
             self._paths: dict[str, list[str]] = {}
             with located("methods"):
-                self._methods = with_functions(file.methods, "method", path.parent, self._paths)
+                methods = with_functions(file.methods, "method", path.parent, self._paths)
+                self._methods = with_maps(methods, path.parent)
             with located("metrics"):
                 self._metrics = with_functions(file.metrics, "metric", path.parent, self._paths)
             self.models: dict[str, Architecture] = parse_models(file.models, path.parent)
-            self.datasets: dict[str, Task] = parse_datasets(file.datasets, path.parent)
+            self.sweeps: dict[str, Any] = {}
+            self.datasets: dict[str, Task] = parse_datasets(file.datasets, path.parent, self.sweeps)
             self.facts = {name: Facts.of(task) for name, task in self.datasets.items()}
             self.training: dict[str, Training] = {}
             self._serves: dict[str, list[str]] = {}
@@ -145,25 +148,18 @@ class Study:
                     self.training[label] = Training.parse(dict(file.training) | own)
                 with located("models", label, "datasets"):
                     names = model.datasets or list(self.datasets)
-                    listed = names if isinstance(names, list) else [names]
-                    self._serves[label] = [
-                        choose("data set", name, self.datasets) for name in listed
-                    ]
+                    self._serves[label] = self._named(names if isinstance(names, list) else [names])
             for name in self.datasets:
                 self._check_fit(name)
+            self._check_one_test_set()
 
     def cells(
         self, datasets: Sequence[str] | None = None, models: Sequence[str] | None = None
     ) -> list[Cell]:
         """Return the cells of the named data sets and models; by default all."""
-        chosen = [
-            dict.fromkeys(choose(what, name, valid) for name in names or valid)
-            for what, names, valid in (
-                ("data set", datasets, self.datasets),
-                ("model", models, self.models),
-            )
-        ]
-        cells = itertools.starmap(Cell, itertools.product(chosen[0], chosen[1], self._file.seeds))
+        chosen = dict.fromkeys(choose("model", name, self.models) for name in models or self.models)
+        sets = self._named(datasets) if datasets else self.datasets
+        cells = itertools.starmap(Cell, itertools.product(sets, chosen, self._file.seeds))
         return [cell for cell in cells if cell.dataset in self._serves[cell.model]]
 
     def evaluation(self, cell: Cell) -> Evaluation:
@@ -225,7 +221,38 @@ class Study:
             # Files that this study does not name decided these.
             del settings["n_samples"], settings["metrics"]
         stored = {"target": "predicted", **record}  # all that format 1 could explain
+        for kind in {"methods", "metrics"} & settings.keys():  # a new label contradicts nothing
+            settings[kind] = {k: v for k, v in settings[kind].items() if k in record[kind]}
         return [key for key, value in settings.items() if stored.get(key, value) != value]
+
+    def lacks(self, record: Mapping[str, Any]) -> bool:
+        """Tell whether this study has a method or a metric that a stored cell has not."""
+        settings = self.settings(Cell(record["dataset"], record["model"], record["seed"]))
+        return any(settings[kind].keys() - record[kind].keys() for kind in ("methods", "metrics"))
+
+    def trained_alike(self, record: Mapping[str, Any]) -> bool:
+        """Tell whether a stored cell's weights are those that this study would train."""
+        return set(self.differences(record)) <= {"methods", "metrics", "n_samples", "target"}
+
+    def _named(self, names: Sequence[str]) -> list[str]:
+        """Return those data sets; a sweep's name stands for all of its own."""
+        stems = {name: self.sweeps.get(name, {}).get("of", name) for name in self.datasets}
+        chosen = [
+            choose("data set", name, dict.fromkeys([*stems, *stems.values()])) for name in names
+        ]
+        return [*dict.fromkeys(k for name in chosen for k in stems if name in (k, stems[k]))]
+
+    def _check_one_test_set(self) -> None:
+        """Refuse maps from a file if they would be laid over different samples."""
+        methods = self.evaluation(Cell("", "", 0)).methods
+        tests = {(c.dataset, getattr(self.split(c, "test"), "seed", 0)) for c in self.cells()}
+        for label, entry in methods.items():
+            if entry.explainer.method.fixed and len(tests) > 1:
+                raise DefinitionError(
+                    f"a file's maps explain one test set, and this study has {len(tests)}. Keep "
+                    "one data set, and one seed or a `random_state`",
+                    ("methods", label),
+                )
 
     def _check_fit(self, name: str) -> None:
         """Refuse what would only fail after the training."""
@@ -255,7 +282,8 @@ class Study:
                 with located("models", label, "weights"):
                     load_weights(model.build(facts.n_channels, facts.n_outputs), model.weights)
         plan = self.evaluation(Cell(name, "", 0))
-        plan.fitted(Layout.named(facts.data_format), facts.n_channels, facts.n_steps)
+        n_test = facts.n_test or self.splits.test
+        plan.fitted(Layout.named(facts.data_format), n_test, facts.n_channels, facts.n_steps)
         for label, metric in plan.metrics.items():
             if unmet := metric.needs & DATA_NEEDS - facts.offers:
                 raise DefinitionError(

@@ -13,11 +13,11 @@ import torch
 import torch.distributed as dist
 
 from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.report.terminal import terminal_summary
+from xts_torch.evaluation.storage import FIGURE
 from xts_torch.study.cells import run_cell
-from xts_torch.study.folder import FIGURE, StudyFolder
+from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Cell, Study
-from xts_torch.study.report import write_report
-from xts_torch.study.tables import terminal_summary
 from xts_torch.support.devices import usable_device
 
 
@@ -35,7 +35,7 @@ def run_study(
             if ranks.rank == 0:
                 for note in stack.enter_context(folder.claimed(study, cells, overwrite)):
                     _say(note)
-            return [cell for cell in cells if not folder.cell_path(cell).exists()]
+            return [cell for cell in cells if not folder.is_finished(study, cell)]
 
         def work(own: list[Cell]) -> list[str]:
             failures, elsewhere = [], list[Cell]()
@@ -45,7 +45,7 @@ def run_study(
                     if not ours:
                         _say(f"{cell}: another run is working on it")
                         elsewhere.append(cell)
-                    elif not folder.cell_path(cell).exists():
+                    elif not folder.is_finished(study, cell):
                         failures.append(_attempt(study, cell, folder, device, ranks))
             return failures
 
@@ -56,9 +56,9 @@ def run_study(
 
     if ranks.rank > 0:  # a failing rank would make torchrun stop the first before it reports
         return []
-    if results := write_report(folder):
+    if results := folder.write_report():
+        print(f"Wrote scores.csv, {FIGURE} and report.html to {folder.path}\n")
         print(terminal_summary(results))
-        print(f"\nWrote scores.csv, {FIGURE} and report.html to {folder.path}")
     return [failure for shard in outcomes for failure in shard if failure]
 
 
@@ -70,13 +70,15 @@ def _attempt(
     _say(f"{name}: started")
     begun = time.monotonic()
     try:
-        run_cell(study, cell, folder, device, progress=ranks.count == 1 and sys.stderr.isatty())
+        how = run_cell(
+            study, cell, folder, device, progress=ranks.count == 1 and sys.stderr.isatty()
+        )
     except Exception as error:
         failure = f"{cell} failed: {type(error).__name__}: {error}"
         origin = traceback.extract_tb(error.__traceback__)[-1]
         _say(f"{failure} ({origin.filename}, line {origin.lineno})")
         return failure
-    _say(f"{name}: finished in {time.monotonic() - begun:.0f} s")
+    _say(f"{name}: finished in {time.monotonic() - begun:.0f} s{how}")
     return ""
 
 

@@ -14,6 +14,7 @@ from xts_torch.data.builder import (
 from xts_torch.data.config import parse_definition, read_definition
 from xts_torch.data.definition import Definition, Settings
 from xts_torch.data.presets import PRESETS
+from xts_torch.study.sweeps import Filler, variants
 from xts_torch.study.tasks import Archive, Task
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import known_keys, parse
@@ -42,18 +43,25 @@ def find_file(name: str) -> Path:
     return shipped_files()[choose("file", name, shipped_files())]
 
 
-def parse_datasets(entries: object, folder: Path) -> dict[str, Task]:
-    """Read a study's `datasets`: `{name: entry}`, or a list of presets and such dicts."""
+def parse_datasets(entries: object, folder: Path, sweeps: dict[str, Any]) -> dict[str, Task]:
+    """Read a study's `datasets`: `{name: entry}`, or a list of presets and such dicts.
+
+    For each data set that `vary` made, `sweeps` gains what it is `of`, and its `values`.
+    """
     builders: dict[str, Task] = {}
     items = entries if isinstance(entries, list) else [entries]
     for position, item in enumerate(items):
         place = (position,) if isinstance(entries, list) else ()
         with located("datasets", *place):
-            for name, entry in _named(item).items():
-                with located(name), paths_from(folder):
-                    if name in builders:
-                        raise DefinitionError("this data set is listed twice")
-                    builders[name] = _builder(entry, folder)
+            for stem, written in _named(item).items():
+                for name, entry, values in variants(stem, written):
+                    with located(name), paths_from(folder):
+                        if name in builders:
+                            raise DefinitionError("this data set is listed twice")
+                        fill = Filler(values)
+                        builders[name] = _builder(fill(entry), folder, fill)
+                        fill.require_all_used()
+                    sweeps |= {name: {"of": stem, "values": values}} if values else {}
     if not builders:
         raise DefinitionError("expected at least one data set", ("datasets",))
     return builders
@@ -74,7 +82,7 @@ def _named(item: Any) -> Mapping[str, Any]:
     return item
 
 
-def _builder(entry: Any, folder: Path) -> Task:
+def _builder(entry: Any, folder: Path, fill: Filler) -> Task:
     if not isinstance(entry, Mapping):
         return load_preset(entry)
     keys = {key.casefold() for key in entry}
@@ -82,7 +90,9 @@ def _builder(entry: Any, folder: Path) -> Task:
         return Archive.parse(entry, folder)
     if not keys & {"preset", "file"}:
         if "classes" not in keys:
-            known_keys("key", entry, ["preset", "file", "train", "test", *Definition.model_fields])
+            known_keys(
+                "key", entry, ["preset", "file", "train", "test", "vary", *Definition.model_fields]
+            )
         return builder_of(parse_definition(entry))
     origin = ["preset"] if "preset" in keys else ["file", "name"]
     changes = known_keys("key", entry, [*origin, *Settings.model_fields])
@@ -96,7 +106,7 @@ def _builder(entry: Any, folder: Path) -> Task:
         path, name = folder / parse(str, changes.pop("file"), "file"), changes.pop("name", None)
         if not path.is_file():
             raise DefinitionError(f"there is no file {path}", ("file",))
-        builder = builder_of(read_definition(path, None if name is None else str(name)))
+        builder = builder_of(read_definition(path, None if name is None else str(name), fill=fill))
     return builder.clone(**changes)
 
 
@@ -119,7 +129,7 @@ def load_source(source: str, first: bool = False) -> Mapping[str, Task]:
     with located(file=path):
         if "datasets" in top and "methods" in top:
             try:
-                tasks = parse_datasets(top["datasets"], path.parent)
+                tasks = parse_datasets(top["datasets"], path.parent, {})
             except DefinitionError as error:
                 if "imports" not in top or "function" not in error.place:
                     raise

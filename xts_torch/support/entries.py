@@ -48,7 +48,7 @@ def _parse(
                         raise DefinitionError(f"expected the key {kind!r} beside the options")
                     entry = options.pop(key)
                 value = build(entry, options)
-                label = label or (entry.lower() if isinstance(entry, str) else name_of(entry))
+                label = label or _default_label(entry)
                 if label in built:
                     raise DefinitionError(
                         f"{label!r} is listed twice; name each with a dict {{label: {kind}}}"
@@ -57,6 +57,12 @@ def _parse(
         if not built:
             raise DefinitionError(f"expected at least one {kind}")
     return built
+
+
+def _default_label(entry: Any) -> str:
+    if hasattr(entry, "shape") and not callable(entry):
+        return "given"
+    return entry.lower() if isinstance(entry, str) else name_of(entry)
 
 
 def _key(entry: Mapping[Any, Any], kind: str) -> str | None:

@@ -17,6 +17,7 @@ _TAG = "tag:yaml.org,2002:"
 _HINTS = {
     "\t": "indent with spaces, not tabs",
     "\xa0": "look for a non-breaking space there or in the line before",
+    "${": 'inside brackets, put a placeholder in quotes: "${name}"',
     "```": "remove the Markdown fence",
 }
 

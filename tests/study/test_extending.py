@@ -1,0 +1,156 @@
+"""Sweeps, maps from files, and scores added to a finished study."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import xts_torch as xt
+from tests.helpers import ROOT, task
+from tests.study.test_run import ONE_SET, STUDY, arguments, contents, scores, write
+from xts_torch.cli import main
+from xts_torch.study import cells
+from xts_torch.study.plan import Study
+
+
+def lines(out="out"):
+    return Path(out, "scores.csv").read_bytes().splitlines()
+
+
+@pytest.fixture
+def finished():
+    write(datasets=ONE_SET)
+    assert main(arguments()) == 0
+    with pytest.MonkeyPatch.context() as untrainable:
+        untrainable.delattr(cells, "train")
+        yield untrainable
+
+
+def test_new_methods_and_metrics_train_nothing_and_equal_a_whole_run(finished, capsys):
+    before = lines()
+    write(
+        datasets=ONE_SET,
+        methods=["occlusion", *STUDY["methods"]],
+        metrics=[*STUDY["metrics"], "rma"],
+    )
+    assert main(arguments("--dry-run")) == main(arguments()) == 0
+    out, err = capsys.readouterr()
+    assert "trained, with scores to add" in out
+    assert "on the stored weights" in err
+    assert [line for line in lines() if line in before] == before
+    assert not list(Path("out").rglob(".*"))
+    finished.undo()
+    assert main(arguments(out="whole")) == 0
+    assert lines() == lines("whole")
+
+
+def test_changed_scoring_is_refused_and_then_redone_on_the_stored_weights(finished, capsys):
+    before = scores()
+    write(datasets=ONE_SET, methods=[{"method": "saliency", "sign": "positive"}, "random"])
+    assert main(arguments()) == 1
+    assert "other settings (methods)" in capsys.readouterr().err
+    assert main(arguments("--overwrite")) == 0
+    same = (scores()["value"] == before["value"]).groupby(before["method"]).all()
+    assert same.to_dict() == {"saliency": False, "random": True}
+    assert main(arguments("--overwrite", "--n-samples", "3")) == 0
+    assert scores()["sample"].nunique() == 3
+
+
+def test_a_failed_extension_loses_nothing(finished):
+    before = contents("out/cells")
+    Path("failing.py").write_text("def method(model, x, target):\n    raise KeyError")
+    write(datasets=ONE_SET, methods=[*STUDY["methods"], {"function": "failing.method"}])
+    assert main(arguments()) == 1
+    assert contents("out/cells") == before
+
+
+def test_without_its_weights_a_cell_is_made_anew_and_says_so(finished, capsys):
+    finished.undo()
+    next(Path("out").glob("cells/*/weights.pt")).unlink()
+    write(datasets=ONE_SET, metrics=[*STUDY["metrics"], "rma"])
+    assert main(arguments()) == 0
+    assert "since weights.pt was gone" in capsys.readouterr().err
+
+
+def test_a_folder_of_format_1_is_extended(monkeypatch):
+    shutil.copytree(ROOT / "tests/fixtures/v1", "v1")
+    out, path = "v1/study", Path("v1/study.yaml")
+    study, before = yaml.safe_load(path.read_text(encoding="utf-8")), lines(out)
+    study["metrics"] = [study["metrics"], "sparseness"]
+    path.write_text(yaml.safe_dump(study | {"references": True}, sort_keys=False), encoding="utf-8")
+    monkeypatch.delattr(cells, "train")
+    assert main(["run", str(path), "--out", out, "--device", "cpu"]) == 0
+    assert [line for line in lines(out) if line in before] == before
+    assert "energy" in xt.Results.load(out).leaderboard("sparseness")["method"].tolist()
+
+
+def noisy(sigma):
+    config = task().to_config()
+    for spec in config["classes"]:
+        spec["signals"] = [{"function": "gaussian_noise", "params": {"sigma": sigma}}]
+    return config
+
+
+def test_a_sweep_is_a_data_set_for_each_value(capsys):
+    Path("data.yaml").write_text(yaml.safe_dump({"only": noisy("${sigma}")}))
+    swept = {"vary": {"sigma": [2, 0.5]}}
+    write(
+        datasets={
+            "a": noisy("${sigma}") | swept,
+            "b": {"file": "data.yaml"} | swept,
+            "c": noisy(0.5),
+        }
+    )
+    facts = Study(Path("study.yaml")).facts
+    assert list(facts) == ["a[sigma=2]", "a[sigma=0.5]", "b[sigma=2]", "b[sigma=0.5]", "c"]
+    assert facts["a[sigma=0.5]"] == facts["b[sigma=0.5]"] == facts["c"] != facts["a[sigma=2]"]
+    assert main(arguments("--datasets", "a")) == 0
+    assert scores()["dataset"].unique().tolist() == list(facts)[:2]
+    assert "\nLeaderboard: auc_pr_norm (higher is better)\n  1  " in capsys.readouterr().out
+    xt.Results.load("out").report("again.html")
+    for path in ("out/report.html", "again.html"):
+        page = Path(path).read_text(encoding="utf-8")
+        assert "a / fcn, against sigma" in page
+        assert "best and worst samples" in page
+
+
+@pytest.mark.parametrize(
+    ("sigma", "vary", "message"),
+    [
+        (1, {"sigma": [1, 2]}, r"no \$\{sigma\} to replace"),
+        ("${sigam}", {"sigma": [1]}, "unknown varied parameter"),
+        ("${sigma}", {"sigma": []}, "at least one value"),
+        ("${sigma}", {"sigma": [1, 1]}, "listed twice"),
+        ("${sigma}", [1, 2], "expected parameters"),
+        ("${a}", {name: [*range(10)] for name in "abcdefghi"}, "limit of 1000"),
+    ],
+)
+def test_a_bad_sweep_is_refused(sigma, vary, message):
+    write(datasets={"a": noisy(sigma) | {"vary": vary}})
+    with pytest.raises(xt.DefinitionError, match=message):
+        Study(Path("study.yaml"))
+
+
+def test_a_bare_placeholder_in_brackets_is_explained():
+    Path("study.yaml").write_text("datasets: {a: {preset: cbf, n_timesteps: ${n}}}")
+    with pytest.raises(xt.DefinitionError, match="placeholder in quotes"):
+        Study(Path("study.yaml"))
+
+
+def test_maps_from_a_file(capsys):
+    np.save("truth.npy", xt.SyntheticTSDataset(task(), 9, seed=0, split="test")[:][2].numpy())
+    write(
+        datasets=ONE_SET,
+        methods=["truth.npy", {"again": {"method": "truth.npy", "sign": "signed"}}],
+    )
+    assert main(arguments()) == 0
+    means = scores().query("metric == 'auc_pr_norm'").groupby("method")["value"].mean()
+    assert means.to_dict() == pytest.approx({"truth": 1, "again": 1})
+    assert main(arguments("--seeds", "0", "1")) == 1
+    assert "explain one test set, and this study has 2" in capsys.readouterr().err
+    for content, message in ((np.ones((3, 4)), "whole dataset"), (np.array([{}]), "not an array")):
+        np.save("truth.npy", content)
+        assert main(arguments("--dry-run")) == 1
+        assert message in capsys.readouterr().err

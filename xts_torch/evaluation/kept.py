@@ -1,0 +1,66 @@
+"""The attributions that `compare` keeps, with the samples that they explain."""
+
+import dataclasses
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from xts_torch.batch import Batch, Layout
+from xts_torch.evaluation.examples import plot_batch
+from xts_torch.support.files import atomic
+
+ATTRIBUTIONS = "attributions.pt"
+_HOST = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Samples on the host, each method's `(N, C, T)` maps of them, and the data's layout."""
+
+    samples: Batch
+    maps: dict[str, Tensor]
+    layout: Layout
+
+    @classmethod
+    def of(cls, batch: Batch, maps: dict[str, Tensor], layout: Layout) -> "Kept":
+        valid = (
+            batch.valid
+            if batch.valid is not None
+            else torch.ones_like(batch.x[:, :1], dtype=torch.bool)
+        )
+        samples = dataclasses.replace(batch, valid=valid, extras={}, twin=None)
+        return cls(samples.to(_HOST), {k: values.to(_HOST) for k, values in maps.items()}, layout)
+
+    @classmethod
+    def join(cls, parts: Sequence["Kept"]) -> "Kept":
+        """Put blocks in the order of their samples. A method that failed in any is left out."""
+        samples = Batch.join([part.samples for part in parts])
+        order = samples.ids.argsort()
+        whole = [name for name in parts[0].maps if all(name in part.maps for part in parts)]
+        maps = {name: torch.cat([part.maps[name] for part in parts])[order] for name in whole}
+        return cls(samples[order], maps, parts[0].layout)
+
+    def plot(self, method: str, ids: Sequence[int], titles: Sequence[str]) -> Figure:
+        """Plot a method's maps of some samples."""
+        rows = torch.searchsorted(self.samples.ids, torch.tensor(ids, device=_HOST))
+        return plot_batch(self.samples[rows], {method: self.maps[method][rows]}, titles)
+
+    def save(self, folder: Path) -> None:
+        plain = {"samples": vars(self.samples), "maps": self.maps, "layout": vars(self.layout)}
+        with atomic(folder / ATTRIBUTIONS) as draft:
+            torch.save(plain, draft)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Kept":
+        try:
+            plain = torch.load(folder / ATTRIBUTIONS, _HOST, weights_only=True)
+            return cls(Batch(**plain["samples"]), plain["maps"], Layout(**plain["layout"]))
+        except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, OSError):
+            raise ValueError(
+                f"{folder / ATTRIBUTIONS} is damaged. Delete it to load the scores alone"
+            ) from None

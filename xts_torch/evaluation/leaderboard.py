@@ -1,0 +1,159 @@
+"""Which method is best: by its mean score, and by its rank on each data set."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from xts_torch.evaluation.pooling import SETTING, by_method, means_by, pooled_mean, rows_of_metric
+from xts_torch.evaluation.scores import Scores, references_of, scale_of
+from xts_torch.evaluation.statistics import ANYWHERE, holm, wilcoxon
+from xts_torch.support.doubts import doubt
+
+
+class Contest:
+    """The methods under one metric.
+
+    Attributes:
+        table: See `Results.leaderboard`.
+        unranked: The methods without a score on some data set or model that others have.
+    """
+
+    def __init__(self, results: Scores, metric: str | None) -> None:
+        rows = rows_of_metric(results, metric)
+        self.metric: str = rows["metric"].iloc[0]
+        self.scale, self._values = scale_of(results, self.metric), by_method(rows)
+        scored = self._values.notna().groupby(SETTING).any()
+        self.unranked = [str(name) for name in scored if not scored[name].all()]
+        self.datasets: list[str] = list(scored.index.unique("dataset"))
+        known = references_of(results)
+        self.references = [str(name) for name in scored if name in known and scored[name].any()]
+
+        means = {
+            name: (math.nan,) * 3
+            if name in self.unranked
+            else pooled_mean(values, self.scale.bounds)
+            for name, values in self._values.items()
+        }
+        table = pd.DataFrame(
+            [(k, *v) for k, v in means.items()], columns=["method", "mean", "low", "high"]
+        )
+        table["rank"] = (-self.scale.sign * table["mean"]).rank(method="min").astype("Int64")
+        table["reference"] = table["method"].isin(known)
+        beats = [all(self.leads(name, r) for r in self.references) for name in table["method"]]
+        table["beats_references"] = table["mean"].notna() & ~table["reference"] & np.array(beats)
+        if not self.references:
+            table["beats_references"] = pd.array([None] * len(table), "boolean")
+        self.table = table.sort_values("rank", kind="stable", ignore_index=True)
+
+    def leads(self, method: str, other: str) -> bool:
+        """Tell whether the interval of a method's paired lead over another lies above 0."""
+        lead = self.scale.sign * (self._values[method] - self._values[other])
+        return bool(pooled_mean(lead, ANYWHERE)[1] > 0)
+
+    def verdict(self) -> str:
+        """Say which methods beat the references, and which cannot be told apart."""
+        ranked = self.table.dropna(subset="mean").query("not reference")
+        methods, said = ranked["method"].tolist(), []
+        if not self.references:
+            said.append(
+                "There are no references, so nothing shows that a method does better than a map "
+                "that never sees the model. Add them with references=True."
+            )
+        elif methods:
+            winners = ranked.loc[ranked["beats_references"], "method"].tolist()
+            losers = [name for name in methods if name not in winners]
+            if not winners:
+                said.append("No method is shown to beat every reference.")
+            else:
+                said.append(f"{listed(winners)} beat{'s' * (len(winners) == 1)} every reference.")
+            if winners and losers:
+                said.append(f"That is not shown for {listed(losers)}.")
+        if len(methods) > 1:
+            close = [name for name in methods[1:] if not self.leads(methods[0], name)]
+            said.append(
+                f"{methods[0]} comes first, and cannot be told apart from {listed(close)}."
+                if close
+                else f"{methods[0]} is ahead of every other method."
+            )
+            rest = [name for name in methods[1:] if name not in close]
+            if pairs := [f"{a} from {b}" for a, b in pairwise(rest) if not self.leads(a, b)]:
+                said.append(f"Further down, the data cannot tell {listed(pairs)}.")
+        return " ".join([*said, unranked_sentence(self.unranked, self.metric)]).strip()
+
+
+def listed(names: list[str]) -> str:
+    """Join names as a sentence does."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def unranked_sentence(methods: list[str], metric: str) -> str:
+    """Say why methods have no rank, if there are any."""
+    return (
+        f"Not ranked, for lack of {metric} on a data set or model that the others have: "
+        f"{listed(methods)}."
+    ) * bool(methods)
+
+
+def leaderboard(results: Scores, metric: str | None) -> pd.DataFrame:
+    """See `Results.leaderboard`."""
+    contest = Contest(results, metric)
+    if contest.unranked:
+        doubt("unranked", unranked_sentence(contest.unranked, contest.metric))
+    return contest.table
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Mean ranks over data sets.
+
+    Attributes:
+        table: See `Results.ranks`.
+        groups: The first and the last row of each run in which no two methods differ.
+    """
+
+    table: pd.DataFrame
+    groups: list[tuple[int, int]]
+    unranked: list[str]
+
+    @classmethod
+    def of(cls, results: Scores, metric: str) -> "Ranking":
+        rows = rows_of_metric(results, metric)
+        every = means_by(rows, ["dataset", "method"]).unstack("method", sort=False)
+        means = scale_of(results, rows["metric"].iloc[0]).sign * every.dropna(axis=1)
+        if min(means.shape) < 2:
+            raise ValueError(
+                f"ranks compare two or more methods on two or more data sets, and {metric} has "
+                f"{means.shape[1]} on {means.shape[0]}. Read leaderboard() in their place"
+            )
+        ranks = means.rank(axis=1, ascending=False).mean().sort_values(kind="stable")
+        columns = means[ranks.index].to_numpy().T
+        statistic = p_value = math.nan
+        if len(columns) > 2:  # two have Wilcoxon's test alone
+            tied = (columns == columns[0]).all()
+            statistic, p_value = np.array((0, 1) if tied else stats.friedmanchisquare(*columns))
+        pairs = list(combinations(range(len(columns)), 2))
+        corrected = holm(np.array([wilcoxon(columns[a] - columns[b]) for a, b in pairs]))
+        differ = [pair for pair, p in zip(pairs, corrected, strict=True) if p < 0.05]
+        groups = _runs([] if p_value >= 0.05 else differ, len(columns))
+        table = pd.DataFrame({"method": ranks.index, "mean_rank": ranks.to_numpy()})
+        table["groups"] = [
+            tuple(k for k, (first, last) in enumerate(groups, 1) if first <= row <= last)
+            for row in range(len(table))
+        ]
+        table["reference"] = table["method"].isin(references_of(results))
+        table = table.assign(n_datasets=len(means), statistic=statistic, p_value=p_value)
+        return cls(table, groups, [str(name) for name in every if name not in means])
+
+
+def _runs(differ: list[tuple[int, int]], n: int) -> list[tuple[int, int]]:
+    """Return the longest runs of positions that hold none of the pairs."""
+    runs: list[tuple[int, int]] = []
+    for first in range(n):
+        last = min((b for a, b in differ if a >= first), default=n) - 1
+        if not runs or last > runs[-1][1]:
+            runs.append((first, last))
+    return runs

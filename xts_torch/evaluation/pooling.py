@@ -1,0 +1,84 @@
+"""Means over several data sets, models and seeds. The first two weigh equally; seeds replicate."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xts_torch.evaluation.scores import Scores
+from xts_torch.evaluation.statistics import Bounds, mean_row, student
+from xts_torch.evaluation.storage import STUDY_COLUMNS
+from xts_torch.support.errors import choose
+
+SETTING, CELL = ["dataset", "model"], list(STUDY_COLUMNS)
+
+
+def defined_metrics(results: Scores) -> list[str]:
+    """Return the metrics that have any value, in their order."""
+    defined = results.scores.groupby("metric", sort=False)["value"].count()
+    return list(defined.index[defined > 0])
+
+
+def rows_of_metric(results: Scores, metric: str | None) -> pd.DataFrame:
+    """Return a metric's scores, with all of a study's columns; by default the first metric's."""
+    scores = results.scores
+    listed = scores["metric"].unique().tolist()
+    metric = choose("metric", metric or [*defined_metrics(results), *listed][0], listed)
+    absent: Any = {name: 0 for name in CELL if name not in scores}
+    return scores[scores["metric"] == metric].assign(**absent)
+
+
+def by_method(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return a column for each method, and a row for each cell's sample that has any score."""
+    wide = rows.pivot(index=[*CELL, "sample"], columns="method", values="value")
+    return wide.reindex(columns=rows["method"].unique()).dropna(how="all")
+
+
+def pooled_mean(values: "pd.Series[float]", bounds: Bounds) -> tuple[float, float, float]:
+    """Return the mean of a column of `by_method`, and its interval.
+
+    Where a data set and model have several seeds, these are the replicates; elsewhere the samples
+    are. Replicates of one number count together, since models share their test samples.
+    """
+    values = values.dropna()
+    cells = values.groupby(CELL).mean()
+    if len(cells) < 2:
+        row = mean_row(values.to_numpy(), bounds)
+        return row["mean"], row["low"], row["high"]
+    settings = cells.groupby(SETTING)
+    alone = (settings.transform("size") == 1).to_numpy()
+    samples = values.loc[values.droplevel("sample").index.isin(cells.loc[alone].index)]
+    parts = [
+        _variance(replicates, key, settings.ngroups)
+        for replicates, key in ((cells[~alone], "seed"), (samples, "sample"))
+        if len(replicates)
+    ]
+    mean = float(settings.mean().mean())
+    return mean, *student(mean, parts, bounds)
+
+
+def _variance(replicates: "pd.Series[float]", key: str, n_settings: int) -> tuple[float, int]:
+    """Return what these replicates add to the variance of the mean, and its degrees of freedom."""
+    groups = replicates.groupby(SETTING)
+    sizes = groups.transform("size")
+    if sizes.min() < 2:
+        return math.nan, 0
+    shares = (replicates - groups.transform("mean")) / np.sqrt(sizes * (sizes - 1)) / n_settings
+    return float((shares.groupby(key).sum() ** 2).sum()), int(sizes.min()) - 1
+
+
+def means_by(rows: pd.DataFrame, keys: list[str]) -> "pd.Series[float]":
+    """Return the mean for each value of `keys`.
+
+    It is NaN for a method that lacks a data set or model which another has: its mean over the
+    rest would not be comparable.
+    """
+    others = [key for key in keys if key != "method"]
+    means = rows.groupby([*dict.fromkeys([*others, *CELL]), "method"], sort=False)["value"].mean()
+    wide = means.unstack("method", sort=False).dropna(how="all")
+    wide = wide.groupby([*dict.fromkeys([*others, *SETTING])], sort=False).mean()
+    groups = wide.groupby(others, sort=False)
+    whole = groups.mean().where(groups.count().eq(groups.size(), axis=0))
+    stacked: Any = whole[rows["method"].unique()].stack()
+    return pd.Series(stacked)

@@ -1,0 +1,114 @@
+"""The report's tables, as text. With several seeds an interval is over those, else over samples."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from xts_torch.evaluation.scores import Scores, parts_of, per_group, scale_of, set_apart, spread
+from xts_torch.evaluation.statistics import Bounds, of_differences, t_interval
+from xts_torch.metrics.registry import METRICS
+
+_MEASURES = {
+    "accuracy": ("accuracy", (0, 1)),
+    "f1": ("weighted F1", (0, 1)),
+    "r2": ("R²", (-float("inf"), 1)),
+    "rmse": ("RMSE", (0, float("inf"))),
+}
+
+
+def fixed(value: float, places: int = 3) -> str:
+    """Round a number, without a minus before 0.00."""
+    return f"{round(value, places) + 0:.{places}f}"
+
+
+def with_interval(mean: float, low: float, high: float) -> str:
+    """Write an estimate and, if there is one, its interval."""
+    if pd.isna(mean):
+        return "undefined"
+    return fixed(mean) + ("" if pd.isna(low) else f" [{fixed(low, 2)}, {fixed(high, 2)}]")
+
+
+def settings_in(results: Scores) -> list[str]:
+    """Return those of `dataset` and `model` that the results have."""
+    return [name for name in ("dataset", "model") if name in results.scores]
+
+
+def _over_seeds(
+    table: pd.DataFrame, keys: list[str], value: str, bounds: Bounds, prefix: str = ""
+) -> pd.DataFrame:
+    """Reduce one row per seed to `text`."""
+
+    def reduce(part: pd.DataFrame) -> list[dict[str, Any]]:
+        if len(part) > 1:
+            text = with_interval(*t_interval(part[value].to_numpy(), bounds))
+        else:
+            text = with_interval(*part.iloc[0][[value, f"{prefix}low", f"{prefix}high"]])
+        undefined = int(part["n_undefined"].sum()) if "n_undefined" in part else 0
+        return [
+            {"text": text + f" ({undefined} left out)" * (undefined > 0 and text != "undefined")}
+        ]
+
+    return per_group(table, keys, reduce)
+
+
+def performance(results: Scores) -> pd.DataFrame:
+    """Return the models' measures, by data set and model."""
+    table, keys = results.performance(), settings_in(results)
+    table, keys = (table, keys) if keys else (table.assign(model="the model"), ["model"])
+    columns = {
+        title: _over_seeds(table.dropna(subset=name), keys, name, bounds, f"{name}_").set_index(
+            keys
+        )["text"]
+        for name, (title, bounds) in _MEASURES.items()
+        if name in table and table[name].notna().any()
+    }
+    return pd.DataFrame(columns).fillna("")
+
+
+def by_class(results: Scores, metrics: list[str]) -> dict[str, pd.DataFrame]:
+    """Return for each metric the mean of each true class, and the gaps between classes."""
+    if results.scores["true_class"].nunique() < 2:
+        return {}
+    means, gaps = results.summary(by="true_class"), results.class_gaps()
+    means["column"] = "class " + means["true_class"].astype(str)
+    parts: list[tuple[pd.DataFrame, str, Callable[[Bounds], Bounds]]] = [
+        (means, "mean", lambda bounds: bounds)
+    ]
+    if len(gaps) and results.scores["true_class"].nunique() <= 4:  # more have too many pairs
+        gaps["column"] = (
+            "gap " + gaps["class_a"].astype(str) + " \N{MINUS SIGN} " + gaps["class_b"].astype(str)
+        )
+        parts.append((gaps, "gap", of_differences))
+    rows, tables = [*settings_in(results), "method"], {}
+    for metric in metrics:
+        scale = scale_of(results, metric)
+        texts = pd.concat(
+            _over_seeds(
+                table[table["metric"] == metric], [*rows, "column"], value, ends(scale.bounds)
+            )
+            for table, value, ends in parts
+        )
+        tables[f"{metric} ({scale.better})"] = _spread(results, texts, rows)
+    return tables
+
+
+def correlations(results: Scores, metrics: list[str]) -> dict[str, pd.DataFrame]:
+    """Return the correlation of normalised AUC-PR with each metric that perturbs the series."""
+    names = {
+        k: v["metric"] for k, v in parts_of(results)[0].get("metrics", {}).items() if k in metrics
+    }
+    perturbing = [k for k, m in METRICS.items() if m.needs & {"model", "method"} == {"model"}]
+    rows, tables = [*settings_in(results), "method"], {}
+    for a in (label for label in names if names[label] == "auc_pr_norm"):
+        for b in (label for label in names if names[label] in perturbing):
+            table = results.correlations(a, b)
+            table["column"] = "class " + table["true_class"].astype(str)
+            texts = _over_seeds(table, [*rows, "column"], "correlation", (-1, 1))
+            tables[f"{a} with {b}"] = _spread(results, texts, rows)
+    return tables
+
+
+def _spread(results: Scores, texts: pd.DataFrame, rows: list[str]) -> pd.DataFrame:
+    defined = texts[texts["text"] != "undefined"]
+    return spread(set_apart(defined, results), rows, ["column"], "text")

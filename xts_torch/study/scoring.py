@@ -1,0 +1,103 @@
+"""Score a cell's model. Scores that an earlier run of the same weights left are not made again."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xts_torch.data.reading import Reader
+from xts_torch.evaluation.integrity import Stored
+from xts_torch.evaluation.loop import evaluate
+from xts_torch.evaluation.plan import Evaluation
+from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.results import extremes_of
+from xts_torch.evaluation.storage import EXTREMES, FIGURE
+from xts_torch.plots.canvas import render
+from xts_torch.predict.predictor import Predictor
+from xts_torch.support.doubts import doubt, gathering_doubts
+
+_MAX_KEPT = 2**27  # values of attributions held at once, for a picture of the extremes
+_FACTS = ("batch_size", "incremental", "n_classes")
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A cell's table, what its record gains, and new pictures by file name if all was scored."""
+
+    scores: pd.DataFrame
+    settings: dict[str, Any]
+    pictures: dict[str, bytes | None]
+
+
+def score_cell(
+    plan: Evaluation,
+    record: dict[str, Any],
+    stored: Stored | None,
+    predictor: Predictor,
+    test: Any,
+    progress: bool,
+) -> Scored:
+    """Return the scores that `record` describes."""
+    old_scores, old = stored or (pd.DataFrame(), {})
+    if any(old.get(key, "predicted") != record[key] for key in ("n_samples", "target")):
+        old = {}
+    methods, metrics = (
+        [
+            label
+            for label, options in record[kind].items()
+            if old.get(kind, {}).get(label) == options
+        ]
+        for kind in ("methods", "metrics")
+    )
+    if not (methods and metrics):
+        methods, metrics, old = [], [], {}
+    tables = [old_scores.query("method in @methods and metric in @metrics")] if old else []
+    regression, pictures = predictor.output == "regression", {}
+    settings = {key: old[key] for key in _FACTS if key in old}
+    keep = not old and record["n_samples"] * len(plan.methods) * _size(test[0]) <= _MAX_KEPT
+    with gathering_doubts() as doubts:
+        for part in (
+            plan.only([label for label in plan.methods if label not in methods], plan.metrics),
+            plan.only(methods, [label for label in plan.metrics if label not in metrics]),
+        ):
+            if part.methods and part.metrics:
+                reader = Reader(test, None, regression)
+                results, examples = evaluate(
+                    part, predictor, reader, Ranks(), progress=progress, keep=keep
+                )
+                tables.append(results.scores)
+                settings |= {key: results.settings[key] for key in _FACTS}
+                if not old:
+                    pictures = {
+                        FIGURE: render(examples.plot(), "png"),
+                        EXTREMES: extremes_of(results),
+                    }
+        scores = _in_order(pd.concat(tables), plan)
+        if (n := int((scores.groupby("sample")["predicted_class"].nunique() > 1).sum())) > 0:
+            doubt(
+                "predictions",
+                f"the stored weights now predict another class for {n} sample(s), so old and new "
+                "scores explain different targets there. Run the study into a new --out",
+            )
+    settings["references"] = plan.settings["references"]
+    settings["scales"] = {k: m.declaration.scale(regression) for k, m in plan.metrics.items()}
+    gone = [
+        f"the method {label} failed" for label in old.get("methods", ()) if label not in methods
+    ]
+    standing = [line for line in old.get("warnings", ()) if not line.startswith(tuple(gone))]
+    settings["warnings"] = list(dict.fromkeys([*standing, *doubts.values()]))
+    return Scored(scores, settings, pictures)
+
+
+def _size(sample: Any) -> int:
+    return int(sample["x" if isinstance(sample, dict) else 0].numel())
+
+
+def _in_order(scores: pd.DataFrame, plan: Evaluation) -> pd.DataFrame:
+    """Sort rows as one whole run gives them."""
+    places = [
+        pd.Index(list(labels)).get_indexer(pd.Index(scores[name]))
+        for name, labels in (("metric", plan.metrics), ("method", plan.methods))
+    ]
+    return scores.iloc[np.lexsort([*places, scores["sample"].to_numpy()])].reset_index(drop=True)
