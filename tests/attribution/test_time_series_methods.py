@@ -247,7 +247,7 @@ def test_time_interprets_explainers_run_through_the_adapter(name):
             return {"trainer": pytorch_lightning.Trainer(max_epochs=3, accelerator="cpu", **QUIET)}
         return {"sliding_window_shapes": (1,)} if "Occlusion" in name else {"n_steps": 4}
 
-    network, x, explainer = mid_training(Transposed(cnn(2))), X.mT.float(), getattr(tint.attr, name)
+    network, x, explainer = Transposed(mid_training(cnn(2))), X.mT.float(), getattr(tint.attr, name)
     before = snapshot(network, x)
     got = xt.CaptumAdapter(
         network, explainer, sign="signed", data_format="channels_last", **options()

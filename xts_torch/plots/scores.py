@@ -61,12 +61,12 @@ def plot_ranks(ranks: Mapping[str, float], groups: Sequence[tuple[int, int]], ti
     bars = [(first, last) for first, last in groups if last > first]
     half, top = math.ceil(n / 2), 0.5 * len(bars) + 1
     width = 3.5 + 0.17 * min(60, max(map(len, names)))
-    figure, axes = grid(1, 1, (width, 0.3 + 0.26 * (top + half)))
+    figure, axes = grid(1, 1, (width, 0.5 + 0.26 * (top + half)))
     ax, (left, right) = axes[0, 0], (1 - 0.05 * n, 1.05 * n)
     for k, (name, place) in enumerate(zip(names, places, strict=True)):
         y, end, side = (top + k, left, "right") if k < half else (top + n - 1 - k, right, "left")
         ax.plot([place, place, end], [0, y, y], color="0.3", linewidth=0.9)
-        ax.text(end, y, f" {text(name)} {place:.2f} ", ha=side, va="center")
+        ax.text(end, y, f"\xa0{text(name)} {place:.2f}\xa0", ha=side, va="center")
     for k, (first, last) in enumerate(bars):
         ax.plot([places[first], places[last]], [0.5 * k + 0.5] * 2, "C0", linewidth=4)
     ax.set(xlim=(left, right), ylim=(top + half - 0.5, 0), xticks=range(1, n + 1), yticks=[])

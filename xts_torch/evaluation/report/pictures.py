@@ -1,5 +1,6 @@
 """The report's figures."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -76,6 +77,8 @@ def ranks_figure(ranking: Ranking, metric: str) -> Figure:
     title = f"mean rank under {metric}, {table['n_datasets'][0]} data sets"
     if pd.notna(p_value := table["p_value"][0]):
         title += f"\nFriedman's p = {p_value:.2g}"
+    if math.comb(len(table), 2) * 2.0 ** (1 - table["n_datasets"][0]) >= 0.05:  # Holm's least p
+        title += "\ntoo few data sets to tell any two of so many methods apart"
     return plot_ranks(dict(zip(names, table["mean_rank"], strict=True)), ranking.groups, title)
 
 

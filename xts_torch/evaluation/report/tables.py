@@ -22,16 +22,20 @@ def fixed(value: float, places: int = 3) -> str:
     return f"{round(value, places) + 0:.{places}f}"
 
 
-def with_interval(mean: float, low: float, high: float) -> str:
+def with_interval(mean: float, low: float, high: float, places: int = 2) -> str:
     """Write an estimate and, if there is one, its interval."""
     if pd.isna(mean):
         return "undefined"
-    return fixed(mean) + ("" if pd.isna(low) else f" [{fixed(low, 2)}, {fixed(high, 2)}]")
+    return fixed(mean) + ("" if pd.isna(low) else f" [{fixed(low, places)}, {fixed(high, places)}]")
 
 
 def settings_in(results: Scores) -> list[str]:
     """Return those of `dataset` and `model` that the results have."""
     return [name for name in ("dataset", "model") if name in results.scores]
+
+
+def _varying(results: Scores) -> list[str]:
+    return [*(k for k in settings_in(results) if results.scores[k].nunique() > 1), "method"]
 
 
 def _over_seeds(
@@ -80,7 +84,7 @@ def by_class(results: Scores, metrics: list[str]) -> dict[str, pd.DataFrame]:
             "gap " + gaps["class_a"].astype(str) + " \N{MINUS SIGN} " + gaps["class_b"].astype(str)
         )
         parts.append((gaps, "gap", of_differences))
-    rows, tables = [*settings_in(results), "method"], {}
+    rows, tables = _varying(results), {}
     for metric in metrics:
         scale = scale_of(results, metric)
         texts = pd.concat(
@@ -99,7 +103,7 @@ def correlations(results: Scores, metrics: list[str]) -> dict[str, pd.DataFrame]
         k: v["metric"] for k, v in parts_of(results)[0].get("metrics", {}).items() if k in metrics
     }
     perturbing = [k for k, m in METRICS.items() if m.needs & {"model", "method"} == {"model"}]
-    rows, tables = [*settings_in(results), "method"], {}
+    rows, tables = _varying(results), {}
     for a in (label for label in names if names[label] == "auc_pr_norm"):
         for b in (label for label in names if names[label] in perturbing):
             table = results.correlations(a, b)
@@ -111,4 +115,5 @@ def correlations(results: Scores, metrics: list[str]) -> dict[str, pd.DataFrame]
 
 def _spread(results: Scores, texts: pd.DataFrame, rows: list[str]) -> pd.DataFrame:
     defined = texts[texts["text"] != "undefined"]
-    return spread(set_apart(defined, results), rows, ["column"], "text")
+    table = spread(set_apart(defined, results), rows, ["column"], "text")
+    return table[sorted(table.columns, key=lambda name: (len(name), name))]  # classes, then gaps

@@ -51,6 +51,6 @@ def _board(contest: Contest, marked: dict[str, str]) -> str:
     names = [marked.get(name, name) for name in contest.table["method"]]
     return "\n".join(
         f"{'-' if pd.isna(row['rank']) else row['rank']:>3}  {name:<{max(map(len, names))}}  "
-        + tables.with_interval(row["mean"], row["low"], row["high"])
+        + tables.with_interval(row["mean"], row["low"], row["high"], 3)
         for name, (_, row) in zip(names, contest.table.iterrows(), strict=True)
     )
