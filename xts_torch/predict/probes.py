@@ -55,8 +55,8 @@ def probe(model: Borrowed, batch: Batch) -> None:
 def _gap(a: Tensor, b: Tensor, model: Borrowed) -> float:
     """Return the largest difference, or 0 if rounding explains it."""
     rounding = max(2e-4, 8 * torch.finfo(model.dtype or a.dtype).eps)
-    gap = float((a - b).abs().max())
-    return gap if gap > rounding * float(a.abs().max()) + 2e-6 else 0
+    gap = float((a - b).detach().abs().max())
+    return gap if gap > rounding * float(a.detach().abs().max()) + 2e-6 else 0
 
 
 def _probe_mates(outputs: Outputs, among_others: Tensor) -> None:
