@@ -122,7 +122,7 @@ class Ranking:
     @classmethod
     def of(cls, results: Scores, metric: str) -> "Ranking":
         rows = rows_of_metric(results, metric)
-        every = means_by(rows, ["dataset", "method"]).unstack("method", sort=False)
+        every = means_by(rows, ["dataset", "method"]).unstack("method")
         means = scale_of(results, rows["metric"].iloc[0]).sign * every.dropna(axis=1)
         if min(means.shape) < 2:
             raise ValueError(

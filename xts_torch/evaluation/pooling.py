@@ -76,9 +76,10 @@ def means_by(rows: pd.DataFrame, keys: list[str]) -> "pd.Series[float]":
     """
     others = [key for key in keys if key != "method"]
     means = rows.groupby([*dict.fromkeys([*others, *CELL]), "method"], sort=False)["value"].mean()
-    wide = means.unstack("method", sort=False).dropna(how="all")
+    order = means.droplevel("method").index.unique()  # which unstack would sort
+    wide = means.unstack("method").reindex(order).dropna(how="all")
     wide = wide.groupby([*dict.fromkeys([*others, *SETTING])], sort=False).mean()
     groups = wide.groupby(others, sort=False)
     whole = groups.mean().where(groups.count().eq(groups.size(), axis=0))
-    stacked: Any = whole[rows["method"].unique()].stack()
+    stacked: Any = whole[rows["method"].unique()].stack(future_stack=True)
     return pd.Series(stacked)
