@@ -67,6 +67,7 @@ def test_the_code_on_a_page_runs(page):
 @pytest.mark.parametrize(
     ("script", "metric"), [("archive_study", "ds_zero"), ("planted_in_recordings", "selectivity")]
 )
+@pytest.mark.slow
 def test_an_example_runs_on_the_users_files(script, metric, monkeypatch, capsys):
     for split in ("TRAIN", "TEST"):
         write_ts(
@@ -86,6 +87,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
         assert (page.parent / target).exists()
 
 
+@pytest.mark.slow
 def test_the_gallery_script_draws_the_pictures_that_the_page_shows(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
     runpy.run_path(str(ROOT / "docs/make_gallery.py"))

@@ -11,6 +11,7 @@ from tests.lightning.rig import Module, trainer
 from xts_torch.evaluation.ranks import Ranks
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_scores_of_one():
     torchrun("-m", two_ranks.__name__)
     first, second = (torch.load(f"rank{rank}.pt", weights_only=False) for rank in (0, 1))
