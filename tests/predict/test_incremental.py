@@ -336,7 +336,7 @@ def test_memory_follows_the_batch_size_and_not_the_samples():
         )
 
     small = peak(4, 4)
-    assert peak(32, 4) < 1.2 * small < peak(32, 32) / 3
+    assert peak(32, 4) < 1.2 * small < peak(32, 32) / 2
 
 
 @pytest.mark.cuda

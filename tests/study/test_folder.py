@@ -13,6 +13,8 @@ from xts_torch.cli import main
 from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Study
 
+pytestmark = pytest.mark.slow  # each test runs whole studies
+
 
 def cut(name, end):
     return lambda cell: (cell / name).write_bytes((cell / name).read_bytes()[:end])

@@ -16,6 +16,8 @@ from xts_torch.cli import main
 from xts_torch.data.registry import _KINDS
 from xts_torch.metrics.registry import METRICS
 
+pytestmark = pytest.mark.slow  # each test runs whole studies
+
 FILES = {"train": "Own_TRAIN.ts", "test": "Own_TEST.ts"}
 LEARN = {"max_epochs": 12, "batch_size": 8, "learning_rate": 0.02}
 
