@@ -25,6 +25,7 @@ def finished():
     assert main(arguments()) == 0
     with pytest.MonkeyPatch.context() as untrainable:
         untrainable.delattr(cells, "train")
+        untrainable.delattr(cells, "audit")
         yield untrainable
 
 

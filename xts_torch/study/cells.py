@@ -60,8 +60,11 @@ def run_cell(
     test = study.split(cell, "test")
     with gathering_doubts():
         scored = score_cell(study.evaluation(cell), record, stored, predictor, test, progress)
-        audited = audit(test, predictor) if isinstance(test, SyntheticTSDataset) else None
-    record |= scored.settings | {"audit": audited and dataclasses.asdict(audited)}
+        audited = stored[1]["audit"] if stored else None
+        # Format 1 did not measure the shortcut.
+        if isinstance(test, SyntheticTSDataset) and "shortcut" not in (audited or ()):
+            audited = dataclasses.asdict(audit(test, predictor))
+    record |= scored.settings | {"audit": audited}
 
     with folder.replacing(cell) as draft:
         Results(scored.scores.assign(**vars(cell)), record).save(draft)
