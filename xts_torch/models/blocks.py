@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xts_torch.models.memory import convolve
+
 Run = Callable[[nn.Module, Tensor], Tensor]
 
 
@@ -19,7 +21,6 @@ class LongConvolution(nn.Conv1d):
     """A convolution of a large, odd `width` that keeps the length, without bias.
 
     It runs channels last, since a CPU takes twice as long over so much padding otherwise.
-    `conv1d` always converts to channels first, so it goes through `conv2d`.
     """
 
     computes_as_its_base = True  # so incremental passes may take it for a Conv1d
@@ -28,11 +29,7 @@ class LongConvolution(nn.Conv1d):
         super().__init__(n_in, n_out, width, padding=width // 2, bias=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        # Spelled out, since vmap refuses `memory_format=torch.channels_last`.
-        image = input.mT.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
-        padding = (0, self.kernel_size[0] // 2)
-        out = torch.conv2d(image, self.weight.unsqueeze(2), self.bias, padding=padding)
-        return out.squeeze(2).contiguous()
+        return convolve(input, self.weight, self.bias, self.kernel_size[0] // 2).contiguous()
 
 
 def three_convolutions(n_in: int, n_filters: int) -> list[nn.Module]:
@@ -103,8 +100,12 @@ class PooledClassifier(nn.Module):
         if isinstance(length, Tensor):
             return self._without_padding(x, length)
         # A plain mean: the backward pass of adaptive pooling is not repeatable on CUDA.
-        logits: Tensor = self.head(self.features(x).mean(-1))
+        logits: Tensor = self.head(self._maps(x).mean(-1))
         return logits
+
+    def _maps(self, x: Tensor) -> Tensor:
+        maps: Tensor = self.features(x)
+        return maps
 
     @torch.jit.unused
     def _without_padding(self, x: Tensor, length: Tensor) -> Tensor:

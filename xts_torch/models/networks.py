@@ -2,9 +2,11 @@
 
 from itertools import pairwise
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from xts_torch.models.blocks import Inception, PooledClassifier, Residual, three_convolutions
+from xts_torch.models.memory import channels_last
 from xts_torch.support.schema import Count
 
 
@@ -27,6 +29,14 @@ class ResNet(PooledClassifier):
             for n_in, n_out in pairwise(widths)
         ]
         super().__init__(blocks, widths[-1], n_classes)
+
+    def _maps(self, x: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            maps: Tensor = self.features(x)
+        else:
+            with channels_last(self.features):
+                maps = self.features(x)
+        return maps
 
 
 class InceptionTime(PooledClassifier):
