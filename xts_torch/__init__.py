@@ -45,11 +45,13 @@ __all__ = [
     "metrics",
     "models",
     "narma",
+    "over_seeds",
     "peak",
     "plot_attributions",
     "plot_component",
     "plot_components",
     "plot_curves",
+    "plot_intervals",
     "plot_sample",
     "pseudo_periodic",
     "random_walk",
@@ -110,6 +112,7 @@ if TYPE_CHECKING:
     from xts_torch.evaluation.comparison import compare
     from xts_torch.evaluation.leaks import audit
     from xts_torch.evaluation.results import Results
+    from xts_torch.evaluation.seeds import over_seeds
     from xts_torch.lightning.callback import AttributionCallback
     from xts_torch.lightning.classifier import TimeSeriesClassifier
     from xts_torch.lightning.datamodule import SyntheticTSDataModule
@@ -118,6 +121,7 @@ if TYPE_CHECKING:
         plot_component,
         plot_components,
         plot_curves,
+        plot_intervals,
         plot_sample,
     )
     from xts_torch.predict.predictor import Predictor
@@ -169,6 +173,7 @@ else:
             "evaluation.comparison": ["compare"],
             "evaluation.leaks": ["audit"],
             "evaluation.results": ["Results"],
+            "evaluation.seeds": ["over_seeds"],
             "lightning.callback": ["AttributionCallback"],
             "lightning.classifier": ["TimeSeriesClassifier"],
             "lightning.datamodule": ["SyntheticTSDataModule"],
@@ -177,6 +182,7 @@ else:
                 "plot_component",
                 "plot_components",
                 "plot_curves",
+                "plot_intervals",
                 "plot_sample",
             ],
             "predict.predictor": ["Predictor"],

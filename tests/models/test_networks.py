@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -34,6 +36,24 @@ def test_a_long_convolution_equals_the_plain_one_whose_weights_it_loads(n_channe
 
     torch.testing.assert_close(output_and_gradients(ours), output_and_gradients(plain))
     assert ours(x).is_contiguous()
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_resnets_order_in_memory_changes_nothing(training):
+    torch.manual_seed(0)
+    ours = ResNet(2, 3, n_filters=4).double().train(training)
+    plain, seen = copy.deepcopy(ours), []
+    plain.features[1].register_forward_hook(lambda _, x, out: seen.append(out.is_contiguous()))
+    x = torch.randn(3, 2, 20, dtype=torch.float64, requires_grad=True)
+
+    def outcome(model):
+        out = model(x)
+        gradients = torch.autograd.grad(out.square().sum(), [x, *model.parameters()])
+        return out, gradients, model.state_dict()
+
+    torch.testing.assert_close(outcome(ours), outcome(plain))
+    assert seen == [True]
+    assert ours._maps(x).mT.is_contiguous()
 
 
 @pytest.mark.parametrize("network", [FCN, ResNet, InceptionTime])

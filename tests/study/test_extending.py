@@ -110,7 +110,16 @@ def test_a_sweep_is_a_data_set_for_each_value(capsys):
     assert main(arguments("--datasets", "a")) == 0
     assert scores()["dataset"].unique().tolist() == list(facts)[:2]
     assert "\nLeaderboard: auc_pr_norm (higher is better)\n  1  " in capsys.readouterr().out
-    xt.Results.load("out").report("again.html")
+    results = xt.Results.load("out")
+    table = results.with_settings(results.performance(), "sigma")
+    assert table[["dataset", "sigma"]].drop_duplicates().to_numpy().tolist() == [
+        ["a", 2],
+        ["a", 0.5],
+    ]
+    assert results.only(dataset="a").scores.equals(results.scores)
+    results.only(dataset="a[sigma=2]").save("part")
+    assert {cell["dataset"] for cell in xt.Results.load("part").settings["cells"]} == {"a[sigma=2]"}
+    results.report("again.html")
     for path in ("out/report.html", "again.html"):
         page = Path(path).read_text(encoding="utf-8")
         assert "a / fcn, against sigma" in page

@@ -47,7 +47,7 @@ def _layer(job: Job, layer: Any) -> nn.Module:
     return chosen[0]
 
 
-@method(captum.attr.LayerGradCam, gradients=True)
+@method(captum.attr.LayerGradCam, gradients=True, baseline=False)
 def grad_cam(job: Job, *, layer: Any = None, relu_attributions: bool = False) -> Tensor:
     """Grad-CAM, alike in all channels, at `layer` or else at the last convolutional feature map."""
     explainer = captum.attr.LayerGradCam(job.outputs, _layer(job, layer))

@@ -30,13 +30,13 @@ def _pool(job: Job, baselines: Tensor) -> Tensor:
     return baselines[..., : job.n_steps].to(job.x.dtype).to(job.x.device, copy=True)
 
 
-@method(captum.attr.Saliency, gradients=True)
+@method(captum.attr.Saliency, gradients=True, baseline=False)
 def saliency(job: Job) -> Tensor:
     """The gradient."""
     return _tensor(captum.attr.Saliency(job.outputs).attribute(job.leaf(), job.target, abs=False))
 
 
-@method(captum.attr.InputXGradient, gradients=True)
+@method(captum.attr.InputXGradient, gradients=True, baseline=False)
 def input_x_gradient(job: Job) -> Tensor:
     """The gradient times the input."""
     return _tensor(captum.attr.InputXGradient(job.outputs).attribute(job.leaf(), job.target))
@@ -148,7 +148,7 @@ def gradient_shap(
     return total / n_samples
 
 
-@method(captum.attr.NoiseTunnel, batching="alone", gradients=True)
+@method(captum.attr.NoiseTunnel, batching="alone", gradients=True, baseline=False)
 def smoothgrad(
     job: Job,
     *,
@@ -172,13 +172,13 @@ def _through_relus(job: Job, explainer: type, name: str) -> Tensor:
     return _tensor(explainer(job.outputs).attribute(job.leaf(), job.target))
 
 
-@method(captum.attr.GuidedBackprop, gradients=True)
+@method(captum.attr.GuidedBackprop, gradients=True, baseline=False)
 def guided_backprop(job: Job) -> Tensor:
     """The gradient, keeping only positive signals through active ReLUs."""
     return _through_relus(job, captum.attr.GuidedBackprop, "guided_backprop")
 
 
-@method(captum.attr.Deconvolution, gradients=True)
+@method(captum.attr.Deconvolution, gradients=True, baseline=False)
 def deconvolution(job: Job) -> Tensor:
     """The gradient, keeping only positive signals through all ReLUs."""
     return _through_relus(job, captum.attr.Deconvolution, "deconvolution")

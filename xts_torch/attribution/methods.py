@@ -21,6 +21,7 @@ class Method:
             with its baseline. `alone`: one by one, each with its own seed, so that random draws
             do not depend on the batch. `mates`: like `rows`, but the batch shapes the result.
         gradients: Whether it differentiates the model.
+        baseline: Whether it can read the job's.
         reference: Whether it knows nothing of what the model learned.
         needs_model: Whether it runs the model at all.
         fixed: Whether its maps were made elsewhere, so that it cannot be run again.
@@ -37,6 +38,7 @@ class Method:
     foreign: bool = False
     needs_model: bool = True
     fixed: bool = False
+    baseline: bool = True
 
     def samples_per_call(self, rows: int) -> int:
         """Return how many samples to hand over at once."""
@@ -51,6 +53,7 @@ def method(
     *,
     batching: Batching = "rows",
     gradients: bool = False,
+    baseline: bool = True,
     reference: bool = False,
     needs_model: bool = True,
     check: Check | None = None,
@@ -59,7 +62,14 @@ def method(
 
     def declare(run: Run) -> Run:
         METHODS[run.__name__] = Method(
-            run, captum_class, batching, gradients, reference, check, needs_model=needs_model
+            run,
+            captum_class,
+            batching,
+            gradients,
+            reference,
+            check,
+            needs_model=needs_model,
+            baseline=baseline,
         )
         return run
 

@@ -128,7 +128,7 @@ def feature_ablation(job: Job, *, segment: Count = 1, feature_mask: Tensor | Non
     return _drops(job, job.baseline, patches)[:, groups]
 
 
-@method(captum.attr.FeaturePermutation, batching="mates", check=check_features)
+@method(captum.attr.FeaturePermutation, batching="mates", check=check_features, baseline=False)
 def feature_permutation(
     job: Job, *, segment: Count = 1, feature_mask: Tensor | None = None
 ) -> Tensor:

@@ -14,14 +14,14 @@ from xts_torch.streams import Stream
 from xts_torch.support.schema import Count
 
 
-@method(reference=True, needs_model=False)
+@method(reference=True, needs_model=False, baseline=False)
 def random(job: Job) -> Tensor:
     """Uniform noise that ignores the model: the reference for chance."""
     noise = Stream.for_rows(job.ids, job.seed).fork("random").uniform(job.x[0].numel())
     return noise.reshape(job.x.shape)
 
 
-@method(reference=True, needs_model=False)
+@method(reference=True, needs_model=False, baseline=False)
 def magnitude(job: Job) -> Tensor:
     """|x|: whatever is large."""
     return job.x.abs()
@@ -35,7 +35,7 @@ def moving_energy(x: Tensor, window: int | None = None) -> Tensor:
     return means[..., :n_steps]
 
 
-@method(reference=True, needs_model=False)
+@method(reference=True, needs_model=False, baseline=False)
 def energy(job: Job, *, window: Count | None = None) -> Tensor:
     """The moving mean of x², by default over the odd number of steps nearest T / 7."""
     return moving_energy(job.x, window)

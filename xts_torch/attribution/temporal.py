@@ -107,7 +107,7 @@ def _check_reference(options: Mapping[str, Any], n_channels: int, n_steps: int) 
         )
 
 
-@method(check=_check_reference)
+@method(check=_check_reference, baseline=False)
 def augmented_occlusion(
     job: Job,
     *,

@@ -1,6 +1,6 @@
-"""Several results as one."""
+"""Several results as one, and a part of one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -43,6 +43,38 @@ def joined(results: Mapping[Any, Scores], by: str) -> tuple[pd.DataFrame, dict[s
         for kind in ("methods", "metrics"):
             _doubt_homonyms([settings.get(kind, {}) for settings in parts])
     return scores, {"parts": parts, "warnings": [*warned, *doubts.values()]}
+
+
+def part_of(results: Scores, wanted: Mapping[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Return the scores and settings of `Results.only`."""
+    scores, parts = results.scores, parts_of(results)
+    for column, given in ((k, v) for k, v in wanted.items() if v is not None):
+        if column not in scores:
+            raise ValueError(f"these results have no column {column}")
+        labels = {str(label): [label] for label in scores[column].unique()}
+        for part in (part for part in parts if column == "dataset" and "sweep" in part):
+            labels.setdefault(part["sweep"]["of"], []).append(part["dataset"])
+        names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        chosen = [label for name in names for label in labels[choose(column, str(name), labels)]]
+        if not chosen:
+            raise ValueError(f"expected at least one {column}")
+        scores = scores[scores[column].isin(chosen)]
+        parts = [part for part in parts if part.get(column, chosen[0]) in chosen]
+    settings = dict(results.settings)
+    if "cells" in settings:
+        settings |= {"cells": parts, "warnings": warnings_of(parts)}
+    elif "parts" in settings:
+        settings["parts"] = parts
+    return scores.reset_index(drop=True), settings
+
+
+def warnings_of(cells: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Return the doubts about a study's cells, each under its cell's name."""
+    return [
+        f"{cell['dataset']} / {cell['model']} / seed {cell['seed']}: {message}"
+        for cell in cells
+        for message in cell.get("warnings", ())
+    ]
 
 
 def _doubt_homonyms(lists: list[dict[str, dict[str, Any]]]) -> None:

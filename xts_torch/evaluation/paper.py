@@ -10,7 +10,7 @@ from pandas.io.formats.style import Styler
 
 from xts_torch.evaluation.pooling import CELL, means_by, rows_of_metric
 from xts_torch.evaluation.scores import REFERENCE, Scores, references_of, scale_of
-from xts_torch.support.errors import choose
+from xts_torch.support.errors import choose_columns
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
@@ -52,10 +52,7 @@ def means_table(
     scores = rows_of_metric(results, metric)
     metric = scores["metric"].iloc[0]
     valid = ["method", *CELL, "true_class", "predicted_class"]
-    axes = [
-        [choose("column", key, valid) for key in ([keys] if isinstance(keys, str) else keys)]
-        for keys in (rows, columns)
-    ]
+    axes = [choose_columns(keys, valid) for keys in (rows, columns)]
     keys = [key for axis in axes for key in axis]
     if "method" not in keys or len(set(keys)) < len(keys):
         raise ValueError(f"rows and columns must name 'method', and nothing twice; got {keys}")

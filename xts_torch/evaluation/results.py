@@ -11,7 +11,8 @@ from pandas.io.formats.style import Styler
 from torch import Tensor
 
 from xts_torch.evaluation import integrity, storage
-from xts_torch.evaluation.joining import joined
+from xts_torch.evaluation.factors import with_settings
+from xts_torch.evaluation.joining import joined, part_of
 from xts_torch.evaluation.kept import ATTRIBUTIONS, Kept
 from xts_torch.evaluation.leaderboard import Ranking, leaderboard, unranked_sentence
 from xts_torch.evaluation.paper import styled
@@ -113,6 +114,25 @@ class Results(Scores):
     ) -> "Results":
         """Join results; each one's label goes into the column `by`. Attributions stay behind."""
         return cls(*joined(results, by))
+
+    def only(
+        self,
+        *,
+        dataset: str | Sequence[str] | None = None,
+        model: str | Sequence[str] | None = None,
+        seed: int | Sequence[int] | None = None,
+    ) -> "Results":
+        """Return a study's results for some of its cells. A sweep's name stands for all its own."""
+        return type(self)(*part_of(self, {"dataset": dataset, "model": model, "seed": seed}))
+
+    def with_settings(self, table: pd.DataFrame, *names: str) -> pd.DataFrame:
+        """Return one of these results' tables with a column for each named setting.
+
+        A parameter of `vary` leaves the data sets' labels. An option of the methods, such as
+        `baseline`, is missing where a method has none, and a label gives way to the method's own
+        name wherever the rows can still be told apart.
+        """
+        return with_settings(self, table, names)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write `scores.csv`, `manifest.json` and, if they were kept, `attributions.pt`."""

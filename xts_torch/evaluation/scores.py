@@ -16,7 +16,7 @@ from xts_torch.evaluation import statistics, storage
 from xts_torch.evaluation.statistics import ANYWHERE, Bounds, Row
 from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.scores import plot_intervals
-from xts_torch.support.errors import choose
+from xts_torch.support.errors import choose, choose_columns
 
 REFERENCE = " (reference)"
 
@@ -30,10 +30,8 @@ class Scores:
 
     def summary(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:
         """Return `mean, low, high, n, n_undefined` by method, metric and the columns `by`."""
-        columns = [by] if isinstance(by, str) else by or []
-        extra = [choose("column", name, self.scores.columns.tolist()) for name in columns]
         return self._per(
-            ["method", "metric", *extra],
+            ["method", "metric", *choose_columns(by or (), self.scores)],
             lambda part: [
                 statistics.mean_row(part["value"].to_numpy(), self._scale_of(part).bounds)
             ],
@@ -112,7 +110,8 @@ class Scores:
     def plot(self) -> Figure:
         """Plot the scores by method and class, with their intervals."""
         varying = [name for name in self._cell_columns if self.scores[name].nunique() > 1]
-        return plot_intervals(set_apart(self.summary(by="true_class"), self), [*varying, "method"])
+        table = set_apart(self.summary(by="true_class"), self)
+        return plot_intervals(table, [*varying, "method"], panels="metric", marks="true_class")
 
     def __repr__(self) -> str:
         notes = (textwrap.fill(note, 100, subsequent_indent="  ") for note in notes_on(self))
@@ -228,7 +227,10 @@ def per_group(
     """Collect the rows that each group gives. Names keep their order, and numbers are sorted."""
     if not keys:
         return pd.DataFrame(list(rows(table)))
-    places = [pd.factorize(table[key], sort=table[key].dtype.kind in "iu")[0] for key in keys]
+    places = [
+        pd.factorize(table[key], table[key].dtype.kind in "iu", use_na_sentinel=False)[0]
+        for key in keys
+    ]
     found = [
         {key: part[key].iloc[0] for key in keys} | row
         for _, part in table.groupby(places)

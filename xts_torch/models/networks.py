@@ -31,7 +31,7 @@ class ResNet(PooledClassifier):
         super().__init__(blocks, widths[-1], n_classes)
 
     def _maps(self, x: Tensor) -> Tensor:
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
             maps: Tensor = self.features(x)
         else:
             with channels_last(self.features):

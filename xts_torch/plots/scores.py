@@ -10,36 +10,66 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from xts_torch.plots.canvas import grid, text
+from xts_torch.support.errors import choose_columns
 
 _MARKERS = "osD^v<>"
 
 
-def plot_intervals(table: pd.DataFrame, rows: list[str], value: str = "mean") -> Figure:
-    """Plot `value` by true class, with a bar from `low` to `high` if given; a panel per metric."""
-    names = table[rows].astype(str).agg(" / ".join, axis=1)
-    order = {name: position for position, name in enumerate(names.unique())}
-    classes = sorted(table["true_class"].unique())
-    metrics = table["metric"].unique()
-    height = max(1.6, len(order) * (0.14 + 0.1 * len(classes)))
-    figure, axes = grid(1, len(metrics), (3.2, height), sharey=True)
+def plot_intervals(
+    table: pd.DataFrame,
+    rows: str | Sequence[str],
+    value: str = "mean",
+    *,
+    panels: str | Sequence[str] = (),
+    marks: str | Sequence[str] = (),
+) -> Figure:
+    """Plot a table's `value`, with a bar from `low` to `high` if it has those.
+
+    Args:
+        rows, panels, marks: The columns whose values run down the side, get a panel each, and get
+            a colour each. Together they must tell all rows of the table apart.
+    """
+    [value] = choose_columns(value, table)
+    points = table.reset_index(drop=True)
+    names, titles, kinds = (
+        _labels(points, choose_columns(keys, table)) for keys in (rows, panels, marks)
+    )
+    if points.empty or pd.concat([names, titles, kinds], axis=1).duplicated().any():
+        raise ValueError(
+            "expected one row of the table for each point; name what tells its rows apart in "
+            "rows, panels or marks"
+        )
+    order, legend = {name: place for place, name in enumerate(names.unique())}, kinds.unique()
+    height = max(1.6, len(order) * (0.14 + 0.1 * len(legend)))
+    figure, axes = grid(1, titles.nunique(), (3.2, height), sharey=True)
     figure.set_figwidth(figure.get_figwidth() + 0.07 * min(60, max(map(len, order))))
-    for ax, metric in zip(axes[0], metrics, strict=True):
-        for k, label in enumerate(classes):
-            part = table[(table["metric"] == metric) & (table["true_class"] == label)]
-            y = names[part.index].map(order) + 0.6 * ((k + 0.5) / len(classes) - 0.5)
+    for ax, title in zip(axes[0], titles.unique(), strict=True):
+        for k, kind in enumerate(legend):
+            part = points[(titles == title) & (kinds == kind)]
+            y = names[part.index].map(order) + 0.6 * ((k + 0.5) / len(legend) - 0.5)
             marker = _MARKERS[k % len(_MARKERS)]
-            ax.plot(part[value], y, marker, color=f"C{k}", markersize=4.5, label=f"class {label}")
+            ax.plot(part[value], y, marker, color=f"C{k}", markersize=4.5, label=text(kind))
             if "low" in part:
                 ax.hlines(y, part["low"], part["high"], color=f"C{k}")
         ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
         ax.hlines(np.arange(len(order) - 1) + 0.5, 0, 1, "0.92", transform=ax.get_yaxis_transform())
-        ax.set_title(text(metric))
+        ax.set_title(text(title))
         ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes[0, 0].set_yticks(range(len(order)), map(text, order))
     axes[0, 0].set_ylim(len(order) - 0.5, -0.5)
-    legend = axes[0, 0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside lower center", ncols=min(len(classes), 6), frameon=False)
+    if marks:
+        shown = axes[0, 0].lines[: len(legend)], [*map(text, legend)]
+        figure.legend(*shown, loc="outside lower center", ncols=min(len(legend), 6), frameon=False)
     return figure
+
+
+def _labels(table: pd.DataFrame, keys: list[str]) -> "pd.Series[str]":
+    """Join each row's values of `keys`, less the missing ones."""
+    words = [
+        [f"{'class ' * (key == 'true_class')}{row[key]}" for key in keys if pd.notna(row[key])]
+        for row in table.to_dict("records")
+    ]
+    return pd.Series([" / ".join(row) for row in words], table.index, dtype=str)
 
 
 def plot_history(history: pd.DataFrame) -> Figure:

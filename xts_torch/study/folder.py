@@ -17,6 +17,7 @@ import pandas as pd
 
 from xts_torch.evaluation import integrity, storage
 from xts_torch.evaluation.integrity import DamageError, Stored
+from xts_torch.evaluation.joining import warnings_of
 from xts_torch.evaluation.report.page import write_page
 from xts_torch.evaluation.report.pictures import stored_pictures
 from xts_torch.evaluation.results import Results
@@ -147,9 +148,8 @@ class StudyFolder:
             return None
         parts.sort(key=lambda part: [part[1][key] for key in ("position", *storage.STUDY_COLUMNS)])
         records = [record for _, record in parts]
-        doubts = [f"{cell_of(r)}: {message}" for r in records for message in r.get("warnings", ())]
         scores = pd.concat([scores for scores, _ in parts], ignore_index=True)
-        results = Results(scores, {"cells": records, "warnings": doubts})
+        results = Results(scores, {"cells": records, "warnings": warnings_of(records)})
         results.save(self.path, overwrite=True)
         if (figure := self.cell_path(cell_of(records[0])) / FIGURE).exists():
             with atomic(self.path / FIGURE) as draft:

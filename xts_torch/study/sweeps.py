@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from xts_torch.support.entries import with_values
 from xts_torch.support.errors import DefinitionError, choose, located
 
 MAX_DATASETS = 1000
@@ -23,7 +24,7 @@ def variants(name: str, entry: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]
     rest = {key: value for key, value in entry.items() if key != keys[0]}
     for combination in itertools.product(*lists.values()):
         values = dict(zip(lists, combination, strict=True))
-        yield f"{name}[{','.join(f'{k}={v}' for k, v in values.items())}]", rest, values
+        yield with_values(name, values), rest, values
 
 
 def _checked(vary: Any) -> dict[str, list[Any]]:

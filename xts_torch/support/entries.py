@@ -86,3 +86,8 @@ def _flatten(entries: object, kind: str) -> _Flat:
         if not key or isinstance(entries[key], Mapping):
             return _labelled(entries)
     return [((), "", entries)]
+
+
+def with_values(name: str, values: Mapping[str, Any]) -> str:
+    """Return the label of one variant, as in `noise[sigma=2]`."""
+    return f"{name}[{','.join(f'{k}={v}' for k, v in values.items())}]" if values else name
