@@ -11,7 +11,9 @@ import yaml
 
 import xts_torch as xt
 from tests.helpers import CARD, ROOT, run_python, start_python, task, torchrun
+from xts_torch.attribution.methods import METHODS
 from xts_torch.cli import main
+from xts_torch.evaluation.plan import Evaluation
 from xts_torch.evaluation.statistics import t_interval
 from xts_torch.study.plan import Study
 
@@ -265,6 +267,13 @@ def test_data_sets_from_a_file_beside_the_study():
         }
     )
     assert Study(Path("study.yaml")).datasets["a"].n_timesteps == 30
+
+
+def test_the_leaderboard_has_every_method_at_its_defaults():
+    study = Study(ROOT / "configs/leaderboard.yaml")
+    plan = study.evaluation(study.cells()[0])
+    assert set(plan.methods) == set(METHODS)
+    assert plan.settings["methods"] == Evaluation(list(plan.methods)).settings["methods"]
 
 
 @pytest.mark.cuda
