@@ -15,6 +15,7 @@ models:
     model: transformer
     n_hidden: 32
     dropout: 0.25
+    normalize: true
     datasets: low_var
     training: {max_epochs: 120, weight_decay: 0.01}
   for_seq_comb_uv:

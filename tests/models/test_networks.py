@@ -93,3 +93,7 @@ def test_the_transformer_is_timexs_predictor():
         (16, 19),
     )
     torch.testing.assert_close(model(x), model.head(layer(steps).sum(1) / 51), atol=1e-5, rtol=1e-5)
+
+    unit, pooled = Transformer(3, 4, normalize=True).eval(), layer(steps).sum(1)
+    unit.load_state_dict(model.state_dict())
+    torch.testing.assert_close(unit(x), model.head(pooled / pooled.norm(dim=1, keepdim=True)))

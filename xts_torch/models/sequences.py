@@ -38,7 +38,8 @@ class Transformer(nn.Module):
     """TimeX's predictor (Queen et al., 2023), by default as it is for FreqShapes.
 
     The channels and a position code of 16 values go straight into post-norm encoder layers with one
-    head. Their sum over time, divided by T + 1, feeds a head of two layers.
+    head. Their sum over time, divided by T + 1, feeds a head of two layers; `normalize` first scales
+    it to length 1, as for LowVar.
     """
 
     def __init__(
@@ -49,8 +50,10 @@ class Transformer(nn.Module):
         n_layers: Count = 1,
         n_hidden: Count = 16,
         dropout: Annotated[NonNegative, Field(lt=1)] = 0.1,
+        normalize: bool = False,
     ) -> None:
         super().__init__()
+        self.normalize = normalize
         width = n_channels + 2 * _N_SCALES
         layer = nn.TransformerEncoderLayer(width, 1, n_hidden, dropout, batch_first=True)
         self.encoder = nn.TransformerEncoder(layer, n_layers, enable_nested_tensor=False)
@@ -68,5 +71,6 @@ class Transformer(nn.Module):
         else:
             steps = torch.cat([code, x.where(valid, 0).mT], -1)
             states = self.encoder(steps, src_key_padding_mask=~valid[:, 0]) * valid.mT
-        logits: Tensor = self.head(states.sum(1) / (n_steps[:, 0] + 1))
+        pooled = states.sum(1) / (n_steps[:, 0] + 1)
+        logits: Tensor = self.head(nn.functional.normalize(pooled) if self.normalize else pooled)
         return logits
