@@ -6,7 +6,7 @@ import captum.attr
 import torch
 
 import xts_torch as xt
-from benchmarks.timing import race, relative
+from benchmarks.timing import faster, race, relative
 
 
 def integrated_gradients(model, x, target, rows):
@@ -37,4 +37,14 @@ def rows(device):
     best = f"Captum at its best size ({sizes[tuned.index(min(tuned))]})"
     yield relative(
         f"integrated gradients, half-width ResNet, {n} samples", seconds, best, min(tuned)
+    )
+
+    wide = xt.models.ResNet(1, 2).to(device)
+    ways = (wide, lambda x: wide.head(wide.features(x).mean(-1)))
+    seconds, layer_by_layer = race(*(lambda way=way: way(x).sum().backward() for way in ways))
+    yield faster(
+        f"ResNet's gradient in training, {n} samples",
+        seconds,
+        "its layers as they are",
+        layer_by_layer,
     )

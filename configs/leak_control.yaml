@@ -1,5 +1,6 @@
 # Does the class gap of the class-effects study survive once its data no longer leaks?
-# The two data sets share their noise and windows; only the normalisation differs.
+# The two data sets share their noise and windows; only the normalisation differs. class_effects_seeds.yaml
+# asks the same of all eight sets.
 datasets:
   zscore: {preset: amplitude_sine, normalization: zscore}
   background: {preset: amplitude_sine, normalization: background}

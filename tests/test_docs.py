@@ -3,17 +3,20 @@
 import re
 import runpy
 import shlex
+import shutil
 import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import Trainer
+from scipy import stats
 from torch.utils.data import DataLoader
 
-from tests.helpers import ROOT, write_ts
+from tests.helpers import ROOT, run_python, write_ts
 from xts_torch.cli import _parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -93,6 +96,29 @@ def test_the_gallery_script_draws_the_pictures_that_the_page_shows(tmp_path, mon
     runpy.run_path(str(ROOT / "docs/make_gallery.py"))
     shown = re.findall(r"images/(\w+\.png)", (ROOT / "docs/presets.md").read_text(encoding="utf-8"))
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(shown)
+
+
+@pytest.mark.slow
+def test_the_class_effects_page_shows_what_its_files_hold():
+    pytest.importorskip("tabulate")
+    shutil.copytree(ROOT / "docs", "docs")
+    page = Path("docs/class_effects.md")
+    text = page.read_text(encoding="utf-8")
+    page.write_text(re.sub(r"(?s)( -->\n)\n\|.*?(<!-- end)", r"\1\2", text), encoding="utf-8")
+    assert page.read_text(encoding="utf-8") != text
+    run_python("docs/make_class_effects.py")
+    assert page.read_text(encoding="utf-8") == text
+
+
+def test_the_headline_class_gap_follows_from_the_seeds_by_hand():
+    rows = pd.read_csv(ROOT / "docs/class_effects/seeds.csv").query(
+        "normalization == 'zscore' and metric != 'auc_pr_norm' and method != 'untrained' "
+        "and (baseline == 'zero' or method == 'saliency')"
+    )
+    gaps = rows.pivot_table("value", "seed", "true_class").diff(axis=1)[1]
+    low, high = stats.ttest_1samp(gaps, 0).confidence_interval()
+    page = (ROOT / "docs/class_effects.md").read_text(encoding="utf-8")
+    assert f"| DS | methods, zero | {gaps.mean():.2f} [{low:.2f}, {high:.2f}]" in page
 
 
 @pytest.mark.filterwarnings("ignore")
