@@ -38,8 +38,8 @@ class Transformer(nn.Module):
     """TimeX's predictor (Queen et al., 2023), by default as it is for FreqShapes.
 
     The channels and a position code of 16 values go straight into post-norm encoder layers with one
-    head. Their sum over time, divided by T + 1, feeds a head of two layers; `normalize` first scales
-    it to length 1, as for LowVar.
+    head. Their sum over time, divided by T + 1, feeds a head of two layers; `normalize` first
+    scales it to length 1, as for LowVar.
     """
 
     def __init__(
