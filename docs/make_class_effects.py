@@ -9,15 +9,15 @@ cells are first put into the CSV files, where other cells stay.
 import argparse
 
 import pandas as pd
-from pages import DOCS, estimates, fill
+from pages import DOCS, fill
 
-from xts_torch import Results, over_seeds, plot_intervals
+from xts_torch import Results, over_seeds, plot_intervals, tabulate_intervals
 
 FOLDER = DOCS / "class_effects"
 CELL, ROW = ["dataset", "normalization", "seed"], ["method", "baseline", "metric", "true_class"]
 METHODS, BASELINES = ["saliency", "integrated_gradients", "occlusion"], ["zero", "fixed_uniform"]
 SCORES = {"auc_pr_norm": "AUC-PR'", "ds_zero": "DS", "ds_gaussian": "DS"}
-GAP = ("true_class", 1, 0)
+GAP, KEYS = ("true_class", 1, 0), ["score", "maps", "normalization"]
 SOURCES = ["ours", "paper"]
 
 
@@ -72,101 +72,88 @@ def beside_the_paper(rows):
     return rows.rename(columns={"value": "ours"}).merge(paper)
 
 
-def wide(table, rows, columns, text):
-    """Return `text` with a column for each value of `columns`, in the table's order."""
-    spread = table.assign(text=text).pivot_table("text", rows, columns, "first", sort=False)
-    spread.columns = [", ".join(key) if isinstance(key, tuple) else key for key in spread]
-    return spread.reset_index()
-
-
 def pearson(rows, by, a, b):
     pairs = rows.groupby(by, sort=False)[[a, b]]
     return pairs.apply(lambda part: part[a].corr(part[b])).rename("value").reset_index()
 
 
+def stacked(tables, name="measure"):
+    return pd.concat(tables, names=[name]).reset_index(name)
+
+
 def gap_tables(rows):
-    keys = ["score", "maps", "normalization"]
-    overall = over_seeds(rows, "value", keys, contrast=GAP)
-    each = over_seeds(rows, "value", [*keys, "dataset"], contrast=GAP)
-    counts = (
-        each.assign(lead=each["value"] > 0, up=each["low"] > 0, down=each["high"] < 0)
-        .groupby(keys, sort=False)[["lead", "up", "down"]]
-        .sum()
-    )
+    overall = over_seeds(rows, "value", KEYS, contrast=GAP)
+    each = over_seeds(rows, "value", [*KEYS, "dataset"], contrast=GAP)
     shown = each[each["maps"].str.startswith("methods") | (each["maps"] == "energy")]
-    figure = plot_intervals(shown, "dataset", "value", panels=keys[::2], marks="maps")
+    figure = plot_intervals(shown, "dataset", "value", panels=KEYS[::2], marks="maps")
     figure.savefig(FOLDER / "gaps.png", dpi=80)
-    text = [
-        f"{gap}; {lead} ({up}, {down})"
-        for gap, (lead, up, down) in zip(estimates(overall), counts.to_numpy(), strict=True)
-    ]
-    return {"gaps": wide(overall, keys[:2], "normalization", text)}
+    single = over_seeds(rows, "value", [*KEYS, "dataset", "seed"], contrast=GAP)
+    votes = stacked(
+        {f"seed {seed}": part.assign(n=part["value"] > 0) for seed, part in single.groupby("seed")}
+        | {
+            "mean": each.assign(n=each["value"] > 0),
+            "surely": each.assign(n=each["low"] > 0),
+            "surely class 0": each.assign(n=each["high"] < 0),
+        }
+    ).query("maps.str.startswith('methods')")
+    counts = votes.groupby([*KEYS, "measure"], sort=False, as_index=False)["n"].sum()
+    return {
+        "gaps": tabulate_intervals(overall, KEYS[:2], "value", columns="normalization"),
+        "counts": tabulate_intervals(counts, KEYS, "n", columns="measure", places=0),
+    }
 
 
-def reference_tables(rows):
-    keys = ["score", "normalization"]
+def reference_table(rows):
     # Both baselines together, as one side of the comparison.
     rows = rows.assign(maps=rows["maps"].str.partition(",")[0])
-    gaps = over_seeds(rows, "value", [*keys, "maps", "dataset", "seed"], contrast=GAP)
+    cell = ["score", "normalization", "dataset", "seed"]
+    gaps = over_seeds(rows, "value", [*cell, "maps"], contrast=GAP)
     ours = gaps.query("maps == 'methods'").rename(columns={"value": "ours"})
-    pairs = gaps.query("maps != 'methods'").merge(ours[[*keys, "dataset", "seed", "ours"]])
-    pairs["excess"] = pairs["ours"] - pairs["value"]
-    keys = ["score", "maps", "normalization"]
-    means = pairs.groupby([*keys, "dataset"], sort=False)[["value", "ours"]].mean().reset_index()
-    alike = pearson(means, keys, "value", "ours")
-    excess = over_seeds(pairs, "excess", keys)
-    excess = excess.merge(alike)
-    text = estimates(excess, "excess") + excess["value"].map("; r = {:.2f}".format).replace(
-        "; r = nan", ""
+    pairs = gaps.query("maps != 'methods'").merge(ours[[*cell, "ours"]])
+    alike = pearson(pairs, [*KEYS, "seed"], "value", "ours")
+    both = stacked(
+        {
+            "excess": over_seeds(pairs.eval("value = ours - value"), "value", KEYS),
+            "r": over_seeds(alike, "value", KEYS, bounds=(-1, 1)),
+        }
     )
-    return {"references": wide(excess, keys[:2], "normalization", text)}
+    return tabulate_intervals(both, KEYS[:2], "value", columns=["measure", "normalization"])
 
 
-def baseline_tables(rows):
-    cells = beside_the_paper(rows.query("normalization == 'zscore'").assign(model="resnet"))
-    cells = cells.assign(error=(cells["ours"] - cells["paper"]).abs())
-    keys = ["score", "method", "baseline"]
-    errors = over_seeds(cells, "error", keys)
-    fit = over_seeds(pearson(cells, [*keys, "seed"], *SOURCES), "value", keys)
-    text = [
-        f"{error:.2f}; r = {r:.2f}" for error, r in zip(errors["error"], fit["value"], strict=True)
-    ]
-    lead = over_seeds(cells, "error", keys[:2], contrast=("baseline", *BASELINES))
-    lead["zero less fixed_uniform"] = estimates(lead, "error")
-    table = wide(errors, keys[:2], "baseline", text)[[*keys[:2], *BASELINES]].dropna()
-    return {"baselines": table.merge(lead.iloc[:, [0, 1, -1]])}
+def baseline_table(rows):
+    cells = rows.query(
+        "normalization == 'zscore' and baseline in @BASELINES and method in @METHODS"
+    )
+    cells = beside_the_paper(cells.assign(model="resnet"))
+    alike = pearson(cells, ["score", "method", "baseline", "seed"], *SOURCES)
+    both = stacked({"error": cells.eval("value = abs(ours - paper)"), "r": alike})
+    keys = ["measure", "score", "method"]
+    each = over_seeds(both, "value", [*keys, "baseline"]).drop(columns=["low", "high"])
+    lead = over_seeds(both, "value", keys, contrast=("baseline", *BASELINES))
+    table = pd.concat([lead.assign(baseline=" less ".join(BASELINES)), each])
+    return tabulate_intervals(table, keys, "value", columns="baseline")
 
 
-def correlation_tables(rows):
-    keys = ["maps", "normalization"]
-    rows = rows[rows["method"].isin(METHODS)]
-    overall = over_seeds(rows, "value", keys)
-    each = over_seeds(rows, "value", [*keys, "dataset", "true_class"]).groupby(keys, sort=False)
-    text = [
-        f"{mean}; {low:.2f} to {high:.2f}"
-        for mean, low, high in zip(
-            estimates(overall), each["value"].min(), each["value"].max(), strict=True
-        )
-    ]
-    return {"correlations": wide(overall, "maps", "normalization", text)}
+def correlation_table(rows):
+    rows, keys = rows[rows["method"].isin(METHODS)], KEYS[1:]
+    each = over_seeds(rows, "value", [*keys, "dataset", "true_class"])
+    ends = {end: each.groupby(keys, as_index=False)["value"].agg(end) for end in ("min", "max")}
+    table = stacked({"mean": over_seeds(rows, "value", keys)} | ends)
+    return tabulate_intervals(table, keys, "value", columns="measure")
 
 
 def paper_tables(rows):
     both = beside_the_paper(rows).fillna({"score": "accuracy"}).query("metric != 'f1'")
     scores = both.query("table > 4")
-    fits = pd.concat(
-        pearson(part, ["score", "model"], *SOURCES)
-        for part in (scores.assign(model="both"), scores)
-    )
+    fits = pearson(pd.concat([scores.assign(model="both"), scores]), ["score", "model"], *SOURCES)
     # Accuracy goes by model, and the scores by class.
-    both = both.assign(side=both["true_class"].fillna(both["model"].ne("resnet").astype(int)))
-    means = both.groupby(["dataset", "score", "side"])[SOURCES].mean().map("{:.2f}".format)
-    pairs = means.groupby(["dataset", "score"]).agg(" / ".join).unstack().swaplevel(axis=1)
-    pairs = pairs[[*pd.MultiIndex.from_product([["accuracy", "AUC-PR'", "DS"], SOURCES])]]
-    pairs.columns = [score if source == "ours" else source for score, source in pairs]
+    both = both.assign(side=("class " + both["true_class"].astype("string")).fillna(both["model"]))
+    keys = ["dataset", "score", "side"]
+    means = both.groupby(keys, as_index=False)[SOURCES].mean().melt(keys, var_name="source")
+    means = means.sort_values("dataset", kind="stable")
     return {
-        "fit": wide(fits, "score", "model", fits["value"].map("{:.2f}".format)),
-        "paper": pairs.reset_index(),
+        "fit": tabulate_intervals(fits, "score", "value", columns="model"),
+        "paper": tabulate_intervals(means, ["dataset", "source"], "value", columns=keys[1:]),
     }
 
 
@@ -181,9 +168,9 @@ if args.paper:
 seeds = read("seeds")
 fill(
     "class_effects.md",
-    gap_tables(by_maps(seeds))
-    | reference_tables(by_maps(seeds))
-    | baseline_tables(seeds)
-    | correlation_tables(by_maps(read("correlations")))
-    | paper_tables(read("tables")),
+    **gap_tables(by_maps(seeds)),
+    references=reference_table(by_maps(seeds)),
+    baselines=baseline_table(seeds),
+    correlations=correlation_table(by_maps(read("correlations"))),
+    **paper_tables(read("tables")),
 )

@@ -3,24 +3,14 @@
 import re
 from pathlib import Path
 
-from xts_torch.evaluation.report.tables import fixed
-
 DOCS = Path(__file__).parent
 
 
-def estimates(table, value="value", places=2):
-    """Return each row's value with its interval, as text."""
-    return [
-        f"{fixed(mean, places)} [{fixed(low, places)}, {fixed(high, places)}]".replace(
-            " [nan, nan]", ""
-        )
-        for mean, low, high in table[[value, "low", "high"]].to_numpy()
-    ]
-
-
-def fill(page, tables):
+def fill(page, **tables):
     text = (DOCS / page).read_text(encoding="utf-8")
-    for name, table in tables.items():
+    for name, styled in tables.items():
+        headings = [", ".join(key) if isinstance(key, tuple) else key for key in styled.data]
+        table = styled.data.set_axis(headings, axis=1).reset_index()
         written = table.to_markdown(index=False, tablefmt="github", disable_numparse=True)
         written = re.sub("-{3,}", "---", re.sub(" +", " ", written))
         text, n = re.subn(

@@ -17,6 +17,7 @@ from scipy import stats
 from torch.utils.data import DataLoader
 
 from tests.helpers import ROOT, run_python, write_ts
+from xts_torch import Results
 from xts_torch.cli import _parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -108,6 +109,25 @@ def test_the_class_effects_page_shows_what_its_files_hold():
     assert page.read_text(encoding="utf-8") != text
     run_python("docs/make_class_effects.py")
     assert page.read_text(encoding="utf-8") == text
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Not ranked")
+def test_the_leaderboard_follows_from_its_cells(monkeypatch):
+    """Seeds are the replicates, so a cell's mean can stand for its samples."""
+    pytest.importorskip("tabulate")
+    shutil.copytree(ROOT / "docs", "docs")
+    cells = pd.read_csv("docs/leaderboard/cells.csv").rename(columns={"mean": "value"})
+    scores = cells.drop(columns="n").assign(sample=0, true_class=0, predicted_class=0)
+    results = Results(scores, {"references": ["random", "magnitude", "energy", "untrained"]})
+    monkeypatch.setattr(Results, "load", lambda _: results)
+    monkeypatch.setattr(sys, "argv", ["", "folder"])
+    monkeypatch.syspath_prepend("docs")
+    page = Path("docs/leaderboard.md")
+    ranking = re.search(r"(?s)<!-- overall -->(.*?)<!-- end", page.read_text(encoding="utf-8"))[1]
+    page.write_text(page.read_text(encoding="utf-8").replace(ranking, "\n"), encoding="utf-8")
+    runpy.run_path("docs/make_leaderboard.py")
+    assert ranking in page.read_text(encoding="utf-8")
 
 
 def test_the_headline_class_gap_follows_from_the_seeds_by_hand():

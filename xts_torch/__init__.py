@@ -61,6 +61,7 @@ __all__ = [
     "register_component_generator",
     "seasonal",
     "spike_train",
+    "tabulate_intervals",
     "trend",
     "trough",
     "uniform",
@@ -110,6 +111,7 @@ if TYPE_CHECKING:
     from xts_torch.data.samples import Sample
     from xts_torch.data.window import Window
     from xts_torch.evaluation.comparison import compare
+    from xts_torch.evaluation.estimates import tabulate_intervals
     from xts_torch.evaluation.leaks import audit
     from xts_torch.evaluation.results import Results
     from xts_torch.evaluation.seeds import over_seeds
@@ -171,6 +173,7 @@ else:
             "data.window": ["Window"],
             "data.recorded": ["RecordedTSDataset"],
             "evaluation.comparison": ["compare"],
+            "evaluation.estimates": ["tabulate_intervals"],
             "evaluation.leaks": ["audit"],
             "evaluation.results": ["Results"],
             "evaluation.seeds": ["over_seeds"],

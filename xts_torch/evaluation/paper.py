@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.io.formats.style import Styler
 
 from xts_torch.evaluation.pooling import CELL, means_by, rows_of_metric
-from xts_torch.evaluation.scores import REFERENCE, Scores, references_of, scale_of
-from xts_torch.support.errors import choose_columns
+from xts_torch.evaluation.scores import Scores, references_of, scale_of
+from xts_torch.support.columns import REFERENCE, choose_columns
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
@@ -87,11 +87,19 @@ def styled(
     """See `Results.table`."""
     means, best = means_table(results, metric, rows, columns)
     unnamed: Any = {k: [None] * getattr(means, k).nlevels for k in ("index", "columns")}
-    styler = _PaperStyler(means.rename_axis(**unnamed))
-    references = references_of(results)
-    formats = {"method": lambda name: _escaped(name + REFERENCE * (name in references))}
+    styler, references = of_text(means.rename_axis(**unnamed)), references_of(results)
     for axis, labels in enumerate(means.axes):
-        for level, key in enumerate(labels.names):
-            styler.format_index(formats.get(str(key), _escaped), axis=axis, level=level)  # type: ignore[arg-type]
+        if "method" in labels.names:
+            styler.format_index(
+                lambda name: _escaped(f"{name}{REFERENCE * (name in references)}"),
+                axis=axis,  # type: ignore[arg-type]
+                level=labels.names.index("method"),
+            )
     bold = best.map(lambda is_best: "font-weight: bold" * is_best).to_numpy()
     return styler.format(precision=3, na_rep="--").apply(lambda _: bold, axis=None)
+
+
+def of_text(table: pd.DataFrame) -> Styler:
+    """Return a table whose cells and labels all stay text."""
+    styler = _PaperStyler(table).format(_escaped).hide(axis=0, names=True).hide(axis=1, names=True)
+    return styler.format_index(_escaped, axis=0).format_index(_escaped, axis=1)

@@ -16,9 +16,8 @@ from xts_torch.evaluation import statistics, storage
 from xts_torch.evaluation.statistics import ANYWHERE, Bounds, Row
 from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.scores import plot_intervals
-from xts_torch.support.errors import choose, choose_columns
-
-REFERENCE = " (reference)"
+from xts_torch.support.columns import REFERENCE, choose_columns
+from xts_torch.support.errors import choose
 
 
 @dataclass(eq=False, repr=False)

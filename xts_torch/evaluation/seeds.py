@@ -8,8 +8,8 @@ import pandas as pd
 from xts_torch.evaluation.pooling import SETTING
 from xts_torch.evaluation.scores import per_group
 from xts_torch.evaluation.statistics import ANYWHERE, Row, t_interval
+from xts_torch.support.columns import choose_columns
 from xts_torch.support.doubts import doubt, gathering_doubts
-from xts_torch.support.errors import choose_columns
 
 
 def over_seeds(

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from xts_torch.plots.canvas import grid, text
-from xts_torch.support.errors import choose_columns
+from xts_torch.support.columns import choose_columns, interval_columns, label_in
 
 _MARKERS = "osD^v<>"
 
@@ -23,7 +23,7 @@ def plot_intervals(
     panels: str | Sequence[str] = (),
     marks: str | Sequence[str] = (),
 ) -> Figure:
-    """Plot a table's `value`, with a bar from `low` to `high` if it has those.
+    """Plot a table's `value`, with a bar from `low` to `high` if those columns follow it.
 
     Args:
         rows, panels, marks: The columns whose values run down the side, get a panel each, and get
@@ -49,8 +49,8 @@ def plot_intervals(
             y = names[part.index].map(order) + 0.6 * ((k + 0.5) / len(legend) - 0.5)
             marker = _MARKERS[k % len(_MARKERS)]
             ax.plot(part[value], y, marker, color=f"C{k}", markersize=4.5, label=text(kind))
-            if "low" in part:
-                ax.hlines(y, part["low"], part["high"], color=f"C{k}")
+            if ends := interval_columns(value, part):
+                ax.hlines(y, part[ends[0]], part[ends[1]], color=f"C{k}")
         ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
         ax.hlines(np.arange(len(order) - 1) + 0.5, 0, 1, "0.92", transform=ax.get_yaxis_transform())
         ax.set_title(text(title))
@@ -65,11 +65,8 @@ def plot_intervals(
 
 def _labels(table: pd.DataFrame, keys: list[str]) -> "pd.Series[str]":
     """Join each row's values of `keys`, less the missing ones."""
-    words = [
-        [f"{'class ' * (key == 'true_class')}{row[key]}" for key in keys if pd.notna(row[key])]
-        for row in table.to_dict("records")
-    ]
-    return pd.Series([" / ".join(row) for row in words], table.index, dtype=str)
+    words = [[label_in(row, key) for key in keys] for row in table.to_dict("records")]
+    return pd.Series([" / ".join(filter(None, row)) for row in words], table.index, dtype=str)
 
 
 def plot_history(history: pd.DataFrame) -> Figure:

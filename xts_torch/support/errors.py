@@ -2,9 +2,8 @@
 
 import difflib
 import reprlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 
 class DefinitionError(ValueError):
@@ -67,11 +66,3 @@ def _nearest(typed: str, names: Collection[str]) -> str | None:
     """Return the name that `typed` misspells or shortens, or the only one there is."""
     close = difflib.get_close_matches(typed, names, n=1, cutoff=0.6 if len(names) > 1 else 0)
     return next(iter(close or [n for n in names if len(typed) > 2 and n.startswith(typed)]), None)
-
-
-def choose_columns(given: str | Iterable[str], columns: Iterable[Any]) -> list[str]:
-    """Return the columns that one name or several stand for."""
-    known = list(map(str, columns))
-    return [
-        choose("column", name, known) for name in ([given] if isinstance(given, str) else given)
-    ]

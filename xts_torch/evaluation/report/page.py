@@ -10,6 +10,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from xts_torch.evaluation.estimates import fixed, with_interval
 from xts_torch.evaluation.leaderboard import Contest, Ranking
 from xts_torch.evaluation.leaks import Audit
 from xts_torch.evaluation.paper import means_table
@@ -26,7 +27,7 @@ _TEMPLATES = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
 )
-_TEMPLATES.globals.update(fixed=tables.fixed, with_interval=tables.with_interval, known=pd.notna)
+_TEMPLATES.globals.update(fixed=fixed, with_interval=with_interval, known=pd.notna)
 _ENOUGH_DATASETS = 6  # with fewer, Wilcoxon's test tells no two methods apart
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from xts_torch.evaluation.estimates import with_interval
 from xts_torch.evaluation.scores import Scores, parts_of, per_group, scale_of, set_apart, spread
 from xts_torch.evaluation.statistics import Bounds, of_differences, t_interval
 from xts_torch.metrics.registry import METRICS
@@ -15,18 +16,6 @@ _MEASURES = {
     "r2": ("R²", (-float("inf"), 1)),
     "rmse": ("RMSE", (0, float("inf"))),
 }
-
-
-def fixed(value: float, places: int = 3) -> str:
-    """Round a number, without a minus before 0.00."""
-    return f"{round(value, places) + 0:.{places}f}"
-
-
-def with_interval(mean: float, low: float, high: float, places: int = 2) -> str:
-    """Write an estimate and, if there is one, its interval."""
-    if pd.isna(mean):
-        return "undefined"
-    return fixed(mean) + ("" if pd.isna(low) else f" [{fixed(low, places)}, {fixed(high, places)}]")
 
 
 def settings_in(results: Scores) -> list[str]:

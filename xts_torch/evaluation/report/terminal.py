@@ -5,12 +5,14 @@ from typing import Any
 
 import pandas as pd
 
+from xts_torch.evaluation.estimates import fixed, with_interval
 from xts_torch.evaluation.leaderboard import Contest
 from xts_torch.evaluation.paper import means_table
 from xts_torch.evaluation.pooling import defined_metrics
 from xts_torch.evaluation.report import tables
 from xts_torch.evaluation.report.doubts import reasons_for_doubt
-from xts_torch.evaluation.scores import REFERENCE, Scores, references_of, scale_of, sign_notes
+from xts_torch.evaluation.scores import Scores, references_of, scale_of, sign_notes
+from xts_torch.support.columns import REFERENCE
 
 _MAX_COLUMNS = 8
 
@@ -31,7 +33,7 @@ def terminal_summary(results: Scores) -> str:
         if means.shape[1] > 1:
             means["mean"] = means.mean(axis=1, skipna=False)
         shown = means.rename_axis(index=None, columns=None).to_string(
-            float_format=lambda value: tables.fixed(value, 2),
+            float_format=lambda value: fixed(value, 2),
             na_rep="--",
             max_cols=_MAX_COLUMNS + 1,
         )
@@ -51,6 +53,6 @@ def _board(contest: Contest, marked: dict[str, str]) -> str:
     names = [marked.get(name, name) for name in contest.table["method"]]
     return "\n".join(
         f"{'-' if pd.isna(row['rank']) else row['rank']:>3}  {name:<{max(map(len, names))}}  "
-        + tables.with_interval(row["mean"], row["low"], row["high"], 3)
+        + with_interval(row["mean"], row["low"], row["high"], 3)
         for name, (_, row) in zip(names, contest.table.iterrows(), strict=True)
     )

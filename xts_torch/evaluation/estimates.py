@@ -1,0 +1,75 @@
+"""Estimates and their intervals as text, singly and in a table."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import pandas as pd
+from pandas.io.formats.style import Styler
+
+from xts_torch.evaluation.paper import of_text
+from xts_torch.evaluation.scores import spread
+from xts_torch.support.columns import choose_columns, interval_columns, label_in
+from xts_torch.support.schema import Index, parse
+
+
+def fixed(value: float, places: int = 3) -> str:
+    """Round a number, without a minus before 0.00."""
+    return f"{round(value, places) + 0:.{places}f}"
+
+
+def with_interval(
+    mean: float, low: float, high: float, places: int = 2, mean_places: int = 3
+) -> str:
+    """Write an estimate and, if there is one, its interval."""
+    if pd.isna(mean):
+        return "undefined"
+    ends = "" if pd.isna(low) else f" [{fixed(low, places)}, {fixed(high, places)}]"
+    return fixed(mean, mean_places) + ends
+
+
+def tabulate_intervals(
+    table: pd.DataFrame,
+    rows: str | Sequence[str],
+    value: str = "mean",
+    *,
+    columns: str | Sequence[str] = (),
+    places: int = 2,
+) -> Styler:
+    """Return a table's `value` as text, with `[low, high]` if those columns follow it.
+
+    It is for `.to_latex()` or `.to_html()`, and the text is in `.data`. In a leaderboard the
+    references are named so, and a dagger marks a method that is not shown to beat them.
+
+    Args:
+        rows, columns: The columns whose values run down the side, and along the top. Together they
+            must tell all rows of the table apart.
+        places: The number of decimals.
+    """
+    [value], places = choose_columns(value, table), parse(Index, places, "places")
+    down, across = choose_columns(rows, table), choose_columns(columns, table)
+    keys = [*down, *across]
+    if not down or len({*keys, value}) <= len(keys):
+        raise ValueError(
+            f"rows must name a column, and none may be named twice; got {[*keys, value]}"
+        )
+    if not pd.api.types.is_numeric_dtype(table[value]):
+        raise ValueError(f"the column {value} holds no numbers")
+    cells = pd.DataFrame(
+        {key: label_in(row, key) for key in keys} | {value: _text(row, value, places)}
+        for row in table.to_dict("records")
+    )
+    if cells.empty or cells.duplicated(keys).any():
+        raise ValueError(
+            "expected one row of the table for each cell; name what tells its rows apart in rows "
+            "or columns"
+        )
+    return of_text(spread(cells, down, across, value) if across else cells.set_index(down))
+
+
+def _text(row: dict[Hashable, Any], value: str, places: int) -> str:
+    if pd.isna(row[value]):
+        return ""
+    low, high = [row[end] for end in interval_columns(value, row)] or [math.nan] * 2
+    unproven = row.get("beats_references") is False and not row.get("reference")
+    return with_interval(row[value], low, high, places, places) + " \N{DAGGER}" * unproven

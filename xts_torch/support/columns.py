@@ -1,0 +1,33 @@
+"""Finding one's way in a table's columns."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from xts_torch.support.errors import choose
+
+REFERENCE = " (reference)"
+
+
+def choose_columns(given: str | Iterable[str], columns: Iterable[Any]) -> list[str]:
+    """Return the columns that one name or several stand for."""
+    known = list(map(str, columns))
+    return [
+        choose("column", name, known) for name in ([given] if isinstance(given, str) else given)
+    ]
+
+
+def interval_columns(value: str, columns: Iterable[Any]) -> list[str]:
+    """Return the two ends of a value's interval, or none. A table may hold other values' too."""
+    known = list(map(str, columns))
+    ends = known[known.index(value) + 1 :][:2]
+    return ends if [name.rpartition("_")[2] for name in ends] == ["low", "high"] else []
+
+
+def label_in(row: Mapping[Any, Any], column: str) -> str:
+    """Return a row's value in a column as a label; a missing one is empty."""
+    if pd.isna(row[column]):
+        return ""
+    apart = column == "method" and row.get("reference") is True
+    return f"{'class ' * (column == 'true_class')}{row[column]}{REFERENCE * apart}"
