@@ -120,6 +120,14 @@ def reference_table(rows):
     return tabulate_intervals(both, KEYS[:2], "value", columns=["measure", "normalization"])
 
 
+def family_table(rows):
+    rows = rows.query("score != 'DS' and maps not in ['random', 'untrained']")
+    keys = ["maps", "family", "normalization"]
+    rows = rows.assign(family=rows["dataset"].str.partition("_")[0])
+    gaps = over_seeds(rows, "value", keys, contrast=GAP)
+    return tabulate_intervals(gaps, "maps", "value", columns=keys[1:])
+
+
 def baseline_table(rows):
     cells = rows.query(
         "normalization == 'zscore' and baseline in @BASELINES and method in @METHODS"
@@ -170,6 +178,7 @@ fill(
     "class_effects.md",
     **gap_tables(by_maps(seeds)),
     references=reference_table(by_maps(seeds)),
+    families=family_table(by_maps(seeds)),
     baselines=baseline_table(seeds),
     correlations=correlation_table(by_maps(read("correlations"))),
     **paper_tables(read("tables")),
