@@ -9,7 +9,7 @@ cells are first put into the CSV files, where other cells stay.
 import argparse
 
 import pandas as pd
-from pages import DOCS, fill
+from pages import DOCS, fill, stacked
 
 from xts_torch import Results, over_seeds, plot_intervals, tabulate_intervals
 
@@ -75,10 +75,6 @@ def beside_the_paper(rows):
 def pearson(rows, by, a, b):
     pairs = rows.groupby(by, sort=False)[[a, b]]
     return pairs.apply(lambda part: part[a].corr(part[b])).rename("value").reset_index()
-
-
-def stacked(tables, name="measure"):
-    return pd.concat(tables, names=[name]).reset_index(name)
 
 
 def gap_tables(rows):

@@ -6,7 +6,7 @@ python docs/make_leaderboard.py runs/leaderboard
 import sys
 
 import pandas as pd
-from pages import DOCS, fill
+from pages import DOCS, fill, stacked
 
 from xts_torch import Results, plot_intervals, tabulate_intervals
 
@@ -14,8 +14,8 @@ FOLDER = DOCS / "leaderboard"
 SCORES = ["selectivity", "auc_pr_norm", "ds_zero", "randomisation"]
 
 
-def stacked(boards, name):
-    return pd.concat(boards, names=[name]).reset_index(name).dropna(subset="mean")
+def ranked(boards, name):
+    return stacked(boards, name).dropna(subset="mean")
 
 
 results = Results.load(sys.argv[1])
@@ -23,9 +23,9 @@ FOLDER.mkdir(exist_ok=True)
 cells = results.summary().dropna(subset="mean").drop(columns=["low", "high", "n_undefined"])
 cells.round(5).to_csv(FOLDER / "cells.csv", index=False)
 
-overall = stacked({metric: results.leaderboard(metric) for metric in SCORES}, "metric")
+overall = ranked({metric: results.leaderboard(metric) for metric in SCORES}, "metric")
 apart, seconds = (
-    stacked({k: results.only(model=k).leaderboard(metric) for k in ("fcn", "gru")}, "model")
+    ranked({k: results.only(model=k).leaderboard(metric) for k in ("fcn", "gru")}, "model")
     for metric in ("selectivity", "runtime")
 )
 costs = seconds[["method", "reference"]].assign(

@@ -3,7 +3,14 @@
 import re
 from pathlib import Path
 
+import pandas as pd
+
 DOCS = Path(__file__).parent
+
+
+def stacked(tables, name="measure"):
+    """Return one table, with each part's key in the column `name`."""
+    return pd.concat(tables, names=[name]).reset_index(name)
 
 
 def fill(page, **tables):

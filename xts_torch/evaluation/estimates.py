@@ -9,7 +9,7 @@ from pandas.io.formats.style import Styler
 
 from xts_torch.evaluation.paper import of_text
 from xts_torch.evaluation.scores import spread
-from xts_torch.support.columns import choose_columns, interval_columns, label_in
+from xts_torch.support.columns import choose_columns, choose_numbers, interval_columns, label_in
 from xts_torch.support.schema import Index, parse
 
 
@@ -46,17 +46,16 @@ def tabulate_intervals(
             must tell all rows of the table apart.
         places: The number of decimals.
     """
-    [value], places = choose_columns(value, table), parse(Index, places, "places")
+    value, places = choose_numbers(value, table), parse(Index, places, "places")
     down, across = choose_columns(rows, table), choose_columns(columns, table)
     keys = [*down, *across]
     if not down or len({*keys, value}) <= len(keys):
         raise ValueError(
             f"rows must name a column, and none may be named twice; got {[*keys, value]}"
         )
-    if not pd.api.types.is_numeric_dtype(table[value]):
-        raise ValueError(f"the column {value} holds no numbers")
+    ends = interval_columns(value, table)
     cells = pd.DataFrame(
-        {key: label_in(row, key) for key in keys} | {value: _text(row, value, places)}
+        {key: label_in(row, key) for key in keys} | {value: _text(row, value, ends, places)}
         for row in table.to_dict("records")
     )
     if cells.empty or cells.duplicated(keys).any():
@@ -67,9 +66,9 @@ def tabulate_intervals(
     return of_text(spread(cells, down, across, value) if across else cells.set_index(down))
 
 
-def _text(row: dict[Hashable, Any], value: str, places: int) -> str:
+def _text(row: dict[Hashable, Any], value: str, ends: list[str], places: int) -> str:
     if pd.isna(row[value]):
         return ""
-    low, high = [row[end] for end in interval_columns(value, row)] or [math.nan] * 2
+    low, high = [row[end] for end in ends] or [math.nan] * 2
     unproven = row.get("beats_references") is False and not row.get("reference")
     return with_interval(row[value], low, high, places, places) + " \N{DAGGER}" * unproven

@@ -8,7 +8,7 @@ import pandas as pd
 from xts_torch.evaluation.pooling import SETTING
 from xts_torch.evaluation.scores import per_group
 from xts_torch.evaluation.statistics import ANYWHERE, Row, t_interval
-from xts_torch.support.columns import choose_columns
+from xts_torch.support.columns import choose_columns, choose_numbers
 from xts_torch.support.doubts import doubt, gathering_doubts
 
 
@@ -33,9 +33,7 @@ def over_seeds(
     """
     if "seed" not in table:
         raise ValueError("the table has no column seed; Results.concat(..., by='seed') adds one")
-    keys, [value] = choose_columns(by, table), choose_columns(value, table)
-    if not pd.api.types.is_numeric_dtype(table[value]):
-        raise ValueError(f"the column {value} holds no numbers")
+    keys, value = choose_columns(by, table), choose_numbers(value, table)
     if contrast:
         [column], ends = choose_columns(contrast[0], table), contrast[1:]
         if column in (*keys, "seed"):

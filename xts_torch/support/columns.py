@@ -18,6 +18,14 @@ def choose_columns(given: str | Iterable[str], columns: Iterable[Any]) -> list[s
     ]
 
 
+def choose_numbers(name: str, table: pd.DataFrame) -> str:
+    """Return the column of numbers that a name stands for."""
+    [value] = choose_columns(name, table)
+    if not pd.api.types.is_numeric_dtype(table[value]):
+        raise ValueError(f"the column {value} holds no numbers")
+    return value
+
+
 def interval_columns(value: str, columns: Iterable[Any]) -> list[str]:
     """Return the two ends of a value's interval, or none. A table may hold other values' too."""
     known = list(map(str, columns))
