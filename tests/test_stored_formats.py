@@ -1,5 +1,6 @@
 """What users have stored must open and reproduce for good. Never regenerate these fixtures."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,14 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 import xts_torch as xt
-from tests.helpers import FIXTURES
+from tests.helpers import FIXTURES, dataset
 from tests.lightning.rig import Module, loader, trainer
 from xts_torch.cli import main
 
 V1 = FIXTURES / "v1"
-PINNED = dict(np.load(V1 / "samples.npz"))
+EXTENDED = FIXTURES / "v1_extended"  # the second release added fields under the same version
+PINNED = {**np.load(V1 / "samples.npz"), **np.load(EXTENDED / "samples.npz")}
 
 
 def pinned_batch(name):
@@ -62,4 +65,75 @@ def test_a_checkpoint_restores_the_callbacks_history():
         Module(), loader(), loader(), ckpt_path=V1 / "callback.ckpt"
     )
     pd.testing.assert_frame_equal(callback.history[:12], pd.read_csv(V1 / "history.csv"))
+    assert callback.history["epoch"][12:].tolist() == [2] * 6
+
+
+def holds(found, stored):
+    """Tell whether `found` has all that was `stored`. It may have gained keys."""
+    if isinstance(stored, dict):
+        return all(key in found and holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
+    return found == stored
+
+
+@pytest.mark.parametrize(
+    "folder", ["v1/study", "v1_extended/study", "v1_extended/kept", "v1_extended/joined"]
+)
+def test_every_stored_setting_is_loaded_and_saved_again(folder):
+    stored = json.loads((FIXTURES / folder / "manifest.json").read_bytes())["settings"]
+    results = xt.Results.load(FIXTURES / folder)
+    results.save("again")
+    assert holds(results.settings, stored)
+    assert xt.Results.load("again").settings == results.settings
+
+
+@pytest.mark.filterwarnings("ignore:Not ranked")
+@pytest.mark.parametrize("name", ["study", "kept", "joined"])
+def test_stored_results_give_the_tables_that_they_gave(name):
+    results = xt.Results.load(EXTENDED / name)
+    for table in ("summary", "performance", "leaderboard"):
+        getattr(results, table)().to_csv("table.csv", index=False)
+        expected = pd.read_csv(EXTENDED / f"tables/{name}_{table}.csv")
+        pd.testing.assert_frame_equal(pd.read_csv("table.csv"), expected)
+    assert "the method grad_cam failed" in str(results)
+    results.report("report.html")
+    assert "R²" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_kept_attributions_are_those_that_were_scored():
+    results = xt.Results.load(EXTENDED / "kept")
+    config = {k: v for k, v in results.settings["dataset"].items() if k not in ("split", "epoch")}
+    mask = xt.load_builders_from_config(config_dict=config)["dataset"].build()
+    found = xt.metrics.relevance_mass_accuracy(results.attributions["saliency"], mask, average=None)
+    stored = results.scores.query("method == 'saliency' and metric == 'rma'")["value"]
+    np.testing.assert_allclose(found, stored, atol=1e-6)
+    assert results.plot_worst("saliency", "rma", n=1).axes[0].get_title().startswith("sample")
+
+
+def test_a_study_with_a_regression_and_a_warning_resumes_and_is_extended(capsys):
+    shutil.copytree(EXTENDED / "study", "out")
+    stored = xt.Results.load("out")
+    assert main(["run", str(EXTENDED / "study.yaml"), "--out", "out"]) == 0
+    assert "3 of 3 cells are finished already" in capsys.readouterr().err
+
+    text = (EXTENDED / "study.yaml").read_text(encoding="utf-8")
+    Path("more.yaml").write_text(text.replace("ds_zero]", "ds_zero, rra]"), encoding="utf-8")
+    assert main(["run", "more.yaml", "--out", "out"]) == 0
+    assert capsys.readouterr().err.count("on the stored weights") == 3
+    extended = xt.Results.load("out")
+    old_rows = extended.scores.query("metric != 'rra'").reset_index(drop=True)
+    pd.testing.assert_frame_equal(old_rows, stored.scores, check_exact=True)
+    assert extended.settings["warnings"] == stored.settings["warnings"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_checkpoint_restores_the_history_of_a_regression():
+    callback = xt.AttributionCallback(
+        methods=["saliency", "random"], metrics=["rma"], n_samples=3, output="regression"
+    )
+    data = DataLoader([(x, y.float(), mask) for x, y, mask in dataset(4)], 4)
+    module = xt.TimeSeriesClassifier(xt.models.GRU(1, 1, n_hidden=2))
+    trainer(callback, max_epochs=3).fit(module, data, data, ckpt_path=EXTENDED / "callback.ckpt")
+    pd.testing.assert_frame_equal(callback.history[:12], pd.read_csv(EXTENDED / "history.csv"))
     assert callback.history["epoch"][12:].tolist() == [2] * 6
