@@ -167,3 +167,11 @@ def test_a_lazy_module_keeps_the_weights_that_its_first_pass_made():
     model = nn.Sequential(nn.Flatten(), nn.LazyLinear(2))
     same(scores_of(model, dataset()), scores_of(model, dataset()))
     assert model(X).shape == (12, 2)
+
+
+def test_no_pass_runs_under_the_callers_autocast():
+    model, seen = cnn(), set()
+    model.register_forward_pre_hook(lambda *_: seen.add(torch.is_autocast_enabled("cpu")))
+    with torch.autocast("cpu"):
+        xt.CaptumAdapter(model, "saliency").attribute(dataset()["X"])
+    assert seen == {False}

@@ -168,6 +168,9 @@ def isolated(device: torch.device | None) -> Iterator[Isolation]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         stack.callback(isolation.release)
+        # Already for the first pass, which shows where the model lives.
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
         # A cached graph skips Captum's hooks. Nothing is compiled unless dynamo is loaded.
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
