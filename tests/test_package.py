@@ -8,10 +8,11 @@ import sys
 import pytest
 
 import xts_torch as xt
-from tests.helpers import ROOT, run_python
+from tests.helpers import FIXTURES, ROOT, run_python
 
 # A row imports only rows above it.
 ROWS = [
+    "__init__",
     "support",
     "streams",
     "fills",
@@ -42,9 +43,7 @@ def imports(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-SOURCES = [
-    path for path in (ROOT / "xts_torch").rglob("*.py") if path != ROOT / "xts_torch/__init__.py"
-]
+SOURCES = list((ROOT / "xts_torch").rglob("*.py"))
 
 
 def test_imports_run_one_way():
@@ -119,15 +118,13 @@ def test_data_and_metrics_load_nothing_heavy():
 
 
 @pytest.mark.parametrize("module", [xt, xt.metrics, xt.models])
-def test_every_public_name_loads_is_documented_and_is_visible_to_type_checkers(module):
-    tree = ast.parse(inspect.getsource(module))
-    declared = {
-        alias.name: node.module
-        for node in ast.walk(tree)
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-    }
+def test_every_public_name_loads_and_is_listed(module):
     for name in module.__all__:
-        assert getattr(module, name) is getattr(importlib.import_module(declared[name]), name)
         assert getattr(module, name).__doc__
         assert name in dir(module)
+
+
+def test_every_released_name_is_still_exported():
+    for line in (FIXTURES / "public_names.txt").read_text(encoding="utf-8").split():
+        module, _, name = line.rpartition(".")
+        assert name in importlib.import_module(module).__all__, line

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from xts_torch.support.version import __version__
 
-__all__ = ["main"]
-
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(

@@ -21,8 +21,6 @@ from xts_torch.study.tasks import Archive, Task
 from xts_torch.support.errors import choose
 from xts_torch.support.files import atomic
 
-__all__: list[str] = []
-
 Dataset = SyntheticTSDataset | RecordedTSDataset
 _NO_AUDIT = (
     "An audit compares series with and without their features, and recorded data has no such "

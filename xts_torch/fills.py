@@ -14,8 +14,6 @@ from xts_torch.support.errors import DefinitionError, choose
 from xts_torch.support.schema import Number, parse
 from xts_torch.support.tensors import TensorLike, as_tensor
 
-__all__ = ["FILLS", "RANDOM_FILLS", "Fill", "broadcast_fill", "fill_values", "parse_fill"]
-
 Fill = str | float | TensorLike | Callable[[Tensor], Tensor]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xts_torch.data.components import manual
+from xts_torch.data.components.manual import manual
 from xts_torch.data.dataset import SyntheticTSDataset
 from xts_torch.data.draft import Draft
 from xts_torch.data.registry import component_from_dict, find_kind
@@ -79,19 +79,4 @@ generate_trend = _generator("trend")
 generate_trough = _generator("trough")
 generate_uniform = _generator("uniform")
 
-__all__ = [
-    "generate_component",
-    "generate_constant",
-    "generate_ecg_like",
-    "generate_gaussian_noise",
-    "generate_gaussian_pulse",
-    "generate_manual",
-    "generate_peak",
-    "generate_pseudo_periodic",
-    "generate_random_walk",
-    "generate_red_noise",
-    "generate_seasonal",
-    "generate_trend",
-    "generate_trough",
-    "generate_uniform",
-]
+__all__ = sorted(name for name in vars() if name.startswith("generate_"))

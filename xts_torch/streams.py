@@ -16,8 +16,6 @@ from torch import Tensor
 
 from xts_torch.support.devices import NARROW
 
-__all__ = ["Stream", "digest"]
-
 
 def _signed(value: int) -> int:
     return value - 2**64 if value >= 2**63 else value

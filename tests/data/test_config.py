@@ -5,8 +5,7 @@ import warnings
 import pytest
 import torch
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import xts_torch as xt
 from tests.helpers import ROOT, every_component

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 from sklearn.ensemble import ExtraTreesClassifier
 from torch.utils.data import DataLoader

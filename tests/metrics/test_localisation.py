@@ -5,8 +5,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn import metrics as sklearn
 from torch.utils.data import Subset
 from xaitimesynth import metrics as peer

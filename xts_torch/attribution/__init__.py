@@ -1,6 +1,6 @@
-"""A predictor and a batch in, maps out. Importing this package declares the built-in methods."""
+"""A model and a batch in, maps out. Importing this package declares the built-in methods."""
 
-from xts_torch.attribution import (
+from xts_torch.attribution import (  # noqa: F401
     grad_cam,
     gradients,
     masks,
@@ -9,15 +9,3 @@ from xts_torch.attribution import (
     surrogates,
     temporal,
 )
-from xts_torch.attribution.adapter import CaptumAdapter
-
-__all__ = [
-    "CaptumAdapter",
-    "grad_cam",
-    "gradients",
-    "masks",
-    "perturbations",
-    "references",
-    "surrogates",
-    "temporal",
-]

@@ -1,5 +1,3 @@
 """Synthetic series with ground-truth masks. The public names import from `xts_torch`."""
 
-from xts_torch.data import components
-
-__all__ = ["components"]
+from xts_torch.data import components  # noqa: F401  (it registers them)

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from xts_torch.data.components import (
+from xts_torch.data.components.processes import gaussian_noise, narma
+from xts_torch.data.components.shapes import (
     constant,
-    gaussian_noise,
     gaussian_pulse,
-    narma,
     seasonal,
     spike_train,
     trend,

@@ -1,3 +1,1 @@
 """Explain and score a dataset, with intervals. The names import from `xts_torch`."""
-
-__all__: list[str] = []

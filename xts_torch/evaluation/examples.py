@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from xts_torch.batch import Batch
-from xts_torch.plots import plot_attributions
+from xts_torch.plots.attributions import plot_attributions
 
 _MAX_EXAMPLES = 4
 _HOST = torch.device("cpu")

@@ -19,8 +19,7 @@ from xts_torch.data.truth import Origin
 from xts_torch.metrics import average_precision_score
 from xts_torch.predict.borrowed import borrowed
 from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
-from xts_torch.predict.probes import N_ROWS
-from xts_torch.predict.probes import probe as probe_model
+from xts_torch.predict.probes import N_ROWS, probe as probe_model
 from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.tensors import as_float
 

@@ -1,3 +1,1 @@
 """The callback, the data module and the classifier. The names import from `xts_torch`."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """All that touches a user's model. `Predictor` imports from `xts_torch`."""
-
-__all__: list[str] = []

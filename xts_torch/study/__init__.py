@@ -1,3 +1,1 @@
 """Studies: data sets x models x seeds from one file. `xts run` is their interface."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Plumbing that every layer shares. It knows no model and no batch."""
-
-__all__: list[str] = []

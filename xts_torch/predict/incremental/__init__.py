@@ -3,5 +3,3 @@
 `recording` notes the tensor operations of one pass, `lowering` turns them into a `graph`, `windows`
 works out which steps of each layer an edit can reach, and the `engine` computes only those.
 """
-
-__all__: list[str] = []

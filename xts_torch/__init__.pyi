@@ -1,0 +1,70 @@
+# The public names. `lazy_loader` and type checkers both read this list.
+
+from . import generators as generators, metrics as metrics, models as models
+from .attribution.adapter import CaptumAdapter as CaptumAdapter
+from .data.builder import (
+    TimeSeriesBuilder as TimeSeriesBuilder,
+    generate_cylinder_bell_funnel as generate_cylinder_bell_funnel,
+    load_builders_from_config as load_builders_from_config,
+    load_preset as load_preset,
+)
+from .data.components.ecg import ecg_like as ecg_like
+from .data.components.manual import (
+    manual as manual,
+    register_component_generator as register_component_generator,
+)
+from .data.components.processes import (
+    gaussian_noise as gaussian_noise,
+    narma as narma,
+    pseudo_periodic as pseudo_periodic,
+    random_walk as random_walk,
+    red_noise as red_noise,
+    uniform as uniform,
+)
+from .data.components.recordings import recordings as recordings
+from .data.components.shapes import (
+    constant as constant,
+    gaussian_pulse as gaussian_pulse,
+    peak as peak,
+    seasonal as seasonal,
+    spike_train as spike_train,
+    trend as trend,
+    trough as trough,
+    wavy_ramp as wavy_ramp,
+)
+from .data.dataset import SyntheticTSDataset as SyntheticTSDataset
+from .data.distributions import (
+    Choice as Choice,
+    Normal as Normal,
+    Poisson as Poisson,
+    Uniform as Uniform,
+)
+from .data.recorded import RecordedTSDataset as RecordedTSDataset
+from .data.registry import (
+    get_component_parameters as get_component_parameters,
+    list_components as list_components,
+    list_feature_components as list_feature_components,
+    list_signal_components as list_signal_components,
+    register_component as register_component,
+)
+from .data.samples import Sample as Sample
+from .data.window import Window as Window
+from .evaluation.comparison import compare as compare
+from .evaluation.estimates import tabulate_intervals as tabulate_intervals
+from .evaluation.leaks import audit as audit
+from .evaluation.results import Results as Results
+from .evaluation.seeds import over_seeds as over_seeds
+from .lightning.callback import AttributionCallback as AttributionCallback
+from .lightning.classifier import TimeSeriesClassifier as TimeSeriesClassifier
+from .lightning.datamodule import SyntheticTSDataModule as SyntheticTSDataModule
+from .plots.attributions import plot_attributions as plot_attributions, plot_curves as plot_curves
+from .plots.data import (
+    plot_component as plot_component,
+    plot_components as plot_components,
+    plot_sample as plot_sample,
+)
+from .plots.scores import plot_intervals as plot_intervals
+from .predict.predictor import Predictor as Predictor
+from .support.doubts import ValidityWarning as ValidityWarning
+from .support.errors import DefinitionError as DefinitionError
+from .support.version import __version__ as __version__
