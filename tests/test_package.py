@@ -24,6 +24,7 @@ ROWS = [
     "metrics",
     "models",
     "plots",
+    "results",
     "evaluation",
     "lightning",
     "study",

@@ -50,10 +50,7 @@ from .data.registry import (
 from .data.samples import Sample as Sample
 from .data.window import Window as Window
 from .evaluation.comparison import compare as compare
-from .evaluation.estimates import tabulate_intervals as tabulate_intervals
 from .evaluation.leaks import audit as audit
-from .evaluation.results import Results as Results
-from .evaluation.seeds import over_seeds as over_seeds
 from .lightning.callback import AttributionCallback as AttributionCallback
 from .lightning.classifier import TimeSeriesClassifier as TimeSeriesClassifier
 from .lightning.datamodule import SyntheticTSDataModule as SyntheticTSDataModule
@@ -65,6 +62,9 @@ from .plots.data import (
 )
 from .plots.scores import plot_intervals as plot_intervals
 from .predict.predictor import Predictor as Predictor
+from .results.estimates import tabulate_intervals as tabulate_intervals
+from .results.results import Results as Results
+from .results.seeds import over_seeds as over_seeds
 from .support.doubts import ValidityWarning as ValidityWarning
 from .support.errors import DefinitionError as DefinitionError
 from .support.version import __version__ as __version__

@@ -11,8 +11,8 @@ from torch.utils.data import TensorDataset
 
 import xts_torch as xt
 from tests.helpers import task
-from xts_torch.evaluation.leaderboard import Contest
 from xts_torch.metrics.registry import METRICS
+from xts_torch.results.leaderboard import Contest
 
 
 def run(levels, n=40, seed=0, metric="m", noise=0.1):

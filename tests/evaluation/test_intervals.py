@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from xts_torch.evaluation import statistics
-from xts_torch.evaluation.pooling import CELL, pooled_mean
-from xts_torch.evaluation.statistics import ANYWHERE
+from xts_torch.results import statistics
+from xts_torch.results.pooling import CELL, pooled_mean
+from xts_torch.results.statistics import ANYWHERE
 
 
 def coverage(trial, truth, n=200):

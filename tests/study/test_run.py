@@ -14,7 +14,7 @@ from tests.helpers import CARD, ROOT, run_python, start_python, task, torchrun
 from xts_torch.attribution.methods import METHODS
 from xts_torch.cli import main
 from xts_torch.evaluation.plan import Evaluation
-from xts_torch.evaluation.statistics import t_interval
+from xts_torch.results.statistics import t_interval
 from xts_torch.study.plan import Study
 
 STUDY = {

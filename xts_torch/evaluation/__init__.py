@@ -1,1 +1,1 @@
-"""Explain and score a dataset, with intervals. The names import from `xts_torch`."""
+"""Explain and score a dataset: `compare`, its loop, and the audit."""

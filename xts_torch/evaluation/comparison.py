@@ -8,9 +8,9 @@ from xts_torch.data.reading import Reader
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import Evaluation, Target
 from xts_torch.evaluation.ranks import Ranks
-from xts_torch.evaluation.results import Results
 from xts_torch.evaluation.selection import Select
 from xts_torch.predict.predictor import Model, Output, as_predictor
+from xts_torch.results.results import Results
 from xts_torch.support.devices import usable_device
 from xts_torch.support.entries import Entries
 from xts_torch.support.schema import parse

@@ -12,9 +12,9 @@ from xts_torch.attribution.given import fit_given, given
 from xts_torch.attribution.methods import METHODS
 from xts_torch.batch import Layout
 from xts_torch.evaluation.selection import Select
-from xts_torch.evaluation.storage import as_json
 from xts_torch.metrics.registry import Metric, parse_metrics
 from xts_torch.predict.predictor import Output, Predictor
+from xts_torch.results.storage import as_json
 from xts_torch.support.entries import Entries, parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import Count, Integer, parse

@@ -10,14 +10,14 @@ from torch.utils.data import DataLoader, Subset
 
 from xts_torch.data.dataset import SyntheticTSDataset
 from xts_torch.data.recorded import channels_first
-from xts_torch.evaluation.integrity import read_cell
 from xts_torch.evaluation.leaks import audit
-from xts_torch.evaluation.results import Results
 from xts_torch.evaluation.selection import stratified
-from xts_torch.evaluation.storage import EXTREMES, FIGURE, WEIGHTS
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
 from xts_torch.predict.generators import private_generators
 from xts_torch.predict.predictor import Predictor
+from xts_torch.results.integrity import read_cell
+from xts_torch.results.results import Results
+from xts_torch.results.storage import EXTREMES, FIGURE, WEIGHTS
 from xts_torch.study.folder import StudyFolder
 from xts_torch.study.networks import load_weights
 from xts_torch.study.plan import Cell, Study

@@ -15,13 +15,13 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.evaluation import integrity, storage
-from xts_torch.evaluation.integrity import DamageError, Stored
-from xts_torch.evaluation.joining import warnings_of
-from xts_torch.evaluation.report.page import write_page
-from xts_torch.evaluation.report.pictures import stored_pictures
-from xts_torch.evaluation.results import Results
-from xts_torch.evaluation.storage import FIGURE
+from xts_torch.results import integrity, storage
+from xts_torch.results.integrity import DamageError, Stored
+from xts_torch.results.joining import warnings_of
+from xts_torch.results.report.page import write_page
+from xts_torch.results.report.pictures import stored_pictures
+from xts_torch.results.results import Results
+from xts_torch.results.storage import FIGURE
 from xts_torch.study.plan import Cell, Study
 from xts_torch.support.files import atomic, discard, locked, sweep_drafts
 

@@ -16,8 +16,8 @@ from xts_torch.batch import Layout
 from xts_torch.data.dataset import SyntheticTSDataset, definition_of
 from xts_torch.data.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, Evaluation
-from xts_torch.evaluation.storage import as_json
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
+from xts_torch.results.storage import as_json
 from xts_torch.study.maps import with_maps
 from xts_torch.study.networks import Architecture, load_weights, parse_models
 from xts_torch.study.own_code import import_name, with_functions

@@ -13,8 +13,8 @@ import torch
 import torch.distributed as dist
 
 from xts_torch.evaluation.ranks import Ranks
-from xts_torch.evaluation.report.terminal import terminal_summary
-from xts_torch.evaluation.storage import FIGURE
+from xts_torch.results.report.terminal import terminal_summary
+from xts_torch.results.storage import FIGURE
 from xts_torch.study.cells import run_cell
 from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Cell, Study

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.evaluation.pooling import SETTING
-from xts_torch.evaluation.scores import per_group
-from xts_torch.evaluation.statistics import ANYWHERE, Row, t_interval
+from xts_torch.results.pooling import SETTING
+from xts_torch.results.scores import per_group
+from xts_torch.results.statistics import ANYWHERE, Row, t_interval
 from xts_torch.support.columns import choose_columns, choose_numbers
 from xts_torch.support.doubts import doubt, gathering_doubts
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xts_torch.evaluation.scores import Scores
-from xts_torch.evaluation.statistics import Bounds, mean_row, student
-from xts_torch.evaluation.storage import STUDY_COLUMNS
+from xts_torch.results.scores import Scores
+from xts_torch.results.statistics import Bounds, mean_row, student
+from xts_torch.results.storage import STUDY_COLUMNS
 from xts_torch.support.errors import choose
 
 SETTING, CELL = ["dataset", "model"], list(STUDY_COLUMNS)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from xts_torch.evaluation.pooling import SETTING, by_method, means_by, pooled_mean, rows_of_metric
-from xts_torch.evaluation.scores import Scores, references_of, scale_of
-from xts_torch.evaluation.statistics import ANYWHERE, holm, wilcoxon
+from xts_torch.results.pooling import SETTING, by_method, means_by, pooled_mean, rows_of_metric
+from xts_torch.results.scores import Scores, references_of, scale_of
+from xts_torch.results.statistics import ANYWHERE, holm, wilcoxon
 from xts_torch.support.doubts import doubt
 
 

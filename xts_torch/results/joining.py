@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.evaluation.scores import Scores, parts_of
-from xts_torch.evaluation.storage import STUDY_COLUMNS
+from xts_torch.results.scores import Scores, parts_of
+from xts_torch.results.storage import STUDY_COLUMNS
 from xts_torch.support.doubts import doubt, gathering_doubts
 from xts_torch.support.errors import choose
 from xts_torch.support.schema import Integer, parse

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from xts_torch.evaluation.leaderboard import listed
-from xts_torch.evaluation.leaks import SHORTCUT
-from xts_torch.evaluation.scores import Scores, parts_of
+from xts_torch.results.audit import SHORTCUT
+from xts_torch.results.leaderboard import listed
+from xts_torch.results.scores import Scores, parts_of
 
 _GOOD = 0.75  # of the way from guessing to a perfect model
 _NAMED = 4

@@ -10,20 +10,20 @@ from matplotlib.figure import Figure
 from pandas.io.formats.style import Styler
 from torch import Tensor
 
-from xts_torch.evaluation import integrity, storage
-from xts_torch.evaluation.factors import with_settings
-from xts_torch.evaluation.joining import joined, part_of
-from xts_torch.evaluation.kept import ATTRIBUTIONS, Kept
-from xts_torch.evaluation.leaderboard import Ranking, leaderboard, unranked_sentence
-from xts_torch.evaluation.paper import styled
-from xts_torch.evaluation.report.page import write_page
-from xts_torch.evaluation.report.pictures import (
+from xts_torch.results import integrity, storage
+from xts_torch.results.factors import with_settings
+from xts_torch.results.joining import joined, part_of
+from xts_torch.results.kept import ATTRIBUTIONS, Kept
+from xts_torch.results.leaderboard import Ranking, leaderboard, unranked_sentence
+from xts_torch.results.paper import styled
+from xts_torch.results.report.page import write_page
+from xts_torch.results.report.pictures import (
     extremes,
     plot_samples,
     ranks_figure,
     stored_pictures,
 )
-from xts_torch.evaluation.scores import Scores
+from xts_torch.results.scores import Scores
 from xts_torch.support.doubts import doubt
 from xts_torch.support.schema import Count, parse
 

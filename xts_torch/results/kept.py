@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from xts_torch.batch import Batch, Layout
-from xts_torch.evaluation.examples import plot_batch
+from xts_torch.results.examples import plot_batch
 from xts_torch.support.files import atomic
 
 ATTRIBUTIONS = "attributions.pt"

@@ -7,13 +7,13 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from xts_torch.evaluation import integrity, storage
-from xts_torch.evaluation.kept import Kept
-from xts_torch.evaluation.leaderboard import Contest, Ranking
-from xts_torch.evaluation.pooling import by_method, pooled_mean, rows_of_metric
-from xts_torch.evaluation.scores import Scores, parts_of, references_of, scale_of
 from xts_torch.plots.canvas import render
 from xts_torch.plots.scores import plot_ranks, plot_sweep
+from xts_torch.results import integrity, storage
+from xts_torch.results.kept import Kept
+from xts_torch.results.leaderboard import Contest, Ranking
+from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
+from xts_torch.results.scores import Scores, parts_of, references_of, scale_of
 from xts_torch.support.columns import REFERENCE
 from xts_torch.support.errors import choose
 

@@ -10,16 +10,16 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from xts_torch.evaluation.estimates import fixed, with_interval
-from xts_torch.evaluation.leaderboard import Contest, Ranking
-from xts_torch.evaluation.leaks import Audit
-from xts_torch.evaluation.paper import means_table
-from xts_torch.evaluation.pooling import defined_metrics
-from xts_torch.evaluation.report import pictures, tables
-from xts_torch.evaluation.report.doubts import reasons_for_doubt
-from xts_torch.evaluation.scores import Scores, parts_of, references_of, sign_notes
-from xts_torch.evaluation.storage import STUDY_COLUMNS
 from xts_torch.plots.canvas import render
+from xts_torch.results.audit import Audit
+from xts_torch.results.estimates import fixed, with_interval
+from xts_torch.results.leaderboard import Contest, Ranking
+from xts_torch.results.paper import means_table
+from xts_torch.results.pooling import defined_metrics
+from xts_torch.results.report import pictures, tables
+from xts_torch.results.report.doubts import reasons_for_doubt
+from xts_torch.results.scores import Scores, parts_of, references_of, sign_notes
+from xts_torch.results.storage import STUDY_COLUMNS
 from xts_torch.support.files import atomic
 
 _TEMPLATES = jinja2.Environment(

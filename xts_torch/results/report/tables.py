@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.evaluation.estimates import with_interval
-from xts_torch.evaluation.scores import Scores, parts_of, per_group, scale_of, set_apart, spread
-from xts_torch.evaluation.statistics import Bounds, of_differences, t_interval
 from xts_torch.metrics.registry import METRICS
+from xts_torch.results.estimates import with_interval
+from xts_torch.results.scores import Scores, parts_of, per_group, scale_of, set_apart, spread
+from xts_torch.results.statistics import Bounds, of_differences, t_interval
 
 _MEASURES = {
     "accuracy": ("accuracy", (0, 1)),

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.evaluation import storage
+from xts_torch.results import storage
 from xts_torch.support.doubts import doubt
 
 Stored = tuple[pd.DataFrame, dict[str, Any]]  # scores and settings

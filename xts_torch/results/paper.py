@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 from pandas.io.formats.style import Styler
 
-from xts_torch.evaluation.pooling import CELL, means_by, rows_of_metric
-from xts_torch.evaluation.scores import Scores, references_of, scale_of
+from xts_torch.results.pooling import CELL, means_by, rows_of_metric
+from xts_torch.results.scores import Scores, references_of, scale_of
 from xts_torch.support.columns import REFERENCE, choose_columns
 
 _LATEX = str.maketrans(
