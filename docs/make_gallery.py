@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from xts_torch import SyntheticTSDataset
-from xts_torch.data.presets import PRESETS
+from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.plots.canvas import draw_series, grid
 
 # Family: the start of its presets' names, the number of columns, and the size of a panel.

@@ -29,7 +29,7 @@ FEW_STEPS = {
 BUILT_IN = [
     n
     for n, f in xt.list_components().items()
-    if f.__module__.startswith("xts_torch.data.components")
+    if f.__module__.startswith("xts_torch.data.synthetic.components")
     and n != "recordings"  # which needs a source
 ]
 

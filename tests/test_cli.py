@@ -8,7 +8,7 @@ import xts_torch as xt
 from tests.helpers import BUILT_IN, METRIC_NAMES, run_python, task
 from xts_torch.attribution.methods import METHODS
 from xts_torch.cli import main
-from xts_torch.data.presets import PRESETS
+from xts_torch.data.synthetic.presets import PRESETS
 
 
 def test_list_shows_every_name(capsys):

@@ -30,7 +30,7 @@ from tests.helpers import (
 from tests.lightning.rig import Module, trainer
 from tests.metrics.test_localisation import every_metric
 from xts_torch.attribution.methods import METHODS
-from xts_torch.data.presets import PRESETS
+from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.metrics import ranking
 
 NORMALIZATIONS = ["zscore", "minmax", "background", "none"]
@@ -290,7 +290,10 @@ FAULTS = {
         "xts_torch.streams._salts",
         lambda name, n, device: torch.arange(n),
     ),
-    "rows left on the host": ("xts_torch.data.drawing.send", lambda tensor, device: tensor),
+    "rows left on the host": (
+        "xts_torch.data.synthetic.drawing.send",
+        lambda tensor, device: tensor,
+    ),
     "NumPy on the device": ("xts_torch.metrics.ranking._sort", ranking._sort_packed),
     "a baseline left on the host": ("xts_torch.fills.send", lambda tensor, device: tensor),
 }

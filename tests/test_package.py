@@ -65,7 +65,7 @@ def test_no_modules_import_each_other():
         & set(modules)
         for name, path in modules.items()
     }
-    assert "xts_torch.data.dataset" in graph["xts_torch.data.builder"]
+    assert "xts_torch.data.synthetic.dataset" in graph["xts_torch.data.synthetic.builder"]
     graphlib.TopologicalSorter(graph).prepare()
 
 

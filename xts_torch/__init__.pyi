@@ -2,18 +2,20 @@
 
 from . import generators as generators, metrics as metrics, models as models
 from .attribution.adapter import CaptumAdapter as CaptumAdapter
-from .data.builder import (
+from .data.recorded.dataset import RecordedTSDataset as RecordedTSDataset
+from .data.samples import Sample as Sample
+from .data.synthetic.builder import (
     TimeSeriesBuilder as TimeSeriesBuilder,
     generate_cylinder_bell_funnel as generate_cylinder_bell_funnel,
     load_builders_from_config as load_builders_from_config,
     load_preset as load_preset,
 )
-from .data.components.ecg import ecg_like as ecg_like
-from .data.components.manual import (
+from .data.synthetic.components.ecg import ecg_like as ecg_like
+from .data.synthetic.components.manual import (
     manual as manual,
     register_component_generator as register_component_generator,
 )
-from .data.components.processes import (
+from .data.synthetic.components.processes import (
     gaussian_noise as gaussian_noise,
     narma as narma,
     pseudo_periodic as pseudo_periodic,
@@ -21,8 +23,8 @@ from .data.components.processes import (
     red_noise as red_noise,
     uniform as uniform,
 )
-from .data.components.recordings import recordings as recordings
-from .data.components.shapes import (
+from .data.synthetic.components.recordings import recordings as recordings
+from .data.synthetic.components.shapes import (
     constant as constant,
     gaussian_pulse as gaussian_pulse,
     peak as peak,
@@ -32,23 +34,21 @@ from .data.components.shapes import (
     trough as trough,
     wavy_ramp as wavy_ramp,
 )
-from .data.dataset import SyntheticTSDataset as SyntheticTSDataset
-from .data.distributions import (
+from .data.synthetic.dataset import SyntheticTSDataset as SyntheticTSDataset
+from .data.synthetic.distributions import (
     Choice as Choice,
     Normal as Normal,
     Poisson as Poisson,
     Uniform as Uniform,
 )
-from .data.recorded import RecordedTSDataset as RecordedTSDataset
-from .data.registry import (
+from .data.synthetic.registry import (
     get_component_parameters as get_component_parameters,
     list_components as list_components,
     list_feature_components as list_feature_components,
     list_signal_components as list_signal_components,
     register_component as register_component,
 )
-from .data.samples import Sample as Sample
-from .data.window import Window as Window
+from .data.synthetic.window import Window as Window
 from .evaluation.comparison import compare as compare
 from .evaluation.leaks import audit as audit
 from .lightning.callback import AttributionCallback as AttributionCallback

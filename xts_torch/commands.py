@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from xts_torch.data.dataset import SyntheticTSDataset, definition_of
-from xts_torch.data.files import SUFFIXES
-from xts_torch.data.presets import PRESETS
-from xts_torch.data.recorded import RecordedTSDataset
-from xts_torch.data.registry import list_components
+from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.recorded.formats import SUFFIXES
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset, definition_of
+from xts_torch.data.synthetic.presets import PRESETS
+from xts_torch.data.synthetic.registry import list_components
 from xts_torch.metrics.registry import METRICS
 from xts_torch.study.networks import MODELS
 from xts_torch.study.sources import find_file, load_source, shipped_files

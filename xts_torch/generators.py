@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xts_torch.data.components.manual import manual
-from xts_torch.data.dataset import SyntheticTSDataset
-from xts_torch.data.draft import Draft
-from xts_torch.data.registry import component_from_dict, find_kind
+from xts_torch.data.synthetic.components.manual import manual
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
+from xts_torch.data.synthetic.draft import Draft
+from xts_torch.data.synthetic.registry import component_from_dict, find_kind
 
 Series = NDArray[np.float64]
 

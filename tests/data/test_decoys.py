@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 import xts_torch as xt
 from tests.helpers import Operations, task
 from xts_torch.cli import main
-from xts_torch.data.dataset import decoys_at
+from xts_torch.data.synthetic.dataset import decoys_at
 
 PAIRS = [("pulse_not_sine", "sine_not_pulse"), ("first_not_second", "second_not_first")]
 ANYWHERE = {"random_location": True}

@@ -13,7 +13,7 @@ from tests.data.test_recorded import regression
 from tests.helpers import dataset, task, write_ts
 from tests.study.test_run import ONE_SET, arguments, scores, write
 from xts_torch.cli import main
-from xts_torch.data.registry import _KINDS
+from xts_torch.data.synthetic.registry import _KINDS
 from xts_torch.metrics.registry import METRICS
 
 pytestmark = pytest.mark.slow  # each test runs whole studies

@@ -1,3 +1,1 @@
-"""Synthetic series with ground-truth masks. The public names import from `xts_torch`."""
-
-from xts_torch.data import components  # noqa: F401  (it registers them)
+"""Datasets. The rest of the package reads any of them through `source.Source`."""

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from xts_torch.batch import Batch, Layout, require_match, standard
-from xts_torch.data.dataset import SyntheticTSDataset, labels_at
-from xts_torch.data.recorded import RecordedTSDataset, batch_of, content_hash
+from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of, content_hash
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset, labels_at
 from xts_torch.data.truth import Origin
 from xts_torch.support.tensors import as_float, as_mask, as_tensor, require_finite
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
 from xts_torch.batch import standard
-from xts_torch.data.dataset import SyntheticTSDataset, definition_of
-from xts_torch.data.recorded import RecordedTSDataset, batch_of
+from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset, definition_of
 from xts_torch.support.indexing import resolve_indices
 from xts_torch.support.tensors import TensorLike
 

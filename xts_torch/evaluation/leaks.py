@@ -11,9 +11,15 @@ from torch import Tensor
 
 from xts_torch.attribution.references import moving_energy
 from xts_torch.batch import standard
-from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset, decoys_at, definition_of, labels_at, redrawn
 from xts_torch.data.reading import Reader
+from xts_torch.data.synthetic.builder import TimeSeriesBuilder
+from xts_torch.data.synthetic.dataset import (
+    SyntheticTSDataset,
+    decoys_at,
+    definition_of,
+    labels_at,
+    redrawn,
+)
 from xts_torch.data.truth import Origin
 from xts_torch.metrics import average_precision_score
 from xts_torch.predict.borrowed import borrowed

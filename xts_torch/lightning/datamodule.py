@@ -10,8 +10,8 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset, samples_at
+from xts_torch.data.synthetic.builder import TimeSeriesBuilder
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset, samples_at
 from xts_torch.streams import digest
 from xts_torch.support.schema import Count, Index, parse
 

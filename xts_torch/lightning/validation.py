@@ -13,9 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import DataLoader, default_collate
 
 from xts_torch.batch import Batch
-from xts_torch.data.dataset import SyntheticTSDataset, at_epoch
 from xts_torch.data.loaders import CollatingReader, HeldReader, has_rows, sampled_rows
 from xts_torch.data.reading import Reader, as_batch, named_columns
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset, at_epoch
 from xts_torch.evaluation.plan import Evaluation
 from xts_torch.evaluation.ranks import Ranks
 from xts_torch.predict.generators import private_generators

@@ -7,11 +7,11 @@ import torch
 from matplotlib.figure import Figure
 
 from xts_torch.batch import standard
-from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import SyntheticTSDataset, labels_at
-from xts_torch.data.frame import stages
-from xts_torch.data.recorded import RecordedTSDataset, batch_of
-from xts_torch.data.registry import Component, component_from_dict, find_kind
+from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of
+from xts_torch.data.synthetic.builder import TimeSeriesBuilder
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset, labels_at
+from xts_torch.data.synthetic.frame import stages
+from xts_torch.data.synthetic.registry import Component, component_from_dict, find_kind
 from xts_torch.plots.canvas import MAX_LINES, draw_series, grid, text
 from xts_torch.support.errors import choose
 from xts_torch.support.tensors import TensorLike, as_tensor

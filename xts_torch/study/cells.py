@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Subset
 
-from xts_torch.data.dataset import SyntheticTSDataset
-from xts_torch.data.recorded import channels_first
+from xts_torch.data.recorded.dataset import channels_first
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.leaks import audit
 from xts_torch.evaluation.selection import stratified
 from xts_torch.lightning.datamodule import SyntheticTSDataModule

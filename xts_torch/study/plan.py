@@ -13,8 +13,8 @@ from pydantic import BeforeValidator, Field
 from torch import nn
 
 from xts_torch.batch import Layout
-from xts_torch.data.dataset import SyntheticTSDataset, definition_of
-from xts_torch.data.definition import SampleCount
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset, definition_of
+from xts_torch.data.synthetic.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, Evaluation
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.results.storage import as_json

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xts_torch.data.bank import paths_from
-from xts_torch.data.builder import (
+from xts_torch.data.synthetic.bank import paths_from
+from xts_torch.data.synthetic.builder import (
     builder_of,
     load_builders_from_config,
     load_preset,
 )
-from xts_torch.data.config import parse_definition, read_definition
-from xts_torch.data.definition import Definition, Settings
-from xts_torch.data.presets import PRESETS
+from xts_torch.data.synthetic.config import parse_definition, read_definition
+from xts_torch.data.synthetic.definition import Definition, Settings
+from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.study.sweeps import Filler, variants
 from xts_torch.study.tasks import Archive, Task
 from xts_torch.support.errors import DefinitionError, choose, located

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from xts_torch.data.builder import TimeSeriesBuilder
-from xts_torch.data.dataset import definition_of
-from xts_torch.data.recorded import RecordedTSDataset, batch_of, content_hash, padded_to
+from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of, content_hash, padded_to
+from xts_torch.data.synthetic.builder import TimeSeriesBuilder
+from xts_torch.data.synthetic.dataset import definition_of
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.schema import Positive, Schema
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.data.components.shapes import sine, turns
-from xts_torch.data.distributions import Memory, PositiveValue, Spread, Value, extent
-from xts_torch.data.registry import register_component
-from xts_torch.data.window import Window
+from xts_torch.data.synthetic.components.shapes import sine, turns
+from xts_torch.data.synthetic.distributions import Memory, PositiveValue, Spread, Value, extent
+from xts_torch.data.synthetic.registry import register_component
+from xts_torch.data.synthetic.window import Window
 from xts_torch.support.errors import DefinitionError
 
 

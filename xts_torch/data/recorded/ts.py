@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xts_torch.data.files.cases import Cases, as_number, not_a_number, numbered_lines, pad
+from xts_torch.data.recorded.raw import Cases, as_number, not_a_number, numbered_lines, pad
 from xts_torch.support.errors import DefinitionError
 
 # (time,value): a time may hold colons, and the value follows the last comma.

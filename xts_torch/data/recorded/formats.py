@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from xts_torch.data.files.arrays import read_npz
-from xts_torch.data.files.cases import Cases, require_size
-from xts_torch.data.files.tables import read_ucr
-from xts_torch.data.files.ts import read_ts
+from xts_torch.data.recorded.npz import read_npz
+from xts_torch.data.recorded.raw import Cases, require_size
+from xts_torch.data.recorded.tables import read_ucr
+from xts_torch.data.recorded.ts import read_ts
 from xts_torch.support.errors import DefinitionError, located
 
 __all__ = ["SUFFIXES", "Cases", "read_cases"]

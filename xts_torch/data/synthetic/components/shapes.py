@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.data.distributions import PositiveValue, Share, Steps, Value, Whole, extent
-from xts_torch.data.registry import register_component
-from xts_torch.data.window import Window
+from xts_torch.data.synthetic.distributions import PositiveValue, Share, Steps, Value, Whole, extent
+from xts_torch.data.synthetic.registry import register_component
+from xts_torch.data.synthetic.window import Window
 from xts_torch.support.errors import DefinitionError
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xts_torch.data.files.cases import MISSING, Cases, as_number, not_a_number, numbered_lines
+from xts_torch.data.recorded.raw import MISSING, Cases, as_number, not_a_number, numbered_lines
 from xts_torch.support.errors import DefinitionError, choose
 
 _LABELS = ("label", "labels", "class", "target", "y")

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from xts_torch.data.labels import exact_counts, golden_stride
+from xts_torch.data.synthetic.labels import exact_counts, golden_stride
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import DefinitionError

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from xts_torch.data.components.processes import gaussian_noise, narma
-from xts_torch.data.components.shapes import (
+from xts_torch.data.synthetic.components.processes import gaussian_noise, narma
+from xts_torch.data.synthetic.components.shapes import (
     constant,
     gaussian_pulse,
     seasonal,
@@ -13,10 +13,10 @@ from xts_torch.data.components.shapes import (
     trend,
     wavy_ramp,
 )
-from xts_torch.data.definition import Definition
-from xts_torch.data.distributions import Choice, Normal, Poisson, Uniform
-from xts_torch.data.draft import Draft
-from xts_torch.data.registry import Component
+from xts_torch.data.synthetic.definition import Definition
+from xts_torch.data.synthetic.distributions import Choice, Normal, Poisson, Uniform
+from xts_torch.data.synthetic.draft import Draft
+from xts_torch.data.synthetic.registry import Component
 from xts_torch.support.errors import choose
 
 _STUDY_SHAPES: dict[str, Callable[[float], Component]] = {

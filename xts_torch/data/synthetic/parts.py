@@ -5,8 +5,16 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
 from typing_extensions import Self
 
-from xts_torch.data.distributions import Choice, Drawn, Limits, Normal, Poisson, Uniform, extent
-from xts_torch.data.registry import Component, find_kind
+from xts_torch.data.synthetic.distributions import (
+    Choice,
+    Drawn,
+    Limits,
+    Normal,
+    Poisson,
+    Uniform,
+    extent,
+)
+from xts_torch.data.synthetic.registry import Component, find_kind
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.indexing import to_steps
 from xts_torch.support.schema import (

@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from xts_torch.batch import DataFormat
-from xts_torch.data.arrangement import Arrangement
-from xts_torch.data.distributions import Bounded, Drawn
-from xts_torch.data.parts import Feature, Signal
+from xts_torch.data.synthetic.arrangement import Arrangement
+from xts_torch.data.synthetic.distributions import Bounded, Drawn
+from xts_torch.data.synthetic.parts import Feature, Signal
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import (
     Count,

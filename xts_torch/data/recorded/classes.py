@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.data.files.cases import Cases, as_number
+from xts_torch.data.recorded.raw import Cases, as_number
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import plain
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from xts_torch.data.distributions import extent
-from xts_torch.data.parts import Feature
+from xts_torch.data.synthetic.distributions import extent
+from xts_torch.data.synthetic.parts import Feature
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import DefinitionError

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from xts_torch.batch import standard
-from xts_torch.data.dataset import SyntheticTSDataset, decoys_at, definition_of
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset, decoys_at, definition_of
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import resolve_indices
 

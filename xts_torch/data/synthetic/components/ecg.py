@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from xts_torch.data.components.shapes import bell, sine
-from xts_torch.data.distributions import PositiveValue, Share, Spread, Value
-from xts_torch.data.registry import register_component
-from xts_torch.data.window import Window
+from xts_torch.data.synthetic.components.shapes import bell, sine
+from xts_torch.data.synthetic.distributions import PositiveValue, Share, Spread, Value
+from xts_torch.data.synthetic.registry import register_component
+from xts_torch.data.synthetic.window import Window
 
 _BREATHING_HZ, _DRIFT_HZ = 0.05, 0.01
 

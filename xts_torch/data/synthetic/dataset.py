@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset, get_worker_info
 
-from xts_torch.data.config import read_definition
-from xts_torch.data.definition import Definition, SampleCount
-from xts_torch.data.draft import Draft
-from xts_torch.data.drawing import Column, Drawing, Recipe
-from xts_torch.data.epochs import Epoch
-from xts_torch.data.labels import Labelling
-from xts_torch.data.presets import preset
 from xts_torch.data.samples import Components, Pair, Rows, Sample
+from xts_torch.data.synthetic.config import read_definition
+from xts_torch.data.synthetic.definition import Definition, SampleCount
+from xts_torch.data.synthetic.draft import Draft
+from xts_torch.data.synthetic.drawing import Column, Drawing, Recipe
+from xts_torch.data.synthetic.epochs import Epoch
+from xts_torch.data.synthetic.labels import Labelling
+from xts_torch.data.synthetic.presets import preset
 from xts_torch.support.devices import require_memory, usable_device
 from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.schema import Index, Integer, parse

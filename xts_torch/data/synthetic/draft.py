@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from typing_extensions import Self
 
-from xts_torch.data.definition import ClassDefinition, Definition, Settings, Windows
-from xts_torch.data.parts import Feature, Signal
-from xts_torch.data.registry import Component, component_from_dict
+from xts_torch.data.synthetic.definition import ClassDefinition, Definition, Settings, Windows
+from xts_torch.data.synthetic.parts import Feature, Signal
+from xts_torch.data.synthetic.registry import Component, component_from_dict
 from xts_torch.support.errors import DefinitionError, located
 
 # A number, a tuple for a range, or a list of choices.

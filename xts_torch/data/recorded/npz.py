@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xts_torch.batch import standard
-from xts_torch.data.files.cases import Cases, require_size
+from xts_torch.data.recorded.raw import Cases, require_size
 from xts_torch.support.errors import DefinitionError
 
 _KEYS = ("x", "y", "mask", "decoy_mask", "length", "lengths")

@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from xts_torch.data.arrangement import Arrangement
-from xts_torch.data.definition import Definition
-from xts_torch.data.distributions import Drawn
 from xts_torch.data.normalization import normalize
-from xts_torch.data.parts import Feature, Signal
-from xts_torch.data.placement import Layer
+from xts_torch.data.synthetic.arrangement import Arrangement
+from xts_torch.data.synthetic.definition import Definition
+from xts_torch.data.synthetic.distributions import Drawn
+from xts_torch.data.synthetic.parts import Feature, Signal
+from xts_torch.data.synthetic.placement import Layer
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
@@ -282,7 +282,8 @@ class _Block:
             canvas = self._paint("decoy", signals)
             reference = self._paint("feature", canvas if with_features else canvas.clone())
         others = [] if reference is canvas else [self._series(canvas)]
-        normalize(self.settings, self._series(reference), *others)
+        options = vars(self.settings.normalization_kwargs)
+        normalize(self.settings.normalization, self._series(reference), *others, **options)
         return self._series(canvas)
 
     def _paint(self, role: str, canvas: Tensor | None = None) -> Tensor:

@@ -8,13 +8,19 @@ from weakref import WeakValueDictionary
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
-from xts_torch.data.bank import Bank, find
-from xts_torch.data.files import Cases, read_cases
-from xts_torch.data.files.cases import file_hash
-from xts_torch.data.files.tables import read_columns
-from xts_torch.data.recorded import RecordedTSDataset, batch_of, cases_of, completed, content_hash
-from xts_torch.data.registry import declare_component
-from xts_torch.data.window import Window
+from xts_torch.data.recorded.dataset import (
+    RecordedTSDataset,
+    batch_of,
+    cases_of,
+    completed,
+    content_hash,
+)
+from xts_torch.data.recorded.formats import Cases, read_cases
+from xts_torch.data.recorded.raw import file_hash
+from xts_torch.data.recorded.tables import read_columns
+from xts_torch.data.synthetic.bank import Bank, find
+from xts_torch.data.synthetic.registry import declare_component
+from xts_torch.data.synthetic.window import Window
 from xts_torch.streams import Stream
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.schema import Index, Positive, known_keys, parse

@@ -14,11 +14,10 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from xts_torch.batch import Batch, Layout, require_match, standard
-from xts_torch.data.classes import encode
-from xts_torch.data.definition import Settings
-from xts_torch.data.files import Cases, read_cases
-from xts_torch.data.files.cases import pad
 from xts_torch.data.normalization import normalize
+from xts_torch.data.recorded.classes import encode
+from xts_torch.data.recorded.formats import Cases, read_cases
+from xts_torch.data.recorded.raw import pad
 from xts_torch.data.samples import Pair, Rows, Sample
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.indexing import Indices, resolve_indices
@@ -85,7 +84,7 @@ class RecordedTSDataset(Dataset[Any]):
         with located("normalization"):
             kind = choose("normalization", normalization, ("zscore", "minmax", "none"))
         for rows, length in self._batch.by_length() if kind != "none" else ():
-            normalize(Settings(normalization=kind), series := self._batch.x[rows, :, :length])  # type: ignore[arg-type]
+            normalize(kind, series := self._batch.x[rows, :, :length])
             self._batch.x[rows, :, :length] = series
 
     @classmethod

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.data.distributions import Bounded
-from xts_torch.data.registry import register_component
-from xts_torch.data.window import Window
+from xts_torch.data.synthetic.distributions import Bounded
+from xts_torch.data.synthetic.registry import register_component
+from xts_torch.data.synthetic.window import Window
 from xts_torch.support.devices import send
 from xts_torch.support.entries import name_of
 from xts_torch.support.errors import DefinitionError

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.data.definition import Settings
-from xts_torch.data.distributions import Choice, Drawn
-from xts_torch.data.parts import Feature, Signal
-from xts_torch.data.window import Window
+from xts_torch.data.synthetic.definition import Settings
+from xts_torch.data.synthetic.distributions import Choice, Drawn
+from xts_torch.data.synthetic.parts import Feature, Signal
+from xts_torch.data.synthetic.window import Window
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.indexing import to_steps

@@ -1,0 +1,1 @@
+"""Users' own series, and the file formats that they come in."""
