@@ -12,8 +12,8 @@ from lightning.pytorch import Trainer
 
 import xts_torch as xt
 from benchmarks.timing import race
+from xts_torch.study.datasets import find_file
 from xts_torch.study.plan import Study
-from xts_torch.study.sources import find_file
 
 
 def python(*arguments):

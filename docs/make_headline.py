@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xts_torch import Results, SyntheticTSDataset
 from xts_torch.plots.canvas import draw_series, grid
-from xts_torch.study.sources import load_source
+from xts_torch.study.datasets import load_source
 
 PANELS = [
     (["pulse_or_sine"], "auc_pr_norm", "Plain task: only the feature is loud"),

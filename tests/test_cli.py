@@ -6,7 +6,7 @@ import yaml
 
 import xts_torch as xt
 from tests.helpers import BUILT_IN, METRIC_NAMES, run_python, task
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
 from xts_torch.data.synthetic.presets import PRESETS
 

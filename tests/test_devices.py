@@ -29,7 +29,7 @@ from tests.helpers import (
 )
 from tests.lightning.rig import Module, trainer
 from tests.metrics.test_localisation import every_metric
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.registry import METHODS
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.metrics import ranking
 

@@ -18,7 +18,7 @@ from tests.helpers import (
     same,
     scores_of,
 )
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.registry import METHODS
 from xts_torch.metrics.registry import METRICS
 
 QUICK = {

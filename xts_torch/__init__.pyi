@@ -49,8 +49,8 @@ from .data.synthetic.registry import (
     register_component as register_component,
 )
 from .data.synthetic.window import Window as Window
+from .evaluation.audit import audit as audit
 from .evaluation.comparison import compare as compare
-from .evaluation.leaks import audit as audit
 from .lightning.callback import AttributionCallback as AttributionCallback
 from .lightning.classifier import TimeSeriesClassifier as TimeSeriesClassifier
 from .lightning.datamodule import SyntheticTSDataModule as SyntheticTSDataModule
@@ -65,6 +65,6 @@ from .predict.predictor import Predictor as Predictor
 from .results.estimates import tabulate_intervals as tabulate_intervals
 from .results.results import Results as Results
 from .results.seeds import over_seeds as over_seeds
-from .support.doubts import ValidityWarning as ValidityWarning
 from .support.errors import DefinitionError as DefinitionError
+from .support.validity import ValidityWarning as ValidityWarning
 from .support.version import __version__ as __version__

@@ -15,8 +15,8 @@ from xts_torch.data.synthetic.dataset import SyntheticTSDataset, definition_of
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.data.synthetic.registry import list_components
 from xts_torch.metrics.registry import METRICS
+from xts_torch.study.datasets import find_file, load_source, shipped_files
 from xts_torch.study.networks import MODELS
-from xts_torch.study.sources import find_file, load_source, shipped_files
 from xts_torch.study.tasks import Archive, Task
 from xts_torch.support.errors import choose
 from xts_torch.support.files import atomic
@@ -59,10 +59,10 @@ def report(args: Namespace) -> int:
 
 
 def audit(args: Namespace) -> int:
-    from xts_torch.evaluation import leaks
+    from xts_torch.evaluation.audit import audit as run_audit
 
     def verdict(dataset: Dataset) -> object:
-        return leaks.audit(dataset) if isinstance(dataset, SyntheticTSDataset) else _NO_AUDIT
+        return run_audit(dataset) if isinstance(dataset, SyntheticTSDataset) else _NO_AUDIT
 
     datasets = _datasets(args, only_one=False)
     if not any(isinstance(dataset, SyntheticTSDataset) for dataset in datasets.values()):
@@ -149,7 +149,7 @@ def _presets() -> list[str]:
 
 
 def _methods() -> list[str]:
-    from xts_torch.attribution.methods import METHODS
+    from xts_torch.attribution.registry import METHODS
 
     return [_described(name, method.run, skip=1) for name, method in METHODS.items()]
 

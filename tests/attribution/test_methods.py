@@ -11,7 +11,7 @@ from torch import nn
 import xts_torch as xt
 from tests.attribution.cases import MODELS, mid_training, snapshot
 from tests.helpers import FEW_STEPS, Transposed, Watched, cnn
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.registry import METHODS
 from xts_torch.metrics import auc_pr_score, average_precision_score, relevance_mass_accuracy
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -10,7 +10,7 @@ from scipy import stats
 
 import xts_torch as xt
 from tests.helpers import FEW_STEPS, cnn
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.registry import METHODS
 
 
 @pytest.fixture

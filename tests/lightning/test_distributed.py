@@ -8,7 +8,7 @@ import xts_torch as xt
 from tests.helpers import dataset, torchrun
 from tests.lightning import two_ranks
 from tests.lightning.rig import Module, trainer
-from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.processes import Ranks
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from tests.attribution.cases import mid_training, snapshot
 from tests.evaluation.test_compare import peak_tensor_bytes
 from tests.helpers import CARD, Recurrent, Transposed, dataset, dicts, same, scores_of
 from xts_torch.metrics import perturbation_curves
-from xts_torch.predict import edits
+from xts_torch.predict import edited_outputs
 from xts_torch.predict.incremental import passes
 
 
@@ -310,7 +310,7 @@ def test_a_curve_is_computed_once_for_all_metrics(monkeypatch):
 
     def counted(outputs, x, fill, walks, rows):
         looks.append(int(walks.wanted.sum()))
-        return edits.outputs_under(outputs, x, fill, walks, rows)
+        return edited_outputs.outputs_under(outputs, x, fill, walks, rows)
 
     monkeypatch.setattr("xts_torch.metrics.curves.outputs_under", counted)
     model, data = xt.models.FCN(1, 2), dataset(3, n_timesteps=80)

@@ -9,7 +9,7 @@ from torch import nn
 import xts_torch as xt
 from tests.attribution.cases import mid_training, snapshot
 from tests.helpers import CARD, Recurrent, cnn, dataset, same, scores_of
-from xts_torch.predict import borrowed
+from xts_torch.predict import runner
 from xts_torch.predict.isolation import exact
 
 X = dataset()["X"]
@@ -93,8 +93,8 @@ def test_lrp_rules_serve_every_batch():
 
 
 def test_one_comparison_is_isolated_once(monkeypatch):
-    entered, isolated = [], borrowed.isolated
-    monkeypatch.setattr(borrowed, "isolated", lambda device: entered.append(1) or isolated(device))
+    entered, isolated = [], runner.isolated
+    monkeypatch.setattr(runner, "isolated", lambda device: entered.append(1) or isolated(device))
     model = cnn()
     methods = ["saliency", "occlusion", xt.CaptumAdapter(model, "random")]
     xt.compare(model, dataset(), methods, ["ds_zero", "ds_gaussian"], batch_size=4)

@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 
 import xts_torch as xt
 from tests.helpers import FEW_STEPS, Masked, Transposed, cnn, dataset, dicts, same, scores_of
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.registry import METHODS
 from xts_torch.metrics import degradation_score, perturbation_curves
 
 X, Y, MASK = dataset()[:]

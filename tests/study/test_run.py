@@ -11,7 +11,7 @@ import yaml
 
 import xts_torch as xt
 from tests.helpers import CARD, ROOT, run_python, start_python, task, torchrun
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
 from xts_torch.evaluation.plan import Evaluation
 from xts_torch.results.statistics import t_interval

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import xts_torch as xt
+from xts_torch.study.datasets import load_source, shipped_files
 from xts_torch.study.plan import Study
-from xts_torch.study.sources import load_source, shipped_files
 
 every_file = pytest.mark.parametrize("path", shipped_files().values(), ids=shipped_files())
 

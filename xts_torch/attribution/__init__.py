@@ -3,7 +3,7 @@
 from xts_torch.attribution import (  # noqa: F401
     grad_cam,
     gradients,
-    masks,
+    learned_masks,
     perturbations,
     references,
     surrogates,

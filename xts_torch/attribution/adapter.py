@@ -8,12 +8,12 @@ from torch import Tensor
 from xts_torch.attribution.explainer import Explainer, Sign
 from xts_torch.batch import Batch, Layout
 from xts_torch.fills import Fill
-from xts_torch.predict.borrowed import borrowed
 from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
 from xts_torch.predict.probes import probe
-from xts_torch.support.doubts import doubt, gathering_doubts
+from xts_torch.predict.runner import borrowed
 from xts_torch.support.errors import NonFiniteError
 from xts_torch.support.tensors import TensorLike, as_float, as_tensor
+from xts_torch.support.validity import doubt, gathering_doubts
 
 
 class CaptumAdapter:

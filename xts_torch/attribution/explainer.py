@@ -11,15 +11,15 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.foreign import as_method
-from xts_torch.attribution.job import Job
-from xts_torch.attribution.methods import METHODS, Method
+from xts_torch.attribution.custom import as_method
+from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.reading import Reader
 from xts_torch.data.truth import Origin
 from xts_torch.fills import Fill, parse_fill
-from xts_torch.predict.borrowed import Borrowed, Outputs
-from xts_torch.predict.generators import private_generators, seed_generators
+from xts_torch.predict.runner import Borrowed, Outputs
+from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.streams import digest
 from xts_torch.support.entries import name_of
 from xts_torch.support.errors import DefinitionError, NonFiniteError, choose, located

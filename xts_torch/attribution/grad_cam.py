@@ -7,8 +7,8 @@ import captum.attr
 import torch
 from torch import Tensor, nn
 
-from xts_torch.attribution.job import Job
-from xts_torch.attribution.methods import method
+from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.registry import method
 from xts_torch.attribution.time_axes import TimeAxes
 from xts_torch.support.errors import choose
 

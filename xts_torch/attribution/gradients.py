@@ -8,12 +8,12 @@ import torch
 from captum.attr._core.deep_lift import SUPPORTED_NON_LINEAR
 from torch import Tensor, nn
 
-from xts_torch.attribution.job import Job
-from xts_torch.attribution.methods import method
+from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.registry import method
 from xts_torch.predict.isolation import calls
 from xts_torch.support.devices import require_memory
-from xts_torch.support.doubts import doubt
 from xts_torch.support.schema import Count, NonNegative, any_case
+from xts_torch.support.validity import doubt
 
 _Rule = Literal[
     "gausslegendre", "riemann_left", "riemann_right", "riemann_middle", "riemann_trapezoid"

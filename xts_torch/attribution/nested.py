@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from xts_torch.attribution.explainer import Explainer
-from xts_torch.attribution.job import Job
+from xts_torch.attribution.inputs import Job
 from xts_torch.batch import Layout
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, located

@@ -7,10 +7,10 @@ import captum.attr
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.job import Job
-from xts_torch.attribution.methods import method
-from xts_torch.predict.changes import Patches
-from xts_torch.predict.edits import outputs_under
+from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.registry import method
+from xts_torch.predict.edited_outputs import outputs_under
+from xts_torch.predict.edits import Patches
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import Count
 

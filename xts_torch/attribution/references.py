@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.job import Job
-from xts_torch.attribution.methods import method
+from xts_torch.attribution.inputs import Job
 from xts_torch.attribution.nested import check_inner, inner_method
+from xts_torch.attribution.registry import method
 from xts_torch.predict.untrained import reinitialised
 from xts_torch.streams import Stream
 from xts_torch.support.schema import Count

@@ -13,9 +13,9 @@ import captum.attr
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.job import Job, segment_steps
-from xts_torch.attribution.methods import method
+from xts_torch.attribution.inputs import Job, segment_steps
 from xts_torch.attribution.perturbations import check_features
+from xts_torch.attribution.registry import method
 from xts_torch.support.devices import require_memory
 from xts_torch.support.schema import Count, NonNegative
 

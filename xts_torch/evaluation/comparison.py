@@ -7,7 +7,7 @@ import torch
 from xts_torch.data.reading import Reader
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import Evaluation, Target
-from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.processes import Ranks
 from xts_torch.evaluation.selection import Select
 from xts_torch.predict.predictor import Model, Output, as_predictor
 from xts_torch.results.results import Results

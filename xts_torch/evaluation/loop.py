@@ -10,21 +10,21 @@ import torch
 from xts_torch.batch import Batch
 from xts_torch.data.reading import Reader
 from xts_torch.evaluation.plan import Evaluation
-from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.processes import Ranks
 from xts_torch.evaluation.scorer import Scorer, join_shards
 from xts_torch.evaluation.selection import doubt_missing_classes, select_rows
 from xts_torch.metrics.registry import Metric
-from xts_torch.predict.borrowed import Borrowed, borrowed
-from xts_torch.predict.generators import private_generators
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.probes import N_ROWS, probe
+from xts_torch.predict.runner import Borrowed, borrowed
+from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.untrained import has_weights
+from xts_torch.results.attributions import Kept
 from xts_torch.results.examples import Examples
-from xts_torch.results.kept import Kept
 from xts_torch.results.results import Results, keeping
 from xts_torch.results.storage import as_json
-from xts_torch.support.doubts import doubt, gathering_doubts
 from xts_torch.support.entries import name_of
+from xts_torch.support.validity import doubt, gathering_doubts
 
 _HOST = torch.device("cpu")
 _LACKING = {

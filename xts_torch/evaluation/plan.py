@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 
 from xts_torch.attribution.adapter import CaptumAdapter, unpack
 from xts_torch.attribution.explainer import Explainer
-from xts_torch.attribution.given import fit_given, given
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.precomputed import fit_given, given
+from xts_torch.attribution.registry import METHODS
 from xts_torch.batch import Layout
 from xts_torch.evaluation.selection import Select
 from xts_torch.metrics.registry import Metric, parse_metrics

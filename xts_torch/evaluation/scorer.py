@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from xts_torch.attribution.custom import bound_elsewhere
 from xts_torch.attribution.explainer import Explainer
-from xts_torch.attribution.foreign import bound_elsewhere
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.reading import Reader
 from xts_torch.evaluation.plan import Evaluation
 from xts_torch.metrics.explained import Context, Explained, explained
 from xts_torch.metrics.registry import Metric
-from xts_torch.predict.borrowed import Borrowed, Outputs, borrow
 from xts_torch.predict.predictor import is_bare
 from xts_torch.predict.probes import is_same_model
+from xts_torch.predict.runner import Borrowed, Outputs, borrow
+from xts_torch.results.attributions import Kept
 from xts_torch.results.examples import Examples
-from xts_torch.results.kept import Kept
 from xts_torch.results.storage import REGRESSION_COLUMNS
-from xts_torch.support.doubts import Doubts, doubt
+from xts_torch.support.validity import Doubts, doubt
 
 
 @dataclass(frozen=True)

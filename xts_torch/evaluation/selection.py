@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from xts_torch.data.reading import Reader
 from xts_torch.streams import digest
-from xts_torch.support.doubts import doubt
+from xts_torch.support.validity import doubt
 
 Select = Literal["first", "random", "stratified"]
 

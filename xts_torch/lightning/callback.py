@@ -10,17 +10,17 @@ from matplotlib.figure import Figure
 
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import Evaluation, Target
-from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.processes import Ranks
 from xts_torch.evaluation.selection import Select
 from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
 from xts_torch.lightning.loggers import log_picture, log_scores
 from xts_torch.lightning.validation import ValidationSamples
 from xts_torch.plots.scores import plot_history
 from xts_torch.predict.predictor import Model, Output, as_predictor
-from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.entries import Entries
 from xts_torch.support.errors import NonFiniteError
 from xts_torch.support.schema import Count, parse
+from xts_torch.support.validity import gathering_doubts
 
 
 class AttributionCallback(Callback):

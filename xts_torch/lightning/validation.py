@@ -17,10 +17,10 @@ from xts_torch.data.loaders import CollatingReader, HeldReader, has_rows, sample
 from xts_torch.data.reading import Reader, as_batch, named_columns
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset, at_epoch
 from xts_torch.evaluation.plan import Evaluation
-from xts_torch.evaluation.ranks import Ranks
-from xts_torch.predict.generators import private_generators
+from xts_torch.evaluation.processes import Ranks
 from xts_torch.predict.isolation import isolated
-from xts_torch.support.doubts import doubt
+from xts_torch.predict.seeding import private_generators
+from xts_torch.support.validity import doubt
 
 _HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _MAX_HELD = 100_000  # samples of a stream to choose from

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from xts_torch.fills import Fill
 from xts_torch.metrics.explained import Explained
-from xts_torch.predict.changes import Walks
-from xts_torch.predict.edits import outputs_under
+from xts_torch.predict.edited_outputs import outputs_under
+from xts_torch.predict.edits import Walks
 from xts_torch.streams import Stream
-from xts_torch.support.doubts import doubt
 from xts_torch.support.tensors import require_finite
+from xts_torch.support.validity import doubt
 
 MOST_FIRST, LEAST_FIRST = True, False
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.batch import Batch, Rows
-from xts_torch.predict.borrowed import Borrowed, Outputs
+from xts_torch.predict.runner import Borrowed, Outputs
 from xts_torch.support.devices import send
 from xts_torch.support.tensors import as_float, as_tensor
 

@@ -12,10 +12,10 @@ from xts_torch.data.truth import MaskLike, Masks
 from xts_torch.metrics.explained import Context, Explained, cropped, explained
 from xts_torch.metrics.maps import Maps, Scope
 from xts_torch.support.devices import send
-from xts_torch.support.doubts import doubt
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.tensors import TensorLike, as_mask, as_tensor, require_finite
+from xts_torch.support.validity import doubt
 
 Average = Literal["macro", "per_sample", "per_dimension"]
 Mean = Literal["macro", "per_sample"] | None

@@ -11,14 +11,14 @@ from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.truth import MaskLike, Masks
 from xts_torch.fills import Fill, broadcast_fill, parse_fill
 from xts_torch.metrics.explained import Context, Explained, cropped, explained
-from xts_torch.predict.borrowed import borrowed
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.probes import probe
+from xts_torch.predict.runner import borrowed
 from xts_torch.support.devices import send
-from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.errors import located
 from xts_torch.support.schema import Count, Integer, parse
 from xts_torch.support.tensors import TensorLike, as_float, as_mask, as_tensor
+from xts_torch.support.validity import gathering_doubts
 
 Value = TypeVar("Value")
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from xts_torch.predict.generators import private_generators
+from xts_torch.predict.seeding import private_generators
 
 # Where a module keeps its weights, children and hooks.
 _TABLES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]

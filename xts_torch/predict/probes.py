@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from xts_torch.batch import Batch
-from xts_torch.predict.borrowed import Borrowed, Outputs
-from xts_torch.predict.generators import private_generators
 from xts_torch.predict.isolation import calls
 from xts_torch.predict.predictor import Predictor
-from xts_torch.support.doubts import doubt
+from xts_torch.predict.runner import Borrowed, Outputs
+from xts_torch.predict.seeding import private_generators
+from xts_torch.support.validity import doubt
 
 N_ROWS = 4
 # Steps of a backward graph that only move or pick values.

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from xts_torch.predict.borrowed import Borrowed
-from xts_torch.predict.generators import private_generators
 from xts_torch.predict.isolation import is_writable, isolated
+from xts_torch.predict.runner import Borrowed
+from xts_torch.predict.seeding import private_generators
 from xts_torch.streams import digest
 
 _HOST = torch.device("cpu")

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from xts_torch.results import storage
-from xts_torch.support.doubts import doubt
+from xts_torch.support.validity import doubt
 
 Stored = tuple[pd.DataFrame, dict[str, Any]]  # scores and settings
 

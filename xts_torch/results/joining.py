@@ -7,9 +7,9 @@ import pandas as pd
 
 from xts_torch.results.scores import Scores, parts_of
 from xts_torch.results.storage import STUDY_COLUMNS
-from xts_torch.support.doubts import doubt, gathering_doubts
 from xts_torch.support.errors import choose
 from xts_torch.support.schema import Integer, parse
+from xts_torch.support.validity import doubt, gathering_doubts
 
 _MAY_DIFFER = ("seed", "batch_size", "reference")  # from run to run of one method
 

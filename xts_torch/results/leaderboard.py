@@ -11,7 +11,7 @@ from scipy import stats
 from xts_torch.results.pooling import SETTING, by_method, means_by, pooled_mean, rows_of_metric
 from xts_torch.results.scores import Scores, references_of, scale_of
 from xts_torch.results.statistics import ANYWHERE, holm, wilcoxon
-from xts_torch.support.doubts import doubt
+from xts_torch.support.validity import doubt
 
 
 class Contest:

@@ -11,11 +11,9 @@ from pandas.io.formats.style import Styler
 from torch import Tensor
 
 from xts_torch.results import integrity, storage
-from xts_torch.results.factors import with_settings
+from xts_torch.results.attributions import ATTRIBUTIONS, Kept
 from xts_torch.results.joining import joined, part_of
-from xts_torch.results.kept import ATTRIBUTIONS, Kept
 from xts_torch.results.leaderboard import Ranking, leaderboard, unranked_sentence
-from xts_torch.results.paper import styled
 from xts_torch.results.report.page import write_page
 from xts_torch.results.report.pictures import (
     extremes,
@@ -24,8 +22,10 @@ from xts_torch.results.report.pictures import (
     stored_pictures,
 )
 from xts_torch.results.scores import Scores
-from xts_torch.support.doubts import doubt
+from xts_torch.results.setting_columns import with_settings
+from xts_torch.results.styled import styled
 from xts_torch.support.schema import Count, parse
+from xts_torch.support.validity import doubt
 
 
 @dataclass(eq=False, repr=False)

@@ -9,7 +9,7 @@ from xts_torch.results.pooling import SETTING
 from xts_torch.results.scores import per_group
 from xts_torch.results.statistics import ANYWHERE, Row, t_interval
 from xts_torch.support.columns import choose_columns, choose_numbers
-from xts_torch.support.doubts import doubt, gathering_doubts
+from xts_torch.support.validity import doubt, gathering_doubts
 
 
 def over_seeds(

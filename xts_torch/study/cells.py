@@ -10,11 +10,11 @@ from torch.utils.data import DataLoader, Subset
 
 from xts_torch.data.recorded.dataset import channels_first
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.evaluation.leaks import audit
+from xts_torch.evaluation.audit import audit
 from xts_torch.evaluation.selection import stratified
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
-from xts_torch.predict.generators import private_generators
 from xts_torch.predict.predictor import Predictor
+from xts_torch.predict.seeding import private_generators
 from xts_torch.results.integrity import read_cell
 from xts_torch.results.results import Results
 from xts_torch.results.storage import EXTREMES, FIGURE, WEIGHTS
@@ -24,7 +24,7 @@ from xts_torch.study.plan import Cell, Study
 from xts_torch.study.scoring import score_cell
 from xts_torch.study.tasks import Archive
 from xts_torch.study.training import train
-from xts_torch.support.doubts import gathering_doubts
+from xts_torch.support.validity import gathering_doubts
 
 
 def run_cell(

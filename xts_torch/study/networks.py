@@ -14,7 +14,7 @@ from torch import nn
 from xts_torch.data.recorded.raw import file_hash
 from xts_torch.models import FCN, GRU, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
-from xts_torch.study.own_code import import_name
+from xts_torch.study.imports import import_name
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import known_keys, parse, parse_options

@@ -18,10 +18,10 @@ from xts_torch.data.synthetic.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, Evaluation
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.results.storage import as_json
-from xts_torch.study.maps import with_maps
+from xts_torch.study.datasets import parse_datasets
+from xts_torch.study.imports import import_name, with_functions
 from xts_torch.study.networks import Architecture, load_weights, parse_models
-from xts_torch.study.own_code import import_name, with_functions
-from xts_torch.study.sources import parse_datasets
+from xts_torch.study.precomputed import with_maps
 from xts_torch.study.tasks import Archive, Facts, Task
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import (

@@ -12,7 +12,7 @@ from itertools import chain, repeat
 import torch
 import torch.distributed as dist
 
-from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.processes import Ranks
 from xts_torch.results.report.terminal import terminal_summary
 from xts_torch.results.storage import FIGURE
 from xts_torch.study.cells import run_cell

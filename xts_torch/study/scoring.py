@@ -9,13 +9,13 @@ import pandas as pd
 from xts_torch.data.reading import Reader
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import Evaluation
-from xts_torch.evaluation.ranks import Ranks
+from xts_torch.evaluation.processes import Ranks
 from xts_torch.plots.canvas import render
 from xts_torch.predict.predictor import Predictor
 from xts_torch.results.integrity import Stored
 from xts_torch.results.results import extremes_of
 from xts_torch.results.storage import EXTREMES, FIGURE
-from xts_torch.support.doubts import doubt, gathering_doubts
+from xts_torch.support.validity import doubt, gathering_doubts
 
 _MAX_KEPT = 2**27  # values of attributions held at once, for a picture of the extremes
 _FACTS = ("batch_size", "incremental", "n_classes")

@@ -10,8 +10,8 @@ from typing import Any, get_type_hints, overload
 
 from torch import Tensor
 
-from xts_torch.data.synthetic.bank import Bank
 from xts_torch.data.synthetic.distributions import Distribution, Drawn, Value, Whole
+from xts_torch.data.synthetic.pool import Bank
 from xts_torch.support.errors import DefinitionError, choose
 from xts_torch.support.schema import known_keys, parse, plain
 

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from xts_torch.predict.borrowed import Borrowed, Outputs
-from xts_torch.predict.changes import Patches, Walks
+from xts_torch.predict.edits import Patches, Walks
 from xts_torch.predict.incremental.engine import Activations, Plan
 from xts_torch.predict.incremental.graph import Graph
 from xts_torch.predict.incremental.lowering import lower
 from xts_torch.predict.incremental.recording import UnsupportedError, record
+from xts_torch.predict.runner import Borrowed, Outputs
 
 _WORTH = 1.1  # a whole pass's cost over an edit's
 _CACHED = 2**19  # numbers in the widest window of all rows, for a CPU's cache

@@ -14,12 +14,12 @@ from xts_torch.plots.canvas import render
 from xts_torch.results.audit import Audit
 from xts_torch.results.estimates import fixed, with_interval
 from xts_torch.results.leaderboard import Contest, Ranking
-from xts_torch.results.paper import means_table
 from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.report import pictures, tables
-from xts_torch.results.report.doubts import reasons_for_doubt
+from xts_torch.results.report.caveats import reasons_for_doubt
 from xts_torch.results.scores import Scores, parts_of, references_of, sign_notes
 from xts_torch.results.storage import STUDY_COLUMNS
+from xts_torch.results.styled import means_table
 from xts_torch.support.files import atomic
 
 _TEMPLATES = jinja2.Environment(

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from xts_torch.plots.canvas import render
 from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.results import integrity, storage
-from xts_torch.results.kept import Kept
+from xts_torch.results.attributions import Kept
 from xts_torch.results.leaderboard import Contest, Ranking
 from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
 from xts_torch.results.scores import Scores, parts_of, references_of, scale_of

@@ -7,11 +7,11 @@ import pandas as pd
 
 from xts_torch.results.estimates import fixed, with_interval
 from xts_torch.results.leaderboard import Contest
-from xts_torch.results.paper import means_table
 from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.report import tables
-from xts_torch.results.report.doubts import reasons_for_doubt
+from xts_torch.results.report.caveats import reasons_for_doubt
 from xts_torch.results.scores import Scores, references_of, scale_of, sign_notes
+from xts_torch.results.styled import means_table
 from xts_torch.support.columns import REFERENCE
 
 _MAX_COLUMNS = 8

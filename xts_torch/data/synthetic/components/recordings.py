@@ -18,7 +18,7 @@ from xts_torch.data.recorded.dataset import (
 from xts_torch.data.recorded.formats import Cases, read_cases
 from xts_torch.data.recorded.raw import file_hash
 from xts_torch.data.recorded.tables import read_columns
-from xts_torch.data.synthetic.bank import Bank, find
+from xts_torch.data.synthetic.pool import Bank, find
 from xts_torch.data.synthetic.registry import declare_component
 from xts_torch.data.synthetic.window import Window
 from xts_torch.streams import Stream

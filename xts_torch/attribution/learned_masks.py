@@ -8,8 +8,8 @@ import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
-from xts_torch.attribution.job import Job
-from xts_torch.attribution.methods import method
+from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.registry import method
 from xts_torch.support.indexing import to_steps
 from xts_torch.support.schema import Count, NonNegative, Positive, any_case, plain
 

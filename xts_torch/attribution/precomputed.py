@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from xts_torch.attribution.explainer import Explainer
-from xts_torch.attribution.job import Job
-from xts_torch.attribution.methods import Method
+from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.registry import Method
 from xts_torch.batch import Layout, require_match
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import known_keys

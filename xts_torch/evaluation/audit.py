@@ -22,12 +22,12 @@ from xts_torch.data.synthetic.dataset import (
 )
 from xts_torch.data.truth import Origin
 from xts_torch.metrics import average_precision_score
-from xts_torch.predict.borrowed import borrowed
 from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
 from xts_torch.predict.probes import N_ROWS, probe as probe_model
+from xts_torch.predict.runner import borrowed
 from xts_torch.results.audit import Audit
-from xts_torch.support.doubts import gathering_doubts
 from xts_torch.support.tensors import as_float
+from xts_torch.support.validity import gathering_doubts
 
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds

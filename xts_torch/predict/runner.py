@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from xts_torch.batch import Batch, Layout, Rows
-from xts_torch.predict.generators import private_generators
 from xts_torch.predict.isolation import Isolation, calls, exact, isolated
 from xts_torch.predict.predictor import Predictor, as_outputs, call, is_bare, wanted_extras
+from xts_torch.predict.seeding import private_generators
 from xts_torch.support.devices import send
-from xts_torch.support.doubts import doubt
 from xts_torch.support.tensors import TensorLike, require_finite, whole_numbers
+from xts_torch.support.validity import doubt
 
 
 def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:

@@ -10,16 +10,16 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from xts_torch.attribution.job import Job
-from xts_torch.attribution.methods import Method
+from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.registry import Method
 from xts_torch.batch import Layout
-from xts_torch.predict.borrowed import Outputs
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.probes import is_same_model
+from xts_torch.predict.runner import Outputs
 from xts_torch.support.devices import send
-from xts_torch.support.doubts import doubt
 from xts_torch.support.entries import name_of
 from xts_torch.support.tensors import as_tensor
+from xts_torch.support.validity import doubt
 
 
 def as_method(given: Any) -> Method:

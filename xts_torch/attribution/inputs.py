@@ -9,7 +9,7 @@ from torch import Tensor
 
 from xts_torch.batch import Rows
 from xts_torch.fills import RANDOM_FILLS, Fill
-from xts_torch.predict.borrowed import Borrowed, Outputs
+from xts_torch.predict.runner import Borrowed, Outputs
 
 
 @dataclass(frozen=True)

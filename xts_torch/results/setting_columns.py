@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.attribution.methods import METHODS
+from xts_torch.attribution.registry import METHODS
 from xts_torch.results.scores import Scores, parts_of
 from xts_torch.support.entries import with_values
 from xts_torch.support.errors import choose

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xts_torch.data.synthetic.bank import paths_from
 from xts_torch.data.synthetic.builder import (
     builder_of,
     load_builders_from_config,
@@ -13,6 +12,7 @@ from xts_torch.data.synthetic.builder import (
 )
 from xts_torch.data.synthetic.config import parse_definition, read_definition
 from xts_torch.data.synthetic.definition import Definition, Settings
+from xts_torch.data.synthetic.pool import paths_from
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.study.sweeps import Filler, variants
 from xts_torch.study.tasks import Archive, Task
