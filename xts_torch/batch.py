@@ -1,4 +1,4 @@
-"""The one record of samples, always `(N, C, T)`, and the door through which other layouts pass."""
+"""The one record of samples, always `(N, C, T)`, and conversions from other layouts."""
 
 import dataclasses
 import itertools
@@ -16,7 +16,7 @@ from xts_torch.support.errors import choose
 from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
 
 DataFormat = Literal["channels_first", "channels_last"]
-Rows = Tensor | slice
+RowIndex = Tensor | slice
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __getitem__(self, rows: Rows) -> "Batch":
+    def __getitem__(self, rows: RowIndex) -> "Batch":
         if isinstance(rows, slice) and rows == slice(None):
             return self
         return self._map(lambda column: take(column, rows))
@@ -91,7 +91,7 @@ class Batch:
             lambda c: send(c, device) if isinstance(c, Tensor) and c is not self.y else c
         )
 
-    def by_length(self) -> Iterator[tuple[Rows, int]]:
+    def by_length(self) -> Iterator[tuple[RowIndex, int]]:
         """Yield the rows of each length, and that length.
 
         Whatever runs on these groups, cut to their length, cannot be touched by padding.
@@ -103,7 +103,7 @@ class Batch:
         for length in sorted(set(lengths.tolist())):
             yield (lengths == length).nonzero().squeeze(1), length
 
-    def per_length(self, work: Callable[[Rows, int], Tensor]) -> Tensor:
+    def per_length(self, work: Callable[[RowIndex, int], Tensor]) -> Tensor:
         """Join the rows that `work(rows, length)` gives for each length."""
         groups = list(self.by_length())
         if len(groups) == 1:
@@ -134,7 +134,7 @@ class Batch:
         if isinstance(fill, Tensor):
             return self.padded(broadcast_fill(fill, self.x), self.x)
 
-        def values(rows: Rows, length: int) -> Tensor:
+        def values(rows: RowIndex, length: int) -> Tensor:
             part = self[rows]
             stream = Stream.for_rows(part.ids, seed).fork(*purpose)
             return part.padded(fill_values(fill, part.x[..., :length], stream, seed), part.x)
@@ -151,7 +151,7 @@ class Batch:
         return Batch(**columns, extras={k: change(v) for k, v in self.extras.items()})
 
 
-def take(column: Any, rows: Rows) -> Any:
+def take(column: Any, rows: RowIndex) -> Any:
     """Return rows of a tensor, or of a list such as the samples' names."""
     if isinstance(rows, slice):
         return column[rows]

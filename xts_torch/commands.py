@@ -17,7 +17,7 @@ from xts_torch.data.synthetic.registry import list_components
 from xts_torch.metrics.registry import METRICS
 from xts_torch.study.datasets import find_file, load_source, shipped_files
 from xts_torch.study.networks import MODELS
-from xts_torch.study.tasks import Archive, Task
+from xts_torch.study.tasks import RecordedTask, Task
 from xts_torch.support.errors import choose
 from xts_torch.support.files import atomic
 
@@ -113,7 +113,7 @@ def _datasets(args: Namespace, only_one: bool) -> dict[str, Dataset]:
     names = tasks if args.name is None else [choose("data set", args.name, tasks)]
 
     def dataset(task: Task) -> Dataset:
-        if isinstance(task, Archive):
+        if isinstance(task, RecordedTask):
             return task.test if args.split == "test" else task.train
         seed = (task.random_state or 0) if args.seed is None else args.seed
         builder = task.clone(normalization=args.normalization)

@@ -18,7 +18,7 @@ Fill = str | float | TensorLike | Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class _Clean:
+class _FillInput:
     """The series `(N, C, T)` to replace, with a random stream for each `(N, C)`."""
 
     x: Tensor
@@ -30,12 +30,12 @@ class _Clean:
         return self.x.shape[-1]
 
 
-def _uniform(clean: _Clean) -> Tensor:
+def _uniform(clean: _FillInput) -> Tensor:
     low, high = clean.x.aminmax(dim=-1, keepdim=True)
     return low + (high - low) * clean.stream.uniform(clean.n_steps)
 
 
-def _subsequence_mean(clean: _Clean) -> Tensor:
+def _subsequence_mean(clean: _FillInput) -> Tensor:
     span = max(1, clean.n_steps // 10)
     mean = clean.x.mean(-1, keepdim=True)  # centring keeps the running sums small and exact
     sums = (clean.x - mean).cumsum(-1)
@@ -44,17 +44,17 @@ def _subsequence_mean(clean: _Clean) -> Tensor:
     return sums / counts + mean
 
 
-def _fixed_uniform(clean: _Clean) -> Tensor:
+def _fixed_uniform(clean: _FillInput) -> Tensor:
     channels = torch.arange(clean.x.shape[1], device=clean.x.device)
     return Stream.for_rows(channels, clean.seed, "fixed_uniform").uniform(clean.n_steps)
 
 
-def _background(clean: _Clean) -> Tensor:
+def _background(clean: _FillInput) -> Tensor:
     # A batch with twins answers this name itself.
     raise ValueError("the fill 'background' needs the twins of a SyntheticTSDataset as `mask`")
 
 
-FILLS: dict[str, Callable[[_Clean], Tensor]] = {
+FILLS: dict[str, Callable[[_FillInput], Tensor]] = {
     "zero": lambda clean: clean.x.new_zeros(()),
     "gaussian": lambda clean: clean.stream.normal(clean.n_steps),
     "mean": lambda clean: clean.x.mean(-1, keepdim=True),
@@ -104,4 +104,4 @@ def fill_values(fill: Fill, x: Tensor, stream: Stream, seed: int) -> Tensor:
     if not isinstance(fill, str):
         return broadcast_fill(fill, x)
     channels = torch.arange(x.shape[1], device=x.device)
-    return FILLS[fill](_Clean(x, stream.lanes(channels), seed)).to(x.dtype).expand_as(x)
+    return FILLS[fill](_FillInput(x, stream.split(channels), seed)).to(x.dtype).expand_as(x)

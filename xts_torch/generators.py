@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from xts_torch.data.synthetic.components.manual import manual
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.data.synthetic.draft import Draft
-from xts_torch.data.synthetic.registry import component_from_dict, find_kind
+from xts_torch.data.synthetic.draft import DefinitionBuilder
+from xts_torch.data.synthetic.registry import component_from_dict, find_component_type
 
 Series = NDArray[np.float64]
 
@@ -41,7 +41,9 @@ def generate_component(
         return np.asarray(
             params["generator"](n_timesteps=n_timesteps, rng=rng, length=steps, **own)
         )
-    task = Draft(max(n_timesteps, steps), n_samples=1, normalization="none").for_class(0)
+    task = DefinitionBuilder(max(n_timesteps, steps), n_samples=1, normalization="none").for_class(
+        0
+    )
     task.add_feature(component, start=0, length=steps)
     seed = int.from_bytes(rng.bytes(7), "little")
     return SyntheticTSDataset(task, seed=seed, dtype=torch.float64)[0].x[0, :steps].numpy()
@@ -49,7 +51,7 @@ def generate_component(
 
 def _generator(name: str) -> Callable[..., Series]:
     """Return `generate_component` for one name, with that component's parameters spelled out."""
-    kind, ordinary = find_kind(name), inspect.Parameter.POSITIONAL_OR_KEYWORD
+    kind, ordinary = find_component_type(name), inspect.Parameter.POSITIONAL_OR_KEYWORD
     defaults = kind.defaults | kind.dict_defaults | {"rng": None, "length": None}
     own = [inspect.Parameter(key, ordinary, default=value) for key, value in defaults.items()]
     others = inspect.Parameter("params", inspect.Parameter.VAR_KEYWORD)

@@ -28,7 +28,7 @@ def _constant(value: int) -> Tensor:
 # Odd constants that spread consecutive integers over all 64 bits, one for each axis.
 _COUNTER_STEP = _signed(0x9E3779B97F4A7C15)
 _ROW_STEP = _signed(0xD1342543DE82EF95)
-_LANE_STEP = _signed(0xDA942042E4DD58B5)
+_SPLIT_STEP = _signed(0xDA942042E4DD58B5)
 _MAX_CACHED = 2**14  # salts; for more, making them is a small part of the work
 # As tensors, which spares every operation the conversion of its constant.
 _ROUNDS = [
@@ -91,9 +91,9 @@ class Stream:
         """Return an independent stream for another purpose."""
         return Stream(self.keys, self.name + name)
 
-    def lanes(self, ids: Tensor) -> "Stream":
+    def split(self, ids: Tensor) -> "Stream":
         """Add an axis: an independent sequence for each of `ids`, such as channels."""
-        return Stream(self.keys.unsqueeze(-1) + ids * _LANE_STEP, self.name)
+        return Stream(self.keys.unsqueeze(-1) + ids * _SPLIT_STEP, self.name)
 
     def bits(self, n: int) -> Tensor:
         """Draw `(*keys.shape, n)` random int64 values."""

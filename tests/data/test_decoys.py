@@ -119,8 +119,8 @@ def test_the_order_written_survives_yaml():
 @pytest.mark.parametrize("normalization", ["none", "background", "zscore"])
 def test_a_decoy_is_in_the_series_and_the_twin_and_changes_nothing_else(normalization):
     plain = xt.SyntheticTSDataset(task(normalization=normalization), 30, seed=0)
-    lured = task(normalization=normalization).add_decoy(xt.constant(5), length=9, **ANYWHERE)
-    data = xt.SyntheticTSDataset(lured, 30, seed=0)
+    of_decoys = task(normalization=normalization).add_decoy(xt.constant(5), length=9, **ANYWHERE)
+    data = xt.SyntheticTSDataset(of_decoys, 30, seed=0)
     (x, y, mask), decoys, twin = (
         data[:],
         data.decoy_masks(slice(None)),

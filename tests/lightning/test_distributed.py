@@ -8,7 +8,7 @@ import xts_torch as xt
 from tests.helpers import dataset, torchrun
 from tests.lightning import two_ranks
 from tests.lightning.rig import Module, trainer
-from xts_torch.evaluation.processes import Ranks
+from xts_torch.evaluation.processes import Processes
 
 
 @pytest.mark.slow
@@ -62,4 +62,4 @@ def test_objects_are_gathered_through_the_ranks_own_card(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "device", use)
     monkeypatch.setattr(torch.distributed, "all_gather_object", lambda out, _: out.extend(current))
-    assert Ranks(1, 2).gather(lambda: 0, torch.device("cuda:1"))[2:] == [1]
+    assert Processes(1, 2).gather(lambda: 0, torch.device("cuda:1"))[2:] == [1]

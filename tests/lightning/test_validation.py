@@ -145,11 +145,14 @@ def test_the_samples_stay_and_the_training_is_bit_identical(kind):
 
 
 def test_a_stream_passes_the_hooks():
-    class Rows(IterableDataset):
+    class RowIndex(IterableDataset):
         def __iter__(self):
             return iter(dataset())
 
-    same(history(hooked()(), DataLoader(Rows(), 5), n_samples=7)["value"], expected(Module(), n=7))
+    same(
+        history(hooked()(), DataLoader(RowIndex(), 5), n_samples=7)["value"],
+        expected(Module(), n=7),
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*validation_step")

@@ -76,12 +76,14 @@ def test_the_perturbation_metrics_follow_a_plain_loop(output):
 
 
 def test_max_sensitivity_is_captums(monkeypatch):
-    model, drawn, nudges = (
+    model, drawn, small_noise = (
         nn.Sequential(nn.Flatten(), nn.Linear(48, 6), nn.Tanh(), nn.Linear(6, 2)),
         [],
-        robustness.nudges,
+        robustness.small_noise,
     )
-    monkeypatch.setattr(robustness, "nudges", lambda *a: drawn.append(nudges(*a)) or drawn[-1])
+    monkeypatch.setattr(
+        robustness, "small_noise", lambda *a: drawn.append(small_noise(*a)) or drawn[-1]
+    )
     got = scores_of(model, TensorDataset(X, Y), "saliency", "max_sensitivity")
     noise = torch.stack(drawn, 1).flatten(0, 1)
     assert stats.kstest(noise.flatten(), "uniform", (-0.02, 0.04)).pvalue > 1e-3

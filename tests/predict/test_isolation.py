@@ -10,7 +10,7 @@ import xts_torch as xt
 from tests.attribution.cases import mid_training, snapshot
 from tests.helpers import CARD, Recurrent, cnn, dataset, same, scores_of
 from xts_torch.predict import runner
-from xts_torch.predict.isolation import exact
+from xts_torch.predict.isolation import full_precision
 
 X = dataset()["X"]
 
@@ -154,7 +154,7 @@ def test_the_matmul_precision_comes_back(precision, monkeypatch):
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*CUDA is not available")
-            with exact(torch.device("cuda"), 0):
+            with full_precision(torch.device("cuda"), 0):
                 assert torch.get_float32_matmul_precision() == "highest"
                 assert not torch.backends.cudnn.allow_tf32
         assert torch.get_float32_matmul_precision() == precision

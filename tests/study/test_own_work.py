@@ -13,7 +13,7 @@ from tests.data.test_recorded import regression
 from tests.helpers import dataset, task, write_ts
 from tests.study.test_run import ONE_SET, arguments, scores, write
 from xts_torch.cli import main
-from xts_torch.data.synthetic.registry import _KINDS
+from xts_torch.data.synthetic.registry import _COMPONENT_TYPES
 from xts_torch.metrics.registry import METRICS
 
 pytestmark = pytest.mark.slow  # each test runs whole studies
@@ -126,7 +126,7 @@ def test_own_methods_metrics_components_and_ways_to_call_a_model(capsys, monkeyp
         assert "Only `xts run` loads `imports`" in capsys.readouterr().err
         assert main(arguments()) == 0
     finally:
-        del sys.modules["mine"], METRICS["total"], _KINDS["staircase"]
+        del sys.modules["mine"], METRICS["total"], _COMPONENT_TYPES["staircase"]
     assert scores().groupby("metric")["value"].mean().to_dict() == {"n": 6, "sum": 10}
     assert xt.Results.load("out").performance()["accuracy"].item() == 1
 

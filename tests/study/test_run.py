@@ -13,7 +13,7 @@ import xts_torch as xt
 from tests.helpers import CARD, ROOT, run_python, start_python, task, torchrun
 from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
-from xts_torch.evaluation.plan import Evaluation
+from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.results.statistics import t_interval
 from xts_torch.study.plan import Study
 
@@ -273,7 +273,7 @@ def test_the_leaderboard_has_every_method_at_its_defaults():
     study = Study(ROOT / "configs/leaderboard.yaml")
     plan = study.evaluation(study.cells()[0])
     assert set(plan.methods) == set(METHODS)
-    assert plan.settings["methods"] == Evaluation(list(plan.methods)).settings["methods"]
+    assert plan.settings["methods"] == EvaluationPlan(list(plan.methods)).settings["methods"]
 
 
 @pytest.mark.cuda

@@ -10,10 +10,10 @@ from xts_torch.batch import Batch, Layout
 from xts_torch.fills import Fill
 from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
 from xts_torch.predict.probes import probe
-from xts_torch.predict.runner import borrowed
+from xts_torch.predict.runner import prepare_model
 from xts_torch.support.errors import NonFiniteError
 from xts_torch.support.tensors import TensorLike, as_float, as_tensor
-from xts_torch.support.validity import doubt, gathering_doubts
+from xts_torch.support.validity import collect_warnings, warn
 
 
 class CaptumAdapter:
@@ -78,8 +78,8 @@ class CaptumAdapter:
         explainer, predictor, _ = unpack(self)
         explainer = explainer.fitted(layout, *batch.x.shape[1:])
         with (
-            gathering_doubts(),
-            borrowed(predictor, layout, batch, explainer.seed, explainer.batch_size) as model,
+            collect_warnings(),
+            prepare_model(predictor, layout, batch, explainer.seed, explainer.batch_size) as model,
         ):
             batch = batch.to(model.device)
             probe(model, batch)
@@ -92,7 +92,7 @@ class CaptumAdapter:
             try:
                 explainer.require_finite(maps, explainer.name, model, batch, classes)
             except NonFiniteError as error:
-                doubt("undefined", str(error))
+                warn("undefined", str(error))
         return layout.from_standard(maps).to(like.device).to(like.dtype)
 
 

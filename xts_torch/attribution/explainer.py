@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from xts_torch.attribution.custom import as_method
-from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.reading import Reader
 from xts_torch.data.truth import Origin
 from xts_torch.fills import Fill, parse_fill
-from xts_torch.predict.runner import Borrowed, Outputs
+from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.streams import digest
 from xts_torch.support.entries import name_of
@@ -57,7 +57,7 @@ class Explainer:
     ) -> "Explainer":
         """Validate a user's method and options."""
         name, method = _find(given)
-        if not method.foreign:
+        if not method.custom:
             # Captum's spelling of `baseline`, for methods that take only one.
             if "baselines" not in inspect.signature(method.run).parameters:
                 spelled = [key for key in options if key.casefold() == "baselines"]
@@ -82,9 +82,9 @@ class Explainer:
         return {"method": self.name, **shared, "batch_size": self.batch_size, **self.options}
 
     def fitted(self, layout: Layout, n_channels: int, n_steps: int) -> "Explainer":
-        """Bring options that have the data's layout through the door, and check that they fit."""
+        """Convert options from the data's layout to `(N, C, T)`, and check that they fit."""
         options = dict(self.options)
-        for name, value in () if self.method.foreign else self.options.items():
+        for name, value in () if self.method.custom else self.options.items():
             if name == "reference" and value is not None:
                 with located(name):
                     options[name] = _reference(value, layout)
@@ -96,16 +96,25 @@ class Explainer:
             self.method.check(options, n_channels, n_steps)
         return dataclasses.replace(self, options=options, fill=layout.standard_fill(self.fill))
 
-    def job(self, model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None = None) -> Job:
-        """Return the whole batch as a job. Given `x`, baseline and target stay the batch's."""
+    def inputs(
+        self, model: ModelRunner, batch: Batch, target: Tensor, x: Tensor | None = None
+    ) -> AttributionInput:
+        """Return the method's input. Given `x`, the baseline and target stay the batch's."""
         baseline = batch.fill(self.fill, self.seed, "baseline").clone()
         series = (batch.x if x is None else x).clone(memory_format=torch.contiguous_format)
         rows = self.batch_size or model.rows
-        outputs = Outputs(model, batch)
-        return Job(outputs, series, target.clone(), baseline, self.fill, rows, self.seed)
+        outputs = BatchModel(model, batch)
+        return AttributionInput(
+            outputs, series, target.clone(), baseline, self.fill, rows, self.seed
+        )
 
     def explain(
-        self, model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None = None, draw: int = 0
+        self,
+        model: ModelRunner,
+        batch: Batch,
+        target: Tensor,
+        x: Tensor | None = None,
+        draw: int = 0,
     ) -> Tensor:
         """Return `(N, C, T)` attributions, which are 0 in the padding.
 
@@ -122,42 +131,42 @@ class Explainer:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", _CAPTUM_CHATTER)
-            job = self.job(model, batch, target, x)
-            job = dataclasses.replace(job, seed=digest(self.seed, draw)) if draw else job
-            if self.method.batching == "mates":
-                signed = self._run(_without_padding(job))
+            inputs = self.inputs(model, batch, target, x)
+            inputs = dataclasses.replace(inputs, seed=digest(self.seed, draw)) if draw else inputs
+            if self.method.batching == "batch_dependent":
+                signed = self._run(_without_padding(inputs))
             else:
-                signed = batch.per_length(lambda *group: self._run(job.select(*group)))
+                signed = batch.per_length(lambda *group: self._run(inputs.select(*group)))
         if self.sign == "signed":
             return signed
         return signed.abs() if self.sign == "abs" else signed.clamp(min=0)
 
     def require_finite(
-        self, maps: Tensor, label: str, model: Borrowed, batch: Batch, target: Tensor
+        self, maps: Tensor, label: str, model: ModelRunner, batch: Batch, target: Tensor
     ) -> None:
         """Raise if `maps` hold NaN or infinity, and name the baseline if it may be the cause."""
         try:
             batch.require_finite(maps, f"the attributions of {label}")
         except NonFiniteError as error:
-            cause = self.job(model, batch, target).undefined_baseline()
+            cause = self.inputs(model, batch, target).undefined_baseline()
             raise NonFiniteError(f"{error}; {cause}" if cause else str(error)) from None
 
-    def _run(self, job: Job) -> Tensor:
+    def _run(self, inputs: AttributionInput) -> Tensor:
         # A user's explainer repeats rows in its own order, which only one sample survives.
-        alone = self.method.foreign and job.outputs.per_sample
+        alone = self.method.custom and inputs.outputs.per_sample
         maps = []
-        for part in job.split(1 if alone else self.method.samples_per_call(job.rows)):
-            seed_generators(digest(job.seed, int(part.ids[0])), part.x.device)
-            with job.model.isolation.undoing() if self.method.foreign else nullcontext():
+        for part in inputs.split(1 if alone else self.method.samples_per_call(inputs.rows)):
+            seed_generators(digest(inputs.seed, int(part.ids[0])), part.x.device)
+            with inputs.model.isolation.undoing() if self.method.custom else nullcontext():
                 maps.append(self.method.run(part, **self.options).detach().to(part.x))
-        return job.outputs.batch.padded(torch.cat(maps), 0)
+        return inputs.outputs.batch.padded(torch.cat(maps), 0)
 
 
-def _without_padding(job: Job) -> Job:
-    """Continue each series from its start, so that a short one lends its mates real values."""
-    batch = job.outputs.batch
+def _without_padding(inputs: AttributionInput) -> AttributionInput:
+    """Continue each series from its start, so that a short one has real values to swap."""
+    batch = inputs.outputs.batch
     return dataclasses.replace(
-        job, x=batch.continued(job.x), baseline=batch.continued(job.baseline)
+        inputs, x=batch.continued(inputs.x), baseline=batch.continued(inputs.baseline)
     )
 
 

@@ -7,16 +7,16 @@ import captum.attr
 import torch
 from torch import Tensor, nn
 
-from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
 from xts_torch.attribution.time_axes import TimeAxes
 from xts_torch.support.errors import choose
 
 
-def _feature_maps(job: Job) -> dict[nn.Module, int]:
+def _feature_maps(inputs: AttributionInput) -> dict[nn.Module, int]:
     """Return the modules that run once and give `(N, filters, time)`, with their lengths."""
     axes, calls, lengths = TimeAxes(), Counter[nn.Module](), {}
-    own = {module for _, module in job.model.modules()}
+    own = {module for _, module in inputs.model.modules()}
 
     def record(module: nn.Module, _: Any, out: Any) -> None:
         calls[module] += 1
@@ -24,19 +24,19 @@ def _feature_maps(job: Job) -> dict[nn.Module, int]:
             lengths[module] = out.shape[-1]
 
     # Marked on the way in, and followed through the change to the model's layout.
-    x = axes.mark(job.x[:2].clone(), -1)
+    x = axes.mark(inputs.x[:2].clone(), -1)
     with nn.modules.module.register_module_forward_hook(record), torch.no_grad(), axes:
-        job.outputs(x)
+        inputs.outputs(x)
     return {module: length for module, length in lengths.items() if calls[module] == 1}
 
 
-def _layer(job: Job, layer: Any) -> nn.Module:
-    maps = _feature_maps(job)
+def _layer(inputs: AttributionInput, layer: Any) -> nn.Module:
+    maps = _feature_maps(inputs)
     if layer is None:
         convolved = {length for module, length in maps.items() if isinstance(module, nn.Conv1d)}
         chosen = [module for module, length in maps.items() if length in convolved][-1:]
     else:
-        paths = dict(job.model.modules())
+        paths = dict(inputs.model.modules())
         named = paths[choose("layer", layer, paths)] if isinstance(layer, str) else layer
         chosen = [module for module in maps if module is named]
     if not chosen:
@@ -48,11 +48,13 @@ def _layer(job: Job, layer: Any) -> nn.Module:
 
 
 @method(captum.attr.LayerGradCam, gradients=True, baseline=False)
-def grad_cam(job: Job, *, layer: Any = None, relu_attributions: bool = False) -> Tensor:
+def grad_cam(
+    inputs: AttributionInput, *, layer: Any = None, relu_attributions: bool = False
+) -> Tensor:
     """Grad-CAM, alike in all channels, at `layer` or else at the last convolutional feature map."""
-    explainer = captum.attr.LayerGradCam(job.outputs, _layer(job, layer))
-    coarse = explainer.attribute(job.leaf(), job.target, relu_attributions=relu_attributions)
+    explainer = captum.attr.LayerGradCam(inputs.outputs, _layer(inputs, layer))
+    coarse = explainer.attribute(inputs.leaf(), inputs.target, relu_attributions=relu_attributions)
     # The layer spans the padding too, and the mean gradient that weighs its filters counts it.
-    n_steps = job.outputs.batch.x.shape[-1]
-    stretched = nn.functional.interpolate(coarse.detach().to(job.x), n_steps, mode="linear")
-    return (stretched[..., : job.n_steps] * (n_steps / job.n_steps)).expand_as(job.x)
+    n_steps = inputs.outputs.batch.x.shape[-1]
+    stretched = nn.functional.interpolate(coarse.detach().to(inputs.x), n_steps, mode="linear")
+    return (stretched[..., : inputs.n_steps] * (n_steps / inputs.n_steps)).expand_as(inputs.x)

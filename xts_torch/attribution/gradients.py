@@ -1,4 +1,4 @@
-"""Methods that differentiate the model. Each takes a job and its own options."""
+"""Methods that differentiate the model. Each takes its input and its options."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -8,12 +8,12 @@ import torch
 from captum.attr._core.deep_lift import SUPPORTED_NON_LINEAR
 from torch import Tensor, nn
 
-from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
 from xts_torch.predict.isolation import calls
 from xts_torch.support.devices import require_memory
 from xts_torch.support.schema import Count, NonNegative, any_case
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 _Rule = Literal[
     "gausslegendre", "riemann_left", "riemann_right", "riemann_middle", "riemann_trapezoid"
@@ -26,20 +26,24 @@ def _tensor(result: object) -> Tensor:
     return result.detach()
 
 
-def _pool(job: Job, baselines: Tensor) -> Tensor:
-    return baselines[..., : job.n_steps].to(job.x.dtype).to(job.x.device, copy=True)
+def _pool(inputs: AttributionInput, baselines: Tensor) -> Tensor:
+    return baselines[..., : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device, copy=True)
 
 
 @method(captum.attr.Saliency, gradients=True, baseline=False)
-def saliency(job: Job) -> Tensor:
+def saliency(inputs: AttributionInput) -> Tensor:
     """The gradient."""
-    return _tensor(captum.attr.Saliency(job.outputs).attribute(job.leaf(), job.target, abs=False))
+    return _tensor(
+        captum.attr.Saliency(inputs.outputs).attribute(inputs.leaf(), inputs.target, abs=False)
+    )
 
 
 @method(captum.attr.InputXGradient, gradients=True, baseline=False)
-def input_x_gradient(job: Job) -> Tensor:
+def input_x_gradient(inputs: AttributionInput) -> Tensor:
     """The gradient times the input."""
-    return _tensor(captum.attr.InputXGradient(job.outputs).attribute(job.leaf(), job.target))
+    return _tensor(
+        captum.attr.InputXGradient(inputs.outputs).attribute(inputs.leaf(), inputs.target)
+    )
 
 
 def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
@@ -51,54 +55,54 @@ def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> N
 
 @method(captum.attr.IntegratedGradients, check=_check_steps, gradients=True)
 def integrated_gradients(
-    job: Job,
+    inputs: AttributionInput,
     *,
     n_steps: Count = 50,
     rule: Annotated[_Rule, any_case("rule", _Rule)] = "gausslegendre",
     multiply_by_inputs: bool = True,
 ) -> Tensor:
     """The gradient, integrated from the baseline to the input."""
-    if cause := job.undefined_baseline():  # the path may step round it, and still be wrong
-        doubt("baseline", cause)
-    explainer = captum.attr.IntegratedGradients(job.outputs, multiply_by_inputs)
+    if cause := inputs.undefined_baseline():  # the path may step round it, and still be wrong
+        warn("baseline", cause)
+    explainer = captum.attr.IntegratedGradients(inputs.outputs, multiply_by_inputs)
     return _tensor(
         explainer.attribute(
-            job.x,
-            job.baseline,
-            job.target,
+            inputs.x,
+            inputs.baseline,
+            inputs.target,
             n_steps=n_steps,
             method=rule,
-            internal_batch_size=job.rows,
+            internal_batch_size=inputs.rows,
         )
-    ).to(job.x.dtype)
+    ).to(inputs.x.dtype)
 
 
-def _reused_module(job: Job) -> str:
+def _reused_module(inputs: AttributionInput) -> str:
     """Return the path and the class of an activation that runs twice in one pass."""
     with calls() as counts, torch.no_grad():
-        job.outputs(job.x)
+        inputs.outputs(inputs.x)
     reused = (
         f"{path!r} ({type(module).__name__})"
-        for path, module in job.model.modules()
+        for path, module in inputs.model.modules()
         if counts[module] > 1 and type(module) in SUPPORTED_NON_LINEAR
     )
     return next(reused, "")
 
 
-def _deep_lift(job: Job, baseline: Tensor) -> Tensor:
+def _deep_lift(inputs: AttributionInput, baseline: Tensor) -> Tensor:
     try:
-        attributions, delta = captum.attr.DeepLift(job.outputs).attribute(
-            job.leaf(), baseline, job.target, return_convergence_delta=True
+        attributions, delta = captum.attr.DeepLift(inputs.outputs).attribute(
+            inputs.leaf(), baseline, inputs.target, return_convergence_delta=True
         )
     except RuntimeError as error:
-        if "more than once" in str(error) and (path := _reused_module(job)):
+        if "more than once" in str(error) and (path := _reused_module(inputs)):
             raise ValueError(
                 f"DeepLift cannot follow the module {path}, which runs more than once in a pass. "
                 "Give each use a module of its own, or use integrated_gradients"
             ) from error
         raise
     if (delta.abs() > 1e-3 * attributions.abs().flatten(1).sum(1) + 1e-5).any():
-        doubt(
+        warn(
             "deep_lift",
             "DeepLift's attributions do not add up to the change in output: the model has "
             "overlapping max-pooling, or non-linearities that it cannot hook (F.relu, GELU, LSTM, "
@@ -108,9 +112,9 @@ def _deep_lift(job: Job, baseline: Tensor) -> Tensor:
 
 
 @method(captum.attr.DeepLift, batching="pairs", gradients=True)
-def deep_lift(job: Job) -> Tensor:
+def deep_lift(inputs: AttributionInput) -> Tensor:
     """DeepLift's rescale rule against the baseline."""
-    return _deep_lift(job, job.baseline)
+    return _deep_lift(inputs, inputs.baseline)
 
 
 def _check_draws(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
@@ -120,65 +124,81 @@ def _check_draws(options: Mapping[str, Any], n_channels: int, n_steps: int) -> N
 
 
 @method(captum.attr.DeepLiftShap, batching="pairs", check=_check_draws, gradients=True)
-def deep_lift_shap(job: Job, *, n_baselines: Count = 10, baselines: Tensor | None = None) -> Tensor:
+def deep_lift_shap(
+    inputs: AttributionInput, *, n_baselines: Count = 10, baselines: Tensor | None = None
+) -> Tensor:
     """DeepLift, averaged over draws of a random baseline or over the rows of `baselines`."""
-    draws = job.draw_baselines(n_baselines) if baselines is None else _pool(job, baselines)[:, None]
+    draws = (
+        inputs.draw_baselines(n_baselines)
+        if baselines is None
+        else _pool(inputs, baselines)[:, None]
+    )
     if len(draws) == 1:
-        doubt(
+        warn(
             "deep_lift_shap",
             "with one fixed baseline, deep_lift_shap is deep_lift. "
             "Give baseline='gaussian', or baselines= with several series",
         )
-    return torch.stack([_deep_lift(job, draw.expand_as(job.x).clone()) for draw in draws]).mean(0)
+    return torch.stack(
+        [_deep_lift(inputs, draw.expand_as(inputs.x).clone()) for draw in draws]
+    ).mean(0)
 
 
 @method(captum.attr.GradientShap, batching="alone", gradients=True)
 def gradient_shap(
-    job: Job, *, n_samples: Count = 50, stdevs: NonNegative = 0.0, baselines: Tensor | None = None
+    inputs: AttributionInput,
+    *,
+    n_samples: Count = 50,
+    stdevs: NonNegative = 0.0,
+    baselines: Tensor | None = None,
 ) -> Tensor:
     """Expected gradients at random points between the baselines and the input."""
     pool = (
-        job.draw_baselines(min(n_samples, 10))[:, 0] if baselines is None else _pool(job, baselines)
+        inputs.draw_baselines(min(n_samples, 10))[:, 0]
+        if baselines is None
+        else _pool(inputs, baselines)
     )
-    explainer = captum.attr.GradientShap(job.outputs)
-    total = torch.zeros_like(job.x)
-    for done in range(0, n_samples, job.rows):  # Captum would put all draws in one pass
-        count = min(job.rows, n_samples - done)
-        total += count * _tensor(explainer.attribute(job.leaf(), pool, count, stdevs, job.target))
+    explainer = captum.attr.GradientShap(inputs.outputs)
+    total = torch.zeros_like(inputs.x)
+    for done in range(0, n_samples, inputs.rows):  # Captum would put all draws in one pass
+        count = min(inputs.rows, n_samples - done)
+        total += count * _tensor(
+            explainer.attribute(inputs.leaf(), pool, count, stdevs, inputs.target)
+        )
     return total / n_samples
 
 
 @method(captum.attr.NoiseTunnel, batching="alone", gradients=True, baseline=False)
 def smoothgrad(
-    job: Job,
+    inputs: AttributionInput,
     *,
     nt_samples: Count = 25,
     stdevs: NonNegative | None = None,
     nt_type: Annotated[_Statistic, any_case("nt_type", _Statistic)] = "smoothgrad",
 ) -> Tensor:
     """The gradient, averaged over noisy copies; the noise defaults to 0.2 of the series' own."""
-    noise = 0.2 * float(job.x.std(correction=0)) if stdevs is None else stdevs
-    tunnel = captum.attr.NoiseTunnel(captum.attr.Saliency(job.outputs))
+    noise = 0.2 * float(inputs.x.std(correction=0)) if stdevs is None else stdevs
+    tunnel = captum.attr.NoiseTunnel(captum.attr.Saliency(inputs.outputs))
     return _tensor(
         tunnel.attribute(
-            job.leaf(), nt_type, nt_samples, job.rows, noise, target=job.target, abs=False
+            inputs.leaf(), nt_type, nt_samples, inputs.rows, noise, target=inputs.target, abs=False
         )
     )
 
 
-def _through_relus(job: Job, explainer: type, name: str) -> Tensor:
-    if not any(isinstance(module, nn.ReLU) for module in job.outputs.modules()):
-        doubt(name, f"the model has no nn.ReLU module, so {name} is the plain gradient (saliency)")
-    return _tensor(explainer(job.outputs).attribute(job.leaf(), job.target))
+def _through_relus(inputs: AttributionInput, explainer: type, name: str) -> Tensor:
+    if not any(isinstance(module, nn.ReLU) for module in inputs.outputs.modules()):
+        warn(name, f"the model has no nn.ReLU module, so {name} is the plain gradient (saliency)")
+    return _tensor(explainer(inputs.outputs).attribute(inputs.leaf(), inputs.target))
 
 
 @method(captum.attr.GuidedBackprop, gradients=True, baseline=False)
-def guided_backprop(job: Job) -> Tensor:
+def guided_backprop(inputs: AttributionInput) -> Tensor:
     """The gradient, keeping only positive signals through active ReLUs."""
-    return _through_relus(job, captum.attr.GuidedBackprop, "guided_backprop")
+    return _through_relus(inputs, captum.attr.GuidedBackprop, "guided_backprop")
 
 
 @method(captum.attr.Deconvolution, gradients=True, baseline=False)
-def deconvolution(job: Job) -> Tensor:
+def deconvolution(inputs: AttributionInput) -> Tensor:
     """The gradient, keeping only positive signals through all ReLUs."""
-    return _through_relus(job, captum.attr.Deconvolution, "deconvolution")
+    return _through_relus(inputs, captum.attr.Deconvolution, "deconvolution")

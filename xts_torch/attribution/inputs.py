@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Rows
+from xts_torch.batch import RowIndex
 from xts_torch.fills import RANDOM_FILLS, Fill
-from xts_torch.predict.runner import Borrowed, Outputs
+from xts_torch.predict.runner import BatchModel, ModelRunner
 
 
 @dataclass(frozen=True)
-class Job:
+class AttributionInput:
     """Series `(N, C, T)` without padding, and all that a method needs.
 
     Attributes:
@@ -22,7 +22,7 @@ class Job:
         rows: The cap on rows in one forward pass.
     """
 
-    outputs: Outputs
+    outputs: BatchModel
     x: Tensor
     target: Tensor
     baseline: Tensor
@@ -31,7 +31,7 @@ class Job:
     seed: int
 
     @property
-    def model(self) -> Borrowed:
+    def model(self) -> ModelRunner:
         return self.outputs.model
 
     @property
@@ -55,8 +55,8 @@ class Job:
     def has_own_baseline(self) -> bool:
         return not (isinstance(self.fill, str) and self.fill == "zero")
 
-    def select(self, rows: Rows, n_steps: int | None = None) -> "Job":
-        """Return the job for some of the samples, cut to `n_steps`."""
+    def select(self, rows: RowIndex, n_steps: int | None = None) -> "AttributionInput":
+        """Return the input for some of the samples, cut to `n_steps`."""
         x, baseline = (series[rows][..., :n_steps] for series in (self.x, self.baseline))
         return dataclasses.replace(
             self,
@@ -66,8 +66,8 @@ class Job:
             baseline=baseline,
         )
 
-    def split(self, size: int) -> list["Job"]:
-        """Return jobs of at most `size` samples, as even as can be."""
+    def split(self, size: int) -> list["AttributionInput"]:
+        """Return inputs of at most `size` samples, as even as can be."""
         n_parts = math.ceil(len(self.x) / size)
         each, spare = divmod(len(self.x), n_parts)
         ends = [k * each + min(k, spare) for k in range(n_parts + 1)]

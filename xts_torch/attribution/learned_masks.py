@@ -8,7 +8,7 @@ import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
-from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
 from xts_torch.support.indexing import to_steps
 from xts_torch.support.schema import Count, NonNegative, Positive, any_case, plain
@@ -26,18 +26,18 @@ Areas = Annotated[
 Perturb = Callable[[Tensor], Tensor]  # from masks (A, N, C, T) to series
 
 
-class _Error:
-    """How far the outputs for copies `(A, N, C, T)` of a job's series are from the clean ones."""
+class _OutputError:
+    """How far the outputs for copies `(A, N, C, T)` of the series are from the clean ones."""
 
-    def __init__(self, job: Job, loss: str | None) -> None:
-        self.job, self.loss = job, "mse" if job.model.regression else loss or "log"
+    def __init__(self, inputs: AttributionInput, loss: str | None) -> None:
+        self.inputs, self.loss = inputs, "mse" if inputs.model.regression else loss or "log"
         with torch.no_grad():
-            self.clean: Tensor = job.outputs(job.x)
+            self.clean: Tensor = inputs.outputs(inputs.x)
 
     def __call__(self, series: Tensor) -> Tensor:
         """Return `(A, N)`."""
-        model = self.job.model
-        out: Tensor = self.job.outputs(series.flatten(0, 1)).view(*series.shape[:2], -1)
+        model = self.inputs.model
+        out: Tensor = self.inputs.outputs(series.flatten(0, 1)).view(*series.shape[:2], -1)
         if self.loss == "mse":
             return (out - self.clean).square().mean(-1)
         if model.output == "probabilities":
@@ -48,7 +48,7 @@ class _Error:
             )
         if self.loss == "cross_entropy":
             return -(model.scores(self.clean) * logs).sum(-1)
-        return -torch.take_along_dim(logs, self.job.target.view(1, -1, 1), -1).squeeze(-1)
+        return -torch.take_along_dim(logs, self.inputs.target.view(1, -1, 1), -1).squeeze(-1)
 
 
 def _blur(x: Tensor, widest: float) -> Perturb:
@@ -73,20 +73,20 @@ def _blur(x: Tensor, widest: float) -> Perturb:
     return perturb
 
 
-def _perturbation(job: Job, kind: str, sigma: float, window: int) -> Perturb:
+def _perturbation(inputs: AttributionInput, kind: str, sigma: float, window: int) -> Perturb:
     if kind == "blur":
-        return _blur(job.x, sigma)
-    towards = job.baseline
+        return _blur(inputs.x, sigma)
+    towards = inputs.baseline
     if kind == "fade":
-        towards = job.x.mean(-1, keepdim=True)
+        towards = inputs.x.mean(-1, keepdim=True)
     elif kind == "moving_average":
-        towards = torch.avg_pool1d(job.x, 2 * window + 1, 1, window)
-    return lambda mask: torch.addcmul(towards, mask, job.x - towards)
+        towards = torch.avg_pool1d(inputs.x, 2 * window + 1, 1, window)
+    return lambda mask: torch.addcmul(towards, mask, inputs.x - towards)
 
 
 @method(gradients=True)
 def dynamask(
-    job: Job,
+    inputs: AttributionInput,
     *,
     area: Areas = (0.5,),
     n_steps: Count = 500,
@@ -103,23 +103,23 @@ def dynamask(
     choice: Annotated[_Choice, any_case("choice", _Choice)] = "best",
 ) -> Tensor:
     """The mask of a given `area` that best keeps the output, when the rest is faded or blurred."""
-    error, perturb = _Error(job, loss), _perturbation(job, perturbation, sigma, window)
-    n_points, sign = job.x[0].numel(), -1 if deletion else 1
+    error, perturb = _OutputError(inputs, loss), _perturbation(inputs, perturbation, sigma, window)
+    n_points, sign = inputs.x[0].numel(), -1 if deletion else 1
     zeros = [to_steps(1 - share, n_points) for share in sorted(area)]
-    places = torch.arange(n_points, device=job.x.device)
-    ideals = torch.stack([places >= count for count in zeros]).to(job.x)[:, None]
+    places = torch.arange(n_points, device=inputs.x.device)
+    ideals = torch.stack([places >= count for count in zeros]).to(inputs.x)[:, None]
 
     def errors(mask: Tensor) -> Tensor:
         return sign * error(perturb(1 - mask if deletion else mask))
 
     def fit(ideal: Tensor) -> Tensor:
-        mask = job.x.new_full((len(ideal), *job.x.shape), 0.5)
+        mask = inputs.x.new_full((len(ideal), *inputs.x.shape), 0.5)
         velocity = torch.zeros_like(mask)
         for step in range(n_steps):
             mask.requires_grad_()
             size = (mask.flatten(2).sort(stable=True).values - ideal).square().mean(-1)
             total = errors(mask) + size_weight * size_growth ** (step / n_steps) * size
-            if smoothness and job.n_steps > 1:
+            if smoothness and inputs.n_steps > 1:
                 total = total + smoothness * mask.diff().abs().mean((2, 3))
             # Summed over samples, but averaged over areas as in the original.
             [gradient] = torch.autograd.grad(total.sum() / len(area), mask)
@@ -127,19 +127,19 @@ def dynamask(
             mask = mask.detach().sub(velocity, alpha=learning_rate).clamp_(0, 1)
         return mask
 
-    masks = [fit(ideal) for ideal in ideals.split(job.copies)]
+    masks = [fit(ideal) for ideal in ideals.split(inputs.copies)]
     with torch.no_grad():
         final = torch.cat([errors(mask) for mask in masks])
         chosen = final.argmin(0)
         if choice == "extremal":  # the smallest that does as well as the whole series
-            enough = final < sign * error(job.x[None])
+            enough = final < sign * error(inputs.x[None])
             chosen = enough.int().argmax(0).where(enough.any(0), chosen)
     return torch.cat(masks).take_along_dim(chosen.view(1, -1, 1, 1), 0)[0]
 
 
 @method(gradients=True)
 def extremal_mask(
-    job: Job,
+    inputs: AttributionInput,
     *,
     n_steps: Count = 500,
     loss: Loss | None = None,
@@ -147,8 +147,8 @@ def extremal_mask(
     learning_rate: Positive = 0.01,
 ) -> Tensor:
     """The smallest mask that keeps the output, when the rest becomes the baseline."""
-    error, perturb = _Error(job, loss), _perturbation(job, "baseline", 0, 0)
-    mask = torch.full_like(job.x, 0.5)[None].requires_grad_()
+    error, perturb = _OutputError(inputs, loss), _perturbation(inputs, "baseline", 0, 0)
+    mask = torch.full_like(inputs.x, 0.5)[None].requires_grad_()
     optimizer = torch.optim.Adam([mask], learning_rate)
     for _ in range(n_steps):
         total = error(perturb(mask.clamp(0, 1))) + size_weight * mask.abs().mean((2, 3))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from xts_torch.attribution.explainer import Explainer
-from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.batch import Layout
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, located
@@ -24,8 +24,8 @@ def check_inner(options: Mapping[str, Any], n_channels: int, n_steps: int) -> No
     _parse(options["of"], n_channels, n_steps)
 
 
-def inner_method(job: Job, of: Any) -> Explainer:
-    """Return the inner method, with the job's seed and any baseline that was chosen for it."""
-    inner = _parse(of, *job.outputs.batch.x.shape[1:])
-    fill = job.fill if job.has_own_baseline else inner.fill
-    return dataclasses.replace(inner, fill=fill, seed=job.seed, batch_size=job.rows)
+def inner_method(inputs: AttributionInput, of: Any) -> Explainer:
+    """Return the inner method, with the input's seed and any baseline that was chosen for it."""
+    inner = _parse(of, *inputs.outputs.batch.x.shape[1:])
+    fill = inputs.fill if inputs.has_own_baseline else inner.fill
+    return dataclasses.replace(inner, fill=fill, seed=inputs.seed, batch_size=inputs.rows)

@@ -1,4 +1,4 @@
-"""Methods that only run the model forwards. Each takes a job and its own options."""
+"""Methods that only run the model forwards. Each takes its input and its options."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import captum.attr
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
 from xts_torch.predict.edited_outputs import outputs_under
 from xts_torch.predict.edits import Patches
@@ -15,9 +15,9 @@ from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import Count
 
 
-def _attribute(explainer: Any, job: Job, **options: Any) -> Tensor:
-    result: Tensor = explainer(job.outputs).attribute(
-        job.x, target=job.target, perturbations_per_eval=job.copies, **options
+def _attribute(explainer: Any, inputs: AttributionInput, **options: Any) -> Tensor:
+    result: Tensor = explainer(inputs.outputs).attribute(
+        inputs.x, target=inputs.target, perturbations_per_eval=inputs.copies, **options
     )
     return result
 
@@ -57,7 +57,7 @@ def check_window(options: Mapping[str, Any], *size: int) -> None:
 
 @method(captum.attr.Occlusion, check=check_window)
 def occlusion(
-    job: Job,
+    inputs: AttributionInput,
     *,
     window: Count = 1,
     stride: Count = 1,
@@ -65,54 +65,61 @@ def occlusion(
     strides: tuple[Count, ...] | None = None,
 ) -> Tensor:
     """The drop in output as a window of steps in one channel is replaced by the baseline."""
-    return occlude(job, job.baseline, *window_of(locals()))
+    return occlude(inputs, inputs.baseline, *window_of(locals()))
 
 
-def occlude(job: Job, fill: Tensor, sides: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
+def occlude(
+    inputs: AttributionInput, fill: Tensor, sides: tuple[int, ...], strides: tuple[int, ...]
+) -> Tensor:
     """Return for each point the mean drop over the windows that cover it, as Captum lays them."""
-    size, device = job.x.shape[1:], job.x.device
-    sides = (sides[0], min(sides[1], job.n_steps))  # a padded series may be shorter than the window
+    size, device = inputs.x.shape[1:], inputs.x.device
+    sides = (
+        sides[0],
+        min(sides[1], inputs.n_steps),
+    )  # a padded series may be shorter than the window
     counts = [
         -((side - n) // stride) + 1 for n, side, stride in zip(size, sides, strides, strict=True)
     ]
     corners = (torch.arange(n, device=device) * k for n, k in zip(counts, strides, strict=True))
     channel, step = (grid.flatten() for grid in torch.meshgrid(*corners, indexing="ij"))
-    channels = torch.arange(job.n_channels, device=device)[:, None]
+    channels = torch.arange(inputs.n_channels, device=device)[:, None]
 
     def covers(edit: Tensor, steps: Tensor) -> Tensor:
         first = channel[edit].view(-1, 1, 1)
         within = (channels >= first) & (channels < first + sides[0])
         return within & (steps >= step[edit, None])[:, None]  # the last window may overhang the end
 
-    patches = Patches(step.clamp(max=job.n_steps - sides[1]), sides[1], covers)
-    drops = _drops(job, fill, patches).view(-1, 1, *counts)
+    patches = Patches(step.clamp(max=inputs.n_steps - sides[1]), sides[1], covers)
+    drops = _drops(inputs, fill, patches).view(-1, 1, *counts)
 
     def spread(values: Tensor) -> Tensor:
         whole = torch.conv_transpose2d(values, values.new_ones(1, 1, *sides), stride=strides)
-        return whole[:, 0, : job.n_channels, : job.n_steps]
+        return whole[:, 0, : inputs.n_channels, : inputs.n_steps]
 
     return spread(drops) / spread(torch.ones_like(drops[:1]))
 
 
-def _drops(job: Job, fill: Tensor, patches: Patches) -> Tensor:
+def _drops(inputs: AttributionInput, fill: Tensor, patches: Patches) -> Tensor:
     """Return `(N, E)`: by how much each patch lowers the target's output."""
-    outputs = outputs_under(job.outputs, job.x, fill, patches, job.rows)
-    own = outputs.take_along_dim(job.target.view(-1, 1, 1), 2).squeeze(2)
-    drops, differs = own[:, :1] - own[:, 1:], job.x != fill
+    outputs = outputs_under(inputs.outputs, inputs.x, fill, patches, inputs.rows)
+    own = outputs.take_along_dim(inputs.target.view(-1, 1, 1), 2).squeeze(2)
+    drops, differs = own[:, :1] - own[:, 1:], inputs.x != fill
     if differs.all():
         return drops
     # Patches that change nothing must tie at 0, whatever the rounding.
-    pairs = patches.pairs(len(drops), max(1, 2**20 // (job.n_channels * patches.width)))
+    pairs = patches.pairs(len(drops), max(1, 2**20 // (inputs.n_channels * patches.width)))
     nowhere = torch.zeros_like(differs)
     changes = [patches.apply(nowhere, differs, *pair).flatten(1).any(1) for pair in pairs]
     return drops.where(torch.cat(changes).view_as(drops), 0)
 
 
 @method(captum.attr.FeatureAblation, check=check_features)
-def feature_ablation(job: Job, *, segment: Count = 1, feature_mask: Tensor | None = None) -> Tensor:
+def feature_ablation(
+    inputs: AttributionInput, *, segment: Count = 1, feature_mask: Tensor | None = None
+) -> Tensor:
     """The drop in output as each segment of steps is replaced by the baseline."""
-    names, groups = job.features(segment, feature_mask)[0].unique(return_inverse=True)
-    steps = torch.arange(job.n_steps, device=groups.device).repeat(job.n_channels)
+    names, groups = inputs.features(segment, feature_mask)[0].unique(return_inverse=True)
+    steps = torch.arange(inputs.n_steps, device=groups.device).repeat(inputs.n_channels)
     first, last = (
         steps.new_zeros(len(names)).scatter_reduce_(
             0, groups.flatten(), steps, end, include_self=False
@@ -121,30 +128,32 @@ def feature_ablation(job: Job, *, segment: Count = 1, feature_mask: Tensor | Non
     )
     width = int((last - first).max()) + 1
     patches = Patches(
-        first.clamp(max=job.n_steps - width),
+        first.clamp(max=inputs.n_steps - width),
         width,
         lambda edit, steps: groups.T[steps].mT == edit.view(-1, 1, 1),
     )
-    return _drops(job, job.baseline, patches)[:, groups]
+    return _drops(inputs, inputs.baseline, patches)[:, groups]
 
 
-@method(captum.attr.FeaturePermutation, batching="mates", check=check_features, baseline=False)
+@method(
+    captum.attr.FeaturePermutation, batching="batch_dependent", check=check_features, baseline=False
+)
 def feature_permutation(
-    job: Job, *, segment: Count = 1, feature_mask: Tensor | None = None
+    inputs: AttributionInput, *, segment: Count = 1, feature_mask: Tensor | None = None
 ) -> Tensor:
     """The drop in output as each segment is swapped among the samples of a batch."""
-    if len(job.x) < 2:
+    if len(inputs.x) < 2:
         raise ValueError(
             "feature_permutation swaps values between samples, so it needs two or more of them "
             "and a batch_size of three or more"
         )
-    features = job.features(segment, feature_mask)
-    return _attribute(captum.attr.FeaturePermutation, job, feature_mask=features)
+    features = inputs.features(segment, feature_mask)
+    return _attribute(captum.attr.FeaturePermutation, inputs, feature_mask=features)
 
 
 @method(captum.attr.ShapleyValueSampling, batching="alone", check=check_features)
 def shapley_value_sampling(
-    job: Job,
+    inputs: AttributionInput,
     *,
     n_samples: Count = 25,
     segment: Count | None = None,
@@ -153,8 +162,8 @@ def shapley_value_sampling(
     """Shapley values of segments, from `n_samples` random orders."""
     return _attribute(
         captum.attr.ShapleyValueSampling,
-        job,
-        baselines=job.baseline,
-        feature_mask=job.features(segment, feature_mask),
+        inputs,
+        baselines=inputs.baseline,
+        feature_mask=inputs.features(segment, feature_mask),
         n_samples=n_samples,
     )

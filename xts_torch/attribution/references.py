@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.nested import check_inner, inner_method
 from xts_torch.attribution.registry import method
 from xts_torch.predict.untrained import reinitialised
@@ -15,16 +15,16 @@ from xts_torch.support.schema import Count
 
 
 @method(reference=True, needs_model=False, baseline=False)
-def random(job: Job) -> Tensor:
+def random(inputs: AttributionInput) -> Tensor:
     """Uniform noise that ignores the model: the reference for chance."""
-    noise = Stream.for_rows(job.ids, job.seed).fork("random").uniform(job.x[0].numel())
-    return noise.reshape(job.x.shape)
+    noise = Stream.for_rows(inputs.ids, inputs.seed).fork("random").uniform(inputs.x[0].numel())
+    return noise.reshape(inputs.x.shape)
 
 
 @method(reference=True, needs_model=False, baseline=False)
-def magnitude(job: Job) -> Tensor:
+def magnitude(inputs: AttributionInput) -> Tensor:
     """|x|: whatever is large."""
-    return job.x.abs()
+    return inputs.x.abs()
 
 
 def moving_energy(x: Tensor, window: int | None = None) -> Tensor:
@@ -36,16 +36,16 @@ def moving_energy(x: Tensor, window: int | None = None) -> Tensor:
 
 
 @method(reference=True, needs_model=False, baseline=False)
-def energy(job: Job, *, window: Count | None = None) -> Tensor:
+def energy(inputs: AttributionInput, *, window: Count | None = None) -> Tensor:
     """The moving mean of x², by default over the odd number of steps nearest T / 7."""
-    return moving_energy(job.x, window)
+    return moving_energy(inputs.x, window)
 
 
 @method(reference=True, check=check_inner)
-def untrained(job: Job, *, of: Any = "integrated_gradients") -> Tensor:
+def untrained(inputs: AttributionInput, *, of: Any = "integrated_gradients") -> Tensor:
     """Another method's map on a re-initialised copy of the model, for the trained one's target."""
-    inner = dataclasses.replace(inner_method(job, of), sign="signed")
-    batch = job.outputs.batch
-    with reinitialised(job.model, job.seed):
-        maps = inner.explain(job.model, batch, job.target, batch.padded(job.x, batch.x))
-    return maps[..., : job.n_steps]
+    inner = dataclasses.replace(inner_method(inputs, of), sign="signed")
+    batch = inputs.outputs.batch
+    with reinitialised(inputs.model, inputs.seed):
+        maps = inner.explain(inputs.model, batch, inputs.target, batch.padded(inputs.x, batch.x))
+    return maps[..., : inputs.n_steps]

@@ -7,26 +7,27 @@ from typing import Any, Literal, TypeVar
 from torch import Tensor
 
 Run = TypeVar("Run", bound=Callable[..., Tensor])
-Batching = Literal["rows", "pairs", "alone", "mates"]
+Batching = Literal["rows", "pairs", "alone", "batch_dependent"]
 Check = Callable[[Mapping[str, Any], int, int], None]
 
 
 @dataclass(frozen=True)
 class Method:
-    """A function `(job, **options) -> attributions`, and the facts about it.
+    """A function `(inputs, **options) -> attributions`, and the facts about it.
 
     Attributes:
         captum_class: The class that also stands for it.
         batching: `rows`: as many samples as a pass has rows. `pairs`: half that, as each goes in
             with its baseline. `alone`: one by one, each with its own seed, so that random draws
-            do not depend on the batch. `mates`: like `rows`, but the batch shapes the result.
+            do not depend on the batch.
+            `batch_dependent`: like `rows`, but the batch shapes the result.
         gradients: Whether it differentiates the model.
-        baseline: Whether it can read the job's.
+        baseline: Whether it reads the input's baseline.
         reference: Whether it knows nothing of what the model learned.
         needs_model: Whether it runs the model at all.
-        fixed: Whether its maps were made elsewhere, so that it cannot be run again.
+        precomputed: Whether its maps were made elsewhere, so that it cannot be run again.
         check: `check(options, n_channels, n_steps)` refuses what cannot work, before any work.
-        foreign: Whether it is a user's own code, which may leave the model changed.
+        custom: Whether it is a user's own code, which may leave the model changed.
     """
 
     run: Callable[..., Tensor]
@@ -35,9 +36,9 @@ class Method:
     gradients: bool = False
     reference: bool = False
     check: Check | None = None
-    foreign: bool = False
+    custom: bool = False
     needs_model: bool = True
-    fixed: bool = False
+    precomputed: bool = False
     baseline: bool = True
 
     def samples_per_call(self, rows: int) -> int:

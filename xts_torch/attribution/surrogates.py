@@ -13,7 +13,7 @@ import captum.attr
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.inputs import Job, segment_steps
+from xts_torch.attribution.inputs import AttributionInput, segment_steps
 from xts_torch.attribution.perturbations import check_features
 from xts_torch.attribution.registry import method
 from xts_torch.support.devices import require_memory
@@ -95,40 +95,42 @@ def ridge(bits: Tensor, y: Tensor, weights: Tensor, alpha: float) -> Tensor:
 
 @torch.no_grad()
 def _fit(
-    job: Job,
+    inputs: AttributionInput,
     features: Tensor,
     bits: Tensor,
     weigh: Callable[[Tensor, Tensor], Tensor],
     alpha: float,
 ) -> Tensor:
     values, weights = [], []
-    for coalitions in bits.split(job.rows):
-        kept = coalitions.to(job.x.device).index_select(1, features.flatten())
-        series = torch.where(kept.view(-1, *job.x.shape[1:]), job.x, job.baseline)
-        values.append(job.outputs(series).index_select(1, job.target)[:, 0])
+    for coalitions in bits.split(inputs.rows):
+        kept = coalitions.to(inputs.x.device).index_select(1, features.flatten())
+        series = torch.where(kept.view(-1, *inputs.x.shape[1:]), inputs.x, inputs.baseline)
+        values.append(inputs.outputs(series).index_select(1, inputs.target)[:, 0])
         weights.append(weigh(coalitions, series))
     y, w = (torch.cat(column).cpu().double() for column in (values, weights))
     if not y.isfinite().all():
-        return torch.full_like(job.x, torch.nan)
-    return ridge(bits, y, w, alpha).to(job.x.dtype).to(job.x.device)[features]
+        return torch.full_like(inputs.x, torch.nan)
+    return ridge(bits, y, w, alpha).to(inputs.x.dtype).to(inputs.x.device)[features]
 
 
-def _numbered(job: Job, segment: int | None, feature_mask: Tensor | None) -> tuple[Tensor, int]:
-    features = job.features(segment, feature_mask).long()
+def _numbered(
+    inputs: AttributionInput, segment: int | None, feature_mask: Tensor | None
+) -> tuple[Tensor, int]:
+    features = inputs.features(segment, feature_mask).long()
     features = features - features.min()
     return features, int(features.max()) + 1
 
 
 @method(captum.attr.KernelShap, batching="alone", check=_check_cost)
 def kernel_shap(
-    job: Job,
+    inputs: AttributionInput,
     *,
     n_samples: Count | None = None,
     segment: Count | None = None,
     feature_mask: Tensor | None = None,
 ) -> Tensor:
     """Shapley values of segments by regression, on five samples a segment and at least 100."""
-    features, d = _numbered(job, segment, feature_mask)
+    features, d = _numbered(inputs, segment, feature_mask)
     # One segment has only the full and the empty coalition.
     n = max(2, _n_coalitions(n_samples, d)) if d > 1 else 2
     bits = torch.zeros(n, d, dtype=torch.bool, device=_HOST)
@@ -144,12 +146,12 @@ def kernel_shap(
     def weigh(coalitions: Tensor, _: Tensor) -> Tensor:
         return torch.where(coalitions.all(1) | ~coalitions.any(1), _ANCHOR_WEIGHT, 1.0)
 
-    return _fit(job, features, bits, weigh, 0)
+    return _fit(inputs, features, bits, weigh, 0)
 
 
 @method(captum.attr.Lime, batching="alone", check=_check_cost)
 def lime(
-    job: Job,
+    inputs: AttributionInput,
     *,
     n_samples: Count | None = None,
     segment: Count | None = None,
@@ -157,13 +159,13 @@ def lime(
     alpha: NonNegative = 1.0,
 ) -> Tensor:
     """A local ridge regression on segments, on five samples a segment and at least 100."""
-    features, d = _numbered(job, segment, feature_mask)
+    features, d = _numbered(inputs, segment, feature_mask)
     bits = torch.zeros(_n_coalitions(n_samples, d), d, dtype=torch.bool, device=_HOST)
-    for rows in bits.split(job.rows):
+    for rows in bits.split(inputs.rows):
         rows.copy_(torch.full(rows.shape, 0.5, device=_HOST).bernoulli())
 
     def weigh(_: Tensor, series: Tensor) -> Tensor:
-        distance = 1 - torch.cosine_similarity(series.flatten(1), job.x.flatten(1))
+        distance = 1 - torch.cosine_similarity(series.flatten(1), inputs.x.flatten(1))
         return (-distance.square() / 2).exp()
 
-    return _fit(job, features, bits, weigh, alpha)
+    return _fit(inputs, features, bits, weigh, alpha)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.inputs import Job
+from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.nested import check_inner, inner_method
 from xts_torch.attribution.perturbations import check_window, occlude, window_of
 from xts_torch.attribution.registry import method
@@ -22,21 +22,23 @@ def _check_lengths(options: Mapping[str, Any], n_channels: int, n_steps: int) ->
         )
 
 
-def free_points(job: Job, draws: Tensor, n_segments: int, shortest: int, longest: int) -> Tensor:
+def free_points(
+    inputs: AttributionInput, draws: Tensor, n_segments: int, shortest: int, longest: int
+) -> Tensor:
     """Return `(draws, N, C, T)`: 0 on random segments, each in one channel, and 1 elsewhere."""
-    stream = Stream.for_rows(job.ids, job.seed).fork("timing").lanes(draws)
-    channel = stream.fork("channel").below(job.n_channels, n_segments)
+    stream = Stream.for_rows(inputs.ids, inputs.seed).fork("timing").split(draws)
+    channel = stream.fork("channel").below(inputs.n_channels, n_segments)
     length = stream.fork("length").below(longest - shortest + 1, n_segments) + shortest
-    start = stream.fork("start").below(job.n_steps - length + 1, n_segments)
-    channels, steps = (torch.arange(n, device=draws.device) for n in job.x.shape[1:])
+    start = stream.fork("start").below(inputs.n_steps - length + 1, n_segments)
+    channels, steps = (torch.arange(n, device=draws.device) for n in inputs.x.shape[1:])
     during = (steps >= start[..., None]) & (steps < (start + length)[..., None])
-    held = (channel[..., None, :] == channels[:, None]).to(job.x) @ during.to(job.x)
-    return (held == 0).to(job.x).transpose(0, 1)
+    held = (channel[..., None, :] == channels[:, None]).to(inputs.x) @ during.to(inputs.x)
+    return (held == 0).to(inputs.x).transpose(0, 1)
 
 
 @method(gradients=True, check=_check_lengths)
 def timing(
-    job: Job,
+    inputs: AttributionInput,
     *,
     n_steps: Count = 50,
     n_segments: Index = 3,
@@ -44,19 +46,19 @@ def timing(
     max_length: Count | None = None,
 ) -> Tensor:
     """Integrated gradients of the probability, while random segments hold their true values."""
-    longest = max_length or max(min_length, job.x[0].numel() // max(1, 2 * n_segments))
-    longest = min(longest, job.n_steps)
-    total, count = torch.zeros_like(job.x), torch.zeros_like(job.x)
-    for draws in torch.arange(n_steps, device=job.x.device).split(job.copies):
-        free = free_points(job, draws, n_segments, min(min_length, longest), longest)
-        along = job.baseline + (draws / n_steps).view(-1, 1, 1, 1) * (job.x - job.baseline)
-        points = torch.where(free > 0, along, job.x).flatten(0, 1).requires_grad_()
-        scores = job.model.scores(job.outputs(points))
-        own = scores.gather(1, job.target.repeat(len(draws))[:, None])
+    longest = max_length or max(min_length, inputs.x[0].numel() // max(1, 2 * n_segments))
+    longest = min(longest, inputs.n_steps)
+    total, count = torch.zeros_like(inputs.x), torch.zeros_like(inputs.x)
+    for draws in torch.arange(n_steps, device=inputs.x.device).split(inputs.copies):
+        free = free_points(inputs, draws, n_segments, min(min_length, longest), longest)
+        along = inputs.baseline + (draws / n_steps).view(-1, 1, 1, 1) * (inputs.x - inputs.baseline)
+        points = torch.where(free > 0, along, inputs.x).flatten(0, 1).requires_grad_()
+        scores = inputs.model.scores(inputs.outputs(points))
+        own = scores.gather(1, inputs.target.repeat(len(draws))[:, None])
         [gradient] = torch.autograd.grad(own.sum(), points)
         total += (free * gradient.view_as(free)).sum(0)
         count += free.sum(0)
-    return (job.x - job.baseline) * total / (count + 2**-10)
+    return (inputs.x - inputs.baseline) * total / (count + 2**-10)
 
 
 def _unit_range(values: Tensor, axis: int) -> Tensor:
@@ -65,31 +67,31 @@ def _unit_range(values: Tensor, axis: int) -> Tensor:
 
 
 @method(check=check_inner)
-def tsr(job: Job, *, of: Any = "saliency") -> Tensor:
+def tsr(inputs: AttributionInput, *, of: Any = "saliency") -> Tensor:
     """How much another method's map moves as each step, and then each cell, is masked."""
-    inner, batch, device = inner_method(job, of), job.outputs.batch, job.x.device
-    channels, steps = (torch.arange(n, device=device) for n in job.x.shape[1:])
+    inner, batch, device = inner_method(inputs, of), inputs.outputs.batch, inputs.x.device
+    channels, steps = (torch.arange(n, device=device) for n in inputs.x.shape[1:])
 
     def explain(sample: Tensor, x: Tensor) -> Tensor:
         part = batch[sample]  # with the samples' own ids, so a random method keeps its noise
-        return inner.explain(job.model, part, job.target[sample], part.padded(x, part.x))
+        return inner.explain(inputs.model, part, inputs.target[sample], part.padded(x, part.x))
 
     def movements(wanted: Tensor) -> Tensor:
         """For each True of `(N, C or 1, T)`, mask that cell, or that whole step."""
-        found = torch.zeros_like(wanted, dtype=job.x.dtype)
-        for cells in wanted.nonzero().split(job.rows) if wanted.any() else ():
+        found = torch.zeros_like(wanted, dtype=inputs.x.dtype)
+        for cells in wanted.nonzero().split(inputs.rows) if wanted.any() else ():
             sample, channel, step = (column.view(-1, 1, 1) for column in cells.unbind(1))
             masked = (steps == step) & ((channels[:, None] == channel) | (wanted.shape[1] == 1))
-            x = job.x[sample.flatten()]
+            x = inputs.x[sample.flatten()]
             maps = explain(sample.flatten(), torch.where(masked, x[:, :1, :1], x))
             found[cells.unbind(1)] = (maps - clean[sample.flatten()]).abs().sum((1, 2))
         return found
 
-    clean = explain(torch.arange(len(job.x), device=device), job.x)
-    by_step = _unit_range(movements(torch.ones_like(job.x[:, :1], dtype=torch.bool)), 2)
-    if job.n_channels == 1:
+    clean = explain(torch.arange(len(inputs.x), device=device), inputs.x)
+    by_step = _unit_range(movements(torch.ones_like(inputs.x[:, :1], dtype=torch.bool)), 2)
+    if inputs.n_channels == 1:
         return by_step
-    chosen = (by_step > by_step.quantile(0.55, dim=2, keepdim=True)).expand_as(job.x)
+    chosen = (by_step > by_step.quantile(0.55, dim=2, keepdim=True)).expand_as(inputs.x)
     return by_step * _unit_range(movements(chosen), 1).where(chosen, 0.1)
 
 
@@ -109,7 +111,7 @@ def _check_reference(options: Mapping[str, Any], n_channels: int, n_steps: int) 
 
 @method(check=_check_reference, baseline=False)
 def augmented_occlusion(
-    job: Job,
+    inputs: AttributionInput,
     *,
     reference: Any = None,
     n_samples: Count = 1,
@@ -120,11 +122,13 @@ def augmented_occlusion(
 ) -> Tensor:
     """Occlusion that fills from the same steps of `n_samples` random `reference` series."""
     sides, strides = window_of(locals())
-    if reference.shape[-1] < job.n_steps:
-        raise ValueError(f"reference: expected {job.n_steps} steps, got {reference.shape[-1]}")
-    draws = Stream.for_rows(job.ids, job.seed).fork("reference").below(len(reference), n_samples)
-    total = torch.zeros_like(job.x)
+    if reference.shape[-1] < inputs.n_steps:
+        raise ValueError(f"reference: expected {inputs.n_steps} steps, got {reference.shape[-1]}")
+    draws = (
+        Stream.for_rows(inputs.ids, inputs.seed).fork("reference").below(len(reference), n_samples)
+    )
+    total = torch.zeros_like(inputs.x)
     for rows in draws.to(reference.device).unbind(1):
-        fill = reference[rows, :, : job.n_steps].to(job.x.dtype).to(job.x.device)
-        total += occlude(job, fill, sides, strides)
+        fill = reference[rows, :, : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device)
+        total += occlude(inputs, fill, sides, strides)
     return total / n_samples

@@ -39,7 +39,7 @@ class Components(NamedTuple):
     params: dict[str, Tensor]
 
 
-class Rows(Sequence[Any]):
+class SampleList(Sequence[Any]):
     """A batch that acts as a list of samples for a user's own `collate_fn`."""
 
     def __init__(self, batch: Sample | Pair) -> None:
@@ -56,7 +56,7 @@ class Rows(Sequence[Any]):
 
 def _collate_samples(samples: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     # Splitting a batch into rows and stacking them again would cost more than making it.
-    if isinstance(samples, Rows):
+    if isinstance(samples, SampleList):
         return samples.batch
     columns = zip(*samples, strict=True)
     return samples[0]._make(collate(column, collate_fn_map=collate_fn_map) for column in columns)

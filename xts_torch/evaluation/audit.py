@@ -24,10 +24,10 @@ from xts_torch.data.truth import Origin
 from xts_torch.metrics import average_precision_score
 from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
 from xts_torch.predict.probes import N_ROWS, probe as probe_model
-from xts_torch.predict.runner import borrowed
+from xts_torch.predict.runner import prepare_model
 from xts_torch.results.audit import Audit
 from xts_torch.support.tensors import as_float
-from xts_torch.support.validity import gathering_doubts
+from xts_torch.support.validity import collect_warnings
 
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds
@@ -76,14 +76,12 @@ def audit(
         else _accuracies(as_predictor(model, output), dataset)
     )
     explanation = _explain(dataset, probe)
-    if definition_of(dataset).has_decoys and (lured := _probe(dataset, _describe_decoys)).leaks:
-        probe, explanation = (
-            lured,
-            (
-                f"The decoys differ between the classes, most clearly in {lured.strongest}, so a "
-                "model may rightly use them. Give all classes the same decoys; under disjoint "
-                "windows, features of the same length too."
-            ),
+    if definition_of(dataset).has_decoys and (decoys := _probe(dataset, _describe_decoys)).leaks:
+        probe = decoys
+        explanation = (
+            f"The decoys differ between the classes, most clearly in {decoys.strongest}, so a "
+            "model may rightly use them. Give all classes the same decoys; under disjoint "
+            "windows, features of the same length too."
         )
     return Audit(
         probe.accuracy,
@@ -216,7 +214,7 @@ def _accuracies(predictor: Predictor, dataset: SyntheticTSDataset) -> tuple[floa
     n, correct = min(len(dataset), 1000), [0, 0]
     reader = Reader(dataset, None, regression=False)
     [first] = reader.read(range(min(n, N_ROWS)))
-    with gathering_doubts(), borrowed(predictor, reader.layout, first) as model:
+    with collect_warnings(), prepare_model(predictor, reader.layout, first) as model:
         probe_model(model, first)
         for block in _blocks(dataset, n):
             batch = reader.read(range(n)[block], twin=True)[0].to(model.device)

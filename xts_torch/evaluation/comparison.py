@@ -6,8 +6,8 @@ import torch
 
 from xts_torch.data.reading import Reader
 from xts_torch.evaluation.loop import evaluate
-from xts_torch.evaluation.plan import Evaluation, Target
-from xts_torch.evaluation.processes import Ranks
+from xts_torch.evaluation.plan import EvaluationPlan, Target
+from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.selection import Select
 from xts_torch.predict.predictor import Model, Output, as_predictor
 from xts_torch.results.results import Results
@@ -73,7 +73,7 @@ def compare(
         >>> compare(FCN(1, 2), test, ["saliency", "random"], ["rma"]).scores.shape
         (16, 6)
     """
-    plan = Evaluation(
+    plan = EvaluationPlan(
         methods,
         metrics,
         n_samples=n_samples,
@@ -88,10 +88,12 @@ def compare(
         plan, model = plan.without_model(), _no_model
     predictor = as_predictor(model, output)
     reader = Reader(dataset, data_format, predictor.output == "regression")
-    ranks = Ranks.current() if distributed else Ranks()
+    processes = Processes.current() if distributed else Processes()
     there = None if device is None else usable_device(device)
     keep = parse(bool, keep_attributions, "keep_attributions")
-    return evaluate(plan, predictor, reader, ranks, device=there, progress=progress, keep=keep)[0]
+    return evaluate(plan, predictor, reader, processes, device=there, progress=progress, keep=keep)[
+        0
+    ]
 
 
 def _no_model(x: torch.Tensor) -> torch.Tensor:

@@ -9,22 +9,22 @@ import torch
 
 from xts_torch.batch import Batch
 from xts_torch.data.reading import Reader
-from xts_torch.evaluation.plan import Evaluation
-from xts_torch.evaluation.processes import Ranks
+from xts_torch.evaluation.plan import EvaluationPlan
+from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.scorer import Scorer, join_shards
-from xts_torch.evaluation.selection import doubt_missing_classes, select_rows
+from xts_torch.evaluation.selection import select_rows, warn_missing_classes
 from xts_torch.metrics.registry import Metric
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.probes import N_ROWS, probe
-from xts_torch.predict.runner import Borrowed, borrowed
+from xts_torch.predict.runner import ModelRunner, prepare_model
 from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.untrained import has_weights
-from xts_torch.results.attributions import Kept
+from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
 from xts_torch.results.results import Results, keeping
 from xts_torch.results.storage import as_json
 from xts_torch.support.entries import name_of
-from xts_torch.support.validity import doubt, gathering_doubts
+from xts_torch.support.validity import collect_warnings, warn
 
 _HOST = torch.device("cpu")
 _LACKING = {
@@ -35,10 +35,10 @@ _LACKING = {
 
 
 def evaluate(
-    plan: Evaluation,
+    plan: EvaluationPlan,
     predictor: Predictor,
     reader: Reader,
-    ranks: Ranks,
+    processes: Processes,
     *,
     device: torch.device | None = None,
     progress: bool | None = False,
@@ -47,16 +47,16 @@ def evaluate(
     """Explain and score a dataset, each rank taking a part of it; `keep` the attributions."""
     n = min(len(reader), plan.n_samples or len(reader))
     select = plan.select or ("stratified" if reader.is_recorded else "first")  # files come sorted
-    with gathering_doubts() as doubts, ExitStack() as stack:
+    with collect_warnings() as found, ExitStack() as stack:
         with private_generators(plan.seed, _HOST):  # a user's dataset may draw from them
             rows = select_rows(reader, n, select, plan.seed)
             wants_twin = any("twin" in m.needs for m in plan.metrics.values())
             first = reader.read(rows[:N_ROWS].tolist(), wants_twin)[0]
         explainers, metrics = plan.fitted(reader.layout, len(reader.dataset), *first.x.shape[1:])
         metrics = _usable(metrics, first, plan.default_metrics)
-        lending = (reader.layout, first, plan.seed, plan.batch_size, device)
-        model = stack.enter_context(borrowed(predictor, *lending))
-        ranks.copy_first_buffers(model.parts)
+        preparation = (reader.layout, first, plan.seed, plan.batch_size, device)
+        model = stack.enter_context(prepare_model(predictor, *preparation))
+        processes.copy_first_buffers(model.parts)
         if plan.has_model:
             probe(model, first)
 
@@ -64,13 +64,15 @@ def evaluate(
             del explainers["untrained"]
         reader.make_on(model.device)
         scorer = Scorer(plan, model, reader, explainers, metrics, wants_twin, keep)
-        scorer.meet_guests(first)
-        # Where batch-mates shape a result, blocks must not depend on the number of ranks.
-        mates = any(explainer.method.batching == "mates" for explainer in explainers.values())
-        n_blocks = max(math.ceil(n / model.rows), 1 if mates else min(n, ranks.count))
-        blocks = np.array_split(rows, n_blocks)[ranks.rank :: ranks.count]
-        shards = ranks.gather(
-            lambda: scorer.score(blocks, progress if ranks.rank == 0 else False, doubts),
+        scorer.prepare_adapter_models(first)
+        # Where the other samples shape a result, blocks must not depend on the number of ranks.
+        batch_dependent = any(
+            explainer.method.batching == "batch_dependent" for explainer in explainers.values()
+        )
+        n_blocks = max(math.ceil(n / model.rows), 1 if batch_dependent else min(n, processes.count))
+        blocks = np.array_split(rows, n_blocks)[processes.rank :: processes.count]
+        shards = processes.gather(
+            lambda: scorer.score(blocks, progress if processes.rank == 0 else False, found),
             model.device,
         )
         scores = join_shards(shards, list(explainers), list(metrics), model.regression)
@@ -78,19 +80,19 @@ def evaluate(
         if not model.regression:
             labels = np.concatenate([shard.classes[:, 0] for shard in shards])
             if plan.has_model:
-                _doubt_labels(labels, model)
+                _warn_labels(labels, model)
             if select == "first" and n < len(reader):
-                doubt_missing_classes(reader, labels)
+                warn_missing_classes(reader, labels)
         settings = plan.settings | _facts(model, reader, n, select)
         settings |= {} if plan.has_model else {"model": None, "n_classes": 0}
         settings["scales"] = {k: m.declaration.scale(model.regression) for k, m in metrics.items()}
         for kind, used in (("methods", explainers), ("metrics", metrics)):
             settings[kind] = {label: settings[kind][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)
-        settings["warnings"] = list(doubts.values())
+        settings["warnings"] = list(found.values())
     results = Results(scores, settings)
     if keep:
-        keeping(results, Kept.join([part for shard in shards for part in shard.kept]))
+        keeping(results, StoredAttributions.join([part for shard in shards for part in shard.kept]))
     return results, scorer.examples
 
 
@@ -105,9 +107,9 @@ def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dic
     return usable
 
 
-def _doubt_labels(labels: Any, model: Borrowed) -> None:
+def _warn_labels(labels: Any, model: ModelRunner) -> None:
     if labels.min() < 0 or labels.max() >= model.n_classes:
-        doubt(
+        warn(
             "labels",
             f"the labels run from {labels.min()} to {labels.max()}, and the model's classes are "
             f"its columns, 0..{model.n_classes - 1}, so accuracy is undefined. Number the labels "
@@ -115,7 +117,7 @@ def _doubt_labels(labels: Any, model: Borrowed) -> None:
         )
 
 
-def _facts(model: Borrowed, reader: Reader, n: int, select: str) -> dict[str, Any]:
+def _facts(model: ModelRunner, reader: Reader, n: int, select: str) -> dict[str, Any]:
     return {
         "n_samples": n,
         "select": select,

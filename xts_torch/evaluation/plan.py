@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from xts_torch.attribution.adapter import CaptumAdapter, unpack
 from xts_torch.attribution.explainer import Explainer
-from xts_torch.attribution.precomputed import fit_given, given
+from xts_torch.attribution.precomputed import fit_precomputed, precomputed
 from xts_torch.attribution.registry import METHODS
 from xts_torch.batch import Layout
 from xts_torch.evaluation.selection import Select
@@ -34,7 +34,7 @@ class Entry:
     data_format: str | None = None
 
 
-class Evaluation:
+class EvaluationPlan:
     """What to run on any model and dataset; see `compare`."""
 
     def __init__(
@@ -94,15 +94,12 @@ class Evaluation:
         for label, entry in self.methods.items():
             with located("methods", label):
                 explainer = entry.explainer
-                if explainer.method.fixed:
-                    explainers[label] = fit_given(
+                if explainer.method.precomputed:
+                    explainers[label] = fit_precomputed(
                         explainer, layout, (n_samples, n_channels, n_steps)
                     )
                     continue
-                if (
-                    explainer.options.get("reference", True) is None
-                    and not explainer.method.foreign
-                ):
+                if explainer.options.get("reference", True) is None and not explainer.method.custom:
                     options = {**explainer.options, "reference": self.reference}
                     explainer = dataclasses.replace(explainer, options=options)
                 explainers[label] = explainer.fitted(layout, n_channels, n_steps)
@@ -111,14 +108,14 @@ class Evaluation:
                 metrics[label] = metric.fitted(layout, n_channels * n_steps)
         return explainers, metrics
 
-    def only(self, methods: Collection[str], metrics: Collection[str]) -> "Evaluation":
+    def only(self, methods: Collection[str], metrics: Collection[str]) -> "EvaluationPlan":
         """Return the same for some of its labels."""
         part = copy.copy(self)
         part.methods = {label: self.methods[label] for label in methods}
         part.metrics = {label: self.metrics[label] for label in metrics}
         return part
 
-    def without_model(self) -> "Evaluation":
+    def without_model(self) -> "EvaluationPlan":
         """Return the same less the defaults that need a model; refuse what was asked for."""
         methods = [k for k, entry in self.methods.items() if not entry.explainer.method.needs_model]
         metrics = [k for k, m in self.metrics.items() if not m.needs & {"model", "method"}]
@@ -134,7 +131,7 @@ class Evaluation:
 
     def _entry(self, method: Any, written: dict[str, Any]) -> Entry:
         if hasattr(method, "shape") and not callable(method):
-            return Entry(given(method, written))
+            return Entry(precomputed(method, written))
         if isinstance(method, CaptumAdapter) and not written:
             explainer, predictor, data_format = unpack(method)
             return Entry(explainer, predictor, data_format)

@@ -21,14 +21,14 @@ def _current(device: torch.device | None) -> AbstractContextManager[Any]:
 
 
 @dataclass(frozen=True)
-class Ranks:
+class Processes:
     """This process's place among those that share a job."""
 
     rank: int = 0
     count: int = 1
 
     @classmethod
-    def current(cls) -> "Ranks":
+    def current(cls) -> "Processes":
         """Return the default process group, or this process alone."""
         if dist.is_available() and dist.is_initialized():
             return cls(dist.get_rank(), dist.get_world_size())

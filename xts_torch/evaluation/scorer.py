@@ -14,16 +14,16 @@ from xts_torch.attribution.custom import bound_elsewhere
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.reading import Reader
-from xts_torch.evaluation.plan import Evaluation
-from xts_torch.metrics.explained import Context, Explained, explained
+from xts_torch.evaluation.plan import EvaluationPlan
+from xts_torch.metrics.explained import Explained, MetricContext, explained
 from xts_torch.metrics.registry import Metric
 from xts_torch.predict.predictor import is_bare
 from xts_torch.predict.probes import is_same_model
-from xts_torch.predict.runner import Borrowed, Outputs, borrow
-from xts_torch.results.attributions import Kept
+from xts_torch.predict.runner import BatchModel, ModelRunner, start_runner
+from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
 from xts_torch.results.storage import REGRESSION_COLUMNS
-from xts_torch.support.validity import Doubts, doubt
+from xts_torch.support.validity import Warnings, warn
 
 
 @dataclass(frozen=True)
@@ -41,34 +41,34 @@ class Shard:
     targets: NDArray[np.float64]
     values: NDArray[np.float64]
     failures: dict[str, str]
-    doubts: Doubts
+    doubts: Warnings
     incremental: bool
-    kept: list[Kept]
+    kept: list[StoredAttributions]
 
 
 @dataclass
 class Scorer:
     """Runs every method and metric on one borrowed model."""
 
-    plan: Evaluation
-    model: Borrowed
+    plan: EvaluationPlan
+    model: ModelRunner
     reader: Reader
     explainers: dict[str, Explainer]
     metrics: dict[str, Metric]
     wants_twin: bool
     keep: bool
     examples: Examples = field(default_factory=Examples)
-    _kept: list[Kept] = field(default_factory=list)
-    _guests: dict[str, Borrowed] = field(default_factory=dict)
+    _kept: list[StoredAttributions] = field(default_factory=list)
+    _adapter_models: dict[str, ModelRunner] = field(default_factory=dict)
     _errors: dict[str, Exception] = field(default_factory=dict)
 
-    def meet_guests(self, first: Batch) -> None:
+    def prepare_adapter_models(self, first: Batch) -> None:
         """Borrow the models that adapters bring along, and doubt those that are not this one."""
         ours = self.model.predictor
         for label, entry in self.plan.methods.items():
             told = Layout.named(entry.data_format or self.reader.data_format)
             if told.channels_last != self.reader.layout.channels_last:
-                doubt(
+                warn(
                     f"layout of {label}",
                     f"{label} is given data_format={told.data_format!r}, and the data is read as "
                     f"{self.reader.layout.data_format}, which counts. Pass data_format= to the "
@@ -77,14 +77,14 @@ class Scorer:
             theirs = entry.predictor
             if theirs is None or theirs is ours or (theirs.model is ours.model and is_bare(theirs)):
                 continue
-            self._guests[label] = borrow(
+            self._adapter_models[label] = start_runner(
                 theirs, self.model.isolation, self.reader.layout, first, self.model.rows
             )
-            if not is_same_model(Outputs(self.model, first.to(self.model.device)), theirs):
-                doubt(f"bound {label}", bound_elsewhere(label))
+            if not is_same_model(BatchModel(self.model, first.to(self.model.device)), theirs):
+                warn(f"bound {label}", bound_elsewhere(label))
 
     def score(
-        self, blocks: list[NDArray[np.int64]], progress: bool | None, doubts: Doubts
+        self, blocks: list[NDArray[np.int64]], progress: bool | None, doubts: Warnings
     ) -> Shard:
         """Score the rows of each block."""
         n, hidden = sum(map(len, blocks)), None if progress is None else not progress
@@ -124,28 +124,28 @@ class Scorer:
             if label not in self._errors and (e := self._explain(label, batch, target, clean)):
                 self.examples.keep(batch, label, e.attributions, self.model.regression)
                 maps |= {label: e.attributions} if self.keep else {}
-                fixed = self.explainers[label].method.fixed
+                precomputed = self.explainers[label].method.precomputed
                 for place, metric in enumerate(self.metrics.values()):
-                    if not (fixed and "method" in metric.needs):  # it cannot be run again
+                    if not (precomputed and "method" in metric.needs):  # it cannot be run again
                         values[:, column, place] = metric.score(e).cpu().double().numpy()
         if self.keep:
-            self._kept.append(Kept.of(batch, maps, self.reader.layout))
+            self._kept.append(StoredAttributions.of(batch, maps, self.reader.layout))
         answers = (clean[:, 0] if self.model.regression else predicted).cpu()
         if not self.plan.has_model:
             answers = torch.full_like(answers, np.nan if self.model.regression else -1)
         return torch.stack([batch.y, answers.to(batch.y)], 1).numpy()
 
     def _explain(self, label: str, batch: Batch, target: Tensor, clean: Tensor) -> Explained | None:
-        explainer, guest = self.explainers[label], self._guests.get(label)
+        explainer, own_model = self.explainers[label], self._adapter_models.get(label)
 
         def explain(
-            model: Borrowed, batch: Batch, target: Tensor, x: Tensor | None, draw: int
+            model: ModelRunner, batch: Batch, target: Tensor, x: Tensor | None, draw: int
         ) -> Tensor:
-            if guest is None:
+            if own_model is None:
                 return explainer.explain(model, batch, target, x, draw)
-            there = (batch.to(guest.device), target.to(guest.device))
-            x = None if x is None else x.to(guest.device)
-            return explainer.explain(guest, *there, x, draw).to(model.device)
+            there = (batch.to(own_model.device), target.to(own_model.device))
+            x = None if x is None else x.to(own_model.device)
+            return explainer.explain(own_model, *there, x, draw).to(model.device)
 
         try:
             begun = time.perf_counter()
@@ -158,7 +158,7 @@ class Scorer:
             if len(self._errors) == len(self.explainers):
                 raise next(iter(self._errors.values())) from None
             return None
-        context = Context(batch, self.plan.seed, self.model, clean, explain, seconds)
+        context = MetricContext(batch, self.plan.seed, self.model, clean, explain, seconds)
         return explained(maps, target, context)
 
 
@@ -174,10 +174,10 @@ def join_shards(
     if len(failures) == len(methods):
         raise RuntimeError(f"every method failed: {failures}")
     for topic, message in [item for shard in shards for item in shard.doubts.items()]:
-        doubt(topic, message)
+        warn(topic, message)
     for label, why in failures.items():
         values[:, methods.index(label)] = np.nan
-        doubt(f"failed {label}", f"the method {label} failed, so its scores are NaN. {why}")
+        warn(f"failed {label}", f"the method {label} failed, so its scores are NaN. {why}")
 
     order, each = np.argsort(samples), len(methods) * len(metrics)
     keys = np.column_stack([samples, classes])[order].repeat(each, axis=0)

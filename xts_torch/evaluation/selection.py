@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from xts_torch.data.reading import Reader
 from xts_torch.streams import digest
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 Select = Literal["first", "random", "stratified"]
 
@@ -33,16 +33,16 @@ def stratified(labels: NDArray[Any], n: int, regression: bool) -> NDArray[np.int
     if regression:
         middles = ((np.arange(n) + 0.5) * len(labels) / n).astype(np.int64)
         return np.argsort(labels, kind="stable")[middles]
-    # Each class gets its first seat at once, and further ones by its share (Sainte-Lague).
+    # Each class gets one sample first, and further ones by its share (Sainte-Lague's rule).
     turn = np.empty(len(labels))
     for label in np.unique(labels):
-        seats = np.arange(count := np.count_nonzero(labels == label))
-        turn[labels == label] = np.where(seats, (seats + 0.5) / count, -count)
+        picks = np.arange(count := np.count_nonzero(labels == label))
+        turn[labels == label] = np.where(picks, (picks + 0.5) / count, -count)
     return np.argsort(turn, kind="stable")[:n]
 
 
-def doubt_missing_classes(reader: Reader, explained: NDArray[np.int64]) -> None:
-    """Doubt first samples that lack a class by more than chance, as those of sorted data do."""
+def warn_missing_classes(reader: Reader, explained: NDArray[np.int64]) -> None:
+    """Warn if the first samples lack a class by more than chance, as those of sorted data do."""
     n = len(explained)
     rest = np.unique(np.linspace(n, len(reader) - 1, _SPOT_CHECKS).astype(np.int64))
     try:
@@ -52,7 +52,7 @@ def doubt_missing_classes(reader: Reader, explained: NDArray[np.int64]) -> None:
     for label in np.setdiff1d(labels, explained):
         share = np.mean(labels == label) * (1 - n / len(reader))
         if (1 - share) ** n < 0.05:
-            doubt(
+            warn(
                 "sorted",
                 f"the first {n} samples hold no class {label}, which the later ones do: the data "
                 "looks sorted by class. Pass select='stratified'",

@@ -9,8 +9,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
 from xts_torch.evaluation.loop import evaluate
-from xts_torch.evaluation.plan import Evaluation, Target
-from xts_torch.evaluation.processes import Ranks
+from xts_torch.evaluation.plan import EvaluationPlan, Target
+from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.selection import Select
 from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
 from xts_torch.lightning.loggers import log_picture, log_scores
@@ -20,7 +20,7 @@ from xts_torch.predict.predictor import Model, Output, as_predictor
 from xts_torch.support.entries import Entries
 from xts_torch.support.errors import NonFiniteError
 from xts_torch.support.schema import Count, parse
-from xts_torch.support.validity import gathering_doubts
+from xts_torch.support.validity import collect_warnings
 
 
 class AttributionCallback(Callback):
@@ -60,7 +60,7 @@ class AttributionCallback(Callback):
         output: Output = "logits",
         data_format: str | None = None,
     ) -> None:
-        self._evaluation = Evaluation(
+        self._evaluation = EvaluationPlan(
             methods,
             metrics,
             n_samples=n_samples,
@@ -71,7 +71,7 @@ class AttributionCallback(Callback):
             output=output,
         )
         self._output, self._data_format = output, data_format
-        self._doubted: set[str] = set()
+        self._warned: set[str] = set()
         self._samples = ValidationSamples(dataset, self._evaluation)
         self._every_n_epochs: int = parse(Count, every_n_epochs, "every_n_epochs")
         self._network, self._prefix, self._log_figures = network, prefix, log_figures
@@ -164,15 +164,21 @@ class AttributionCallback(Callback):
         if self._stage == "fit" and (trainer.current_epoch + 1) % self._every_n_epochs:
             return
         predictor = as_predictor(self._find_network(pl_module), self._output)
-        ranks = Ranks.current() if trainer.world_size > 1 else Ranks()
-        reading = (trainer, pl_module, ranks, self._data_format, predictor.output == "regression")
+        processes = Processes.current() if trainer.world_size > 1 else Processes()
+        reading = (
+            trainer,
+            pl_module,
+            processes,
+            self._data_format,
+            predictor.output == "regression",
+        )
         try:
             with (
-                gathering_doubts(known=self._doubted) as doubts,  # once a run, not once an epoch
+                collect_warnings(known=self._warned) as doubts,  # once a run, not once an epoch
                 self._samples.reader(*reading) as reader,
             ):
-                results, examples = evaluate(self._evaluation, predictor, reader, ranks)
-            self._doubted |= doubts.keys()
+                results, examples = evaluate(self._evaluation, predictor, reader, processes)
+            self._warned |= doubts.keys()
         except NonFiniteError as error:  # a diverged model is not this callback's to stop
             warnings.warn(
                 f"no explanation scores in epoch {trainer.current_epoch}: {error}", stacklevel=1

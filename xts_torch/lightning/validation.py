@@ -16,11 +16,11 @@ from xts_torch.batch import Batch
 from xts_torch.data.loaders import CollatingReader, HeldReader, has_rows, sampled_rows
 from xts_torch.data.reading import Reader, as_batch, named_columns
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset, at_epoch
-from xts_torch.evaluation.plan import Evaluation
-from xts_torch.evaluation.processes import Ranks
+from xts_torch.evaluation.plan import EvaluationPlan
+from xts_torch.evaluation.processes import Processes
 from xts_torch.predict.isolation import isolated
 from xts_torch.predict.seeding import private_generators
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 _HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _MAX_HELD = 100_000  # samples of a stream to choose from
@@ -30,7 +30,7 @@ _HOST = torch.device("cpu")
 class ValidationSamples:
     """Finds a callback's samples: in what it was `given`, or else in the Trainer's loader."""
 
-    def __init__(self, given: Any, plan: Evaluation) -> None:
+    def __init__(self, given: Any, plan: EvaluationPlan) -> None:
         # A copy keeps its samples when the original moves on with set_epoch.
         pinned = isinstance(given, SyntheticTSDataset)
         self._given, self._plan = at_epoch(given, given.epoch) if pinned else given, plan
@@ -77,7 +77,7 @@ class ValidationSamples:
         self,
         trainer: Trainer,
         module: LightningModule,
-        ranks: Ranks,
+        processes: Processes,
         data_format: str | None,
         regression: bool,
     ) -> Iterator[Reader]:
@@ -100,15 +100,15 @@ class ValidationSamples:
             source = self.find(trainer)
             if has_rows(source):
                 yield self._from_rows(
-                    source, transfer, hooked, ranks, module, data_format, regression
+                    source, transfer, hooked, processes, module, data_format, regression
                 )
             elif self._given is None:
-                shards = ranks.gather(lambda: self._held, module.device)
+                shards = processes.gather(lambda: self._held, module.device)
                 yield _from_stream(shards, data_format, regression)
             else:
                 reader = Reader(source, data_format, regression)
                 if hooked:
-                    _doubt_skipped_hooks(reader, transfer)
+                    _warn_skipped_hooks(reader, transfer)
                 yield reader
 
     def _from_rows(
@@ -116,7 +116,7 @@ class ValidationSamples:
         loader: DataLoader[Any],
         transfer: Any,
         hooked: bool,
-        ranks: Ranks,
+        processes: Processes,
         module: LightningModule,
         data_format: str | None,
         regression: bool,
@@ -125,7 +125,7 @@ class ValidationSamples:
         if isinstance(dataset, SyntheticTSDataset):
             dataset = at_epoch(dataset, 0)  # which a resampled set, and a resumed run, keep
         if len(dataset) not in self._rows:
-            shards = ranks.gather(lambda: sampled_rows(loader), module.device)
+            shards = processes.gather(lambda: sampled_rows(loader), module.device)
             self._rows[len(dataset)] = None if None in shards else sorted(set().union(*shards))  # type: ignore[arg-type]
         plain = Reader(dataset, data_format, regression, self._rows[len(dataset)])
         if loader.collate_fn is default_collate and not hooked:
@@ -135,7 +135,7 @@ class ValidationSamples:
         try:
             reader.read([0])
         except (ValueError, TypeError) as error:
-            doubt(
+            warn(
                 "collated",
                 "the batches that validation_step gets cannot be read, so the dataset's own "
                 f"samples are explained, without collate_fn and the batch-transfer hooks ({error})",
@@ -148,7 +148,7 @@ def _overrides(owner: object, hook: str) -> bool:
     return getattr(getattr(owner, hook), "__qualname__", "") != f"DataHooks.{hook}"
 
 
-def _doubt_skipped_hooks(reader: Reader, transfer: Any) -> None:
+def _warn_skipped_hooks(reader: Reader, transfer: Any) -> None:
     rows = list(range(min(2, len(reader))))
     try:
         changed = named_columns(transfer(default_collate(reader.fetch(rows))))["x"].cpu().float()
@@ -156,7 +156,7 @@ def _doubt_skipped_hooks(reader: Reader, transfer: Any) -> None:
         return
     given = named_columns(default_collate(reader.fetch(rows)))["x"].cpu().float()
     if changed.shape != given.shape or not torch.allclose(changed, given, rtol=1e-2):
-        doubt(
+        warn(
             "hooks",
             "the batch-transfer hooks change what validation_step sees, and the dataset given to "
             "AttributionCallback is explained as it is. To have them applied, give it a DataLoader",

@@ -6,10 +6,10 @@ from torch import Tensor
 from xts_torch.fills import Fill
 from xts_torch.metrics.explained import Explained
 from xts_torch.predict.edited_outputs import outputs_under
-from xts_torch.predict.edits import Walks
+from xts_torch.predict.edits import Orderings
 from xts_torch.streams import Stream
 from xts_torch.support.tensors import require_finite
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 MOST_FIRST, LEAST_FIRST = True, False
 
@@ -50,33 +50,35 @@ def scores_along(e: Explained, fill: Fill, counts: Tensor, *orders: bool) -> Ten
     counts = counts.repeat(len(orders), 1)
     asked = torch.zeros_like(table[rows, :, 0], dtype=torch.bool).scatter_(1, counts, True)
     if (wanted := asked & table[rows, :, 0].isnan()).any():
-        found = _walk(e, fill, rows, wanted).to(table)
+        found = _run_orderings(e, fill, rows, wanted).to(table)
         table[rows] = found.where(wanted[..., None], table[rows])
     scores = context.model.scores(table[rows[:, None], counts])
     return scores.view(len(orders), n, *scores.shape[1:])
 
 
-def _walk(e: Explained, fill: Fill, rows: Tensor, wanted: Tensor) -> Tensor:
+def _run_orderings(e: Explained, fill: Fill, rows: Tensor, wanted: Tensor) -> Tensor:
     context, sample = e._context, rows % len(e.x)
     outputs, ids = context.outputs, context.batch.ids
     values = context.batch.fill(fill, context.seed, "fill")[..., : e.x.shape[-1]]
-    _doubt_equal_fills(e, fill, values)
+    _warn_equal_fills(e, fill, values)
     ties = Stream.for_rows(ids, context.seed).fork("ties")
     down = context.once("ranks", lambda: _ranks(e.attributions, ties))
     ranks = torch.cat([down, e.x[0].numel() - 1 - down])[rows]
-    found = outputs_under(outputs, e.x, values, Walks(sample, ranks, wanted), outputs.model.rows)
+    found = outputs_under(
+        outputs, e.x, values, Orderings(sample, ranks, wanted), outputs.model.rows
+    )
     require_finite(found.where(wanted[..., None], 0), "the model's output", ids[sample])
     return found
 
 
-def _doubt_equal_fills(e: Explained, fill: Fill, values: Tensor) -> None:
+def _warn_equal_fills(e: Explained, fill: Fill, values: Tensor) -> None:
     if not (isinstance(fill, str) and fill in ("zero", "mean")):
         return
     zeros: set[str] = e._context.once("fills that are 0", set)
     if values.abs().max() <= 1e-4 * e.x.abs().max():
         zeros.add(fill)
     if len(zeros) == 2:
-        doubt(
+        warn(
             "equal fills",
             "the channels' means are 0, as on z-scored data, so ds_mean equals ds_zero and is no "
             "second opinion. For that, choose another fill, such as ds_gaussian",

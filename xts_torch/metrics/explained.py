@@ -9,32 +9,32 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch, Rows
-from xts_torch.predict.runner import Borrowed, Outputs
+from xts_torch.batch import Batch, RowIndex
+from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.support.devices import send
 from xts_torch.support.tensors import as_float, as_tensor
 
 Value = TypeVar("Value")
-Explain = Callable[[Borrowed, Batch, Tensor, Tensor, int], Tensor]
+Explain = Callable[[ModelRunner, Batch, Tensor, Tensor, int], Tensor]
 
 
 @dataclass(frozen=True)
-class Context:
+class MetricContext:
     """What lies behind an `Explained`. `clean` holds the `(N, K)` outputs for the batch."""
 
     batch: Batch
     seed: int = 0
-    model: Borrowed | None = None
+    model: ModelRunner | None = None
     clean: Tensor | None = None
     explain: Explain | None = None
     seconds: float = 0.0  # that the method took for a sample
     shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
-    def outputs(self) -> Outputs:
+    def outputs(self) -> BatchModel:
         if self.model is None:
             raise ValueError("this metric needs the model, and there is none")
-        return Outputs(self.model, self.batch)
+        return BatchModel(self.model, self.batch)
 
     def once(self, key: Hashable, work: Callable[[], Value]) -> Value:
         """Do what several metrics need, such as a sort, for the first that asks."""
@@ -62,7 +62,7 @@ class Explained:
     decoy_mask: Tensor | None
     valid: Tensor
     target: Tensor
-    _context: Context = field(repr=False)
+    _context: MetricContext = field(repr=False)
 
     def score(self, x: Tensor) -> Tensor:
         """Return `(N,)`: the target's probability, or the regression output, for other series.
@@ -107,7 +107,7 @@ def absolute(e: Explained) -> Explained:
     )
 
 
-def explained(attributions: Tensor, target: Tensor, context: Context) -> Explained:
+def explained(attributions: Tensor, target: Tensor, context: MetricContext) -> Explained:
     """Return a batch's maps, ready for the metrics."""
     batch = context.batch
     valid = batch.x.new_ones((), dtype=torch.bool) if batch.valid is None else batch.valid
@@ -118,7 +118,7 @@ def explained(attributions: Tensor, target: Tensor, context: Context) -> Explain
     return Explained(batch.x, attributions, mask, decoys, valid.expand_as(batch.x), target, context)
 
 
-def cropped(e: Explained, rows: Rows, length: int) -> Explained:
+def cropped(e: Explained, rows: RowIndex, length: int) -> Explained:
     """Return the samples of one length without their padding. All metrics share the result."""
     context = e._context
     if context.batch.valid is None:

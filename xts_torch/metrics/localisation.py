@@ -157,9 +157,9 @@ def selectivity(maps: Maps) -> Tensor:
     if maps.decoys is None:
         return maps.n_masked * math.nan
     # The same scores fall into the same groups, whichever mask is counted.
-    ranks, lures = maps.ranking, Ranking.of(maps.raw, maps.decoys & ~maps.mask, maps.values.dtype)
+    ranks, decoys = maps.ranking, Ranking.of(maps.raw, maps.decoys & ~maps.mask, maps.values.dtype)
     outranked_by = ranks.masked_before.add(ranks.masked, alpha=0.5)
-    return 2 * (lures.masked * outranked_by).sum(1) / (maps.n_masked * lures.masked.sum(1)) - 1
+    return 2 * (decoys.masked * outranked_by).sum(1) / (maps.n_masked * decoys.masked.sum(1)) - 1
 
 
 @_localisation()

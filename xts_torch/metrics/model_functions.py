@@ -17,7 +17,9 @@ from xts_torch.support.schema import parse, parse_options
 from xts_torch.support.tensors import TensorLike
 
 
-def _at_the_door(work: Callable[..., Any], arguments: dict[str, Any]) -> list[tuple[Tensor, Any]]:
+def _validate_inputs(
+    work: Callable[..., Any], arguments: dict[str, Any]
+) -> list[tuple[Tensor, Any]]:
     budget = {name: arguments.pop(name) for name in ("n_points", "fraction", "step_size")}
     options = parse_options(family.degradation_curves, budget)
     return for_each_block(
@@ -72,7 +74,7 @@ def degradation_score(
     """
     arguments = dict(locals())
     del arguments["average"]
-    return averaged(in_order(_at_the_door(family.degradation, arguments)), average)
+    return averaged(in_order(_validate_inputs(family.degradation, arguments)), average)
 
 
 def perturbation_curves(
@@ -94,7 +96,7 @@ def perturbation_curves(
     data_format: str | None = None,
 ) -> PerturbationCurves:
     """Return the MoRF and LeRF curves behind `degradation_score`, step 0 included."""
-    parts = _at_the_door(family.degradation_curves, dict(locals()))
+    parts = _validate_inputs(family.degradation_curves, dict(locals()))
     width = max(curves.n_points.shape[1] for _, curves in parts)
 
     def widen(curve: Tensor) -> Tensor:

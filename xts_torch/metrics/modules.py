@@ -152,15 +152,15 @@ class DegradationScore(_Mean):
     def __init__(self, **keywords: Any) -> None:
         super().__init__(**keywords)
         self.add_state("n_seen", torch.tensor(0), dist_reduce_fx="sum")
-        self._set_aside = 0
+        self._n_seen_before = 0
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         """Score one batch, and return its own mean."""
-        self._set_aside = int(self.n_seen)  # torchmetrics empties the state for this update
+        self._n_seen_before = int(self.n_seen)  # torchmetrics empties the state for this update
         try:
             return super().forward(*inputs, **options)
         finally:
-            self._set_aside = 0
+            self._n_seen_before = 0
 
     def update(
         self,
@@ -175,7 +175,7 @@ class DegradationScore(_Mean):
     ) -> None:
         """Score one batch. By default, ids count on from the last update."""
         if sample_ids is None:
-            sample_ids = self.n_seen.clamp(min=self._set_aside) + torch.arange(
+            sample_ids = self.n_seen.clamp(min=self._n_seen_before) + torch.arange(
                 len(x), device=self.device
             )
         self._add(

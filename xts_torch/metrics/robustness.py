@@ -14,7 +14,7 @@ from xts_torch.support.schema import Count, Positive
 _POSITIVE = (0, math.inf)
 
 
-def nudges(e: Explained, radius: float, draw: int) -> Tensor:
+def small_noise(e: Explained, radius: float, draw: int) -> Tensor:
     """Return noise like `e.x`, uniform within `radius`, keyed by the sample and the draw."""
     stream = Stream.for_rows(e._context.batch.ids, e._context.seed).fork("sensitivity", draw)
     return radius * (2 * stream.uniform(e.x[0].numel()).to(e.x).reshape(e.x.shape) - 1)
@@ -25,7 +25,7 @@ def max_sensitivity(e: Explained, *, radius: Positive = 0.02, n_samples: Count =
     """The largest relative change in the map, as each point moves by up to `radius`."""
     size = e.attributions.flatten(1).norm(dim=1)
     # With new random numbers each time, so that a random method pays for its own noise.
-    maps = (explain_again(e, e.x + nudges(e, radius, k), 1 + k) for k in range(n_samples))
+    maps = (explain_again(e, e.x + small_noise(e, radius, k), 1 + k) for k in range(n_samples))
     changes = torch.stack([(other - e.attributions).flatten(1).norm(dim=1) for other in maps])
     largest: Tensor = changes.amax(0) / size.where(size > 0, 1)
     return largest

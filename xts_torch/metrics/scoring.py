@@ -7,15 +7,15 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch, Rows, require_match, standard
+from xts_torch.batch import Batch, RowIndex, require_match, standard
 from xts_torch.data.truth import MaskLike, Masks
-from xts_torch.metrics.explained import Context, Explained, cropped, explained
+from xts_torch.metrics.explained import Explained, MetricContext, cropped, explained
 from xts_torch.metrics.maps import Maps, Scope
 from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.tensors import TensorLike, as_mask, as_tensor, require_finite
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 Average = Literal["macro", "per_sample", "per_dimension"]
 Mean = Literal["macro", "per_sample"] | None
@@ -37,7 +37,7 @@ def score_alone(
     """Apply a metric that reads nothing but the maps."""
     batch = Batch.of(standard(attributions, data_format, "attributions"), None, lengths)
     batch.require_finite(batch.x, "attributions")
-    e = explained(batch.x, batch.ids, Context(batch))
+    e = explained(batch.x, batch.ids, MetricContext(batch))
     return averaged(batch.per_length(lambda *group: metric(cropped(e, *group))), average)
 
 
@@ -85,26 +85,26 @@ def score(
             "Choose scope='sample' or scope='channel'",
             stacklevel=3,
         )
-    marked, lures = as_mask(truth) if validate else truth.bool(), None
+    marked, decoys = as_mask(truth) if validate else truth.bool(), None
     if decoy_mask is not None:
         source = Masks(decoy_mask, masks.data_format)
         if len(source) != len(masks):
             raise ValueError(f"decoy_mask has {len(source)} samples, and mask has {len(masks)}")
-        lures = source.decoys(rows) if source.origin.has_truth else source[rows]
-    if lures is not None:
-        lures = send(lures[:, channels], values.device)
-        require_match("decoy_mask", lures.shape, "mask", truth.shape)
-        lures = as_mask(lures, "decoy_mask") if validate else lures.bool()
+        decoys = source.decoys(rows) if source.origin.has_truth else source[rows]
+    if decoys is not None:
+        decoys = send(decoys[:, channels], values.device)
+        require_match("decoy_mask", decoys.shape, "mask", truth.shape)
+        decoys = as_mask(decoys, "decoy_mask") if validate else decoys.bool()
 
     def of_rows(*series: Any) -> Tensor:
         maps = Maps.of(*series, scope=scope or "sample")  # type: ignore[misc]
         scores = maps.defined(formula(maps, **options))
         return scores.view(series[0].shape[:2]) if scope == "channel" else scores
 
-    def of_one_length(part: Rows, length: int) -> Tensor:
-        return of_rows(*(s if s is None else s[part, :, :length] for s in (values, marked, lures)))
+    def of_one_length(part: RowIndex, length: int) -> Tensor:
+        return of_rows(*(s if s is None else s[part, :, :length] for s in (values, marked, decoys)))
 
-    scores = padded.per_length(of_one_length) if padded else of_rows(values, marked, lures)
+    scores = padded.per_length(of_one_length) if padded else of_rows(values, marked, decoys)
     if average == "macro":
         return scores.nanmean()
     if average is None or scores.ndim == 1:
@@ -137,7 +137,9 @@ def _arranged(
     return values.mT if swapped else values
 
 
-def _select(values: Tensor, axis: int, indices: Indices | None, size: int) -> tuple[Tensor, Rows]:
+def _select(
+    values: Tensor, axis: int, indices: Indices | None, size: int
+) -> tuple[Tensor, RowIndex]:
     """Apply a selection among the mask's `size` entries to `values`, unless it already was."""
     if indices is None:
         return values, slice(None)
@@ -146,7 +148,7 @@ def _select(values: Tensor, axis: int, indices: Indices | None, size: int) -> tu
     chosen = torch.from_numpy(places)
     if values.shape[axis] == len(chosen):
         if len(chosen) == size and places.tolist() != list(range(size)):
-            doubt(
+            warn(
                 keyword,
                 f"{keyword} picks as many {what} as there are, so it rearranges the mask alone: "
                 f"the attributions are taken to be in that order already. If they are in the "

@@ -10,15 +10,15 @@ from torch import Tensor
 from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.truth import MaskLike, Masks
 from xts_torch.fills import Fill, broadcast_fill, parse_fill
-from xts_torch.metrics.explained import Context, Explained, cropped, explained
+from xts_torch.metrics.explained import Explained, MetricContext, cropped, explained
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.probes import probe
-from xts_torch.predict.runner import borrowed
+from xts_torch.predict.runner import prepare_model
 from xts_torch.support.devices import send
 from xts_torch.support.errors import located
 from xts_torch.support.schema import Count, Integer, parse
 from xts_torch.support.tensors import TensorLike, as_float, as_mask, as_tensor
-from xts_torch.support.validity import gathering_doubts
+from xts_torch.support.validity import collect_warnings
 
 Value = TypeVar("Value")
 
@@ -69,20 +69,20 @@ def for_each_block(
 
     parts, places = [], torch.arange(len(whole), device=series.device)
     predictor = as_predictor(model, output)
-    with gathering_doubts(), borrowed(predictor, layout, whole, seed, batch_size) as lent:
-        probe(lent, whole)
-        targets = None if target is None else lent.targets(target, len(whole))
-        for first in range(0, len(whole), lent.rows):
-            rows = slice(first, first + lent.rows)
+    with collect_warnings(), prepare_model(predictor, layout, whole, seed, batch_size) as runner:
+        probe(runner, whole)
+        targets = None if target is None else runner.targets(target, len(whole))
+        for first in range(0, len(whole), runner.rows):
+            rows = slice(first, first + runner.rows)
             batch = whole[rows]
             if masks is not None:
                 twin = masks.origin.series("background", rows) if wants_twin else None
                 batch = dataclasses.replace(batch, mask=as_mask(masks[rows]), twin=twin)
-            batch = batch.to(lent.device)
-            clean = lent.predict(batch)
+            batch = batch.to(runner.device)
+            clean = runner.predict(batch)
             followed = clean.argmax(1) if targets is None else targets[rows]
             e = explained(
-                send(maps[rows], lent.device), followed, Context(batch, seed, lent, clean)
+                send(maps[rows], runner.device), followed, MetricContext(batch, seed, runner, clean)
             )
             for group, length in batch.by_length():
                 own = places[rows][group if isinstance(group, slice) else group.to(places.device)]

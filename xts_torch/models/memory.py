@@ -33,7 +33,7 @@ class _ChannelsLast(TorchFunctionMode):
 
 
 def channels_last(layers: nn.Module) -> AbstractContextManager[Any]:
-    """Use that order for a gradient, unless a hook or a stranger's layer would see it."""
+    """Use that order for a gradient, unless a hook or a user's own layer would see it."""
     private = all(
         type(layer).__module__.startswith(("torch.nn.", "xts_torch."))
         and not any(getattr(layer, hooks) for hooks in _HOOKS)

@@ -11,7 +11,7 @@ from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset, labels_at
 from xts_torch.data.synthetic.frame import stages
-from xts_torch.data.synthetic.registry import Component, component_from_dict, find_kind
+from xts_torch.data.synthetic.registry import Component, component_from_dict, find_component_type
 from xts_torch.plots.canvas import MAX_LINES, draw_series, grid, text
 from xts_torch.support.errors import choose
 from xts_torch.support.tensors import TensorLike, as_tensor
@@ -34,7 +34,7 @@ def plot_component(
     """Plot one draw of a component: given itself, by name with its `params`, or as values."""
     name = signal if isinstance(signal, str) else component_type
     if name is not None:
-        signal = find_kind(name).configure(params)
+        signal = find_component_type(name).configure(params)
     elif signal is None or params:
         raise ValueError("expected a component, or the name of one with its parameters")
     if isinstance(signal, Mapping):

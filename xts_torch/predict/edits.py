@@ -41,7 +41,7 @@ class Patches:
 
 
 @dataclass(frozen=True)
-class Walks:
+class Orderings:
     """R orders in which to replace one point after another.
 
     Attributes:
@@ -55,13 +55,13 @@ class Walks:
     wanted: Tensor
 
     def ends(self) -> tuple[Tensor, Tensor]:
-        """Return each walk's first and last wanted count; 0 if there is none."""
+        """Return each ordering's first and last wanted count; 0 if there is none."""
         counts = torch.arange(self.wanted.shape[1], device=self.wanted.device)
         last = (counts * self.wanted).amax(1)
         return counts.where(self.wanted, last[:, None]).amin(1), last
 
-    def apply(self, x: Tensor, fill: Tensor, walk: Tensor, count: Tensor) -> Tensor:
-        """Return the whole series of those walks after so many replacements."""
-        sample = self.sample.index_select(0, walk)
-        replaced = self.ranks.index_select(0, walk) < count.int().view(-1, 1, 1)
+    def apply(self, x: Tensor, fill: Tensor, ordering: Tensor, count: Tensor) -> Tensor:
+        """Return the whole series of those orderings after so many replacements."""
+        sample = self.sample.index_select(0, ordering)
+        replaced = self.ranks.index_select(0, ordering) < count.int().view(-1, 1, 1)
         return torch.where(replaced, fill.index_select(0, sample), x.index_select(0, sample))

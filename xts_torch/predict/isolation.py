@@ -180,7 +180,7 @@ def isolated(device: torch.device | None) -> Iterator[Isolation]:
 
 
 @contextmanager
-def exact(device: torch.device, seed: int) -> Iterator[None]:
+def full_precision(device: torch.device, seed: int) -> Iterator[None]:
     """Compute on `device` with private generators, and in full precision.
 
     Half precision and TF32 keep 10 bits, which rounds distinct attributions into ties.

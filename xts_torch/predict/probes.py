@@ -10,9 +10,9 @@ from torch import Tensor
 from xts_torch.batch import Batch
 from xts_torch.predict.isolation import calls
 from xts_torch.predict.predictor import Predictor
-from xts_torch.predict.runner import Borrowed, Outputs
+from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 N_ROWS = 4
 # Steps of a backward graph that only move or pick values.
@@ -29,44 +29,44 @@ _RESHAPES = (
 )
 
 
-def probe(model: Borrowed, batch: Batch) -> None:
-    """Doubt a model that is random, mixes its rows, or returns probabilities as logits."""
+def probe(model: ModelRunner, batch: Batch) -> None:
+    """Warn of a model that is random, mixes its rows, or returns probabilities as logits."""
     few = batch[: min(N_ROWS, model.rows)].to(model.device)
-    outputs = Outputs(model, few)
+    outputs = BatchModel(model, few)
     # A model may refuse a pass that the call itself never asks for, and that is no fault.
     with private_generators(0, model.device), suppress(Exception):
         first = outputs.raw(few.x)
         if gap := _gap(first, outputs.raw(few.x), model):
-            doubt(
+            warn(
                 "random",
                 f"the model stays random in eval mode: two passes over the same rows differ by "
                 f"{gap:.2g}, so the scores hold that noise. Look for F.dropout without "
                 "training=self.training, or for sampling; a Predictor's forward= can go round it",
             )
         elif model.rows > 1:
-            _probe_mates(outputs, first)
+            _probe_batch_dependence(outputs, first)
         if model.output == "logits" and (sign := _signs_of_probabilities(outputs, first)):
-            doubt(
+            warn(
                 "probabilities",
                 f"the model's outputs {sign}, but are read as logits; pass output='probabilities'",
             )
 
 
-def _gap(a: Tensor, b: Tensor, model: Borrowed) -> float:
+def _gap(a: Tensor, b: Tensor, model: ModelRunner) -> float:
     """Return the largest difference, or 0 if rounding explains it."""
     rounding = max(2e-4, 8 * torch.finfo(model.dtype or a.dtype).eps)
     gap = float((a - b).detach().abs().max())
     return gap if gap > rounding * float(a.detach().abs().max()) + 2e-6 else 0
 
 
-def _probe_mates(outputs: Outputs, among_others: Tensor) -> None:
+def _probe_batch_dependence(outputs: BatchModel, among_others: Tensor) -> None:
     x = outputs.batch.x
     twice = torch.zeros(2, dtype=torch.long, device=x.device)
     if len(x) == 1:
         among_others = outputs.raw(torch.cat([x, x / 2]), twice)
     if gap := _gap(among_others[:1], outputs.raw(x[twice], twice)[:1], outputs.model):
-        doubt(
-            "mates",
+        warn(
+            "batch_dependent",
             f"the model's output for a sample changes by {gap:.2g} with the other rows of its "
             "batch, so the scores depend on batch_size. Look for a BatchNorm without running "
             "statistics, or a recurrent or attention layer without batch_first=True; "
@@ -74,7 +74,7 @@ def _probe_mates(outputs: Outputs, among_others: Tensor) -> None:
         )
 
 
-def _signs_of_probabilities(outputs: Outputs, out: Tensor) -> str:
+def _signs_of_probabilities(outputs: BatchModel, out: Tensor) -> str:
     def in_range(values: Tensor) -> bool:
         return bool(((values >= 0) & (values <= 1)).all())
 
@@ -95,7 +95,7 @@ def _signs_of_probabilities(outputs: Outputs, out: Tensor) -> str:
     return "stay within [0, 1] and reach its ends" if saturates else ""
 
 
-def is_same_model(outputs: Outputs, other: Callable[..., Any]) -> bool:
+def is_same_model(outputs: BatchModel, other: Callable[..., Any]) -> bool:
     """Tell whether `other`, to which an explainer is bound, uses or equals the batch's model."""
     model = outputs.model
     bare = other.model if isinstance(other, Predictor) else other
@@ -112,6 +112,6 @@ def is_same_model(outputs: Outputs, other: Callable[..., Any]) -> bool:
     if any(map(model.owns, called)):
         return True
     with suppress(Exception):
-        ours = Outputs(model, few).raw(few.x)
+        ours = BatchModel(model, few).raw(few.x)
         return not _gap(ours, theirs.reshape(ours.shape).to(ours), model)
     return False

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xts_torch.batch import Batch, Layout, Rows
-from xts_torch.predict.isolation import Isolation, calls, exact, isolated
+from xts_torch.batch import Batch, Layout, RowIndex
+from xts_torch.predict.isolation import Isolation, calls, full_precision, isolated
 from xts_torch.predict.predictor import Predictor, as_outputs, call, is_bare, wanted_extras
 from xts_torch.predict.seeding import private_generators
 from xts_torch.support.devices import send
 from xts_torch.support.tensors import TensorLike, require_finite, whole_numbers
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 
 def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:
@@ -26,7 +26,7 @@ def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:
     return max(2, min(steps // n_steps, 2**24 // (n_channels * n_steps)))
 
 
-class Borrowed:
+class ModelRunner:
     """An isolated model, with what its first pass showed.
 
     Attributes:
@@ -96,7 +96,7 @@ class Borrowed:
 
     def predict(self, batch: Batch) -> Tensor:
         """Return the checked `(N, K)` outputs for the samples as they are."""
-        out = Outputs(self, batch).in_passes(batch.x)
+        out = BatchModel(self, batch).in_passes(batch.x)
         require_finite(out, "the model's output", batch.ids)
         if self.output == "probabilities" and ((out < -1e-6) | (out > 1 + 1e-6)).any():
             raise ValueError("output='probabilities', but the model returns values outside [0, 1]")
@@ -111,7 +111,7 @@ class Borrowed:
             )
         return classes
 
-    def meet(self, few: Batch) -> None:
+    def inspect_model(self, few: Batch) -> None:
         """Learn from a pass which modules the model is made of, and what it returns."""
         owner = getattr(self.predictor.model, "__self__", self.predictor.model)  # of a bound method
         known = [owner] if isinstance(owner, nn.Module) else []
@@ -159,14 +159,14 @@ def _outermost(modules: list[nn.Module]) -> list[nn.Module]:
     return [module for module in dict.fromkeys(modules) if module not in inner]
 
 
-class Outputs(nn.Module):
+class BatchModel(nn.Module):
     """The model as a function of a batch's series, `(N, C, T) -> (N, K)`.
 
     Series may be cut to their length: the model still gets each sample's own padding and further
     inputs. The model's modules are children, so that Captum can hook those behind a function too.
     """
 
-    def __init__(self, model: Borrowed, batch: Batch) -> None:
+    def __init__(self, model: ModelRunner, batch: Batch) -> None:
         super().__init__()
         self.model, self.batch = model, batch
         for position, part in enumerate(model.parts):
@@ -181,7 +181,7 @@ class Outputs(nn.Module):
         predictor = self.model.predictor
         return predictor.model if is_bare(predictor) and not self.per_sample else None
 
-    def raw(self, x: Tensor, samples: Rows | None = None) -> Tensor:
+    def raw(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
         """Return the model's own columns. By default `x` is one or more copies of the batch."""
         if not self.per_sample:
             return self.model.raw(x, self.batch)
@@ -190,7 +190,7 @@ class Outputs(nn.Module):
         context = self._context[samples]
         return self.model.raw(context.padded(x, context.x), context)
 
-    def forward(self, x: Tensor, samples: Rows | None = None) -> Tensor:
+    def forward(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
         return self.model.as_columns(self.raw(x, samples))
 
     def in_passes(self, x: Tensor, rows: int | None = None) -> Tensor:
@@ -199,33 +199,33 @@ class Outputs(nn.Module):
         parts = zip(*(t.split(rows or self.model.rows) for t in (x, samples)), strict=True)
         return torch.cat([self.forward(*part) for part in parts])
 
-    def select(self, rows: Rows) -> "Outputs":
+    def select(self, rows: RowIndex) -> "BatchModel":
         """Return the same for some of the samples."""
-        return Outputs(self.model, self.batch[rows])
+        return BatchModel(self.model, self.batch[rows])
 
 
-def _doubt_layout(layout: Layout, predictor: Predictor, n_channels: int, n_steps: int) -> None:
+def _warn_layout(layout: Layout, predictor: Predictor, n_channels: int, n_steps: int) -> None:
     if n_channels > n_steps and not layout.declared and predictor.data_format != "channels_first":
-        doubt(
+        warn(
             "layout",
             f"the series are read as {n_channels} channels of {n_steps} step(s). If they are "
             "(steps, channels), pass data_format='channels_last'; if not, 'channels_first'",
         )
 
 
-def borrow(
+def start_runner(
     predictor: Predictor,
     isolation: Isolation,
     data_layout: Layout,
     first: Batch,
     batch_size: int | None,
-) -> Borrowed:
+) -> ModelRunner:
     """Bring a model into an isolation, and learn from the `first` samples how to run it."""
     _, n_channels, n_steps = first.x.shape
-    _doubt_layout(data_layout, predictor, n_channels, n_steps)
-    model = Borrowed(predictor, isolation, data_layout, first)
+    _warn_layout(data_layout, predictor, n_channels, n_steps)
+    model = ModelRunner(predictor, isolation, data_layout, first)
     with private_generators(0, model.device):
-        model.meet(first[: min(2, batch_size or 2)])
+        model.inspect_model(first[: min(2, batch_size or 2)])
     if model.regression and model.n_outputs > 1:
         raise ValueError(
             "output='regression' explains one number a sample, and the model returns "
@@ -236,17 +236,17 @@ def borrow(
 
 
 @contextmanager
-def borrowed(
+def prepare_model(
     predictor: Predictor,
     data_layout: Layout,
     first: Batch,
     seed: int = 0,
     batch_size: int | None = None,
     device: torch.device | None = None,
-) -> Iterator[Borrowed]:
-    """Lend a model for one public call: isolated, in full precision, and on `device` if given."""
+) -> Iterator[ModelRunner]:
+    """Prepare a model for one call: isolated, in full precision, and on `device` if given."""
     device = None if device is None else torch.empty(0, device=device).device  # with its index
     with isolated(device) as isolation:
-        model = borrow(predictor, isolation, data_layout, first, batch_size)
-        with exact(model.device, seed):
+        model = start_runner(predictor, isolation, data_layout, first, batch_size)
+        with full_precision(model.device, seed):
             yield model

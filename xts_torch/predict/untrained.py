@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from xts_torch.predict.isolation import is_writable, isolated
-from xts_torch.predict.runner import Borrowed
+from xts_torch.predict.runner import ModelRunner
 from xts_torch.predict.seeding import private_generators
 from xts_torch.streams import digest
 
 _HOST = torch.device("cpu")
 
 
-def has_weights(model: Borrowed) -> bool:
+def has_weights(model: ModelRunner) -> bool:
     """Tell whether there is anything to re-initialise."""
     return any(True for _ in nn.ModuleList(model.parts).parameters())
 
@@ -50,7 +50,7 @@ def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
 
 
 @contextmanager
-def reinitialised(model: Borrowed, seed: int) -> Iterator[None]:
+def reinitialised(model: ModelRunner, seed: int) -> Iterator[None]:
     """Give the model new weights for the block: the same ones for a seed, and every one of them."""
     if not has_weights(model):
         raise ValueError("this needs a model with torch weights, which it draws anew")

@@ -19,7 +19,7 @@ _HOST = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Kept:
+class StoredAttributions:
     """Samples on the host, each method's `(N, C, T)` maps of them, and the data's layout."""
 
     samples: Batch
@@ -27,7 +27,7 @@ class Kept:
     layout: Layout
 
     @classmethod
-    def of(cls, batch: Batch, maps: dict[str, Tensor], layout: Layout) -> "Kept":
+    def of(cls, batch: Batch, maps: dict[str, Tensor], layout: Layout) -> "StoredAttributions":
         valid = (
             batch.valid
             if batch.valid is not None
@@ -37,7 +37,7 @@ class Kept:
         return cls(samples.to(_HOST), {k: values.to(_HOST) for k, values in maps.items()}, layout)
 
     @classmethod
-    def join(cls, parts: Sequence["Kept"]) -> "Kept":
+    def join(cls, parts: Sequence["StoredAttributions"]) -> "StoredAttributions":
         """Put blocks in the order of their samples. A method that failed in any is left out."""
         samples = Batch.join([part.samples for part in parts])
         order = samples.ids.argsort()
@@ -56,7 +56,7 @@ class Kept:
             torch.save(plain, draft)
 
     @classmethod
-    def load(cls, folder: Path) -> "Kept":
+    def load(cls, folder: Path) -> "StoredAttributions":
         try:
             plain = torch.load(folder / ATTRIBUTIONS, _HOST, weights_only=True)
             return cls(Batch(**plain["samples"]), plain["maps"], Layout(**plain["layout"]))

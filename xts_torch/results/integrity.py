@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from xts_torch.results import storage
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 Stored = tuple[pd.DataFrame, dict[str, Any]]  # scores and settings
 
@@ -82,5 +82,5 @@ def read_verified(folder: Path) -> Stored:
             f"{folder}: {error}. Its cells are whole, and `xts report` joins them again"
         ) from None
     if (saved := manifest.get("scores", {}).get("n_rows", len(scores))) != len(scores):
-        doubt("rows", f"{folder / storage.SCORES} has {len(scores)} rows, and {saved} were saved")
+        warn("rows", f"{folder / storage.SCORES} has {len(scores)} rows, and {saved} were saved")
     return scores, manifest["settings"]

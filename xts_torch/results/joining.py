@@ -9,7 +9,7 @@ from xts_torch.results.scores import Scores, parts_of
 from xts_torch.results.storage import STUDY_COLUMNS
 from xts_torch.support.errors import choose
 from xts_torch.support.schema import Integer, parse
-from xts_torch.support.validity import doubt, gathering_doubts
+from xts_torch.support.validity import collect_warnings, warn
 
 _MAY_DIFFER = ("seed", "batch_size", "reference")  # from run to run of one method
 
@@ -39,7 +39,7 @@ def joined(results: Mapping[Any, Scores], by: str) -> tuple[pd.DataFrame, dict[s
                 f"only some of the results have the column {name}. Give it to the others with "
                 f"Results.concat({{label: results}}, by={name!r})"
             )
-    with gathering_doubts() as doubts:
+    with collect_warnings() as doubts:
         for kind in ("methods", "metrics"):
             _doubt_homonyms([settings.get(kind, {}) for settings in parts])
     return scores, {"parts": parts, "warnings": [*warned, *doubts.values()]}
@@ -83,7 +83,7 @@ def _doubt_homonyms(lists: list[dict[str, dict[str, Any]]]) -> None:
         first = seen.setdefault(label, options)
         keys = [k for k in first if options.get(k, first[k]) != first[k] and k not in _MAY_DIFFER]
         if keys:
-            doubt(
+            warn(
                 f"joined {label}",
                 f"{label} differs in {', '.join(keys)} between the joined results, and is pooled "
                 "as one. Give each variant a label of its own",

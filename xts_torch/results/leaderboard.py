@@ -11,10 +11,10 @@ from scipy import stats
 from xts_torch.results.pooling import SETTING, by_method, means_by, pooled_mean, rows_of_metric
 from xts_torch.results.scores import Scores, references_of, scale_of
 from xts_torch.results.statistics import ANYWHERE, holm, wilcoxon
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 
-class Contest:
+class Leaderboard:
     """The methods under one metric.
 
     Attributes:
@@ -100,14 +100,14 @@ def unranked_sentence(methods: list[str], metric: str) -> str:
 
 def leaderboard(results: Scores, metric: str | None) -> pd.DataFrame:
     """See `Results.leaderboard`."""
-    contest = Contest(results, metric)
-    if contest.unranked:
-        doubt("unranked", unranked_sentence(contest.unranked, contest.metric))
-    return contest.table
+    board = Leaderboard(results, metric)
+    if board.unranked:
+        warn("unranked", unranked_sentence(board.unranked, board.metric))
+    return board.table
 
 
 @dataclass(frozen=True)
-class Ranking:
+class MeanRanks:
     """Mean ranks over data sets.
 
     Attributes:
@@ -120,7 +120,7 @@ class Ranking:
     unranked: list[str]
 
     @classmethod
-    def of(cls, results: Scores, metric: str) -> "Ranking":
+    def of(cls, results: Scores, metric: str) -> "MeanRanks":
         rows = rows_of_metric(results, metric)
         every = means_by(rows, ["dataset", "method"]).unstack("method")
         means = scale_of(results, rows["metric"].iloc[0]).sign * every.dropna(axis=1)

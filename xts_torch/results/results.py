@@ -11,9 +11,9 @@ from pandas.io.formats.style import Styler
 from torch import Tensor
 
 from xts_torch.results import integrity, storage
-from xts_torch.results.attributions import ATTRIBUTIONS, Kept
+from xts_torch.results.attributions import ATTRIBUTIONS, StoredAttributions
 from xts_torch.results.joining import joined, part_of
-from xts_torch.results.leaderboard import Ranking, leaderboard, unranked_sentence
+from xts_torch.results.leaderboard import MeanRanks, leaderboard, unranked_sentence
 from xts_torch.results.report.page import write_page
 from xts_torch.results.report.pictures import (
     extremes,
@@ -25,7 +25,7 @@ from xts_torch.results.scores import Scores
 from xts_torch.results.setting_columns import with_settings
 from xts_torch.results.styled import styled
 from xts_torch.support.schema import Count, parse
-from xts_torch.support.validity import doubt
+from xts_torch.support.validity import warn
 
 
 @dataclass(eq=False, repr=False)
@@ -43,7 +43,7 @@ class Results(Scores):
         settings: Each option that shaped a score, and under `warnings` each doubt about them.
     """
 
-    _kept: Kept | None = field(default=None, init=False)
+    _kept: StoredAttributions | None = field(default=None, init=False)
     _folder: Path | None = field(default=None, init=False)
 
     @property
@@ -157,17 +157,17 @@ class Results(Scores):
         results = cls(*integrity.read_verified(Path(folder)))
         results._folder = Path(folder).resolve()
         if results.settings.get("keep_attributions") and (Path(folder) / ATTRIBUTIONS).exists():
-            results._kept = Kept.load(Path(folder))
+            results._kept = StoredAttributions.load(Path(folder))
         return results
 
-    def _ranking(self, metric: str) -> Ranking:
-        ranking = Ranking.of(self, metric)
+    def _ranking(self, metric: str) -> MeanRanks:
+        ranking = MeanRanks.of(self, metric)
         if ranking.unranked:
-            doubt("unranked", unranked_sentence(ranking.unranked, metric))
+            warn("unranked", unranked_sentence(ranking.unranked, metric))
         return ranking
 
 
-def keeping(results: Results, kept: Kept) -> None:
+def keeping(results: Results, kept: StoredAttributions) -> None:
     """Give results their attributions."""
     results._kept, results.settings["keep_attributions"] = kept, True
 

@@ -9,7 +9,7 @@ from xts_torch.results.pooling import SETTING
 from xts_torch.results.scores import per_group
 from xts_torch.results.statistics import ANYWHERE, Row, t_interval
 from xts_torch.support.columns import choose_columns, choose_numbers
-from xts_torch.support.validity import doubt, gathering_doubts
+from xts_torch.support.validity import collect_warnings, warn
 
 
 def over_seeds(
@@ -49,7 +49,7 @@ def over_seeds(
         found = t_interval(means.to_numpy(float), bounds)
         return [dict(zip((value, "low", "high"), found, strict=True)) | {"n_seeds": means.count()}]
 
-    with gathering_doubts():
+    with collect_warnings():
         return per_group(table, keys, estimate)
 
 
@@ -64,7 +64,7 @@ def _whole_seeds(rows: pd.DataFrame) -> pd.DataFrame:
     counts = rows.assign(kind=kinds).groupby(["seed", "kind"]).size().unstack(fill_value=0)
     short = counts.index[counts.lt(counts.max()).any(axis=1)]
     for seed in short:
-        doubt(f"seed {seed}", f"seed {seed} is left out wherever it lacks rows that others have")
+        warn(f"seed {seed}", f"seed {seed} is left out wherever it lacks rows that others have")
     return rows[~rows["seed"].isin(short)]
 
 
@@ -72,6 +72,6 @@ def _contrast(rows: pd.DataFrame, value: str, column: str, a: Any, b: Any) -> "p
     first, second = (rows[rows[column] == end] for end in (a, b))
     for key in (key for key in SETTING if key in rows and key != column):
         if set(first[key]) != set(second[key]):
-            doubt("contrast", f"{a!r} and {b!r} are not contrasted where they differ in {key}s")
+            warn("contrast", f"{a!r} and {b!r} are not contrasted where they differ in {key}s")
             first = first[:0]
     return _means(first, value) - _means(second, value)

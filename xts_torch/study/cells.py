@@ -22,23 +22,23 @@ from xts_torch.study.folder import StudyFolder
 from xts_torch.study.networks import load_weights
 from xts_torch.study.plan import Cell, Study
 from xts_torch.study.scoring import score_cell
-from xts_torch.study.tasks import Archive
+from xts_torch.study.tasks import RecordedTask
 from xts_torch.study.training import train
-from xts_torch.support.validity import gathering_doubts
+from xts_torch.support.validity import collect_warnings
 
 
 def run_cell(
     study: Study, cell: Cell, folder: StudyFolder, device: torch.device, progress: bool
 ) -> str:
     """Do what a cell still lacks, and write its folder; return a remark on how."""
-    facts, architecture = study.facts[cell.dataset], study.models[cell.model]
+    info, architecture = study.info[cell.dataset], study.models[cell.model]
     earlier, remark = folder.earlier(study, cell), ""
     if earlier and not (architecture.weights or (earlier / WEIGHTS).exists()):
         earlier, remark = None, f"; trained and scored anew, since {WEIGHTS} was gone"
     stored = read_cell(earlier) if earlier else None
     with private_generators(cell.seed, device):
-        network = architecture.build(facts.n_channels, facts.n_outputs)
-        predictor = architecture.predictor(network, facts.regression)
+        network = architecture.build(info.n_channels, info.n_outputs)
+        predictor = architecture.predictor(network, info.regression)
         epochs = {"epochs": 0, "best_epoch": 0}
         if architecture.weights:
             load_weights(network, architecture.weights)
@@ -58,7 +58,7 @@ def run_cell(
     record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     record |= {"sweep": study.sweeps[cell.dataset]} if cell.dataset in study.sweeps else {}
     test = study.split(cell, "test")
-    with gathering_doubts():
+    with collect_warnings():
         scored = score_cell(study.evaluation(cell), record, stored, predictor, test, progress)
         audited = stored[1]["audit"] if stored else None
         # Format 1 did not measure the shortcut.
@@ -80,7 +80,7 @@ def run_cell(
 def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     """Return what `Trainer.fit` takes after the module."""
     task, size = study.datasets[cell.dataset], study.training[cell.model].batch_size
-    if not isinstance(task, Archive):
+    if not isinstance(task, RecordedTask):
         splits = {f"n_{name}": n for name, n in study.splits}
         module = SyntheticTSDataModule(
             # A Predictor that knows its model's layout takes (N, C, T).

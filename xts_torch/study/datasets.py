@@ -14,8 +14,8 @@ from xts_torch.data.synthetic.config import parse_definition, read_definition
 from xts_torch.data.synthetic.definition import Definition, Settings
 from xts_torch.data.synthetic.pool import paths_from
 from xts_torch.data.synthetic.presets import PRESETS
-from xts_torch.study.sweeps import Filler, variants
-from xts_torch.study.tasks import Archive, Task
+from xts_torch.study.sweeps import Placeholders, variants
+from xts_torch.study.tasks import RecordedTask, Task
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import known_keys, parse
 from xts_torch.support.yaml_reader import read_yaml
@@ -58,7 +58,7 @@ def parse_datasets(entries: object, folder: Path, sweeps: dict[str, Any]) -> dic
                     with located(name), paths_from(folder):
                         if name in builders:
                             raise DefinitionError("this data set is listed twice")
-                        fill = Filler(values)
+                        fill = Placeholders(values)
                         builders[name] = _builder(fill(entry), folder, fill)
                         fill.require_all_used()
                     sweeps |= {name: {"of": stem, "values": values}} if values else {}
@@ -82,12 +82,12 @@ def _named(item: Any) -> Mapping[str, Any]:
     return item
 
 
-def _builder(entry: Any, folder: Path, fill: Filler) -> Task:
+def _builder(entry: Any, folder: Path, fill: Placeholders) -> Task:
     if not isinstance(entry, Mapping):
         return load_preset(entry)
     keys = {key.casefold() for key in entry}
     if keys & {"train", "test"}:
-        return Archive.parse(entry, folder)
+        return RecordedTask.parse(entry, folder)
     if not keys & {"preset", "file"}:
         if "classes" not in keys:
             known_keys(

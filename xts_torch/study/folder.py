@@ -61,7 +61,7 @@ class StudyFolder:
 
     def earlier(self, study: Study, cell: Cell) -> Path | None:
         """Return the folder of an earlier run whose training serves this cell too, if any."""
-        for path in (self.cell_path(cell), self._retired(cell)):
+        for path in (self.cell_path(cell), self._aside_path(cell)):
             with suppress(DamageError):
                 if study.trained_alike(integrity.read_cell(path)[1]):
                     return path
@@ -73,9 +73,9 @@ class StudyFolder:
         with self.exclusive():
             with atomic(self.cell_path(cell)) as draft:
                 yield draft
-                self._retire(cell)
-            if self._retired(cell).exists():
-                discard(self._retired(cell))
+                self._put_aside(cell)
+            if self._aside_path(cell).exists():
+                discard(self._aside_path(cell))
 
     def write_report(self) -> Results | None:
         """Join the finished cells and write the report; return the results, if there are any."""
@@ -121,7 +121,7 @@ class StudyFolder:
         with ExitStack() as stack:
             self._require_writable(self.path)
             with self.exclusive():
-                self._refuse_rivals(study)
+                self._refuse_conflicting_runs(study)
                 done = self._prepare(study, cells, overwrite)
                 stack.enter_context(locked(note.with_suffix(".lock")))
                 stack.callback(note.unlink, missing_ok=True)
@@ -165,15 +165,15 @@ class StudyFolder:
                 f"cannot write to {folder} ({error.strerror}); choose another --out"
             ) from None
 
-    def _refuse_rivals(self, study: Study) -> None:
+    def _refuse_conflicting_runs(self, study: Study) -> None:
         """Refuse settings that contradict a run in progress, and clear up after killed ones."""
         for path in sorted(self.path.glob(".xts-*.lock")):
             note = path.with_suffix(".json")
             with locked(path, wait=False) as abandoned, suppress(FileNotFoundError):
                 if abandoned:
                     note.unlink()
-                elif rivals := _conflicts(study, json.loads(note.read_bytes())):
-                    cell, keys = next(iter(rivals.items()))
+                elif conflicts := _conflicts(study, json.loads(note.read_bytes())):
+                    cell, keys = next(iter(conflicts.items()))
                     raise FileExistsError(
                         f"{self.path}: another run is at work on {cell} with other settings "
                         f"({keys}). Choose another --out"
@@ -199,8 +199,8 @@ class StudyFolder:
                 done.append(f"{damaged[path]}; redoing it")
                 discard(path)
             elif cell in stale:
-                self._retire(cell)
-        done += [self._set_aside(cell, listed or []) for cell in stale if cell not in cells]
+                self._put_aside(cell)
+        done += [self._supersede(cell, listed or []) for cell in stale if cell not in cells]
         if problems or listed is None:
             kept = [record for record in listed or [] if cell_of(record) not in stale]
             for name in _SUMMARY_FILES[bool(kept) :]:  # the table may stand in for a kept cell
@@ -208,17 +208,17 @@ class StudyFolder:
             storage.write_manifest(self.path, {"cells": kept})
         return done
 
-    def _retired(self, cell: Cell) -> Path:
+    def _aside_path(self, cell: Cell) -> Path:
         return self._cells / f".{cell.folder_name}"
 
-    def _retire(self, cell: Cell) -> None:
+    def _put_aside(self, cell: Cell) -> None:
         """Take a cell out of the study's sum. Its weights and some scores may serve again."""
         if self.cell_path(cell).exists():
-            if self._retired(cell).exists():
-                discard(self._retired(cell))
-            self.cell_path(cell).rename(self._retired(cell))
+            if self._aside_path(cell).exists():
+                discard(self._aside_path(cell))
+            self.cell_path(cell).rename(self._aside_path(cell))
 
-    def _set_aside(self, cell: Cell, listed: list[Record]) -> str:
+    def _supersede(self, cell: Cell, listed: list[Record]) -> str:
         """Keep a conflicting cell that was not asked for, but out of the study's sum."""
         names = (f"{cell.folder_name}-{number}" for number in itertools.count(1))
         place = next(p for name in names if not (p := self.path / SUPERSEDED / name).exists())

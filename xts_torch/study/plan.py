@@ -15,14 +15,14 @@ from torch import nn
 from xts_torch.batch import Layout
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset, definition_of
 from xts_torch.data.synthetic.definition import SampleCount
-from xts_torch.evaluation.plan import DEFAULT_METRICS, Evaluation
+from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.results.storage import as_json
 from xts_torch.study.datasets import parse_datasets
 from xts_torch.study.imports import import_name, with_functions
 from xts_torch.study.networks import Architecture, load_weights, parse_models
 from xts_torch.study.precomputed import with_maps
-from xts_torch.study.tasks import Archive, Facts, Task
+from xts_torch.study.tasks import DatasetInfo, RecordedTask, Task
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import (
     Count,
@@ -139,7 +139,7 @@ class Study:
             self.models: dict[str, Architecture] = parse_models(file.models, path.parent)
             self.sweeps: dict[str, Any] = {}
             self.datasets: dict[str, Task] = parse_datasets(file.datasets, path.parent, self.sweeps)
-            self.facts = {name: Facts.of(task) for name, task in self.datasets.items()}
+            self.info = {name: DatasetInfo.of(task) for name, task in self.datasets.items()}
             self.training: dict[str, Training] = {}
             self._serves: dict[str, list[str]] = {}
             for label, model in self.models.items():
@@ -162,18 +162,18 @@ class Study:
         cells = itertools.starmap(Cell, itertools.product(sets, chosen, self._file.seeds))
         return [cell for cell in cells if cell.dataset in self._serves[cell.model]]
 
-    def evaluation(self, cell: Cell) -> Evaluation:
+    def evaluation(self, cell: Cell) -> EvaluationPlan:
         """Return the methods and metrics. The default metrics are those that the data allows."""
-        facts = self.facts.get(cell.dataset)
-        size = (facts and facts.n_test) or self.splits.test
+        info = self.info.get(cell.dataset)
+        size = (info and info.n_test) or self.splits.test
         metrics = self._metrics
-        if metrics is None and facts:
+        if metrics is None and info:
             metrics = [
                 name
                 for name in DEFAULT_METRICS
-                if not METRICS[name].needs & DATA_NEEDS - facts.offers
+                if not METRICS[name].needs & DATA_NEEDS - info.offers
             ]
-        plan = Evaluation(
+        plan = EvaluationPlan(
             self._methods,
             metrics,
             n_samples=min(self._file.n_samples or size, size),
@@ -181,14 +181,14 @@ class Study:
             target=self._file.target,
             seed=cell.seed,
         )
-        if facts:
+        if info:
             plan.reference = self.split(cell, "train")
         return plan
 
     def split(self, cell: Cell, name: str) -> Any:
         """Return a cell's `train` or `test` set."""
         task = self.datasets[cell.dataset]
-        if isinstance(task, Archive):
+        if isinstance(task, RecordedTask):
             return getattr(task, name)
         seed = cell.seed if task.random_state is None else task.random_state
         return SyntheticTSDataset(task, getattr(self.splits, name), seed=seed, split=name)
@@ -203,13 +203,13 @@ class Study:
             for options in settings[f"{kind}s"].values():
                 if options[kind] in self._paths:
                     options["function"] = sorted(set(self._paths[options[kind]]))
-        facts, model = self.facts.get(cell.dataset), self.models.get(cell.model)
-        if not (facts and facts.n_test):
+        info, model = self.info.get(cell.dataset), self.models.get(cell.model)
+        if not (info and info.n_test):
             settings["splits"] = dict(self.splits)
         if not (model and model.weights):
             settings["training"] = self.training.get(cell.model, self._file.training).to_config()
-        if facts:
-            settings["definition"] = facts.definition
+        if info:
+            settings["definition"] = info.definition
         if model:
             settings["architecture"] = model.settings
         return dict(as_json(settings))
@@ -217,7 +217,7 @@ class Study:
     def differences(self, record: Mapping[str, Any]) -> list[str]:
         """Return the keys in which a stored cell's settings contradict this study."""
         settings = self.settings(Cell(record["dataset"], record["model"], record["seed"]))
-        if record["dataset"] not in self.facts and "splits" not in record:
+        if record["dataset"] not in self.info and "splits" not in record:
             # Files that this study does not name decided these.
             del settings["n_samples"], settings["metrics"]
         stored = {"target": "predicted", **record}  # all that format 1 could explain
@@ -247,7 +247,7 @@ class Study:
         methods = self.evaluation(Cell("", "", 0)).methods
         tests = {(c.dataset, getattr(self.split(c, "test"), "seed", 0)) for c in self.cells()}
         for label, entry in methods.items():
-            if entry.explainer.method.fixed and len(tests) > 1:
+            if entry.explainer.method.precomputed and len(tests) > 1:
                 raise DefinitionError(
                     f"a file's maps explain one test set, and this study has {len(tests)}. Keep "
                     "one data set, and one seed or a `random_state`",
@@ -256,36 +256,36 @@ class Study:
 
     def _check_fit(self, name: str) -> None:
         """Refuse what would only fail after the training."""
-        facts, task = self.facts[name], self.datasets[name]
+        info, task = self.info[name], self.datasets[name]
         models = {
             label: self.models[label] for label, names in self._serves.items() if name in names
         }
         with located("datasets", name):
-            if facts.n_outputs < 2 and not facts.regression:
+            if info.n_outputs < 2 and not info.regression:
                 raise DefinitionError("expected two or more classes")
-            if isinstance(task, Archive) and len(task.train) < 2:
+            if isinstance(task, RecordedTask) and len(task.train) < 2:
                 raise DefinitionError("expected two or more training samples")
-            for split, _ in () if isinstance(task, Archive) else self.splits:
+            for split, _ in () if isinstance(task, RecordedTask) else self.splits:
                 definition_of(task).check_split(split)  # type: ignore[arg-type]
             for model in models.values():
-                layout = model.calling.get("data_format") or facts.data_format
+                layout = model.calling.get("data_format") or info.data_format
                 if "model" in model.settings and layout != "channels_first":
                     raise DefinitionError("the built-in models take channels_first")
                 if (
-                    model.predictor(nn.Identity(), facts.regression).output == "regression"
-                ) != facts.regression:
+                    model.predictor(nn.Identity(), info.regression).output == "regression"
+                ) != info.regression:
                     raise DefinitionError(
                         "real targets, and no others, need a model with output: regression"
                     )
         for label, model in models.items():
             if model.weights:
                 with located("models", label, "weights"):
-                    load_weights(model.build(facts.n_channels, facts.n_outputs), model.weights)
+                    load_weights(model.build(info.n_channels, info.n_outputs), model.weights)
         plan = self.evaluation(Cell(name, "", 0))
-        n_test = facts.n_test or self.splits.test
-        plan.fitted(Layout.named(facts.data_format), n_test, facts.n_channels, facts.n_steps)
+        n_test = info.n_test or self.splits.test
+        plan.fitted(Layout.named(info.data_format), n_test, info.n_channels, info.n_steps)
         for label, metric in plan.metrics.items():
-            if unmet := metric.needs & DATA_NEEDS - facts.offers:
+            if unmet := metric.needs & DATA_NEEDS - info.offers:
                 raise DefinitionError(
                     f"it needs a {min(unmet)}, which {name} lacks", ("metrics", label)
                 )

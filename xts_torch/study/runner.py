@@ -12,7 +12,7 @@ from itertools import chain, repeat
 import torch
 import torch.distributed as dist
 
-from xts_torch.evaluation.processes import Ranks
+from xts_torch.evaluation.processes import Processes
 from xts_torch.results.report.terminal import terminal_summary
 from xts_torch.results.storage import FIGURE
 from xts_torch.study.cells import run_cell
@@ -29,10 +29,10 @@ def run_study(
     # cuDNN would otherwise pick kernels whose sums vary from run to run.
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
 
-    with _torchrun_ranks() as ranks, ExitStack() as stack:
+    with _torchrun_ranks() as processes, ExitStack() as stack:
 
         def plan() -> list[Cell]:
-            if ranks.rank == 0:
+            if processes.rank == 0:
                 for note in stack.enter_context(folder.claimed(study, cells, overwrite)):
                     _say(note)
             return [cell for cell in cells if not folder.is_finished(study, cell)]
@@ -46,15 +46,15 @@ def run_study(
                         _say(f"{cell}: another run is working on it")
                         elsewhere.append(cell)
                     elif not folder.is_finished(study, cell):
-                        failures.append(_attempt(study, cell, folder, device, ranks))
+                        failures.append(_attempt(study, cell, folder, device, processes))
             return failures
 
-        pending = ranks.gather(plan)[0]
-        if ranks.rank == 0 and len(pending) < len(cells):
+        pending = processes.gather(plan)[0]
+        if processes.rank == 0 and len(pending) < len(cells):
             _say(f"{len(cells) - len(pending)} of {len(cells)} cells are finished already")
-        outcomes = ranks.gather(lambda: work(pending[ranks.rank :: ranks.count]))
+        outcomes = processes.gather(lambda: work(pending[processes.rank :: processes.count]))
 
-    if ranks.rank > 0:  # a failing rank would make torchrun stop the first before it reports
+    if processes.rank > 0:  # a failing rank would make torchrun stop the first before it reports
         return []
     if results := folder.write_report():
         print(f"Wrote scores.csv, {FIGURE} and report.html to {folder.path}\n")
@@ -63,15 +63,15 @@ def run_study(
 
 
 def _attempt(
-    study: Study, cell: Cell, folder: StudyFolder, device: torch.device, ranks: Ranks
+    study: Study, cell: Cell, folder: StudyFolder, device: torch.device, processes: Processes
 ) -> str:
     """Run a cell; return what went wrong, if anything."""
-    name = f"{cell} (rank {ranks.rank})" if ranks.count > 1 else str(cell)
+    name = f"{cell} (rank {processes.rank})" if processes.count > 1 else str(cell)
     _say(f"{name}: started")
     begun = time.monotonic()
     try:
         how = run_cell(
-            study, cell, folder, device, progress=ranks.count == 1 and sys.stderr.isatty()
+            study, cell, folder, device, progress=processes.count == 1 and sys.stderr.isatty()
         )
     except Exception as error:
         failure = f"{cell} failed: {type(error).__name__}: {error}"
@@ -94,13 +94,13 @@ def _own_device(name: str) -> torch.device:
 
 
 @contextmanager
-def _torchrun_ranks() -> Iterator[Ranks]:
+def _torchrun_ranks() -> Iterator[Processes]:
     if not dist.is_torchelastic_launched():
-        yield Ranks()
+        yield Processes()
         return
     dist.init_process_group("gloo", timeout=timedelta(days=30))  # ranks wait for the slowest
     try:
-        yield Ranks.current()
+        yield Processes.current()
     finally:
         dist.destroy_process_group()
 

@@ -8,14 +8,14 @@ import pandas as pd
 
 from xts_torch.data.reading import Reader
 from xts_torch.evaluation.loop import evaluate
-from xts_torch.evaluation.plan import Evaluation
-from xts_torch.evaluation.processes import Ranks
+from xts_torch.evaluation.plan import EvaluationPlan
+from xts_torch.evaluation.processes import Processes
 from xts_torch.plots.canvas import render
 from xts_torch.predict.predictor import Predictor
 from xts_torch.results.integrity import Stored
 from xts_torch.results.results import extremes_of
 from xts_torch.results.storage import EXTREMES, FIGURE
-from xts_torch.support.validity import doubt, gathering_doubts
+from xts_torch.support.validity import collect_warnings, warn
 
 _MAX_KEPT = 2**27  # values of attributions held at once, for a picture of the extremes
 _FACTS = ("batch_size", "incremental", "n_classes")
@@ -31,7 +31,7 @@ class Scored:
 
 
 def score_cell(
-    plan: Evaluation,
+    plan: EvaluationPlan,
     record: dict[str, Any],
     stored: Stored | None,
     predictor: Predictor,
@@ -56,7 +56,7 @@ def score_cell(
     regression, pictures = predictor.output == "regression", {}
     settings = {key: old[key] for key in _FACTS if key in old}
     keep = not old and record["n_samples"] * len(plan.methods) * _size(test[0]) <= _MAX_KEPT
-    with gathering_doubts() as doubts:
+    with collect_warnings() as doubts:
         for part in (
             plan.only([label for label in plan.methods if label not in methods], plan.metrics),
             plan.only(methods, [label for label in plan.metrics if label not in metrics]),
@@ -64,7 +64,7 @@ def score_cell(
             if part.methods and part.metrics:
                 reader = Reader(test, None, regression)
                 results, examples = evaluate(
-                    part, predictor, reader, Ranks(), progress=progress, keep=keep
+                    part, predictor, reader, Processes(), progress=progress, keep=keep
                 )
                 tables.append(results.scores)
                 settings |= {key: results.settings[key] for key in _FACTS}
@@ -75,7 +75,7 @@ def score_cell(
                     }
         scores = _in_order(pd.concat(tables), plan)
         if (n := int((scores.groupby("sample")["predicted_class"].nunique() > 1).sum())) > 0:
-            doubt(
+            warn(
                 "predictions",
                 f"the stored weights now predict another class for {n} sample(s), so old and new "
                 "scores explain different targets there. Run the study into a new --out",
@@ -94,7 +94,7 @@ def _size(sample: Any) -> int:
     return int(sample["x" if isinstance(sample, dict) else 0].numel())
 
 
-def _in_order(scores: pd.DataFrame, plan: Evaluation) -> pd.DataFrame:
+def _in_order(scores: pd.DataFrame, plan: EvaluationPlan) -> pd.DataFrame:
     """Sort rows as one whole run gives them."""
     places = [
         pd.Index(list(labels)).get_indexer(pd.Index(scores[name]))

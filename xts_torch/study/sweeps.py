@@ -38,7 +38,7 @@ def _checked(vary: Any) -> dict[str, list[Any]]:
     return lists
 
 
-class Filler:
+class Placeholders:
     """Puts values in place of their `${name}`, and remembers which were used."""
 
     def __init__(self, values: dict[str, Any]) -> None:

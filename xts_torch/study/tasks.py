@@ -23,7 +23,7 @@ class _Files(Schema):
 
 
 @dataclass(frozen=True)
-class Archive:
+class RecordedTask:
     """Recorded data. `val` is the share of `train` that is set aside for validation."""
 
     train: RecordedTSDataset
@@ -31,7 +31,7 @@ class Archive:
     val: float
 
     @classmethod
-    def parse(cls, entry: Any, folder: Path) -> "Archive":
+    def parse(cls, entry: Any, folder: Path) -> "RecordedTask":
         files = _Files.parse(entry)
         options = files.model_dump(exclude={"train", "test", "val"})
         sets: list[RecordedTSDataset] = []
@@ -52,11 +52,11 @@ class Archive:
         return cls(train, test, files.val)
 
 
-Task = TimeSeriesBuilder | Archive
+Task = TimeSeriesBuilder | RecordedTask
 
 
 @dataclass(frozen=True)
-class Facts:
+class DatasetInfo:
     """What a study has to know of a data set before it trains.
 
     Attributes:
@@ -76,8 +76,8 @@ class Facts:
     definition: dict[str, Any]
 
     @classmethod
-    def of(cls, task: Task) -> "Facts":
-        if isinstance(task, Archive):
+    def of(cls, task: Task) -> "DatasetInfo":
+        if isinstance(task, RecordedTask):
             test, hashes = (
                 task.test,
                 {k: content_hash(batch_of(getattr(task, k))) for k in ("train", "test")},

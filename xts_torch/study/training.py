@@ -21,7 +21,7 @@ from xts_torch.lightning.classifier import TimeSeriesClassifier
 from xts_torch.study.plan import Training
 
 
-class _Trainee(TimeSeriesClassifier):
+class _StudyClassifier(TimeSeriesClassifier):
     """Adds what published protocols ask for: the Poly-1 loss, and validation by macro-F1."""
 
     def __init__(self, network: nn.Module, settings: Training) -> None:
@@ -92,7 +92,7 @@ def train(
     progress: bool,
 ) -> dict[str, int]:
     """Leave `network` on `device` with its best weights; return `epochs` and `best_epoch`."""
-    module = _Trainee(network, settings)
+    module = _StudyClassifier(network, settings)
     bar = tqdm(
         total=settings.max_epochs, desc="training", unit="epoch", leave=False, disable=not progress
     )

@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
-Doubts = dict[str, str]  # topic -> message
+Warnings = dict[str, str]  # topic -> message
 
-_OPEN: ContextVar[Doubts | None] = ContextVar("doubts", default=None)
+_OPEN: ContextVar[Warnings | None] = ContextVar("doubts", default=None)
 _PACKAGE = str(Path(__file__).parents[1])
 
 
@@ -22,19 +22,19 @@ class ValidityWarning(UserWarning):
     """
 
 
-def doubt(topic: str, message: str) -> None:
+def warn(topic: str, message: str) -> None:
     """Note a doubt. Of several on one topic, a call keeps the first."""
-    with gathering_doubts() as doubts:
+    with collect_warnings() as doubts:
         doubts.setdefault(topic, message)
 
 
 @contextmanager
-def gathering_doubts(known: Collection[str] = ()) -> Iterator[Doubts]:
+def collect_warnings(known: Collection[str] = ()) -> Iterator[Warnings]:
     """Gather the block's doubts. The outermost block raises those whose topics are not `known`."""
     if (outer := _OPEN.get()) is not None:
         yield outer
         return
-    doubts: Doubts = {}
+    doubts: Warnings = {}
     token = _OPEN.set(doubts)
     try:
         yield doubts

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.data.recorded.raw import Cases, as_number
+from xts_torch.data.recorded.raw import RawSeries, as_number
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import plain
 
@@ -29,31 +29,31 @@ def _label(given: Any) -> Label:
     return int(number) if math.isfinite(number) and number == int(number) else number
 
 
-def encode(cases: Cases, classes: Sequence[Any] | None) -> tuple[Tensor, list[Any]]:
+def encode(raw: RawSeries, classes: Sequence[Any] | None) -> tuple[Tensor, list[Any]]:
     """Return `y` and the classes; real targets have none."""
-    given = np.asarray(plain(cases.labels), dtype=object)
-    if given.shape not in ((len(cases.x),), (len(cases.x), 1)):
+    given = np.asarray(plain(raw.labels), dtype=object)
+    if given.shape not in ((len(raw.x),), (len(raw.x), 1)):
         raise DefinitionError(
-            f"expected a label for each of {len(cases.x)} series, got {given.shape}"
+            f"expected a label for each of {len(raw.x)} series, got {given.shape}"
         )
     spelled = {raw: _label(raw) for raw in dict.fromkeys(given.ravel())}
     labels = [spelled[raw] for raw in given.ravel()]
 
     def refuse(wrong: Any, problem: str) -> None:
         if (row := next((k for k, label in enumerate(labels) if wrong(label)), None)) is not None:
-            raise DefinitionError(f"{cases.where(row)}: {problem.format(labels[row])}")
+            raise DefinitionError(f"{raw.where(row)}: {problem.format(labels[row])}")
 
     refuse(lambda v: isinstance(v, float) and not math.isfinite(v), "the label is missing; add it")
     distinct = list(dict.fromkeys(spelled.values()))
     numeric = not any(isinstance(label, str) for label in distinct)
-    fractional = numeric and not cases.declared and any(isinstance(v, float) for v in distinct)
-    if len(classes) == 0 if classes is not None else cases.regression or fractional:
+    fractional = numeric and not raw.declared and any(isinstance(v, float) for v in distinct)
+    if len(classes) == 0 if classes is not None else raw.regression or fractional:
         refuse(lambda v: isinstance(v, str), "expected a number as the target, got {!r}")
         return torch.tensor(labels, dtype=torch.float32, device="cpu"), []
-    if cases.lines is not None:
+    if raw.lines is not None:
         refuse(_has_decimal_comma, "the label {!r} has a comma; write decimal points")
 
-    declared = [_label(label) for label in (cases.declared if classes is None else classes)]
+    declared = [_label(label) for label in (raw.declared if classes is None else classes)]
     if len(set(declared)) < len(declared) and classes is not None:
         raise DefinitionError("a class is listed twice", ("classes",))
     folded = {str(label).casefold(): label for label in declared}
@@ -61,7 +61,7 @@ def encode(cases: Cases, classes: Sequence[Any] | None) -> tuple[Tensor, list[An
     if classes is None:
         found = sorted(set(known.values()), key=None if numeric else str)
         cased = {str(v).casefold(): v for v in reversed(known.values()) if v not in declared}
-        if cases.lines is not None:
+        if raw.lines is not None:
             refuse(
                 lambda v: cased.get(str(v).casefold(), v) != v,
                 "the label {!r} differs from another in letter case alone; spell them alike, or "

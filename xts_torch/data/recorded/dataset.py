@@ -16,9 +16,9 @@ from torch.utils.data import Dataset
 from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.normalization import normalize
 from xts_torch.data.recorded.classes import encode
-from xts_torch.data.recorded.formats import Cases, read_cases
-from xts_torch.data.recorded.raw import pad
-from xts_torch.data.samples import Pair, Rows, Sample
+from xts_torch.data.recorded.formats import read_series
+from xts_torch.data.recorded.raw import RawSeries, pad
+from xts_torch.data.samples import Pair, Sample, SampleList
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.tensors import TensorLike, as_mask, as_tensor
@@ -63,10 +63,10 @@ class RecordedTSDataset(Dataset[Any]):
         normalization: str = "none",
         missing: Missing = "error",
     ) -> None:
-        cases = X if isinstance(X, Cases) else cases_of(X, y, data_format)
+        raw = X if isinstance(X, RawSeries) else raw_series_of(X, y, data_format)
         if mask is not None:
-            cases = dataclasses.replace(cases, mask=cases_of(mask, None, data_format, "mask").x)
-        if cases.labels is None:
+            raw = dataclasses.replace(raw, mask=raw_series_of(mask, None, data_format, "mask").x)
+        if raw.labels is None:
             raise DefinitionError(
                 "there are no labels; such series can still serve in recordings()"
             )
@@ -74,13 +74,13 @@ class RecordedTSDataset(Dataset[Any]):
         masks = {
             name: as_mask(torch.from_numpy(given), name)
             for name in ("mask", "decoy_mask")
-            if (given := getattr(cases, name)) is not None
+            if (given := getattr(raw, name)) is not None
         }
         for name, marked in masks.items():
-            require_match(name, marked.shape, "X", cases.x.shape)
-        labels, self.classes = encode(cases, classes)
-        lengths = cases.lengths if lengths is None else lengths
-        self._batch = completed(cases, lengths, missing, y=labels, **masks)
+            require_match(name, marked.shape, "X", raw.x.shape)
+        labels, self.classes = encode(raw, classes)
+        lengths = raw.lengths if lengths is None else lengths
+        self._batch = completed(raw, lengths, missing, y=labels, **masks)
         with located("normalization"):
             kind = choose("normalization", normalization, ("zscore", "minmax", "none"))
         for rows, length in self._batch.by_length() if kind != "none" else ():
@@ -101,9 +101,9 @@ class RecordedTSDataset(Dataset[Any]):
     ) -> "RecordedTSDataset":
         """Read a `.ts` file, a UCR table (`.tsv`, `.txt`, `.csv`) or an `.npz` with `X` and `y`."""
         options = {k: v for k, v in locals().items() if k not in ("cls", "path")}
-        cases: Any = read_cases(Path(path), data_format)
+        raw: Any = read_series(Path(path), data_format)
         with located(file=path):
-            return cls(cases, None, **options)
+            return cls(raw, None, **options)
 
     @property
     def n_channels(self) -> int:
@@ -148,7 +148,7 @@ class RecordedTSDataset(Dataset[Any]):
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         batch = self[list(indices)]
         if not isinstance(batch, dict):
-            return Rows(batch)
+            return SampleList(batch)
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
 
     def masks(self, index: Indices) -> Tensor:
@@ -187,12 +187,12 @@ def _rows(column: Tensor, rows: Tensor) -> Tensor:
     return column.index_select(0, rows.view(-1)).view(rows.shape + column.shape[1:])
 
 
-def cases_of(given: Any, labels: Any, data_format: str | None, name: str = "X") -> Cases:
+def raw_series_of(given: Any, labels: Any, data_format: str | None, name: str = "X") -> RawSeries:
     """Copy an array, or a list of series of any lengths."""
     if not len(given):
         raise DefinitionError("expected at least one series", (name,))
     if not isinstance(given, list | tuple) and getattr(given, "dtype", None) != np.dtype(object):
-        return Cases(_floats(standard(given, data_format, name)), labels)
+        return RawSeries(_floats(standard(given, data_format, name)), labels)
     series = [_floats(standard(as_tensor(one)[None], data_format, name))[0] for one in given]
     for row, one in enumerate(series):
         if len(one) != len(series[0]):
@@ -203,18 +203,18 @@ def cases_of(given: Any, labels: Any, data_format: str | None, name: str = "X") 
             )
     lengths = np.array([one.shape[1] for one in series])
     x = pad(np.concatenate([one.ravel() for one in series]), len(series[0]), lengths)
-    return Cases(x, labels, lengths if lengths.min() < lengths.max() else None)
+    return RawSeries(x, labels, lengths if lengths.min() < lengths.max() else None)
 
 
 def _floats(series: Tensor) -> Any:
     return series.to("cpu", torch.float32, copy=True).numpy()
 
 
-def completed(cases: Cases, lengths: Any, missing: str, **columns: Any) -> Batch:
+def completed(raw: RawSeries, lengths: Any, missing: str, **columns: Any) -> Batch:
     """Return the series in float32, with zeros in the padding and no missing value."""
     with located("missing"):
         missing = choose("treatment", missing, get_args(Missing))
-    batch = Batch.of(torch.from_numpy(cases.x).float(), None, lengths, **columns)
+    batch = Batch.of(torch.from_numpy(raw.x).float(), None, lengths, **columns)
     size = max(1, _BLOCK // batch.x[0].numel())
     for first in range(0, len(batch), size):
         part = batch[first : first + size]
@@ -224,7 +224,7 @@ def completed(cases: Cases, lengths: Any, missing: str, **columns: Any) -> Batch
                     column.masked_fill_(~part.valid, 0)
         for row, channel in np.argwhere(~np.isfinite(part.x.numpy()).all(-1)):
             length = int(part.extras["length"][row]) if part.extras else None
-            where = f"{cases.where(first + row)}, channel {channel}"
+            where = f"{raw.where(first + row)}, channel {channel}"
             _fill_in(part.x[row, channel, :length].numpy(), missing, where)
     return batch
 

@@ -3,17 +3,15 @@
 from pathlib import Path
 
 from xts_torch.data.recorded.npz import read_npz
-from xts_torch.data.recorded.raw import Cases, require_size
+from xts_torch.data.recorded.raw import RawSeries, require_size
 from xts_torch.data.recorded.tables import read_ucr
 from xts_torch.data.recorded.ts import read_ts
 from xts_torch.support.errors import DefinitionError, located
 
-__all__ = ["SUFFIXES", "Cases", "read_cases"]
-
 SUFFIXES = (".ts", ".tsv", ".txt", ".csv", ".npz")
 
 
-def read_cases(path: Path, data_format: str | None = None) -> Cases:
+def read_series(path: Path, data_format: str | None = None) -> RawSeries:
     """Read a file by its ending; `data_format` is the layout of an archive's arrays."""
     require_size(path)
     suffix = path.suffix.casefold()

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from xts_torch.batch import standard
-from xts_torch.data.recorded.raw import Cases, require_size
+from xts_torch.data.recorded.raw import RawSeries, require_size
 from xts_torch.support.errors import DefinitionError
 
 _KEYS = ("x", "y", "mask", "decoy_mask", "length", "lengths")
 
 
-def read_npz(path: Path, data_format: str | None) -> Cases:
+def read_npz(path: Path, data_format: str | None) -> RawSeries:
     """Read `X`, and any of `y`, `mask`, `decoy_mask` and `lengths`."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -39,4 +39,4 @@ def read_npz(path: Path, data_format: str | None) -> Cases:
     )
     assert x is not None
     lengths = found.get("lengths", found.get("length"))
-    return Cases(x, found.get("y"), lengths, mask=mask, decoy_mask=decoys)
+    return RawSeries(x, found.get("y"), lengths, mask=mask, decoy_mask=decoys)

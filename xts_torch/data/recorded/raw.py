@@ -22,7 +22,7 @@ _DECIMAL_COMMA = re.compile(r"\d,\d|\d\s+-?\d")
 
 
 @dataclass(frozen=True)
-class Cases:
+class RawSeries:
     """Series as they were given.
 
     Attributes:

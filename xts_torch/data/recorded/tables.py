@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xts_torch.data.recorded.raw import MISSING, Cases, as_number, not_a_number, numbered_lines
+from xts_torch.data.recorded.raw import MISSING, RawSeries, as_number, not_a_number, numbered_lines
 from xts_torch.support.errors import DefinitionError, choose
 
 _LABELS = ("label", "labels", "class", "target", "y")
@@ -147,7 +147,7 @@ def _is_header(first: list[str], second: list[str] | None) -> bool:
     return unlike_labels or (fractions and first[0] in ("0", "", "y")) or len(first) > 8
 
 
-def read_ucr(path: Path) -> Cases:
+def read_ucr(path: Path) -> RawSeries:
     """Read a case from each row: its label, then its steps. NaN at a row's end is padding."""
     table = _Table.open(path)
     width, lines = table.measure()
@@ -171,7 +171,7 @@ def read_ucr(path: Path) -> Cases:
     if not lengths.all():
         raise DefinitionError(f"line {lines[int(lengths.argmin())]}: the row has no value")
     unequal = lengths.min() < lengths.max()
-    return Cases(x[:, None, : lengths.max()], labels, lengths if unequal else None, lines)
+    return RawSeries(x[:, None, : lengths.max()], labels, lengths if unequal else None, lines)
 
 
 def _without_padding(rows: NDArray[np.float32]) -> NDArray[np.int64]:
@@ -179,7 +179,7 @@ def _without_padding(rows: NDArray[np.float32]) -> NDArray[np.int64]:
     return np.where(present.any(1), rows.shape[1] - present[:, ::-1].argmax(1), 0)
 
 
-def read_columns(path: Path, columns: Sequence[str]) -> Cases:
+def read_columns(path: Path, columns: Sequence[str]) -> RawSeries:
     """Read one recording, with time down the rows, from the columns that the header names."""
     table = _Table.open(path)
     names = [name.strip() for name in table.fields(next(table.rows())[1])]
@@ -194,4 +194,4 @@ def read_columns(path: Path, columns: Sequence[str]) -> Cases:
             f"line {lines[row]}: {chosen[column]} is missing or infinite; fill it in, or cut the "
             "recording there"
         )
-    return Cases(values.T[None])
+    return RawSeries(values.T[None])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xts_torch.data.recorded.raw import Cases, as_number, not_a_number, numbered_lines, pad
+from xts_torch.data.recorded.raw import RawSeries, as_number, not_a_number, numbered_lines, pad
 from xts_torch.support.errors import DefinitionError
 
 # (time,value): a time may hold colons, and the value follows the last comma.
@@ -74,7 +74,7 @@ def _end(line: str, end: int, spare: str) -> int:
     return end
 
 
-def read_ts(path: Path) -> Cases:
+def read_ts(path: Path) -> RawSeries:
     """Read a `.ts` file. Its shape comes from the data, and time stamps are dropped."""
     numbered = numbered_lines(path)
     tags = _header(numbered)
@@ -121,7 +121,7 @@ def read_ts(path: Path) -> Cases:
             f"line {lines[0]}: {steps[0]} whole numbers, and @seriesLength is {declared}. Write "
             "decimal points, not commas; or correct that tag"
         )
-    return Cases(
+    return RawSeries(
         pad(flat, n_channels or 1, steps),
         labels if labelled else None,
         steps if steps.min() < steps.max() else None,

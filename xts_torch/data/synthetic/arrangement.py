@@ -17,7 +17,7 @@ from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import DefinitionError
 
-_MAX_DEALS = 4096
+_MAX_ASSIGNMENTS = 4096
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Arrangement:
 
     Attributes:
         pinned: From left to right.
-        deals: The ways to give each of the `free` parts a gap.
+        assignments: The ways to give each of the `free` parts a gap.
     """
 
     n_steps: int
     ordered: bool
     pinned: tuple[int, ...]
     free: tuple[int, ...]
-    deals: tuple[tuple[int, ...], ...]
+    assignments: tuple[tuple[int, ...], ...]
 
     @classmethod
     def of(cls, parts: Sequence[Feature], ordered: bool, n_steps: int) -> "Arrangement":
@@ -47,34 +47,35 @@ class Arrangement:
         pinned = tuple(starts if ordered else sorted(starts, key=lambda k: extent(starts[k])))
         free = tuple(k for k in range(len(parts)) if k not in starts)
         if ordered:
-            deals = [tuple(sum(other < k for other in pinned) for k in free)]
+            assignments = [tuple(sum(other < k for other in pinned) for k in free)]
         elif pinned and (
-            (len(pinned) + 1) ** len(free) > _MAX_DEALS or n_steps ** len(free) > 2**50
+            (len(pinned) + 1) ** len(free) > _MAX_ASSIGNMENTS or n_steps ** len(free) > 2**50
         ):
             raise DefinitionError(
                 f"{len(free)} random windows among {len(pinned)} placed one(s) have too many "
                 "arrangements to count; use windows='ordered', or place fewer"
             )
         else:
-            deals = list(itertools.product(range(len(pinned) + 1), repeat=len(free)))
+            assignments = list(itertools.product(range(len(pinned) + 1), repeat=len(free)))
 
         begins = [0, *(extent(starts[k])[1] + longest[k] for k in pinned)]
         ends = [*(extent(starts[k])[0] for k in pinned), n_steps]
 
-        def fits(deal: tuple[int, ...]) -> bool:
+        def fits(assignment: tuple[int, ...]) -> bool:
             return all(
-                sum(longest[k] for k, g in zip(free, deal, strict=True) if g == gap) <= end - begin
+                sum(longest[k] for k, g in zip(free, assignment, strict=True) if g == gap)
+                <= end - begin
                 for gap, (begin, end) in enumerate(zip(begins, ends, strict=True))
             )
 
-        if not any(map(fits, deals)):
+        if not any(map(fits, assignments)):
             raise DefinitionError(
                 f"windows of up to {', '.join(map(str, longest))} steps cannot always lie apart"
                 f"{' and in order' * ordered} in {n_steps} steps"
                 + ", given where some of them start"
                 * bool(pinned)
             )
-        return cls(n_steps, ordered, pinned, free, tuple(deals))
+        return cls(n_steps, ordered, pinned, free, tuple(assignments))
 
     def draw(self, stream: Stream, lengths: Tensor, starts: Tensor) -> Tensor:
         """Return `(B, free)` starts, given `(B, parts)` lengths and `(B, pinned)` starts."""
@@ -90,17 +91,19 @@ class Arrangement:
         extra = lengths[:, table(self.free)] - 1
         begins = torch.nn.functional.pad(starts + lengths[:, table(self.pinned)], (1, 0))
         sizes = torch.nn.functional.pad(starts, (0, 1), value=self.n_steps) - begins
-        deals = table(self.deals)
-        together = deals[:, :, None] == deals[:, None, :]
-        # (B, deals, free): the slots that a window can choose from, after those written before it.
-        choices = sizes[:, deals] - (together * extra[:, None, None]).sum(-1)
+        assignments = table(self.assignments)
+        together = assignments[:, :, None] == assignments[:, None, :]
+        # (B, assignments, free): the slots that a window can take, after the earlier windows.
+        choices = sizes[:, assignments] - (together * extra[:, None, None]).sum(-1)
         choices = (choices - together.tril(-1).sum(-1)).clamp(min=0)
-        deal = torch.zeros_like(begins[:, 0])
-        if len(self.deals) > 1:  # each by its number of arrangements
+        assignment = torch.zeros_like(begins[:, 0])
+        if len(self.assignments) > 1:  # each by its number of arrangements
             ends = choices.prod(-1).cumsum(1)
-            deal = (ends <= stream.fork("deal").below(ends[:, -1:])).sum(1)
-        own = choices.take_along_dim(deal.view(-1, 1, 1), 1).squeeze(1)
-        return begins.gather(1, deals[deal]) + self._spread(stream, own, extra, deals[deal])
+            assignment = (ends <= stream.fork("deal").below(ends[:, -1:])).sum(1)
+        own = choices.take_along_dim(assignment.view(-1, 1, 1), 1).squeeze(1)
+        return begins.gather(1, assignments[assignment]) + self._spread(
+            stream, own, extra, assignments[assignment]
+        )
 
     def _spread(
         self, stream: Stream, choices: Tensor, extra: Tensor, gaps: Tensor | None

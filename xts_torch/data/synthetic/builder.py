@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from xts_torch.data.synthetic.config import read_definitions
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.definition import Definition
-from xts_torch.data.synthetic.draft import Draft
+from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.frame import long_frame
 from xts_torch.data.synthetic.presets import cbf, preset
 from xts_torch.support.schema import Positive, known_keys, parse
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class TimeSeriesBuilder(Draft):
+class TimeSeriesBuilder(DefinitionBuilder):
     """Describes series as background signals plus windowed features, class by class.
 
     Args:

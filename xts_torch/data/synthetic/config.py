@@ -11,7 +11,7 @@ import torch
 
 from xts_torch.data.synthetic.definition import Definition, Settings
 from xts_torch.data.synthetic.parts import Signal
-from xts_torch.data.synthetic.placement import Layer
+from xts_torch.data.synthetic.placement import Placement
 from xts_torch.data.synthetic.pool import paths_from
 from xts_torch.streams import Stream
 from xts_torch.support.errors import DefinitionError, choose, located
@@ -74,7 +74,7 @@ def parse_definition(config: Mapping[str, Any]) -> Definition:
 
 def _share_by_default(signal: Signal, written: Mapping[str, Any], settings: Settings) -> Signal:
     """Keep xaitimesynth's rule: in YAML, a signal without `dimensions` is alike in all channels."""
-    own_channels = any(len(bank.values) > 1 for bank in signal.function.banks)
+    own_channels = any(len(pool.values) > 1 for pool in signal.function.pools)
     if own_channels or signal.dimensions or _get(written, "shared_randomness") is not None:
         return signal
     if settings.n_dimensions > 1 and _is_random(signal, settings):
@@ -92,7 +92,7 @@ def _is_random(signal: Signal, settings: Settings) -> bool:
     n_rows = 8 if settings.n_timesteps < 100_000 else 1
     rows = torch.arange(n_rows, device="cpu")
     together = signal.model_copy(update={"shared_location": True})
-    values = Layer(together, probe, rows, Stream.for_rows(rows), torch.float32, 0).values()
+    values = Placement(together, probe, rows, Stream.for_rows(rows), torch.float32, 0).values()
     return not torch.equal(values[:, 0], values[:, 1])
 
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset, get_worker_info
 
-from xts_torch.data.samples import Components, Pair, Rows, Sample
+from xts_torch.data.samples import Components, Pair, Sample, SampleList
 from xts_torch.data.synthetic.config import read_definition
 from xts_torch.data.synthetic.definition import Definition, SampleCount
-from xts_torch.data.synthetic.draft import Draft
-from xts_torch.data.synthetic.drawing import Column, Drawing, Recipe
+from xts_torch.data.synthetic.draft import DefinitionBuilder
+from xts_torch.data.synthetic.drawing import Column, Drawing, DrawingPlan
 from xts_torch.data.synthetic.epochs import Epoch
 from xts_torch.data.synthetic.labels import Labelling
 from xts_torch.data.synthetic.presets import preset
@@ -55,7 +55,7 @@ class SyntheticTSDataset(Dataset[Sample]):
 
     def __init__(
         self,
-        source: Draft | Definition | str,
+        source: DefinitionBuilder | Definition | str,
         n_samples: int | None = None,
         *,
         seed: int | None = None,
@@ -65,7 +65,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         return_mask: bool = True,
     ) -> None:
         self._definition = definition = definition_of(source)
-        self._recipe = Recipe.of(definition)
+        self._plan = DrawingPlan.of(definition)
         if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise ValueError(f"dtype: expected a floating-point torch.dtype, got {dtype!r}")
         size = definition.n_samples if n_samples is None else n_samples
@@ -122,7 +122,7 @@ class SyntheticTSDataset(Dataset[Sample]):
     def __iter__(self) -> Iterator[Sample]:
         block = max(1, 2**16 // (self.n_channels * self.n_timesteps))
         for first in range(0, len(self), block):
-            yield from Rows(self[first : first + block])
+            yield from SampleList(self[first : first + block])
 
     @overload
     def __getitem__(self, index: str) -> Tensor: ...
@@ -134,7 +134,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         return self._samples(index)
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Sample]:
-        return Rows(self[indices])
+        return SampleList(self[indices])
 
     def background(self, index: Indices) -> Tensor:
         """Return the twin: the series without its features, equal to `x` outside the mask."""
@@ -200,7 +200,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         batch, rows = self._draw(index, names, epoch)
         x, *mask = batch.columns(*names)
         samples = Sample(x, batch.labels(), *mask) if mask else Pair(x, batch.labels())
-        return Rows(samples)[0] if rows == 0 else samples
+        return SampleList(samples)[0] if rows == 0 else samples
 
     def _whole_column(self, key: str) -> Tensor:
         if key in ("X", "x", "mask", "decoy_mask"):
@@ -236,16 +236,16 @@ class SyntheticTSDataset(Dataset[Sample]):
         flat = indices.reshape(-1)
         kinds = self._labelling.classes_at(flat, *key)
         batch = Drawing(
-            self._recipe, key, flat, kinds, self.device, self.dtype, self._share or self.split
+            self._plan, key, flat, kinds, self.device, self.dtype, self._share or self.split
         )
         return batch, slice(None) if indices.ndim else 0
 
 
-def definition_of(source: SyntheticTSDataset | Draft | Definition | str) -> Definition:
+def definition_of(source: SyntheticTSDataset | DefinitionBuilder | Definition | str) -> Definition:
     """Return the definition behind a dataset, a builder or a preset's name."""
     if isinstance(source, SyntheticTSDataset):
         return source._definition
-    if isinstance(source, Draft):
+    if isinstance(source, DefinitionBuilder):
         return source._define()
     return source if isinstance(source, Definition) else preset(source)
 

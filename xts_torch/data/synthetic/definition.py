@@ -198,8 +198,8 @@ class Definition(Settings):
         """Raise for a split that any of the recordings has no share for."""
         for spec in self.classes:
             for part in (*spec.signals, *spec.features, *spec.decoys):
-                for bank in part.function.banks:
-                    bank.check_split(split)
+                for pool in part.function.pools:
+                    pool.check_split(split)
 
     @property
     def has_decoys(self) -> bool:

@@ -18,7 +18,7 @@ Channels = int | Sequence[int]
 
 
 @dataclass
-class Draft:
+class DefinitionBuilder:
     """The half of `TimeSeriesBuilder` that needs no dataset, in which presets are written."""
 
     n_timesteps: int = 100

@@ -16,7 +16,7 @@ from xts_torch.data.synthetic.arrangement import Arrangement
 from xts_torch.data.synthetic.definition import Definition
 from xts_torch.data.synthetic.distributions import Drawn
 from xts_torch.data.synthetic.parts import Feature, Signal
-from xts_torch.data.synthetic.placement import Layer
+from xts_torch.data.synthetic.placement import Placement
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
@@ -36,14 +36,14 @@ class _Slot:
     part: Signal
     in_class: NDArray[np.bool_]
     arranged: tuple[str, ...]  # what of its place is drawn together with the class's other parts
-    shapes: dict[Any, Tensor] = field(default_factory=dict)  # kept by `Layer` between batches
+    shapes: dict[Any, Tensor] = field(default_factory=dict)  # kept by `Placement` between batches
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Slot, (self.role, self.position, self.part, self.in_class, self.arranged)
 
 
 @dataclass(frozen=True)
-class _Apart:
+class _DisjointGroup:
     """Parts that keep apart in the same way, in the classes where `in_class` is True."""
 
     what: str  # `start` or `first_channel`
@@ -53,17 +53,17 @@ class _Apart:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class DrawingPlan:
     """A definition's parts in painting order. What classes have in common is drawn together."""
 
     definition: Definition
     slots: tuple[_Slot, ...]
-    apart: tuple[_Apart, ...]
+    apart: tuple[_DisjointGroup, ...]
 
     @classmethod
-    def of(cls, definition: Definition) -> "Recipe":
+    def of(cls, definition: Definition) -> "DrawingPlan":
         slots: dict[Hashable, _Slot] = {}
-        apart: dict[Hashable, _Apart] = {}
+        apart: dict[Hashable, _DisjointGroup] = {}
 
         def nowhere() -> NDArray[np.bool_]:
             return np.zeros(len(definition.classes), dtype=bool)
@@ -80,7 +80,7 @@ class Recipe:
                         (*name, *part.placement(), part.n_channels)
                         for name, part in windowed.items()
                     )
-                    group = _Apart(what, arrangement, windowed, nowhere())
+                    group = _DisjointGroup(what, arrangement, windowed, nowhere())
                     apart.setdefault((what, arrangement, *sizes), group).in_class[k] = True
             for role in ("signal", "decoy", "feature"):
                 for position, part in enumerate(getattr(spec, f"{role}s")):
@@ -108,7 +108,7 @@ class Drawing:
     Indices and classes stay on the host, so picking a class's rows never waits for the device.
     """
 
-    recipe: Recipe
+    plan: DrawingPlan
     key: tuple[int | str, ...]
     indices: NDArray[np.int64]
     kinds: NDArray[np.intp]
@@ -118,12 +118,14 @@ class Drawing:
 
     def labels(self) -> Tensor:
         """Return `y`: each class's position among the sorted ids, or a regression's target."""
-        definition = self.recipe.definition
+        definition = self.plan.definition
         if definition.target is not None:
             name = choose("target", definition.target, definition.drawn_parameters)
-            layers = _Block(self, slice(None)).layers
+            placements = _Block(self, slice(None)).placements
             drawn = [
-                layer.params[name].flatten() for slot, layer in layers if slot.role == "feature"
+                placement.params[name].flatten()
+                for slot, placement in placements
+                if slot.role == "feature"
             ]
             return (
                 drawn[0].to(self.dtype)
@@ -135,7 +137,7 @@ class Drawing:
 
     def columns(self, *names: Column) -> list[Tensor]:
         """Return the named columns in the definition's layout."""
-        definition, n = self.recipe.definition, len(self.indices)
+        definition, n = self.plan.definition, len(self.indices)
         points = _CPU_POINTS if self.device.type == "cpu" else _DEVICE_POINTS
         size = max(1, points // (definition.n_dimensions * definition.n_timesteps))
         columns = self._columns(slice(size), names)
@@ -156,18 +158,21 @@ class Drawing:
         params: dict[str, Tensor] = {}
         block = _Block(self, slice(None))
         blank = torch.zeros(block.shape[:2], dtype=block.dtype, device=self.device)
-        for slot, layer in block.layers:
-            name, at = f"{slot.role}_{slot.position}", (layer.rows[:, None, None], layer.channels)
+        for slot, placement in block.placements:
+            name, at = (
+                f"{slot.role}_{slot.position}",
+                (placement.rows[:, None, None], placement.channels),
+            )
             window = windows.setdefault(name, torch.stack([blank, blank], -1).long())
-            window[..., 0][at], window[..., 1][at] = layer.start, layer.length
-            for key, value in _drawn(layer.params):
+            window[..., 0][at], window[..., 1][at] = placement.start, placement.length
+            for key, value in _drawn(placement.params):
                 params.setdefault(f"{name}.{key}", blank + torch.nan)[at] = value.to(blank)
         return windows, params
 
     def _columns(self, rows: slice, names: tuple[Column, ...]) -> list[Tensor]:
         block = _Block(self, rows)
         columns = [getattr(block, name)() for name in names]
-        if self.recipe.definition.data_format == "channels_last":
+        if self.plan.definition.data_format == "channels_last":
             columns = [column.mT.contiguous() for column in columns]
         return [c.to(self.dtype) if c.is_floating_point() else c for c in columns]
 
@@ -176,26 +181,26 @@ class _Block:
     """Rows of a batch that are made in one pass. Each column is a method that gives `(B, C, T)`."""
 
     def __init__(self, drawing: Drawing, rows: slice) -> None:
-        self.settings, self.device = drawing.recipe.definition, drawing.device
+        self.settings, self.device = drawing.plan.definition, drawing.device
         self.dtype = torch.promote_types(drawing.dtype, torch.float32)
         kinds, self.split = drawing.kinds[rows], drawing.split
         self.shape = torch.Size([len(kinds), self.settings.n_dimensions, self.settings.n_timesteps])
         keys = Stream.for_rows(_send(drawing.indices[rows], self.device), *drawing.key).keys
         starts: dict[tuple[str, str, int], Tensor] = {}
-        for group in drawing.recipe.apart:
+        for group in drawing.plan.apart:
             if (found := group.in_class[kinds].nonzero()[0]).size:
                 self._arrange(group, _send(found, self.device), keys, starts)
-        self.layers = []
-        for slot in drawing.recipe.slots:
+        self.placements = []
+        for slot in drawing.plan.slots:
             if (found := slot.in_class[kinds].nonzero()[0]).size:
                 name, own = (slot.role, slot.position), _send(found, self.device)
-                layer = self._layer(slot.part, name, own, keys, slot.shapes)
+                placement = self._placement(slot.part, name, own, keys, slot.shapes)
                 for what in slot.arranged:
                     drawn = starts[what, slot.role, slot.position].index_select(0, own)[:, None]
-                    setattr(layer, what, drawn[..., None] if what == "start" else drawn)
+                    setattr(placement, what, drawn[..., None] if what == "start" else drawn)
                 if slot.role != "signal":  # weakly, or a cycle would hold on to every batch
-                    layer.background = partial(_Block._signals_of, weakref.proxy(self), own)
-                self.layers.append((slot, layer))
+                    placement.background = partial(_Block._signals_of, weakref.proxy(self), own)
+                self.placements.append((slot, placement))
 
     def x(self) -> Tensor:
         return self._normalised(with_features=True)
@@ -218,24 +223,30 @@ class _Block:
     def decoys(self) -> Tensor:
         return self._series(self._paint("decoy"))
 
-    def _layer(
+    def _placement(
         self,
         part: Signal,
         name: tuple[str, int],
         rows: Tensor,
         keys: Tensor,
         shapes: dict[Any, Any],
-    ) -> Layer:
+    ) -> Placement:
         stream = Stream(keys.index_select(0, rows), name)
-        return Layer(
+        return Placement(
             part, self.settings, rows, stream, self.dtype, self.shape.numel(), shapes, self.split
         )
 
     def _arrange(
-        self, group: _Apart, rows: Tensor, keys: Tensor, starts: dict[tuple[str, str, int], Tensor]
+        self,
+        group: _DisjointGroup,
+        rows: Tensor,
+        keys: Tensor,
+        starts: dict[tuple[str, str, int], Tensor],
     ) -> None:
         """Note in `starts` where the group's windows begin in its `rows`."""
-        layers = [self._layer(part, name, rows, keys, {}) for name, part in group.parts.items()]
+        placements = [
+            self._placement(part, name, rows, keys, {}) for name, part in group.parts.items()
+        ]
 
         def columns(values: list[int | Tensor]) -> Tensor:
             table = rows.new_empty(len(rows), len(values))
@@ -245,13 +256,15 @@ class _Block:
 
         plan, names = group.arrangement, list(group.parts)
         sizes = [
-            layer.length if group.what == "start" else layer.part.n_covered(plan.n_steps)
-            for layer in layers
+            placement.length if group.what == "start" else placement.part.n_covered(plan.n_steps)
+            for placement in placements
         ]
         drawn = plan.draw(
-            Stream(layers[0].stream.keys, ("windows" if group.what == "start" else "channels",)),
+            Stream(
+                placements[0].stream.keys, ("windows" if group.what == "start" else "channels",)
+            ),
             columns(sizes),
-            columns([layers[place].start for place in plan.pinned]),
+            columns([placements[place].start for place in plan.pinned]),
         )
         for place, column in zip(plan.free, drawn.unbind(1), strict=True):
             starts.setdefault((group.what, *names[place]), torch.empty_like(keys)).index_copy_(
@@ -267,9 +280,9 @@ class _Block:
 
     def _marked(self, role: str) -> Tensor:
         canvas = self._blank(torch.bool)
-        for slot, layer in self.layers:
+        for slot, placement in self.placements:
             if slot.role == role:
-                layer.mark(canvas)
+                placement.mark(canvas)
         return self._series(canvas)
 
     def _normalised(self, with_features: bool) -> Tensor:
@@ -287,9 +300,9 @@ class _Block:
         return self._series(canvas)
 
     def _paint(self, role: str, canvas: Tensor | None = None) -> Tensor:
-        for slot, layer in self.layers:
+        for slot, placement in self.placements:
             if slot.role == role:
-                canvas = layer.paint(canvas)
+                canvas = placement.paint(canvas)
         return self._blank(self.dtype) if canvas is None else canvas
 
     def _blank(self, dtype: torch.dtype) -> Tensor:

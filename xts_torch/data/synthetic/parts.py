@@ -14,7 +14,7 @@ from xts_torch.data.synthetic.distributions import (
     Uniform,
     extent,
 )
-from xts_torch.data.synthetic.registry import Component, find_kind
+from xts_torch.data.synthetic.registry import Component, find_component_type
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.indexing import to_steps
 from xts_torch.support.schema import (
@@ -73,7 +73,7 @@ class Signal(Schema):
         params = fields.pop("params", None)
         if "function" in fields and not isinstance(fields["function"], Component):
             with located("function"):
-                kind = find_kind(fields["function"])
+                kind = find_component_type(fields["function"])
             with located("params"):
                 fields["function"] = kind.configure({} if params in (None, []) else params)
         return fields
@@ -139,8 +139,8 @@ class Signal(Schema):
             raise DefinitionError(
                 f"expected a window within n_timesteps ({n_timesteps}), got one that needs {end}"
             )
-        for bank in self.function.banks:
-            bank.check_fit(self.n_covered(n_dimensions), longest)
+        for pool in self.function.pools:
+            pool.check_fit(self.n_covered(n_dimensions), longest)
         if check := self.function.kind.check:
             with located("params"):
                 check(self.function.params, shortest, longest)

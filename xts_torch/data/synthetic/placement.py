@@ -25,7 +25,7 @@ _NEGLIGIBLE = 1e-6  # of a feature's height: smaller values are rounding, not su
 
 
 @dataclass
-class Layer:
+class Placement:
     """One part, drawn for b `rows` of a batch. Tensors broadcast to `(b, c, L)` over c channels."""
 
     part: Signal
@@ -42,8 +42,8 @@ class Layer:
     def channels(self) -> Tensor:
         """The channels that the part covers."""
         if not (isinstance(self.part, Feature) and self.part.n_channels):
-            return self._lanes[:, None]
-        return (self.first_channel + self._lanes).unsqueeze(-1)
+            return self._channel_ids[:, None]
+        return (self.first_channel + self._channel_ids).unsqueeze(-1)
 
     @cached_property
     def first_channel(self) -> Tensor:
@@ -184,7 +184,7 @@ class Layer:
         return torch.arange(self._shape[2], device=self.rows.device)
 
     @cached_property
-    def _lanes(self) -> Tensor:
+    def _channel_ids(self) -> Tensor:
         """`(c,)`: a number for each channel, which keys its random streams."""
         if self.part.dimensions:
             return self._integers(list(self.part.dimensions))
@@ -208,7 +208,7 @@ class Layer:
         # Channel 0's stream is the row's own, so sharing it takes no arithmetic.
         if shared or self.settings.n_dimensions == 1:
             return Stream(self.stream.keys[:, None], self.stream.name)
-        return self.stream.lanes(self._lanes)
+        return self.stream.split(self._channel_ids)
 
     def _integers(self, values: list[int]) -> Tensor:
         return send(torch.tensor(values, device="cpu"), self.stream.keys.device)

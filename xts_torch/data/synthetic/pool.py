@@ -35,7 +35,7 @@ def find(path: str | Path) -> Path:
     return (_FOLDER.get() / Path(path).expanduser()).resolve()
 
 
-class Bank:
+class RecordingPool:
     """Recordings end to end, `(C, steps)`, with the spans that belong to each split."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Bank:
     def __repr__(self) -> str:
         return f"<{self.path or 'array'}, sha256 {self.sha256}>"
 
-    def __deepcopy__(self, _: object) -> "Bank":
+    def __deepcopy__(self, _: object) -> "RecordingPool":
         return self  # it never changes
 
     def __getstate__(self) -> dict[str, Any]:

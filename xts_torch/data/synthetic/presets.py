@@ -15,7 +15,7 @@ from xts_torch.data.synthetic.components.shapes import (
 )
 from xts_torch.data.synthetic.definition import Definition
 from xts_torch.data.synthetic.distributions import Choice, Normal, Poisson, Uniform
-from xts_torch.data.synthetic.draft import Draft
+from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.registry import Component
 from xts_torch.support.errors import choose
 
@@ -29,18 +29,18 @@ _STUDY_SHAPES: dict[str, Callable[[float], Component]] = {
 _STUDY_CONTRASTS = {"amplitude": ((1, 0.4), (2, 0.4)), "length": ((2, 0.2), (2, 0.4))}
 
 
-def _class_effects(contrast: str, shape: str) -> Draft:
-    task = Draft(n_timesteps=150)
+def _class_effects(contrast: str, shape: str) -> DefinitionBuilder:
+    task = DefinitionBuilder(n_timesteps=150)
     for label, (amplitude, share) in enumerate(_STUDY_CONTRASTS[contrast]):
         task.for_class(label).add_signal(gaussian_noise())
         task.add_feature(_STUDY_SHAPES[shape](amplitude), random_location=True, length_pct=share)
     return task
 
 
-def cbf(weights: Sequence[float] = (1, 1, 1)) -> Draft:
+def cbf(weights: Sequence[float] = (1, 1, 1)) -> DefinitionBuilder:
     height = Normal(6, 1)
     shapes = (constant(height), trend(endpoints=(0, height)), trend(endpoints=(height, 0)))
-    task = Draft(n_timesteps=128, n_samples=300, normalization="none")
+    task = DefinitionBuilder(n_timesteps=128, n_samples=300, normalization="none")
     for label, (shape, weight) in enumerate(zip(shapes, weights, strict=True)):
         task.for_class(label, weight).add_signal(gaussian_noise())
         task.add_feature(shape, random_location=True, length_pct=(0.25, 0.75))
@@ -56,8 +56,8 @@ def _box(steps: int, channels: int, step: int | None, channel: int | None) -> di
     return {"length": steps, **when, **where}
 
 
-def _ismail(boxes: Sequence[dict[str, Any]], levels: Sequence[float]) -> Draft:
-    task = Draft(n_timesteps=50, n_dimensions=50, normalization="none")
+def _ismail(boxes: Sequence[dict[str, Any]], levels: Sequence[float]) -> DefinitionBuilder:
+    task = DefinitionBuilder(n_timesteps=50, n_dimensions=50, normalization="none")
     for label, (box, level) in enumerate(zip(boxes, levels, strict=True)):
         task.for_class(label).add_signal(gaussian_noise()).add_feature(constant(level), **box)
     return task
@@ -81,8 +81,8 @@ _POSITIONAL_BOXES = {
 }
 
 
-def _freq_shapes() -> Draft:
-    task = Draft(n_timesteps=50, normalization="none")
+def _freq_shapes() -> DefinitionBuilder:
+    task = DefinitionBuilder(n_timesteps=50, normalization="none")
     for label, (amplitude, period) in enumerate([(-2, 10), (2, 10), (-2, 17), (2, 17)]):
         spikes = spike_train(period, amplitude, first=Uniform(0, task.n_timesteps - period - 1))
         task.for_class(label).add_signal(gaussian_noise(sigma=0.25))
@@ -90,8 +90,8 @@ def _freq_shapes() -> Draft:
     return task
 
 
-def _low_var() -> Draft:
-    task = Draft(n_timesteps=200, n_dimensions=2, normalization="none")
+def _low_var() -> DefinitionBuilder:
+    task = DefinitionBuilder(n_timesteps=200, n_dimensions=2, normalization="none")
     for label, (channel, mean) in enumerate([(0, -1.5), (0, 1.5), (1, -1.5), (1, 1.5)]):
         quiet = gaussian_noise(mu=mean, sigma=0.1)
         task.for_class(label).add_signal(narma()).add_signal(gaussian_noise())
@@ -99,8 +99,8 @@ def _low_var() -> Draft:
     return task
 
 
-def _seq_comb(n_channels: int, lengths: tuple[int, int], frequency: int) -> Draft:
-    task = Draft(n_timesteps=200, n_dimensions=n_channels, normalization="none")
+def _seq_comb(n_channels: int, lengths: tuple[int, int], frequency: int) -> DefinitionBuilder:
+    task = DefinitionBuilder(n_timesteps=200, n_dimensions=n_channels, normalization="none")
     for label, rises in enumerate([(), (-5, -5), (5, 5), (5, -5)]):
         task.for_class(label, windows="ordered", channels="disjoint" if n_channels > 1 else "free")
         task.add_signal(narma()).add_signal(gaussian_noise(sigma=0.01))
@@ -116,9 +116,9 @@ def _pair(
     values: Sequence[Sequence[float]],
     telling: int,
     n_channels: int,
-) -> Draft:
+) -> DefinitionBuilder:
     """Two parts, each with one of its two values. The `telling` one's is the class."""
-    task = Draft(n_timesteps=120, n_dimensions=n_channels, normalization="none")
+    task = DefinitionBuilder(n_timesteps=120, n_dimensions=n_channels, normalization="none")
     idle = 1 - telling
     for label, value in enumerate(values[telling]):
         task.for_class(label, windows="disjoint").add_signal(gaussian_noise())
@@ -131,7 +131,7 @@ def _pair(
 _SHAPES = ((gaussian_pulse, partial(seasonal, amplitude=2.5)), ((-3, 3), (5, 10)))
 _CHANNELS = ((gaussian_pulse, gaussian_pulse), ((-3, 3), (-3, 3)))
 
-PRESETS: dict[str, Callable[[], Draft]] = {
+PRESETS: dict[str, Callable[[], DefinitionBuilder]] = {
     **{
         f"{contrast}_{shape}": partial(_class_effects, contrast, shape)
         for contrast in _STUDY_CONTRASTS

@@ -11,7 +11,7 @@ from typing import Any, get_type_hints, overload
 from torch import Tensor
 
 from xts_torch.data.synthetic.distributions import Distribution, Drawn, Value, Whole
-from xts_torch.data.synthetic.pool import Bank
+from xts_torch.data.synthetic.pool import RecordingPool
 from xts_torch.support.errors import DefinitionError, choose
 from xts_torch.support.schema import known_keys, parse, plain
 
@@ -19,12 +19,12 @@ Shape = Callable[..., Tensor]
 Check = Callable[[Mapping[str, Any], int, int], None]
 Prepare = Callable[[dict[str, Any]], dict[str, Any]]
 
-_KINDS: dict[str, "Kind"] = {}
+_COMPONENT_TYPES: dict[str, "ComponentType"] = {}
 _DICT_DEFAULTS = {"gaussian_noise": {"sigma": 0.1}, "uniform": {"low": -0.1, "high": 0.1}}
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class ComponentType:
     """A declared component. Calling it with parameters gives a `Component`."""
 
     name: str
@@ -87,17 +87,17 @@ def _own(value: Any) -> Any:
     return value if callable(value) else copy.deepcopy(value)
 
 
-def _declared_in(module: str, name: str) -> Kind:
-    if name not in _KINDS:
+def _declared_in(module: str, name: str) -> ComponentType:
+    if name not in _COMPONENT_TYPES:
         import_module(module)
-    return find_kind(name)
+    return find_component_type(name)
 
 
 @dataclass(frozen=True, repr=False)
 class Component:
     """A component with its parameters, ready for `add_signal` or `add_feature`."""
 
-    kind: Kind
+    kind: ComponentType
     params: Mapping[str, Any]
 
     def __repr__(self) -> str:
@@ -105,9 +105,9 @@ class Component:
         return f"{self.kind.name}({', '.join(shown)})"
 
     @property
-    def banks(self) -> list[Bank]:
+    def pools(self) -> list[RecordingPool]:
         """The recordings that it draws from."""
-        return [value for value in self.params.values() if isinstance(value, Bank)]
+        return [value for value in self.params.values() if isinstance(value, RecordingPool)]
 
     def to_config(self) -> dict[str, Any]:
         """Write the component as in YAML."""
@@ -130,7 +130,7 @@ def _to_config(value: Any, name: str) -> Any:
         )
     if isinstance(value, tuple | list):
         return [_to_config(item, name) for item in value]
-    return value.to_config() if isinstance(value, Drawn | Bank) else value
+    return value.to_config() if isinstance(value, Drawn | RecordingPool) else value
 
 
 @overload
@@ -162,25 +162,25 @@ def register_component(
     """
     if shape is None:
         return functools.partial(register_component, name=name, check=check)
-    return _register(Kind(name or shape.__name__, shape, check))
+    return _register(ComponentType(name or shape.__name__, shape, check))
 
 
 def declare_component(*, prepare: Prepare) -> Callable[[Shape], Callable[..., Component]]:
     """Declare a component of ours that has work to do when it is configured."""
-    return lambda shape: _register(Kind(shape.__name__, shape, None, prepare))
+    return lambda shape: _register(ComponentType(shape.__name__, shape, None, prepare))
 
 
-def _register(kind: Kind) -> Callable[..., Component]:
+def _register(kind: ComponentType) -> Callable[..., Component]:
     shape = kind.shape
     # The same module may declare a name again, as a notebook cell does when it is rerun.
-    if (owner := _KINDS.get(kind.name, kind).shape.__module__) != shape.__module__:
+    if (owner := _COMPONENT_TYPES.get(kind.name, kind).shape.__module__) != shape.__module__:
         raise DefinitionError(f"{owner} has a component {kind.name!r} already; choose a new name")
-    _KINDS[kind.name] = kind
+    _COMPONENT_TYPES[kind.name] = kind
     return _factory(kind)
 
 
 @functools.cache
-def _factory(kind: Kind) -> Callable[..., Component]:
+def _factory(kind: ComponentType) -> Callable[..., Component]:
     @functools.wraps(kind.shape, assigned=("__module__", "__doc__", "__qualname__"), updated=())
     def factory(*args: Any, **params: Any) -> Component:
         positional = kind.signature.bind_partial(*args).arguments
@@ -191,9 +191,9 @@ def _factory(kind: Kind) -> Callable[..., Component]:
     return factory
 
 
-def find_kind(name: object) -> Kind:
+def find_component_type(name: object) -> ComponentType:
     """Look a component up by name."""
-    return _KINDS[choose("component", name, _KINDS)]
+    return _COMPONENT_TYPES[choose("component", name, _COMPONENT_TYPES)]
 
 
 def component_from_dict(given: Mapping[str, Any]) -> Component:
@@ -201,13 +201,13 @@ def component_from_dict(given: Mapping[str, Any]) -> Component:
     params = dict(given)
     if "type" not in params:
         raise DefinitionError(f"expected the key 'type' with a component's name, got {params}")
-    kind = find_kind(params.pop("type"))
+    kind = find_component_type(params.pop("type"))
     return kind.configure(kind.dict_defaults | params)
 
 
 def list_components() -> dict[str, Callable[..., Component]]:
     """Return every component's factory by name."""
-    return {name: _factory(kind) for name, kind in _KINDS.items()}
+    return {name: _factory(kind) for name, kind in _COMPONENT_TYPES.items()}
 
 
 # xaitimesynth lists the two roles apart; here every component serves as either.
@@ -216,4 +216,4 @@ list_signal_components = list_feature_components = list_components
 
 def get_component_parameters(component_name: str) -> dict[str, Any]:
     """Return a component's parameters with their defaults."""
-    return dict(find_kind(component_name).defaults)
+    return dict(find_component_type(component_name).defaults)

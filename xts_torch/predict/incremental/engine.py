@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.predict.incremental.graph import Graph, Layer, Source, Steps
+from xts_torch.predict.incremental.graph import Graph, Layer, LayerInput, Steps
 from xts_torch.predict.incremental.windows import cost_of, windows_of
 from xts_torch.support.devices import send
 
 Write = Callable[[Layer, Tensor], object]
 
 
-class Plan:
+class EditPlan:
     """What edits of one width read: a table with a row for each start."""
 
     def __init__(self, graph: Graph, width: int, device: torch.device) -> None:
@@ -32,12 +32,12 @@ class Plan:
 
 
 class _Tables:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: EditPlan) -> None:
         self._reads: list[tuple[Layer, Steps]] = []
         windows = plan.windows
         self.places = {s: s.places() for layer in windows for s in layer.sources}
         # None: the source's window is just what is needed.
-        self.columns: dict[tuple[Layer, Source], slice | None] = {}
+        self.columns: dict[tuple[Layer, LayerInput], slice | None] = {}
         for layer, window in windows.items():
             stretch = np.arange((window.width - 1) * layer.stride + layer.span)
             for source in layer.sources:
@@ -75,13 +75,13 @@ class _Tables:
 class Activations:
     """Every layer's steps for some series `(N, C, T)`, and room for `spare` windows beside them."""
 
-    def __init__(self, plan: Plan, x: Tensor, spare: int = 0) -> None:
+    def __init__(self, plan: EditPlan, x: Tensor, spare: int = 0) -> None:
         self.plan, self.tables, self.n = plan, plan.tables, len(x)
         self.stores: dict[Layer, Tensor] = {}
         values: dict[Layer, Tensor] = {}
         padded: dict[Layer, Tensor] = {}
 
-        def read(source: Source) -> Tensor:
+        def read(source: LayerInput) -> Tensor:
             if source.is_whole:
                 return values[source.layer]
             places = send(torch.from_numpy(self.tables.places[source]), x.device)
@@ -102,7 +102,7 @@ class Activations:
                 values[layer] = padded[layer][:, : layer.length]
         self.pooled = [values[readout.layer].sum(1) for readout in plan.graph.readouts]
 
-    def beside(self, sample: Tensor, starts: Tensor, edited: Tensor) -> list[Tensor]:
+    def under_edits(self, sample: Tensor, starts: Tensor, edited: Tensor) -> list[Tensor]:
         """Return what is pooled under each edit `(rows, width, C)`. The series stay."""
         tables, rows = self.tables, torch.arange(len(sample), device=sample.device)[:, None]
         index = torch.where(
@@ -125,7 +125,7 @@ class Activations:
             )
         ]
 
-    def onwards(self, starts: Tensor, edited: Tensor) -> list[Tensor]:
+    def apply_edits(self, starts: Tensor, edited: Tensor) -> list[Tensor]:
         """Make S edits `(S, N, width, C)` in turn and for good; return what is pooled."""
         tables, series = self.tables, torch.arange(self.n, device=starts.device)[:, None]
         indices = tables.steps[starts] + series * tables.heights

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from xts_torch.predict.incremental.recording import Operation, Value
+from xts_torch.predict.incremental.recording import Operation, Traced
 
 Steps = NDArray[np.int64]
 
@@ -28,7 +28,7 @@ class Layer:
 
     length: int
     channels: int
-    sources: list["Source"] = field(default_factory=list)
+    sources: list["LayerInput"] = field(default_factory=list)
     apply: Callable[..., Tensor] = Tensor.clone
     span: int = 1
     stride: int = 1
@@ -42,7 +42,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class LayerInput:
     """A layer's steps in some order, as after padding or slicing. -1 stands for `fill`."""
 
     layer: Layer
@@ -50,7 +50,7 @@ class Source:
     fill: float = 0.0
 
     @classmethod
-    def of(cls, layer: Layer) -> "Source":
+    def of(cls, layer: Layer) -> "LayerInput":
         return cls(layer, np.arange(layer.length))
 
     @property
@@ -71,7 +71,7 @@ class Source:
 class Readout:
     """What the head takes of a layer: its sum over time by `scale`, or else its one step."""
 
-    value: Value
+    value: Traced
     layer: Layer
     scale: float | None = None
 
@@ -83,7 +83,7 @@ class Graph:
     layers: list[Layer]
     readouts: list[Readout]
     head: list[Operation]
-    output: Value
+    output: Traced
 
     @property
     def cost(self) -> int:

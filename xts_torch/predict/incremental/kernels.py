@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.predict.incremental.recording import Value
+from xts_torch.predict.incremental.recording import Traced
 
 _SMALL = 2**18
 
@@ -67,7 +67,7 @@ def pooling(largest: bool, size: int, stride: int, dilation: int) -> Callable[[T
 
 @dataclass(frozen=True)
 class Pointwise:
-    """An ATen function; each `Value` among its arguments stands for the next input."""
+    """An ATen function; each `Traced` among its arguments stands for the next input."""
 
     function: Any
     arguments: dict[str, Any]
@@ -76,7 +76,7 @@ class Pointwise:
         given = iter(inputs)
         return self.function(
             **{
-                name: next(given) if isinstance(v, Value) else v
+                name: next(given) if isinstance(v, Traced) else v
                 for name, v in self.arguments.items()
             }
         )

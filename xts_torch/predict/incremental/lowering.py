@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.predict.incremental.graph import Graph, Layer, Readout, Source
+from xts_torch.predict.incremental.graph import Graph, Layer, LayerInput, Readout
 from xts_torch.predict.incremental.kernels import Convolution, Pointwise, pooling, then
-from xts_torch.predict.incremental.recording import Operation, UnsupportedError, Value
+from xts_torch.predict.incremental.recording import Operation, Traced, UnsupportedError
 
 # Pointwise, though not every release of torch tags them so.
 _ACTIVATIONS = """_prelu_kernel celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu
@@ -32,7 +32,7 @@ class _Series:
         exclusive: Nothing else reads its layer, which may therefore take on further work.
     """
 
-    source: Source
+    source: LayerInput
     time: int
     channel: int | None
     exclusive: bool = False
@@ -48,13 +48,15 @@ def _require(condition: object, what: str) -> None:
 
 
 class _Lowering:
-    def __init__(self, first: Value, operations: list[Operation]) -> None:
+    def __init__(self, first: Traced, operations: list[Operation]) -> None:
         _, n_channels, n_steps = first.shape
         self.layers = [Layer(n_steps, n_channels)]
-        self.series = {first: _Series(Source.of(self.layers[0]), 2, 1 if n_channels > 1 else None)}
+        self.series = {
+            first: _Series(LayerInput.of(self.layers[0]), 2, 1 if n_channels > 1 else None)
+        }
         self.readouts: list[Readout] = []
         self.head: list[Operation] = []
-        self._pooled: set[Value] = set()
+        self._pooled: set[Traced] = set()
         self._uses = Counter(value for operation in operations for value in operation.inputs)
 
     def take(self, operation: Operation) -> None:
@@ -112,7 +114,7 @@ class _Lowering:
         read = slice(steps[0] * layer.stride, steps[-1] * layer.stride + layer.span)
         layer.sources = [dataclasses.replace(s, steps=s.steps[read]) for s in layer.sources]
         layer.length = len(steps)
-        return dataclasses.replace(x, source=Source.of(layer))
+        return dataclasses.replace(x, source=LayerInput.of(layer))
 
     def select(self, operation: Operation, x: _Series, given: Any) -> _Series:
         axis, index = _axis(operation, given["dim"]), given["index"]
@@ -121,7 +123,7 @@ class _Lowering:
             return dataclasses.replace(x, source=source)
         if axis == x.channel:
             layer = self._layer([x.source], 1, lambda values: values[..., index, None])
-            x = _Series(Source.of(layer), x.time, None)
+            x = _Series(LayerInput.of(layer), x.time, None)
         _require(axis, "a row is picked")
         return _moved(x, {k: k - (k > axis) for k in range(len(operation.inputs[0].shape))})
 
@@ -149,7 +151,7 @@ class _Lowering:
         span = (weight.shape[-1] - 1) * dilation + 1
         source = self._padded(x, padding, padding, 0)
         layer = self._layer([source], len(weight), kernel, span, stride, weight.numel())
-        return _Series(Source.of(layer), 2, 1 if len(weight) > 1 else None, exclusive=True)
+        return _Series(LayerInput.of(layer), 2, 1 if len(weight) > 1 else None, exclusive=True)
 
     def pool(self, operation: Operation, x: _Series, given: Any) -> _Series:
         """torch pools over time as over an image that is one pixel high."""
@@ -172,7 +174,7 @@ class _Lowering:
             stride,
             8 * size * channels,
         )
-        return dataclasses.replace(x, source=Source.of(layer), exclusive=True)
+        return dataclasses.replace(x, source=LayerInput.of(layer), exclusive=True)
 
     def batch_norm(self, operation: Operation, x: _Series, given: Any) -> _Series:
         fixed = len(operation.inputs) == 1 and not given.get("training") and not given.get("update")
@@ -241,14 +243,19 @@ class _Lowering:
         self._read_out(
             out,
             self._layer(
-                [Source.of(blocks)], channels, amax, blocks.length, 1, 8 * blocks.length * channels
+                [LayerInput.of(blocks)],
+                channels,
+                amax,
+                blocks.length,
+                1,
+                8 * blocks.length * channels,
             ),
         )
         return None
 
     def _layer(
         self,
-        sources: list[Source],
+        sources: list[LayerInput],
         channels: int,
         apply: Callable[..., Tensor],
         span: int = 1,
@@ -263,13 +270,15 @@ class _Lowering:
         layer = x.source.layer
         return layer if x.source.is_whole else self._layer([x.source], layer.channels, Tensor.clone)
 
-    def _padded(self, x: _Series, left: int, right: int, fill: float) -> Source:
+    def _padded(self, x: _Series, left: int, right: int, fill: float) -> LayerInput:
         source = x.source
         if not left + right:
             return source
         if source.steps.min() < 0 and source.fill != fill:
-            source = Source.of(self._own_layer(x))
-        return Source(source.layer, np.pad(source.steps, (left, right), constant_values=-1), fill)
+            source = LayerInput.of(self._own_layer(x))
+        return LayerInput(
+            source.layer, np.pad(source.steps, (left, right), constant_values=-1), fill
+        )
 
     def _pointwise(
         self, operation: Operation, x: _Series, inputs: list[_Series], apply: Callable[..., Tensor]
@@ -282,10 +291,10 @@ class _Lowering:
         else:
             layer = self._layer([series.source for series in inputs], channels, apply)
         return _Series(
-            Source.of(layer), x.time, x.channel if channels > 1 else None, exclusive=True
+            LayerInput.of(layer), x.time, x.channel if channels > 1 else None, exclusive=True
         )
 
-    def _read_out(self, value: Value, layer: Layer, scale: float | None = None) -> None:
+    def _read_out(self, value: Traced, layer: Layer, scale: float | None = None) -> None:
         self.readouts.append(Readout(value, layer, scale))
         self._pooled.add(value)
 
@@ -317,7 +326,7 @@ _RULES: dict[str, Callable[[_Lowering, Operation, _Series, Any], _Series | None]
 }
 
 
-def lower(first: Value, operations: list[Operation], last: Value) -> Graph:
+def lower(first: Traced, operations: list[Operation], last: Traced) -> Graph:
     """Return the graph of a recorded pass, or raise `UnsupportedError`."""
     lowering = _Lowering(first, operations)
     for operation in operations:

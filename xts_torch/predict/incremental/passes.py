@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from xts_torch.predict.edits import Patches, Walks
-from xts_torch.predict.incremental.engine import Activations, Plan
+from xts_torch.predict.edits import Orderings, Patches
+from xts_torch.predict.incremental.engine import Activations, EditPlan
 from xts_torch.predict.incremental.graph import Graph
 from xts_torch.predict.incremental.lowering import lower
 from xts_torch.predict.incremental.recording import UnsupportedError, record
-from xts_torch.predict.runner import Borrowed, Outputs
+from xts_torch.predict.runner import BatchModel, ModelRunner
 
 _WORTH = 1.1  # a whole pass's cost over an edit's
 _CACHED = 2**19  # numbers in the widest window of all rows, for a CPU's cache
@@ -19,7 +19,7 @@ _CALL = 6_000_000  # multiply-adds that take as long as starting a layer's work
 _TURNS = 64  # along a curve, whose indices are worked out together
 
 
-def graph_of(outputs: Outputs, x: Tensor) -> Graph:
+def graph_of(outputs: BatchModel, x: Tensor) -> Graph:
     """Record the model on series like the whole `x`, or raise `UnsupportedError`."""
     model = outputs.model
     if model.extras or model.rows < 2 or not model.differentiable or x.itemsize < 4:
@@ -31,7 +31,7 @@ def graph_of(outputs: Outputs, x: Tensor) -> Graph:
     )
 
 
-def is_worth(plan: Plan, edits: Patches | Walks) -> bool:
+def is_worth(plan: EditPlan, edits: Patches | Orderings) -> bool:
     """Decide by the count of operations, never by timing, so that results repeat."""
     if isinstance(edits, Patches):
         return plan.graph.cost >= _WORTH * plan.cost
@@ -40,12 +40,12 @@ def is_worth(plan: Plan, edits: Patches | Walks) -> bool:
     return int(edits.wanted.sum()) * plan.graph.cost >= _WORTH * own
 
 
-def _finish(model: Borrowed, plan: Plan, pooled: list[Tensor]) -> Tensor:
+def _finish(model: ModelRunner, plan: EditPlan, pooled: list[Tensor]) -> Tensor:
     return model.as_columns(plan.graph.finish(pooled))
 
 
 def under_patches(
-    model: Borrowed, plan: Plan, x: Tensor, fill: Tensor, edits: Patches, rows: int
+    model: ModelRunner, plan: EditPlan, x: Tensor, fill: Tensor, edits: Patches, rows: int
 ) -> Tensor:
     """Return `(N, 1 + E, K)`: the clean outputs, and those under each patch."""
     widest = max(window.width * layer.channels for layer, window in plan.windows.items())
@@ -56,47 +56,53 @@ def under_patches(
     found = [_finish(model, plan, held.pooled)]
     for sample, edit in edits.pairs(len(x), size):
         edited = edits.apply(x, fill, sample, edit).mT
-        found.append(_finish(model, plan, held.beside(sample, edits.starts[edit], edited)))
+        found.append(_finish(model, plan, held.under_edits(sample, edits.starts[edit], edited)))
     return torch.cat([found[0][:, None], torch.cat(found[1:]).view(len(x), len(edits), -1)], 1)
 
 
-def along_walks(
-    model: Borrowed, plan: Plan, x: Tensor, fill: Tensor, edits: Walks, rows: int
+def along_orderings(
+    model: ModelRunner, plan: EditPlan, x: Tensor, fill: Tensor, edits: Orderings, rows: int
 ) -> Tensor:
-    """Return `(R, M, K)`. Walks are cut into legs, which go side by side."""
+    """Return `(R, M, K)`. Each ordering is cut into stretches, which run side by side."""
     per_series = sum(layer.length * layer.channels for layer in plan.tables.own)
-    lanes = max(rows, min(4 * rows, _HELD // per_series))
+    side_by_side = max(rows, min(4 * rows, _HELD // per_series))
     first, last = edits.ends()
-    # More legs mean more whole passes, and fewer turns to pay the fixed cost of.
+    # More stretches mean more whole passes, and fewer turns to pay the fixed cost of.
     total, fixed = int((last - first).sum()), _CALL * len(plan.windows)
-    n_turns = max(-(-total // lanes), math.isqrt(total * plan.graph.cost // fixed), 1)
-    legs = [
-        (walk, *leg)
-        for walk, ends in enumerate(zip(first.tolist(), last.tolist(), strict=True))
-        for leg in _legs(*ends, n_turns)
+    n_turns = max(-(-total // side_by_side), math.isqrt(total * plan.graph.cost // fixed), 1)
+    stretches = [
+        (ordering, *stretch)
+        for ordering, ends in enumerate(zip(first.tolist(), last.tolist(), strict=True))
+        for stretch in _stretches(*ends, n_turns)
     ]
-    legs.sort(key=lambda leg: leg[1] - leg[2])
+    stretches.sort(key=lambda stretch: stretch[1] - stretch[2])
     order = edits.ranks.flatten(1).argsort(dim=1)
     found = x.new_full((*edits.wanted.shape, model.n_classes), torch.nan)
-    for group in torch.tensor(legs, device="cpu").tensor_split(-(-len(legs) // lanes)):
+    for group in torch.tensor(stretches, device="cpu").tensor_split(
+        -(-len(stretches) // side_by_side)
+    ):
         longest = int(group[0, 2] - group[0, 1])
-        walk, begin, end = group.to(x.device).unbind(1)
-        held = Activations(plan, edits.apply(x, fill, walk, begin))
-        found[walk, begin] = _finish(model, plan, held.pooled).to(found)
+        ordering, begin, end = group.to(x.device).unbind(1)
+        held = Activations(plan, edits.apply(x, fill, ordering, begin))
+        found[ordering, begin] = _finish(model, plan, held.pooled).to(found)
         for done in range(0, longest, _TURNS):
             turns = torch.arange(done + 1, min(done + _TURNS, longest) + 1, device=x.device)
-            counts = torch.minimum(begin + turns[:, None], end)  # a leg that has ended marks time
-            steps = order[walk, (counts - 1).clamp(min=0)] % x.shape[-1]
-            replaced = edits.ranks[walk, :, steps] < counts[..., None]
-            sample = edits.sample[walk]
+            counts = torch.minimum(
+                begin + turns[:, None], end
+            )  # one that has ended repeats its end
+            steps = order[ordering, (counts - 1).clamp(min=0)] % x.shape[-1]
+            replaced = edits.ranks[ordering, :, steps] < counts[..., None]
+            sample = edits.sample[ordering]
             edited = torch.where(replaced, fill[sample, :, steps], x[sample, :, steps])
-            outputs = _finish(model, plan, held.onwards(steps, edited[:, :, None]))
+            outputs = _finish(model, plan, held.apply_edits(steps, edited[:, :, None]))
             real = begin + turns[:, None] <= end
-            found[walk.expand_as(counts)[real], counts[real]] = outputs[real.flatten()].to(found)
+            found[ordering.expand_as(counts)[real], counts[real]] = outputs[real.flatten()].to(
+                found
+            )
     return found.where(edits.wanted[..., None], torch.nan)
 
 
-def _legs(first: int, last: int, n_turns: int) -> list[tuple[int, int]]:
+def _stretches(first: int, last: int, n_turns: int) -> list[tuple[int, int]]:
     """Cut the counts `first..last` into even stretches that share none."""
     total = last - first + 1
     n = max(1, round(total / (n_turns + 1)))

@@ -29,7 +29,7 @@ class UnsupportedError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Traced:
     """A tensor that depends on the series. Any other is a constant, and stands as itself."""
 
     shape: torch.Size
@@ -42,19 +42,19 @@ class Operation:
 
     function: Any
     arguments: dict[str, Any]
-    results: list[Value]
+    results: list[Traced]
 
     @property
     def name(self) -> str:
         return str(self.function.overloadpacket.__name__)
 
     @cached_property
-    def inputs(self) -> list[Value]:
-        return _among(self.arguments.values(), Value)
+    def inputs(self) -> list[Traced]:
+        return _among(self.arguments.values(), Traced)
 
-    def run(self, known: Mapping[Value, Tensor], **changes: Any) -> list[Tensor]:
+    def run(self, known: Mapping[Traced, Tensor], **changes: Any) -> list[Tensor]:
         """Do it again on other tensors."""
-        arguments = _replaced(self.arguments, Value, known.__getitem__) | changes
+        arguments = _replaced(self.arguments, Traced, known.__getitem__) | changes
         return _among([self.function(**arguments)], Tensor)
 
 
@@ -78,7 +78,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.operations: list[Operation] = []
         # By id. The tensors are held, so that no id comes twice.
-        self.values: dict[int, Value | None] = {id(x): Value(x.shape, x.dtype)}
+        self.values: dict[int, Traced | None] = {id(x): Traced(x.shape, x.dtype)}
         self._views = {id(x): [x]}
         self.refusal = ""  # kept, since a model may catch what is raised
 
@@ -90,7 +90,7 @@ class _Recorder(TorchDispatchMode):
         self.refusal = reason
         return UnsupportedError(reason)
 
-    def value_of(self, tensor: Tensor) -> Tensor | Value:
+    def value_of(self, tensor: Tensor) -> Tensor | Traced:
         found = self.values.get(id(tensor), tensor)
         if found is None:
             raise self.refuse("a tensor was changed through a view of it")
@@ -101,7 +101,7 @@ class _Recorder(TorchDispatchMode):
         given = dict(zip((argument.name for argument in schema.arguments), args, strict=False))
         defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
         arguments = _replaced(defaults | given | (kwargs or {}), Tensor, self.value_of)
-        varies = _among(arguments.values(), Value)
+        varies = _among(arguments.values(), Traced)
         if torch.Tag.nondeterministic_seeded in func.tags or (varies and _VARYING & {*func.tags}):
             raise self.refuse(f"{func} is random, or its result steers the model")
         result = func(*args, **(kwargs or {}))
@@ -113,7 +113,7 @@ class _Recorder(TorchDispatchMode):
             self.values.update(dict.fromkeys(map(id, self._views[id(args[0])])))
             func = getattr(getattr(torch.ops.aten, schema.name[6:-1]), func._overloadname)
         tensors = _among([result], Tensor)
-        results = [Value(tensor.shape, tensor.dtype) for tensor in tensors]
+        results = [Traced(tensor.shape, tensor.dtype) for tensor in tensors]
         for tensor, value in zip(tensors, results, strict=True):
             self.values[id(tensor)] = value
             shared = self._views[id(args[0])] if func.is_view else []
@@ -155,7 +155,7 @@ def _require_plain(module: nn.Module, undo: ExitStack) -> None:
 
 def record(
     run: Callable[[Tensor], Tensor], x: Tensor, modules: Iterable[nn.Module]
-) -> tuple[Value, list[Operation], Value]:
+) -> tuple[Traced, list[Operation], Traced]:
     """Return the input, the operations that the output depends on, and the output."""
     hooks = nn.modules.module
     if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
@@ -168,7 +168,7 @@ def record(
         with _Watcher(recorder), recorder:
             out = run(x)
     last = recorder.value_of(out)
-    if recorder.refusal or not isinstance(last, Value) or not isinstance(first, Value):
+    if recorder.refusal or not isinstance(last, Traced) or not isinstance(first, Traced):
         raise UnsupportedError(recorder.refusal or "the output does not follow from the series")
     needed, kept = {last}, []
     for operation in reversed(recorder.operations):

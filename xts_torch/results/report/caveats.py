@@ -10,7 +10,7 @@ _GOOD = 0.75  # of the way from guessing to a perfect model
 _NAMED = 4
 
 
-def reasons_for_doubt(results: Scores) -> list[tuple[str, str]]:
+def caveats(results: Scores) -> list[tuple[str, str]]:
     """Return each as a heading and a sentence. Cells that share one are named together."""
     reasons = []
     if weak := _weak_models(results):

@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from xts_torch.plots.canvas import render
 from xts_torch.results.audit import Audit
 from xts_torch.results.estimates import fixed, with_interval
-from xts_torch.results.leaderboard import Contest, Ranking
+from xts_torch.results.leaderboard import Leaderboard, MeanRanks
 from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.report import pictures, tables
-from xts_torch.results.report.caveats import reasons_for_doubt
+from xts_torch.results.report.caveats import caveats
 from xts_torch.results.scores import Scores, parts_of, references_of, sign_notes
 from xts_torch.results.storage import STUDY_COLUMNS
 from xts_torch.results.styled import means_table
@@ -34,7 +34,7 @@ _ENOUGH_DATASETS = 6  # with fewer, Wilcoxon's test tells no two methods apart
 def write_page(results: Scores, path: Path, title: str, examples: Mapping[str, bytes]) -> None:
     """Write the report, with PNG pictures of `examples` under their captions."""
     scores, metrics = results.scores, defined_metrics(results)
-    contests = [Contest(results, metric) for metric in metrics or [scores["metric"].iloc[0]]]
+    boards = [Leaderboard(results, metric) for metric in metrics or [scores["metric"].iloc[0]]]
     keys = [name for name in STUDY_COLUMNS if name in scores]
     counts = {name: scores[name].nunique() for name in keys}
     several = [name for name in ("dataset", "model") if counts.get(name, 1) > 1]
@@ -43,17 +43,17 @@ def write_page(results: Scores, path: Path, title: str, examples: Mapping[str, b
         title=title,
         counts=counts,
         sizes=sorted({int(sizes.min()), int(sizes.max())}),
-        contests=contests,
+        boards=boards,
         ruler=_ruler,
         references=references_of(results),
-        doubts=reasons_for_doubt(results),
+        doubts=caveats(results),
         notes=sign_notes(results),
         # Models go down the rows, so that a table stays narrow.
         grids={
             metric: means_table(results, metric, [*several[1:], "method"], several[0])
             for metric in (metrics if several else ())
         },
-        diagrams=_diagrams(results, contests),
+        diagrams=_diagrams(results, boards),
         by_class=tables.by_class(results, metrics),
         sweeps={name: _vector(figure) for name, figure in pictures.sweeps(results, metrics)},
         examples={caption: _data_url(picture, "png") for caption, picture in examples.items()},
@@ -69,18 +69,18 @@ def write_page(results: Scores, path: Path, title: str, examples: Mapping[str, b
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _ruler(contest: Contest) -> Callable[[float], str]:
+def _ruler(board: Leaderboard) -> Callable[[float], str]:
     """Return the function that places a score on the leaderboard's bars, in percent."""
-    ends = pd.Series([0, *contest.table[["mean", "low", "high"]].to_numpy().ravel()])
+    ends = pd.Series([0, *board.table[["mean", "low", "high"]].to_numpy().ravel()])
     low, width = ends.min(), ends.max() - ends.min() or 1
     return lambda value: f"{2 + 96 * (value - low) / width:.1f}%"
 
 
-def _diagrams(results: Scores, contests: list[Contest]) -> dict[str, str]:
+def _diagrams(results: Scores, boards: list[Leaderboard]) -> dict[str, str]:
     diagrams = {}
-    for metric in (c.metric for c in contests if len(c.datasets) >= _ENOUGH_DATASETS):
+    for metric in (c.metric for c in boards if len(c.datasets) >= _ENOUGH_DATASETS):
         with suppress(ValueError):  # there is only one method to rank
-            diagrams[metric] = _vector(pictures.ranks_figure(Ranking.of(results, metric), metric))
+            diagrams[metric] = _vector(pictures.ranks_figure(MeanRanks.of(results, metric), metric))
     return diagrams
 
 

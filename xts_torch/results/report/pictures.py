@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from xts_torch.plots.canvas import render
 from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.results import integrity, storage
-from xts_torch.results.attributions import Kept
-from xts_torch.results.leaderboard import Contest, Ranking
+from xts_torch.results.attributions import StoredAttributions
+from xts_torch.results.leaderboard import Leaderboard, MeanRanks
 from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
 from xts_torch.results.scores import Scores, parts_of, references_of, scale_of
 from xts_torch.support.columns import REFERENCE
@@ -19,7 +19,12 @@ from xts_torch.support.errors import choose
 
 
 def plot_samples(
-    results: Scores, kept: Kept, method: str, metric: str, n_worst: int, n_best: int = 0
+    results: Scores,
+    kept: StoredAttributions,
+    method: str,
+    metric: str,
+    n_worst: int,
+    n_best: int = 0,
 ) -> Figure:
     """Plot the samples on which a method scored best, and then those on which it scored worst."""
     rows, method = rows_of_metric(results, metric), choose("method", method, kept.maps)
@@ -43,15 +48,13 @@ def _truth(row: "pd.Series[float]") -> str:
     return f"class {true}" + f" (predicted {said})" * (said not in (true, -1))
 
 
-def extremes(results: Scores, kept: Kept) -> bytes | None:
+def extremes(results: Scores, kept: StoredAttributions) -> bytes | None:
     """Return a picture of the leading method's two best and two worst samples, if it has any."""
-    contest = Contest(results, None)
-    ranked = contest.table.dropna(subset="mean").sort_values("reference", kind="stable")
+    board = Leaderboard(results, None)
+    ranked = board.table.dropna(subset="mean").sort_values("reference", kind="stable")
     if ranked.empty:
         return None
-    return render(
-        plot_samples(results, kept, ranked["method"].iloc[0], contest.metric, 2, 2), "png"
-    )
+    return render(plot_samples(results, kept, ranked["method"].iloc[0], board.metric, 2, 2), "png")
 
 
 def stored_pictures(study: Path) -> dict[str, bytes]:
@@ -71,7 +74,7 @@ def stored_pictures(study: Path) -> dict[str, bytes]:
     return pictures
 
 
-def ranks_figure(ranking: Ranking, metric: str) -> Figure:
+def ranks_figure(ranking: MeanRanks, metric: str) -> Figure:
     """Return the critical-difference diagram."""
     table = ranking.table
     names = table["method"].mask(table["reference"], table["method"] + REFERENCE)

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from xts_torch.results.estimates import fixed, with_interval
-from xts_torch.results.leaderboard import Contest
+from xts_torch.results.leaderboard import Leaderboard
 from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.report import tables
-from xts_torch.results.report.caveats import reasons_for_doubt
+from xts_torch.results.report.caveats import caveats
 from xts_torch.results.scores import Scores, references_of, scale_of, sign_notes
 from xts_torch.results.styled import means_table
 from xts_torch.support.columns import REFERENCE
@@ -38,21 +38,21 @@ def terminal_summary(results: Scores) -> str:
             max_cols=_MAX_COLUMNS + 1,
         )
         lines += ["", f"{metric} ({scale_of(results, metric).better})", shown]
-    doubts = [f"{kind}: {sentence}" for kind, sentence in reasons_for_doubt(results)]
-    contest = Contest(results, None)
+    doubts = [f"{kind}: {sentence}" for kind, sentence in caveats(results)]
+    board = Leaderboard(results, None)
     lines += ["", *(textwrap.fill(note, 100) for note in [*sign_notes(results), *doubts])]
     lines += [
         "",
-        f"Leaderboard: {contest.metric} ({contest.scale.better})",
-        _board(contest, marked),
+        f"Leaderboard: {board.metric} ({board.scale.better})",
+        _board(board, marked),
     ]
-    return "\n".join([*lines, textwrap.fill(contest.verdict(), 100)])
+    return "\n".join([*lines, textwrap.fill(board.verdict(), 100)])
 
 
-def _board(contest: Contest, marked: dict[str, str]) -> str:
-    names = [marked.get(name, name) for name in contest.table["method"]]
+def _board(board: Leaderboard, marked: dict[str, str]) -> str:
+    names = [marked.get(name, name) for name in board.table["method"]]
     return "\n".join(
         f"{'-' if pd.isna(row['rank']) else row['rank']:>3}  {name:<{max(map(len, names))}}  "
         + with_interval(row["mean"], row["low"], row["high"], 3)
-        for name, (_, row) in zip(names, contest.table.iterrows(), strict=True)
+        for name, (_, row) in zip(names, board.table.iterrows(), strict=True)
     )

@@ -11,14 +11,14 @@ from torch import Tensor
 from xts_torch.data.recorded.dataset import (
     RecordedTSDataset,
     batch_of,
-    cases_of,
     completed,
     content_hash,
+    raw_series_of,
 )
-from xts_torch.data.recorded.formats import Cases, read_cases
-from xts_torch.data.recorded.raw import file_hash
+from xts_torch.data.recorded.formats import read_series
+from xts_torch.data.recorded.raw import RawSeries, file_hash
 from xts_torch.data.recorded.tables import read_columns
-from xts_torch.data.synthetic.pool import Bank, find
+from xts_torch.data.synthetic.pool import RecordingPool, find
 from xts_torch.data.synthetic.registry import declare_component
 from xts_torch.data.synthetic.window import Window
 from xts_torch.streams import Stream
@@ -32,7 +32,9 @@ _Columns = Annotated[
     BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given),
 ]
 _HOLDOUT = {"train": 0.6, "val": 0.2, "test": 0.2}
-_LOADED: WeakValueDictionary[str, Bank] = WeakValueDictionary()  # every class names the same source
+_LOADED: WeakValueDictionary[str, RecordingPool] = (
+    WeakValueDictionary()
+)  # every class names the same source
 
 
 def _file(source: Any) -> tuple[Path, str]:
@@ -50,62 +52,62 @@ def _file(source: Any) -> tuple[Path, str]:
     return path, sha256
 
 
-def _array(source: Any) -> Cases:
+def _array(source: Any) -> RawSeries:
     if isinstance(source, RecordedTSDataset):
-        return Cases(batch_of(source).x.numpy().copy(), lengths=source["length"])
+        return RawSeries(batch_of(source).x.numpy().copy(), lengths=source["length"])
     if isinstance(source, list | tuple) and len({as_tensor(one).shape for one in source}) > 1:
-        return cases_of(source, None, None, "source")
+        return raw_series_of(source, None, None, "source")
     values = as_tensor(source)
-    return cases_of(values[(None,) * (3 - values.ndim)], None, None, "source")
+    return raw_series_of(values[(None,) * (3 - values.ndim)], None, None, "source")
 
 
 def _load(params: dict[str, Any]) -> dict[str, Any]:
     """Replace `source` by the recordings themselves."""
     source, columns, holdout = params["source"], params["columns"], params["holdout"] or _HOLDOUT
     with located("source"):
-        path, cases = None, None
+        path, raw = None, None
         if isinstance(source, str | Path | Mapping):
             path, sha256 = _file(source)
         else:
-            sha256 = content_hash(completed(cases := _array(source), cases.lengths, "error"))
+            sha256 = content_hash(completed(raw := _array(source), raw.lengths, "error"))
     # In one order, since a dump of the definition may sort the keys.
     holdout = dict(
         sorted(holdout.items(), key=lambda item: ([*_HOLDOUT, item[0]].index(item[0]), item[0]))
     )
     key = repr((path, sha256, columns, params["standardize"], holdout))
-    if (bank := _LOADED.get(key)) is None:
+    if (pool := _LOADED.get(key)) is None:
         with located(file=path or ""):
             if path and columns and path.suffix.casefold() not in (".ts", ".npz"):
-                cases, columns = read_columns(path, [str(name) for name in columns]), None
-            cases = cases or _read(path)  # type: ignore[arg-type]
-            x = completed(cases, cases.lengths, "error").x
+                raw, columns = read_columns(path, [str(name) for name in columns]), None
+            raw = raw or _read(path)  # type: ignore[arg-type]
+            x = completed(raw, raw.lengths, "error").x
             if columns:
                 among = Annotated[Index, Field(lt=x.shape[1])]
                 x = x[:, list(parse(tuple[among, ...], columns, "columns"))]
-        lengths = (
-            [x.shape[2]] * len(x) if cases.lengths is None else as_tensor(cases.lengths).tolist()
+        lengths = [x.shape[2]] * len(x) if raw.lengths is None else as_tensor(raw.lengths).tolist()
+        _LOADED[key] = pool = RecordingPool(
+            x, lengths, params["standardize"], holdout, path, sha256
         )
-        _LOADED[key] = bank = Bank(x, lengths, params["standardize"], holdout, path, sha256)
-    return params | {"source": bank}
+    return params | {"source": pool}
 
 
-def _read(path: Path) -> Cases:
+def _read(path: Path) -> RawSeries:
     try:
-        cases = read_cases(path)
+        raw = read_series(path)
     except DefinitionError as error:
         if path.suffix.casefold() in (".ts", ".npz"):
             raise
         raise DefinitionError(
             f"{error.problem}. With time down the rows, name the channels in columns"
         ) from None
-    n, _, n_steps = cases.x.shape
+    n, _, n_steps = raw.x.shape
     is_table = path.suffix.casefold() not in (".ts", ".npz")
-    if is_table and n > n_steps and len(set(cases.labels)) > n / 2:
+    if is_table and n > n_steps and len(set(raw.labels)) > n / 2:
         raise DefinitionError(
             "the first column holds no labels, so time seems to run down the rows; name the "
             "channels in columns"
         )
-    return cases
+    return raw
 
 
 @declare_component(prepare=_load)
