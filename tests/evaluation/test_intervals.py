@@ -9,7 +9,7 @@ from scipy import stats
 
 from xts_torch.results import statistics
 from xts_torch.results.pooling import CELL, pooled_mean
-from xts_torch.results.statistics import ANYWHERE
+from xts_torch.support.intervals import ANYWHERE
 
 
 def coverage(trial, truth, n=200):

@@ -14,8 +14,8 @@ from tests.helpers import CARD, ROOT, run_python, start_python, task, torchrun
 from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.results.statistics import t_interval
 from xts_torch.study.plan import Study
+from xts_torch.support.intervals import t_interval
 
 STUDY = {
     "datasets": {"inline": task().to_config(), "short": {"preset": "cbf", "n_timesteps": 16}},

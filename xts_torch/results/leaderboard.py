@@ -10,7 +10,8 @@ from scipy import stats
 
 from xts_torch.results.pooling import SETTING, by_method, means_by, pooled_mean, rows_of_metric
 from xts_torch.results.scores import Scores, references_of, scale_of
-from xts_torch.results.statistics import ANYWHERE, holm, wilcoxon
+from xts_torch.results.statistics import holm, wilcoxon
+from xts_torch.support.intervals import ANYWHERE
 from xts_torch.support.validity import warn
 
 

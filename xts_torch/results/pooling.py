@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from xts_torch.results.scores import Scores
-from xts_torch.results.statistics import Bounds, mean_row, student
+from xts_torch.results.statistics import mean_row
 from xts_torch.results.storage import STUDY_COLUMNS
 from xts_torch.support.errors import choose
+from xts_torch.support.intervals import Bounds, student
 
 SETTING, CELL = ["dataset", "model"], list(STUDY_COLUMNS)
 

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.scores import plot_intervals
 from xts_torch.results import statistics, storage
-from xts_torch.results.statistics import ANYWHERE, Bounds, Row
 from xts_torch.support.columns import REFERENCE, choose_columns
 from xts_torch.support.errors import choose
+from xts_torch.support.intervals import ANYWHERE, Bounds, Row
 
 
 @dataclass(eq=False, repr=False)

@@ -1,96 +1,34 @@
-"""Estimates with 95% intervals. Statistics work along the last axis, on many resamples at once."""
+"""The statistics behind the tables of `Results`: means, gaps, correlations and differences."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import combinations, product
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
-Values = NDArray[Any]
-Row = dict[str, Any]
-Bounds = tuple[float, float]
-
-ANYWHERE = (-math.inf, math.inf)
-FEW = 30  # with fewer values the bootstrap is too narrow, and Student's interval stands in
-_N_RESAMPLES = 1000
-_BLOCK = 2**20  # values resampled at a time
-
-
-def _resample(statistic: Callable[..., Values], *columns: Values, seed: int = 0) -> Values:
-    """Return the statistic of the data, then of each bootstrap resample of its rows."""
-    n = len(columns[0])
-    if n == 0:
-        return np.full(1 + _N_RESAMPLES, np.nan)
-    rng, step = np.random.default_rng(seed), max(1, _BLOCK // n)
-    results = [statistic(*(column[None] for column in columns))]
-    for done in range(0, _N_RESAMPLES, step):
-        rows = rng.integers(n, size=(min(step, _N_RESAMPLES - done), n))
-        # One value says nothing about the spread.
-        results.append(statistic(*(column[rows] for column in columns)) + (np.nan if n == 1 else 0))
-    return np.concatenate(results)
-
-
-def _estimate(draws: Values, name: str, prefix: str = "") -> Row:
-    """Name the estimate of `_resample` and its percentile interval."""
-    defined = draws[1:][~np.isnan(draws[1:])]
-    low, high = np.percentile(defined, [2.5, 97.5]) if len(defined) else (np.nan, np.nan)
-    return {name: draws[0], f"{prefix}low": low, f"{prefix}high": high}
-
-
-def _mean(values: Values) -> Values:
-    return np.asarray(values.mean(-1))
-
-
-def student(mean: float, parts: list[tuple[float, int]], bounds: Bounds) -> Bounds:
-    """Return Student's interval from the independent parts of a mean's variance.
-
-    Each comes with its degrees of freedom, which are joined by Satterthwaite's rule.
-    """
-    if not parts or min(freedom for _, freedom in parts) < 1:
-        return math.nan, math.nan
-    margin = variance = sum(part for part, _ in parts)
-    if variance > 0:
-        freedom = 1 / sum((part / variance) ** 2 / freedom for part, freedom in parts)
-        margin = math.sqrt(variance) * float(stats.t.ppf(0.975, freedom))
-    return _within(mean, mean - margin, mean + margin, bounds)
-
-
-def _within(estimate: float, low: float, high: float, bounds: Bounds) -> Bounds:
-    return max(low, min(bounds[0], estimate)), min(high, max(bounds[1], estimate))
-
-
-def _variance_of_mean(values: Values) -> tuple[float, int]:
-    return (values.var(ddof=1) / len(values) if len(values) > 1 else math.nan), len(values) - 1
-
-
-def t_interval(values: Values, bounds: Bounds = ANYWHERE) -> tuple[float, float, float]:
-    """Return the mean of a few independent values, with Student's interval."""
-    values = values[~np.isnan(values)]
-    mean = float(values.mean()) if len(values) else math.nan
-    return mean, *student(mean, [_variance_of_mean(values)], bounds)
-
-
-def _mean_of(values: Values, bounds: Bounds, name: str, prefix: str = "") -> Row:
-    found: tuple[Any, ...]
-    if bounds == (0, 1) and len(values) > 1 and np.isin(values, bounds).all():
-        # Hits and misses: the others have no width when all are hits.
-        hits = stats.binomtest(int(values.sum()), len(values))
-        found = (hits.statistic, *hits.proportion_ci(method="wilson"))
-    elif len(values) < FEW:
-        found = t_interval(values, bounds)
-    else:
-        return _estimate(_resample(_mean, values), name, prefix)
-    return dict(zip((name, f"{prefix}low", f"{prefix}high"), found, strict=True))
+from xts_torch.support.intervals import (
+    ANYWHERE,
+    FEW,
+    Bounds,
+    Row,
+    Values,
+    bootstrap,
+    clip_interval,
+    mean_with_interval,
+    percentile_interval,
+    row_means,
+    student,
+    variance_of_mean,
+)
 
 
 def mean_row(values: Values, bounds: Bounds = ANYWHERE) -> Row:
     """Return the mean of the defined values, and count the others."""
     defined = values[~np.isnan(values)]
     counts = {"n": len(defined), "n_undefined": len(values) - len(defined)}
-    return _mean_of(defined, bounds, "mean") | counts
+    return mean_with_interval(defined, bounds, "mean") | counts
 
 
 def of_differences(bounds: Bounds) -> Bounds:
@@ -104,26 +42,26 @@ def gap_rows(by_class: Mapping[Any, Values], sign: int = 1, bounds: Bounds = ANY
     `sign` is -1 where lower is better.
     """
     defined = {label: values[~np.isnan(values)] for label, values in by_class.items()}
-    means = {k: _resample(_mean, v, seed=i) for i, (k, v) in enumerate(defined.items())}
+    means = {k: bootstrap(row_means, v, seed=i) for i, (k, v) in enumerate(defined.items())}
     sizes = {label: len(values) for label, values in defined.items() if len(values)}
     estimate = low = high = math.nan
     if len(sizes) > 1:
         draws = sign * np.stack([means[label] for label in sizes], 1)
         estimate, *ends = sign * _adjusted(draws, np.array([*sizes.values()]))
-        low, high = _within(estimate, min(ends), max(ends), bounds)
+        low, high = clip_interval(estimate, min(ends), max(ends), bounds)
     penalised = {"adjusted_mean": estimate, "adjusted_low": low, "adjusted_high": high}
     rows = []
     for a, b in combinations(means, 2):
-        gap = _estimate(means[a] - means[b], "gap")
+        gap = percentile_interval(means[a] - means[b], "gap")
         if min(len(defined[a]), len(defined[b])) < FEW:
-            parts = [_variance_of_mean(defined[label]) for label in (a, b)]
+            parts = [variance_of_mean(defined[label]) for label in (a, b)]
             gap["low"], gap["high"] = student(gap["gap"], parts, of_differences(bounds))
         rows.append({"class_a": a, "class_b": b} | gap | penalised)
     return rows
 
 
 def _adjusted(draws: Values, sizes: Values) -> Values:
-    """Return the mean less half the mean absolute gap, and its interval, from `_resample`'s means.
+    """Return the mean less half the mean absolute gap, and its interval, from `bootstrap`'s means.
 
     Noise alone opens gaps, so a bootstrap of the statistic lies too low. The interval rests on two
     bounds that hold whatever the true gaps: noise adds at most its own mean gap, and at least what
@@ -152,7 +90,9 @@ def _spearman(a: Values, b: Values) -> Values:
 def correlation_row(a: Values, b: Values) -> Row:
     """Return Spearman's correlation over the samples where both are defined."""
     both = ~np.isnan(a + b)
-    return _estimate(_resample(_spearman, a[both], b[both]), "correlation") | {"n": int(both.sum())}
+    return percentile_interval(bootstrap(_spearman, a[both], b[both]), "correlation") | {
+        "n": int(both.sum())
+    }
 
 
 def wilcoxon(gaps: Values) -> float:
@@ -171,7 +111,7 @@ def wilcoxon(gaps: Values) -> float:
 def difference_row(a: Values, b: Values, bounds: Bounds = ANYWHERE) -> Row:
     """Return the mean paired difference, with Wilcoxon's signed-rank p-value."""
     gaps = (a - b)[~np.isnan(a - b)]
-    row = _mean_of(gaps, of_differences(bounds), "difference")
+    row = mean_with_interval(gaps, of_differences(bounds), "difference")
     return row | {"n": len(gaps), "p_value": wilcoxon(gaps)}
 
 
@@ -193,8 +133,10 @@ def _weighted_f1(true: Values, predicted: Values) -> Values:
 
 def performance_row(true: Values, predicted: Values) -> Row:
     """Return accuracy and F1, the latter weighted by the classes' sizes."""
-    accuracy = _mean_of((true == predicted).astype(float), (0, 1), "accuracy", "accuracy_")
-    f1 = _estimate(_resample(_weighted_f1, true, predicted), "f1", "f1_")
+    accuracy = mean_with_interval(
+        (true == predicted).astype(float), (0, 1), "accuracy", "accuracy_"
+    )
+    f1 = percentile_interval(bootstrap(_weighted_f1, true, predicted), "f1", "f1_")
     # With few errors the bootstrap is too narrow, and F1 is no surer than accuracy.
     f1["f1_low"] = min(
         f1["f1_low"], max(0, f1["f1"] + accuracy["accuracy_low"] - accuracy["accuracy"])
@@ -209,6 +151,8 @@ def _r2(true: Values, predicted: Values) -> Values:
 
 def regression_row(true: Values, predicted: Values) -> Row:
     """Return the explained share of the targets' variance, and the root mean square error."""
-    r2 = _estimate(_resample(_r2, true, predicted), "r2", "r2_")
-    rmse = _estimate(np.sqrt(_resample(_mean, (true - predicted) ** 2)), "rmse", "rmse_")
+    r2 = percentile_interval(bootstrap(_r2, true, predicted), "r2", "r2_")
+    rmse = percentile_interval(
+        np.sqrt(bootstrap(row_means, (true - predicted) ** 2)), "rmse", "rmse_"
+    )
     return r2 | rmse | {"n": len(true)}

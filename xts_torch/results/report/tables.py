@@ -8,7 +8,8 @@ import pandas as pd
 from xts_torch.metrics.registry import METRICS
 from xts_torch.results.estimates import with_interval
 from xts_torch.results.scores import Scores, parts_of, per_group, scale_of, set_apart, spread
-from xts_torch.results.statistics import Bounds, of_differences, t_interval
+from xts_torch.results.statistics import of_differences
+from xts_torch.support.intervals import Bounds, t_interval
 
 _MEASURES = {
     "accuracy": ("accuracy", (0, 1)),

@@ -1,0 +1,85 @@
+"""Estimates with 95% intervals. A statistic takes many resamples at once, one in each row."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+Values = NDArray[Any]
+Row = dict[str, Any]
+Bounds = tuple[float, float]
+
+ANYWHERE = (-math.inf, math.inf)
+FEW = 30  # with fewer values the bootstrap is too narrow, and Student's interval stands in
+_N_RESAMPLES = 1000
+_BLOCK = 2**20  # values resampled at a time
+
+
+def bootstrap(statistic: Callable[..., Values], *columns: Values, seed: int = 0) -> Values:
+    """Return the statistic of the data, then of each bootstrap resample of its rows."""
+    n = len(columns[0])
+    if n == 0:
+        return np.full(1 + _N_RESAMPLES, np.nan)
+    rng, step = np.random.default_rng(seed), max(1, _BLOCK // n)
+    results = [statistic(*(column[None] for column in columns))]
+    for done in range(0, _N_RESAMPLES, step):
+        rows = rng.integers(n, size=(min(step, _N_RESAMPLES - done), n))
+        # One value says nothing about the spread.
+        results.append(statistic(*(column[rows] for column in columns)) + (np.nan if n == 1 else 0))
+    return np.concatenate(results)
+
+
+def percentile_interval(draws: Values, name: str, prefix: str = "") -> Row:
+    """Name the estimate of `bootstrap` and its percentile interval."""
+    defined = draws[1:][~np.isnan(draws[1:])]
+    low, high = np.percentile(defined, [2.5, 97.5]) if len(defined) else (np.nan, np.nan)
+    return {name: draws[0], f"{prefix}low": low, f"{prefix}high": high}
+
+
+def row_means(values: Values) -> Values:
+    return np.asarray(values.mean(-1))
+
+
+def student(mean: float, parts: list[tuple[float, int]], bounds: Bounds) -> Bounds:
+    """Return Student's interval from the independent parts of a mean's variance.
+
+    Each comes with its degrees of freedom, which are joined by Satterthwaite's rule.
+    """
+    if not parts or min(freedom for _, freedom in parts) < 1:
+        return math.nan, math.nan
+    margin = variance = sum(part for part, _ in parts)
+    if variance > 0:
+        freedom = 1 / sum((part / variance) ** 2 / freedom for part, freedom in parts)
+        margin = math.sqrt(variance) * float(stats.t.ppf(0.975, freedom))
+    return clip_interval(mean, mean - margin, mean + margin, bounds)
+
+
+def clip_interval(estimate: float, low: float, high: float, bounds: Bounds) -> Bounds:
+    return max(low, min(bounds[0], estimate)), min(high, max(bounds[1], estimate))
+
+
+def variance_of_mean(values: Values) -> tuple[float, int]:
+    return (values.var(ddof=1) / len(values) if len(values) > 1 else math.nan), len(values) - 1
+
+
+def t_interval(values: Values, bounds: Bounds = ANYWHERE) -> tuple[float, float, float]:
+    """Return the mean of a few independent values, with Student's interval."""
+    values = values[~np.isnan(values)]
+    mean = float(values.mean()) if len(values) else math.nan
+    return mean, *student(mean, [variance_of_mean(values)], bounds)
+
+
+def mean_with_interval(values: Values, bounds: Bounds, name: str, prefix: str = "") -> Row:
+    found: tuple[Any, ...]
+    if bounds == (0, 1) and len(values) > 1 and np.isin(values, bounds).all():
+        # Hits and misses: the others have no width when all are hits.
+        hits = stats.binomtest(int(values.sum()), len(values))
+        found = (hits.statistic, *hits.proportion_ci(method="wilson"))
+    elif len(values) < FEW:
+        found = t_interval(values, bounds)
+    else:
+        return percentile_interval(bootstrap(row_means, values), name, prefix)
+    return dict(zip((name, f"{prefix}low", f"{prefix}high"), found, strict=True))
