@@ -15,6 +15,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import nn
+from torchmetrics.functional.classification import multiclass_f1_score
 from tqdm.auto import tqdm
 
 from xts_torch.lightning.classifier import TimeSeriesClassifier
@@ -45,9 +46,8 @@ class _StudyClassifier(TimeSeriesClassifier):
         error = float(self.trainer.callback_metrics["val_loss"])
         if self.settings.monitor == "macro_f1" and self._answers and math.isfinite(error):
             true, said = torch.cat(self._answers, 1)
-            labels = torch.cat([true, said]).unique()[:, None]
-            has, claims = true == labels, said == labels
-            error = 1 - float((2 * (has & claims).sum(1) / (has.sum(1) + claims.sum(1))).mean())
+            n_classes = 1 + max(1, int(true.max()), int(said.max()))
+            error = 1 - float(multiclass_f1_score(said, true, n_classes, average="macro"))
         self.log("val_error", error)
         self._answers.clear()
 
