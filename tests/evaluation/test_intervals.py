@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from xts_torch.predict.outputs import KINDS
 from xts_torch.results import statistics
 from xts_torch.results.pooling import CELL, pooled_mean
-from xts_torch.support.intervals import ANYWHERE
+from xts_torch.support.intervals import ANYWHERE, t_interval
 
 
 def coverage(trial, truth, n=200):
@@ -69,7 +70,7 @@ def test_the_adjusted_mean_is_worse_in_the_metrics_own_direction():
 def test_performance(accuracy):
     true, rng = np.arange(60) % 2, np.random.default_rng(0)
     rows = [
-        statistics.performance_row(true, true ^ (rng.random(60) > accuracy)) for _ in range(150)
+        KINDS["logits"].performance(true, true ^ (rng.random(60) > accuracy), 2) for _ in range(150)
     ]
     for name in ("accuracy_", "f1_"):
         assert (
@@ -83,8 +84,14 @@ def test_regressions_and_correlations():
         true = rng.normal(size=30)
         return true, true + rng.normal(0, 0.5, 30)
 
-    assert coverage(lambda rng: ends(statistics.regression_row(*pair(rng)), "r2_"), 0.75) >= 0.88
-    assert coverage(lambda rng: ends(statistics.regression_row(*pair(rng)), "rmse_"), 0.5) >= 0.88
+    assert (
+        coverage(lambda rng: ends(KINDS["regression"].performance(*pair(rng), 1), "r2_"), 0.75)
+        >= 0.88
+    )
+    assert (
+        coverage(lambda rng: ends(KINDS["regression"].performance(*pair(rng), 1), "rmse_"), 0.5)
+        >= 0.88
+    )
     spearman = 6 / np.pi * np.arcsin(1.25**-0.5 / 2)
     assert coverage(lambda rng: ends(statistics.correlation_row(*pair(rng))), spearman, 100) >= 0.88
 
@@ -109,7 +116,7 @@ def test_pooled_means(seeds):
 
 def test_intervals_keep_to_the_range():
     assert ends(statistics.mean_row(np.array([0.99, 0.98, 0.5]), (0, 1)))[1] == 1
-    assert statistics.t_interval(np.array([0.97, 1.0]), (0, 1))[2] == 1
+    assert t_interval(np.array([0.97, 1.0]), (0, 1))[2] == 1
     low, high = ends(statistics.mean_row(np.ones(40), (0, 1)))
     assert (low, high) == pytest.approx((40 / (40 + 1.96**2), 1), abs=1e-4)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from xts_torch.attribution.explainer import Explainer, Sign
 from xts_torch.batch import Batch, Layout
 from xts_torch.fills import Fill
-from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
+from xts_torch.predict.predictor import Model, Predictor, as_predictor
 from xts_torch.predict.probes import probe
 from xts_torch.predict.runner import prepare_model
 from xts_torch.support.errors import NonFiniteError
@@ -45,7 +45,7 @@ class CaptumAdapter:
         baseline: Fill = "zero",
         batch_size: int | None = None,
         seed: int = 0,
-        output: Output = "logits",
+        output: str = "logits",
         data_format: str | None = None,
         **options: Any,
     ) -> None:
@@ -84,7 +84,7 @@ class CaptumAdapter:
             batch = batch.to(model.device)
             probe(model, batch)
             classes = (
-                model.predict(batch).argmax(1)
+                model.kind.default_target(model.predict(batch))
                 if target is None
                 else model.targets(target, len(batch))
             )

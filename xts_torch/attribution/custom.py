@@ -80,7 +80,7 @@ def _from_object(explainer: Any, inputs: AttributionInput, /, **options: Any) ->
     x, baseline = (layout.from_standard(s).to(model.dtype, copy=True) for s in (x, baseline))
     target = inputs.target if model.n_outputs > 1 else None
     maps = _standard(_call(explainer, inputs, x, baseline, target, options), x, layout, explainer)
-    if target is None and not model.regression:
+    if model.n_targets > model.n_outputs:
         # What speaks for class 1 of a single output speaks against class 0.
         maps = maps * (2 * inputs.target - 1).view(-1, 1, 1)
     return maps[..., : inputs.n_steps]

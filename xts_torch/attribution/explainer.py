@@ -18,6 +18,7 @@ from xts_torch.batch import Batch, Layout
 from xts_torch.data.reading import Reader
 from xts_torch.data.truth import Origin
 from xts_torch.fills import Fill, parse_fill
+from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.streams import digest
@@ -179,7 +180,9 @@ def _reference(given: Any, layout: Layout) -> Tensor:
     if isinstance(given, str) or not hasattr(given, "__len__"):
         raise DefinitionError(f"expected a tensor or a dataset, got {type(given).__name__}")
     own = Origin.of(given).has_truth  # and so brings its layout
-    reader = Reader(given, None if own else layout.data_format, regression=False, labelled=False)
+    reader = Reader(
+        given, None if own else layout.data_format, output_kind("logits"), labelled=False
+    )
     n = min(len(reader), 1000)
     [batch] = reader.read([k * len(reader) // n for k in range(n)])
     return batch.continued(batch.x, batch.x.shape[-1])

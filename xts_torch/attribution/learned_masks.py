@@ -10,6 +10,7 @@ from torch import Tensor
 
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
+from xts_torch.predict.outputs import Logits
 from xts_torch.support.indexing import to_steps
 from xts_torch.support.schema import Count, NonNegative, Positive, any_case, plain
 
@@ -30,7 +31,7 @@ class _OutputError:
     """How far the outputs for copies `(A, N, C, T)` of the series are from the clean ones."""
 
     def __init__(self, inputs: AttributionInput, loss: str | None) -> None:
-        self.inputs, self.loss = inputs, "mse" if inputs.model.regression else loss or "log"
+        self.inputs, self.loss = inputs, loss
         with torch.no_grad():
             self.clean: Tensor = inputs.outputs(inputs.x)
 
@@ -38,14 +39,9 @@ class _OutputError:
         """Return `(A, N)`."""
         model = self.inputs.model
         out: Tensor = self.inputs.outputs(series.flatten(0, 1)).view(*series.shape[:2], -1)
-        if self.loss == "mse":
+        if self.loss == "mse" or not isinstance(model.kind, Logits):
             return (out - self.clean).square().mean(-1)
-        if model.output == "probabilities":
-            logs = out.clamp(min=1e-12).log()
-        else:
-            logs = (
-                torch.nn.functional.logsigmoid(out) if model.n_outputs == 1 else out.log_softmax(-1)
-            )
+        logs = model.kind.log_scores(out, model.n_outputs)
         if self.loss == "cross_entropy":
             return -(model.scores(self.clean) * logs).sum(-1)
         return -torch.take_along_dim(logs, self.inputs.target.view(1, -1, 1), -1).squeeze(-1)

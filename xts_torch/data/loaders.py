@@ -73,7 +73,7 @@ class CollatingReader(Reader):
     """Collates `size` rows at a time, always the same ones together, and changes each batch."""
 
     def __init__(self, plain: Reader, size: int, prepare: Callable[[Any], Any]) -> None:
-        super().__init__(plain.dataset, plain.data_format, plain.regression, plain.rows)
+        super().__init__(plain.dataset, plain.data_format, plain.kind, plain.rows)
         self._size, self._prepare = size, prepare
 
     def read(self, positions: Sequence[int], twin: bool = False) -> list[Batch]:
@@ -93,12 +93,12 @@ class CollatingReader(Reader):
 
     def _whole(self, rows: list[int], twin: bool) -> Batch:
         columns = named_columns(self._prepare(self.fetch(rows)))
-        batch, self.layout = as_batch(columns, rows, self.data_format, self.regression)
+        batch, self.layout = as_batch(columns, rows, self.data_format, self.kind)
         if not self.origin.has_truth:
             return batch
         # The dataset's masks fit while the samples keep their shape and order, and its twins
         # while they keep their values too.
-        plain = Reader(self.dataset, self.data_format, self.regression).read(rows)[0]
+        plain = Reader(self.dataset, self.data_format, self.kind).read(rows)[0]
         if plain.x.shape != batch.x.shape or plain.y.tolist() != batch.y.tolist():  # type: ignore[union-attr]
             return batch
         unchanged = torch.allclose(plain.x.cpu(), batch.x.cpu().to(plain.x.dtype), rtol=1e-2)

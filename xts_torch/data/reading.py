@@ -14,6 +14,7 @@ from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of, content_hash
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset, labels_at
 from xts_torch.data.truth import Origin
+from xts_torch.predict.outputs import OutputKind
 from xts_torch.support.tensors import as_float, as_mask, as_tensor, require_finite
 
 _FORMS = "(x, y), (x, y, mask) or a dict with the keys 'x' and 'y'"
@@ -32,12 +33,12 @@ class Reader:
         self,
         dataset: Any,
         data_format: str | None,
-        regression: bool,
+        kind: OutputKind,
         rows: Sequence[int] | None = None,
         labelled: bool = True,
     ) -> None:
         _require_map_style(dataset)
-        self.dataset, self.origin, self.regression = dataset, Origin.of(dataset), regression
+        self.dataset, self.origin, self.kind = dataset, Origin.of(dataset), kind
         self.rows = range(len(dataset)) if rows is None else rows
         self._labelled = labelled
         self.data_format = self.origin.agreed_format(data_format)
@@ -55,7 +56,7 @@ class Reader:
         rows = [self.rows[position] for position in positions]
         columns = named_columns(self._collate(rows))
         columns |= {} if self._labelled else {"y": 0}  # whatever they are
-        batch, self.layout = as_batch(columns, rows, self.data_format, self.regression)
+        batch, self.layout = as_batch(columns, rows, self.data_format, self.kind)
         return [self.with_truth(batch, rows, twin)]
 
     def with_truth(self, batch: Batch, rows: list[int], twin: bool) -> Batch:
@@ -76,12 +77,10 @@ class Reader:
         if isinstance(self.origin.whole, SyntheticTSDataset):
             return labels_at(self.origin.whole, self.origin.place(rows)).cpu()
         if isinstance(self.origin.whole, RecordedTSDataset):
-            return as_labels(
-                self.origin.whole["y"][self.origin.place(rows)], len(rows), self.regression
-            )
+            return as_labels(self.origin.whole["y"][self.origin.place(rows)], len(rows), self.kind)
         blocks = [rows[first : first + 256] for first in range(0, len(rows), 256)]
         columns = ((named_columns(self._collate(block))["y"], len(block)) for block in blocks)
-        return torch.cat([as_labels(y, n, self.regression) for y, n in columns])
+        return torch.cat([as_labels(y, n, self.kind) for y, n in columns])
 
     def make_on(self, device: torch.device) -> None:
         """From now on, make synthetic samples where they are needed."""
@@ -162,13 +161,13 @@ def named_columns(columns: Any) -> dict[str, Any]:
 
 
 def as_batch(
-    columns: Mapping[str, Any], ids: Sequence[int], data_format: str | None, regression: bool
+    columns: Mapping[str, Any], ids: Sequence[int], data_format: str | None, kind: OutputKind
 ) -> tuple[Batch, Layout]:
     """Check named columns; return them as a batch, and the layout that they had."""
     extras = dict(columns)
     given = as_float(as_tensor(extras.pop("x")))
     layout = Layout.of(given, data_format, "x")
-    x, y = layout.to_standard(given), as_labels(extras.pop("y"), len(given), regression)
+    x, y = layout.to_standard(given), as_labels(extras.pop("y"), len(given), kind)
     masks = {}
     for name in _MASKS:
         if (mask := extras.pop(name, None)) is not None:
@@ -179,7 +178,7 @@ def as_batch(
     return batch, layout
 
 
-def as_labels(values: Any, n: int, regression: bool) -> Tensor:
+def as_labels(values: Any, n: int, kind: OutputKind) -> Tensor:
     """Return `(n,)` classes, or real targets, on the host."""
     if isinstance(values, list | tuple) and isinstance(values[0], str):
         raise ValueError(
@@ -191,24 +190,4 @@ def as_labels(values: Any, n: int, regression: bool) -> Tensor:
     y = as_tensor(values).cpu()
     y = y.reshape(n, -1) if y.ndim else y.expand(n, 1)
     require_finite(y, "y")
-    if regression:
-        if y.shape[1] > 1:
-            raise ValueError(
-                f"y: expected one target a sample, got {y.shape[1]}. Keep the one that the "
-                "Predictor's forward= picks"
-            )
-        return y[:, 0].double()
-    if y.shape[1] > 1:
-        if ((y != 0) & (y != 1)).any() or (y.sum(1) != 1).any():
-            raise ValueError(
-                f"y: a sample has {y.shape[1]} values that are not one-hot. For a multi-label "
-                "model, explain one label at a time: give y[:, k], and Predictor(model, "
-                "forward=lambda m, x: m(x)[:, k]). For real targets add output='regression'"
-            )
-        return y.long().argmax(1)
-    if y.is_floating_point() and (y != y.round()).any():
-        raise ValueError(
-            f"y: expected whole numbers as class labels, got {float(y[y != y.round()][0]):.4g}. "
-            "For real targets pass output='regression'"
-        )
-    return y[:, 0].long()
+    return kind.read_labels(y)

@@ -22,7 +22,8 @@ from xts_torch.data.synthetic.dataset import (
 )
 from xts_torch.data.truth import Origin
 from xts_torch.metrics import average_precision_score
-from xts_torch.predict.predictor import Model, Output, Predictor, as_predictor
+from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.predictor import Model, Predictor, as_predictor
 from xts_torch.predict.probes import N_ROWS, probe as probe_model
 from xts_torch.predict.runner import prepare_model
 from xts_torch.results.audit import Audit
@@ -40,7 +41,7 @@ def audit(
     dataset: SyntheticTSDataset | TimeSeriesBuilder | str,
     model: Model | None = None,
     *,
-    output: Output = "logits",
+    output: str = "logits",
 ) -> Audit:
     """Ask whether the mask is the whole truth.
 
@@ -66,13 +67,13 @@ def audit(
             + ". Pass its .dataset"
             * inner
         )
-    regression = definition_of(dataset).target is not None
-    if len(dataset.classes) < 2 and not regression:
+    has_classes = output_kind(definition_of(dataset).output).has_classes
+    if has_classes and len(dataset.classes) < 2:
         raise ValueError("an audit needs two or more classes")
     probe = _probe(dataset)
     on_samples, on_twins = (
         (None, None)
-        if model is None or regression
+        if model is None or not has_classes
         else _accuracies(as_predictor(model, output), dataset)
     )
     explanation = _explain(dataset, probe)
@@ -212,7 +213,7 @@ def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
 
 def _accuracies(predictor: Predictor, dataset: SyntheticTSDataset) -> tuple[float, float]:
     n, correct = min(len(dataset), 1000), [0, 0]
-    reader = Reader(dataset, None, regression=False)
+    reader = Reader(dataset, None, output_kind(predictor.output))
     [first] = reader.read(range(min(n, N_ROWS)))
     with collect_warnings(), prepare_model(predictor, reader.layout, first) as model:
         probe_model(model, first)

@@ -9,7 +9,8 @@ from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, Target
 from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.selection import Select
-from xts_torch.predict.predictor import Model, Output, as_predictor
+from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.results.results import Results
 from xts_torch.support.devices import usable_device
 from xts_torch.support.entries import Entries
@@ -30,7 +31,7 @@ def compare(
     batch_size: int | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
-    output: Output = "logits",
+    output: str = "logits",
     data_format: str | None = None,
     progress: bool | None = None,
     distributed: bool = True,
@@ -87,7 +88,7 @@ def compare(
     if model is None:
         plan, model = plan.without_model(), _no_model
     predictor = as_predictor(model, output)
-    reader = Reader(dataset, data_format, predictor.output == "regression")
+    reader = Reader(dataset, data_format, output_kind(predictor.output))
     processes = Processes.current() if distributed else Processes()
     there = None if device is None else usable_device(device)
     keep = parse(bool, keep_attributions, "keep_attributions")

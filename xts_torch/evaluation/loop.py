@@ -24,7 +24,7 @@ from xts_torch.results.examples import Examples
 from xts_torch.results.results import Results, keeping
 from xts_torch.results.storage import as_json
 from xts_torch.support.entries import name_of
-from xts_torch.support.validity import collect_warnings, warn
+from xts_torch.support.validity import collect_warnings
 
 _HOST = torch.device("cpu")
 _LACKING = {
@@ -75,17 +75,16 @@ def evaluate(
             lambda: scorer.score(blocks, progress if processes.rank == 0 else False, found),
             model.device,
         )
-        scores = join_shards(shards, list(explainers), list(metrics), model.regression)
+        scores = join_shards(shards, list(explainers), list(metrics), model.kind)
 
-        if not model.regression:
-            labels = np.concatenate([shard.classes[:, 0] for shard in shards])
-            if plan.has_model:
-                _warn_labels(labels, model)
-            if select == "first" and n < len(reader):
-                warn_missing_classes(reader, labels)
+        labels = scores[model.kind.columns[0]].to_numpy()[:: len(explainers) * len(metrics)]
+        if plan.has_model:
+            model.kind.check_labels(labels, model.n_targets)
+        if model.kind.has_classes and select == "first" and n < len(reader):
+            warn_missing_classes(reader, labels)
         settings = plan.settings | _facts(model, reader, n, select)
         settings |= {} if plan.has_model else {"model": None, "n_classes": 0}
-        settings["scales"] = {k: m.declaration.scale(model.regression) for k, m in metrics.items()}
+        settings["scales"] = {k: m.declaration.scale(model.kind) for k, m in metrics.items()}
         for kind, used in (("methods", explainers), ("metrics", metrics)):
             settings[kind] = {label: settings[kind][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)
@@ -107,22 +106,12 @@ def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dic
     return usable
 
 
-def _warn_labels(labels: Any, model: ModelRunner) -> None:
-    if labels.min() < 0 or labels.max() >= model.n_classes:
-        warn(
-            "labels",
-            f"the labels run from {labels.min()} to {labels.max()}, and the model's classes are "
-            f"its columns, 0..{model.n_classes - 1}, so accuracy is undefined. Number the labels "
-            "as the columns; if they are real targets, pass output='regression'",
-        )
-
-
 def _facts(model: ModelRunner, reader: Reader, n: int, select: str) -> dict[str, Any]:
     return {
         "n_samples": n,
         "select": select,
-        "output": model.output,
-        "n_classes": model.n_classes,
+        "output": model.kind.name,
+        "n_classes": model.n_targets,
         "batch_size": model.rows,
         "data_format": reader.layout.data_format,
         "device": model.device.type,

@@ -13,7 +13,8 @@ from xts_torch.attribution.registry import METHODS
 from xts_torch.batch import Layout
 from xts_torch.evaluation.selection import Select
 from xts_torch.metrics.registry import Metric, parse_metrics
-from xts_torch.predict.predictor import Output, Predictor
+from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.predictor import Predictor
 from xts_torch.results.storage import as_json
 from xts_torch.support.entries import Entries, parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
@@ -48,7 +49,7 @@ class EvaluationPlan:
         references: bool = False,
         batch_size: int | None = None,
         seed: int = 0,
-        output: Output = "logits",
+        output: str = "logits",
     ) -> None:
         self.n_samples: int | None = parse(Count | None, n_samples, "n_samples")
         self.batch_size: int | None = parse(Count | None, batch_size, "batch_size")
@@ -58,7 +59,7 @@ class EvaluationPlan:
         with located("target"):
             # YAML reads a bare `true` as a boolean, which spells the same.
             self.target = choose("target", target, get_args(Target))
-        self.output = choose("output", output, get_args(Output))
+        self.output = output_kind(output).name
         self.reference: Any = None  # for the methods that take one, and were given none
         self.default_metrics, self.has_model = metrics is None, True
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)

@@ -17,12 +17,12 @@ from xts_torch.data.reading import Reader
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.explained import Explained, MetricContext, explained
 from xts_torch.metrics.registry import Metric
+from xts_torch.predict.outputs import Logits, OutputKind
 from xts_torch.predict.predictor import is_bare
 from xts_torch.predict.probes import is_same_model
 from xts_torch.predict.runner import BatchModel, ModelRunner, start_runner
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
-from xts_torch.results.storage import REGRESSION_COLUMNS
 from xts_torch.support.validity import Warnings, warn
 
 
@@ -31,14 +31,13 @@ class Shard:
     """The scores of n samples.
 
     Attributes:
-        classes, targets: `(n, 2)`, true and predicted; the latter for a regression.
+        answers: `(n, 2)`, the true and the predicted class or value.
         values: `(n, methods, metrics)`.
         failures: By method, what went wrong.
     """
 
     samples: NDArray[np.int64]
-    classes: NDArray[np.int64]
-    targets: NDArray[np.float64]
+    answers: NDArray[np.float64]
     values: NDArray[np.float64]
     failures: dict[str, str]
     doubts: Warnings
@@ -90,7 +89,7 @@ class Scorer:
         n, hidden = sum(map(len, blocks)), None if progress is None else not progress
         samples = np.empty(n, np.int64)
         values = np.full((n, len(self.explainers), len(self.metrics)), np.nan)
-        pairs = np.zeros((n, 2), np.float64 if self.model.regression else np.int64)
+        pairs = np.zeros((n, 2))
         with tqdm(total=n, desc="explaining", unit="sample", leave=False, disable=hidden) as bar:
             done = 0
             for block in blocks:
@@ -100,11 +99,9 @@ class Scorer:
                     pairs[rows] = self._score_block(batch.to(self.model.device), values[rows])
                 bar.update(len(block))
         failures = {label: f"{type(e).__name__}: {e}" for label, e in self._errors.items()}
-        classes = np.zeros((n, 2), np.int64) if self.model.regression else pairs.astype(np.int64)
         return Shard(
             samples,
-            classes,
-            pairs.astype(np.float64),
+            pairs,
             values,
             failures,
             doubts,
@@ -115,14 +112,14 @@ class Scorer:
     def _score_block(self, batch: Batch, values: NDArray[np.float64]) -> NDArray[np.generic]:
         """Fill in `values`, and return the true and the predicted classes or targets."""
         assert batch.y is not None
-        clean = self.model.predict(batch)
-        target = predicted = clean.argmax(1)
-        if self.plan.target == "true" and not self.model.regression:
+        kind, clean = self.model.kind, self.model.predict(batch)
+        target = kind.default_target(clean)
+        if self.plan.target == "true" and kind.has_classes:
             target = self.model.targets(batch.y, len(batch), "the labels under target='true'")
         maps: dict[str, Tensor] = {}
         for column, label in enumerate(self.explainers):
             if label not in self._errors and (e := self._explain(label, batch, target, clean)):
-                self.examples.keep(batch, label, e.attributions, self.model.regression)
+                self.examples.keep(batch, label, e.attributions)
                 maps |= {label: e.attributions} if self.keep else {}
                 precomputed = self.explainers[label].method.precomputed
                 for place, metric in enumerate(self.metrics.values()):
@@ -130,9 +127,9 @@ class Scorer:
                         values[:, column, place] = metric.score(e).cpu().double().numpy()
         if self.keep:
             self._kept.append(StoredAttributions.of(batch, maps, self.reader.layout))
-        answers = (clean[:, 0] if self.model.regression else predicted).cpu()
+        answers = kind.predictions(clean).cpu()
         if not self.plan.has_model:
-            answers = torch.full_like(answers, np.nan if self.model.regression else -1)
+            answers = torch.full_like(answers, kind.unknown)
         return torch.stack([batch.y, answers.to(batch.y)], 1).numpy()
 
     def _explain(self, label: str, batch: Batch, target: Tensor, clean: Tensor) -> Explained | None:
@@ -163,12 +160,12 @@ class Scorer:
 
 
 def join_shards(
-    shards: list[Shard], methods: list[str], metrics: list[str], regression: bool
+    shards: list[Shard], methods: list[str], metrics: list[str], kind: OutputKind
 ) -> pd.DataFrame:
     """Return the score table. A method that failed anywhere has no score at all."""
-    samples, classes, targets, values = (
+    samples, answers, values = (
         np.concatenate([getattr(shard, name) for shard in shards])
-        for name in ("samples", "classes", "targets", "values")
+        for name in ("samples", "answers", "values")
     )
     failures = {label: why for shard in reversed(shards) for label, why in shard.failures.items()}
     if len(failures) == len(methods):
@@ -180,11 +177,10 @@ def join_shards(
         warn(f"failed {label}", f"the method {label} failed, so its scores are NaN. {why}")
 
     order, each = np.argsort(samples), len(methods) * len(metrics)
-    keys = np.column_stack([samples, classes])[order].repeat(each, axis=0)
-    table = pd.DataFrame(keys, columns=["sample", "true_class", "predicted_class"], copy=False)
+    table = pd.DataFrame({"sample": samples[order].repeat(each)} | dict.fromkeys(Logits.columns, 0))
     for name, labels, run in (("method", methods, len(metrics)), ("metric", metrics, 1)):
         table[name] = pd.Index(labels).take(np.arange(len(table)) // run % len(labels))
     table["value"] = values[order].ravel()
-    if regression:
-        table[list(REGRESSION_COLUMNS)] = targets[order].repeat(each, axis=0)
+    for name, column in zip(kind.columns, answers[order].T, strict=True):
+        table[name] = column.astype(np.int64 if kind.has_classes else float).repeat(each)
     return table

@@ -25,12 +25,12 @@ def select_rows(reader: Reader, n: int, select: str, seed: int) -> NDArray[np.in
     if select == "random":
         return np.sort(pool)
     labels = reader.labels(pool.tolist()).numpy()
-    return np.sort(pool[stratified(labels, n, reader.regression)])
+    return np.sort(pool[stratified(labels, n)])
 
 
-def stratified(labels: NDArray[Any], n: int, regression: bool) -> NDArray[np.intp]:
+def stratified(labels: NDArray[Any], n: int) -> NDArray[np.intp]:
     """Return `n` positions among shuffled labels: each class's share, or across the targets."""
-    if regression:
+    if labels.dtype.kind == "f":
         middles = ((np.arange(n) + 0.5) * len(labels) / n).astype(np.int64)
         return np.argsort(labels, kind="stable")[middles]
     # Each class gets one sample first, and further ones by its share (Sainte-Lague's rule).

@@ -16,7 +16,8 @@ from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
 from xts_torch.lightning.loggers import log_picture, log_scores
 from xts_torch.lightning.validation import ValidationSamples
 from xts_torch.plots.scores import plot_history
-from xts_torch.predict.predictor import Model, Output, as_predictor
+from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.support.entries import Entries
 from xts_torch.support.errors import NonFiniteError
 from xts_torch.support.schema import Count, parse
@@ -57,7 +58,7 @@ class AttributionCallback(Callback):
         target: Target = "predicted",
         batch_size: int | None = None,
         seed: int = 0,
-        output: Output = "logits",
+        output: str = "logits",
         data_format: str | None = None,
     ) -> None:
         self._evaluation = EvaluationPlan(
@@ -170,7 +171,7 @@ class AttributionCallback(Callback):
             pl_module,
             processes,
             self._data_format,
-            predictor.output == "regression",
+            output_kind(predictor.output),
         )
         try:
             with (

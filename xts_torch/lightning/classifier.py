@@ -8,7 +8,8 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from xts_torch.predict.predictor import Predictor, as_predictor, wanted_extras
+from xts_torch.predict.outputs import kind_for_labels
+from xts_torch.predict.predictor import as_predictor, wanted_extras
 
 
 class TimeSeriesClassifier(LightningModule):
@@ -36,7 +37,9 @@ class TimeSeriesClassifier(LightningModule):
         if "_instantiator" in self.hparams:  # LightningCLI gives the network's recipe, so keep it
             self.save_hyperparameters()
         self.network = network
-        self._takes_length = bool(wanted_extras(as_predictor(network), {"length": None}))
+        predictor = as_predictor(network)
+        self._takes_length = bool(wanted_extras(predictor, {"length": None}))
+        self._output = predictor.output
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
         """Return the network's outputs; it is given `length` if it takes one."""
@@ -74,18 +77,8 @@ class TimeSeriesClassifier(LightningModule):
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         y = batch["y"] if isinstance(batch, Mapping) else batch[1]
-        out = self._outputs(batch).reshape(len(y), -1)
-        if y.is_floating_point() and y.numel() == len(y):
-            if out.shape[1] > 1:
-                raise ValueError(
-                    f"real targets need a network with one output, and this has {out.shape[1]}; "
-                    "class labels must be integers"
-                )
-            values = {"loss": nn.functional.mse_loss(out, y.to(out).view(-1, 1))}
-        else:
-            logits = self._logits(out)
-            accuracy = (logits.argmax(1) == y).float().mean()
-            values = {"loss": self.class_loss(logits, y), "accuracy": accuracy}
+        kind = kind_for_labels(y, self._output)
+        values = kind.losses(self._outputs(batch).reshape(len(y), -1), y, self.class_loss)
         named = {f"{stage}_{name}": value for name, value in values.items()}
         self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(y), sync_dist=True)
         return values["loss"]
@@ -93,10 +86,3 @@ class TimeSeriesClassifier(LightningModule):
     def class_loss(self, logits: Tensor, y: Tensor) -> Tensor:
         """Return the loss for class labels. Override it for another than the cross-entropy."""
         return nn.functional.cross_entropy(logits, y)
-
-    def _logits(self, out: Tensor) -> Tensor:
-        if isinstance(self.network, Predictor) and self.network.output == "probabilities":
-            out = torch.cat([1 - out, out], 1) if out.shape[1] == 1 else out
-            return out.clamp(min=1e-12).log()
-        # softmax(0, z) is the sigmoid of z.
-        return nn.functional.pad(out, (1, 0)) if out.shape[1] == 1 else out

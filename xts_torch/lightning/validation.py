@@ -19,6 +19,7 @@ from xts_torch.data.synthetic.dataset import SyntheticTSDataset, at_epoch
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
 from xts_torch.predict.isolation import isolated
+from xts_torch.predict.outputs import OutputKind
 from xts_torch.predict.seeding import private_generators
 from xts_torch.support.validity import warn
 
@@ -79,7 +80,7 @@ class ValidationSamples:
         module: LightningModule,
         processes: Processes,
         data_format: str | None,
-        regression: bool,
+        kind: OutputKind,
     ) -> Iterator[Reader]:
         """Yield the samples. Whatever the user's sampler and hooks do meanwhile is undone."""
         owners = (module, getattr(trainer, "datamodule", None))
@@ -100,13 +101,13 @@ class ValidationSamples:
             source = self.find(trainer)
             if has_rows(source):
                 yield self._from_rows(
-                    source, transfer, hooked, processes, module, data_format, regression
+                    source, transfer, hooked, processes, module, data_format, kind
                 )
             elif self._given is None:
                 shards = processes.gather(lambda: self._held, module.device)
-                yield _from_stream(shards, data_format, regression)
+                yield _from_stream(shards, data_format, kind)
             else:
-                reader = Reader(source, data_format, regression)
+                reader = Reader(source, data_format, kind)
                 if hooked:
                     _warn_skipped_hooks(reader, transfer)
                 yield reader
@@ -119,7 +120,7 @@ class ValidationSamples:
         processes: Processes,
         module: LightningModule,
         data_format: str | None,
-        regression: bool,
+        kind: OutputKind,
     ) -> Reader:
         dataset: Any = loader.dataset
         if isinstance(dataset, SyntheticTSDataset):
@@ -127,7 +128,7 @@ class ValidationSamples:
         if len(dataset) not in self._rows:
             shards = processes.gather(lambda: sampled_rows(loader), module.device)
             self._rows[len(dataset)] = None if None in shards else sorted(set().union(*shards))  # type: ignore[arg-type]
-        plain = Reader(dataset, data_format, regression, self._rows[len(dataset)])
+        plain = Reader(dataset, data_format, kind, self._rows[len(dataset)])
         if loader.collate_fn is default_collate and not hooked:
             return plain
         size = getattr(loader.batch_sampler, "batch_size", None) or 32
@@ -163,18 +164,18 @@ def _warn_skipped_hooks(reader: Reader, transfer: Any) -> None:
         )
 
 
-def _from_stream(shards: list[list[Any]], data_format: str | None, regression: bool) -> Reader:
+def _from_stream(shards: list[list[Any]], data_format: str | None, kind: OutputKind) -> Reader:
     """Deal the ranks' samples together. Ranks that all read the whole stream count once."""
     streams: list[list[Batch]] = []
     for shard in filter(None, shards):
         samples = []
         for columns in map(named_columns, shard):
-            batch, layout = as_batch(columns, range(len(columns["x"])), data_format, regression)
+            batch, layout = as_batch(columns, range(len(columns["x"])), data_format, kind)
             samples += [batch[row : row + 1] for row in range(len(batch))]
         if not streams or not torch.equal(samples[0].x, streams[0][0].x):
             streams.append(samples)
     dealt = (sample for turn in itertools.zip_longest(*streams) for sample in turn if sample)
     held = [dataclasses.replace(one, ids=torch.tensor([k])) for k, one in enumerate(dealt)]
-    reader = HeldReader(held, data_format, regression)
+    reader = HeldReader(held, data_format, kind)
     reader.layout = layout
     return reader

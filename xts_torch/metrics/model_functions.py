@@ -12,7 +12,7 @@ from xts_torch.metrics import perturbation as family
 from xts_torch.metrics.perturbation import PerturbationCurves
 from xts_torch.metrics.scoring import Mean, averaged
 from xts_torch.metrics.with_model import for_each_block, in_order
-from xts_torch.predict.predictor import Model, Output
+from xts_torch.predict.predictor import Model
 from xts_torch.support.schema import parse, parse_options
 from xts_torch.support.tensors import TensorLike
 
@@ -42,7 +42,7 @@ def degradation_score(
     fraction: float | None = None,
     step_size: int = 1,
     lengths: TensorLike | None = None,
-    output: Output = "logits",
+    output: str = "logits",
     seed: int = 0,
     sample_ids: TensorLike | None = None,
     batch_size: int | None = None,
@@ -89,7 +89,7 @@ def perturbation_curves(
     fraction: float | None = None,
     step_size: int = 1,
     lengths: TensorLike | None = None,
-    output: Output = "logits",
+    output: str = "logits",
     seed: int = 0,
     sample_ids: TensorLike | None = None,
     batch_size: int | None = None,
@@ -127,7 +127,7 @@ def comprehensiveness(
     fraction: float = 0.2,
     perturbation: Fill = "zero",
     lengths: TensorLike | None = None,
-    output: Output = "logits",
+    output: str = "logits",
     seed: int = 0,
     sample_ids: TensorLike | None = None,
     batch_size: int | None = None,
@@ -151,7 +151,7 @@ def sufficiency(
     fraction: float = 0.2,
     perturbation: Fill = "zero",
     lengths: TensorLike | None = None,
-    output: Output = "logits",
+    output: str = "logits",
     seed: int = 0,
     sample_ids: TensorLike | None = None,
     batch_size: int | None = None,
@@ -175,7 +175,7 @@ def cpd(
     fraction: float = 0.1,
     perturbation: Fill = "zero",
     lengths: TensorLike | None = None,
-    output: Output = "logits",
+    output: str = "logits",
     seed: int = 0,
     sample_ids: TensorLike | None = None,
     batch_size: int | None = None,
@@ -200,7 +200,7 @@ def cpp(
     fraction: float = 0.1,
     perturbation: Fill = "zero",
     lengths: TensorLike | None = None,
-    output: Output = "logits",
+    output: str = "logits",
     seed: int = 0,
     sample_ids: TensorLike | None = None,
     batch_size: int | None = None,

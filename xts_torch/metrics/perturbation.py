@@ -63,8 +63,7 @@ def degradation_curves(
     counts = steps_to(budgets, step_size)
     scores = scores_along(e, fill, counts, MOST_FIRST, LEAST_FIRST)
     own = scores.take_along_dim(e.target.view(1, -1, 1, 1), -1).squeeze(-1)
-    if e._context.outputs.model.regression:
-        own = (own - own[..., :1]).abs()
+    own = e._context.outputs.model.kind.curve(own)
     own[..., 1:] = own[..., 1:].where(counts.diff(dim=1) > 0, torch.nan)  # past a sample's budget
     return PerturbationCurves(own[0], own[1], counts)
 
@@ -72,7 +71,7 @@ def degradation_curves(
 def degradation(e: Explained, fill: Fill, **options: Any) -> Tensor:
     """Return the mean gap between the curves, each step weighted by the points it adds."""
     morf, lerf, n_points = degradation_curves(e, fill, **options)
-    gaps = morf - lerf if e._context.outputs.model.regression else lerf - morf
+    gaps = lerf - morf if e._context.outputs.model.kind.has_classes else morf - lerf
     return (gaps[:, 1:].nan_to_num() * n_points.diff(dim=1)).sum(1) / n_points[:, -1]
 
 
@@ -110,8 +109,7 @@ def _drop(e: Explained, fill: Fill, share: float, order: bool) -> Tensor:
         .take_along_dim(e.target.view(-1, 1, 1), -1)[..., 0]
         .T
     )
-    drop: Tensor = before - after
-    return drop.abs() if e._context.outputs.model.regression else drop
+    return e._context.outputs.model.kind.change(before, after)
 
 
 @register_metric(needs=("model",), bounds=(-1, 1), cropped=True)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from xts_torch.batch import Layout
 from xts_torch.metrics.explained import Explained, cropped, one_per_sample, private_copy
+from xts_torch.predict.outputs import OutputKind
 from xts_torch.support.entries import name_of, parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import parse, parse_options
@@ -38,10 +39,10 @@ class Declaration:
     def is_ours(self) -> bool:
         return self.function.__module__.startswith(f"{__package__}.")
 
-    def scale(self, regression: bool) -> dict[str, Any]:
+    def scale(self, kind: OutputKind) -> dict[str, Any]:
         """Return the direction and the finite ends of the range, as results store them."""
-        # What is read off a regression's output comes in its units.
-        in_units = regression and self.needs & {"model", "method"} == {"model"}
+        # Without classes, what is read off the model's output comes in its units.
+        in_units = not kind.has_classes and self.needs & {"model", "method"} == {"model"}
         ends = () if in_units else zip(("min", "max"), self.bounds, strict=True)
         finite = {name: end for name, end in ends if math.isfinite(end)}
         return {"higher_is_better": self.higher_is_better, **finite}

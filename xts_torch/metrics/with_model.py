@@ -80,7 +80,7 @@ def for_each_block(
                 batch = dataclasses.replace(batch, mask=as_mask(masks[rows]), twin=twin)
             batch = batch.to(runner.device)
             clean = runner.predict(batch)
-            followed = clean.argmax(1) if targets is None else targets[rows]
+            followed = runner.kind.default_target(clean) if targets is None else targets[rows]
             e = explained(
                 send(maps[rows], runner.device), followed, MetricContext(batch, seed, runner, clean)
             )

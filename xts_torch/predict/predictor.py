@@ -2,18 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor, nn
 
 from xts_torch.batch import Layout
+from xts_torch.predict.outputs import output_kind
 from xts_torch.support.devices import send
-from xts_torch.support.errors import DefinitionError, choose
+from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import parse
 from xts_torch.support.tensors import as_float, as_tensor
-
-Output = Literal["logits", "probabilities", "regression"]
 
 
 class Estimator(Protocol):
@@ -51,7 +50,7 @@ class Predictor(nn.Module):
         model: Model,
         *,
         forward: Callable[..., Any] | None = None,
-        output: Output = "logits",
+        output: str = "logits",
         data_format: str | None = None,
         incremental: bool = True,
     ) -> None:
@@ -66,13 +65,13 @@ class Predictor(nn.Module):
         # DDP's forward is collective, and would hang on shards of unequal size.
         wrapped = isinstance(model, nn.parallel.DistributedDataParallel)
         self.model: Any = model.module if wrapped else model  # type: ignore[union-attr]
-        self.output = choose("output", output, get_args(Output))
+        self.output = output_kind(output).name
         self.data_format = data_format and Layout.named(data_format).data_format
         self.incremental: bool = parse(bool, incremental, "incremental")
         self._pick = forward
         self._estimator = None if forward else _estimator(self.model)
         if self._estimator is not None:
-            if self.output == "regression":
+            if not output_kind(output).has_classes:
                 raise DefinitionError("predict_proba gives probabilities", ("output",))
             self.output = "probabilities"
 
@@ -90,7 +89,7 @@ def _estimator(model: Any) -> Any:
 
 def as_predictor(model: Model, output: str = "logits") -> Predictor:
     """Wrap a bare model. `output` is a public function's keyword, whose default says nothing."""
-    kind: Any = choose("output", output, get_args(Output))
+    kind = output_kind(output).name
     if not isinstance(model, Predictor):
         return Predictor(model, output=kind)
     if kind in ("logits", model.output):

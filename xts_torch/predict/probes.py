@@ -45,7 +45,7 @@ def probe(model: ModelRunner, batch: Batch) -> None:
             )
         elif model.rows > 1:
             _probe_batch_dependence(outputs, first)
-        if model.output == "logits" and (sign := _signs_of_probabilities(outputs, first)):
+        if model.kind.name == "logits" and (sign := _signs_of_probabilities(outputs, first)):
             warn(
                 "probabilities",
                 f"the model's outputs {sign}, but are read as logits; pass output='probabilities'",

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from xts_torch.batch import Batch, Layout, RowIndex
 from xts_torch.predict.isolation import Isolation, calls, full_precision, isolated
+from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor, as_outputs, call, is_bare, wanted_extras
 from xts_torch.predict.seeding import private_generators
 from xts_torch.support.devices import send
@@ -33,7 +34,8 @@ class ModelRunner:
         layout: The model's own.
         device: Where the work is done.
         rows: The cap on rows in one pass.
-        n_outputs: The model's columns. A single one, z, is a two-class model.
+        n_outputs: The model's own columns.
+        n_targets: The columns that can be explained. A single logit gives two.
         differentiable: False if it answers with an array.
         parts: Its outermost modules: itself, or those behind a function.
     """
@@ -41,24 +43,17 @@ class ModelRunner:
     def __init__(
         self, predictor: Predictor, isolation: Isolation, data_layout: Layout, first: Batch
     ) -> None:
-        self.predictor, self.isolation, self.output = predictor, isolation, predictor.output
+        self.predictor, self.isolation = predictor, isolation
+        self.kind = output_kind(predictor.output)
         self.layout = Layout.named(predictor.data_format) if predictor.data_format else data_layout
         self.extras = wanted_extras(predictor, first.extras)
         self.device, self.rows = isolation.device or first.x.device, 2
         self.dtype: torch.dtype | None = None
-        self.n_outputs, self.differentiable = 0, True
+        self.n_outputs, self.n_targets, self.differentiable = 0, 0, True
         self.parts: list[nn.Module] = []
         self.plans: dict[Any, Any] = {}  # for incremental passes; they hold the present weights
         self.ran_incrementally = False
         self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
-
-    @property
-    def regression(self) -> bool:
-        return self.output == "regression"
-
-    @property
-    def n_classes(self) -> int:
-        return 1 if self.regression else max(2, self.n_outputs)
 
     def modules(self) -> Iterator[tuple[str, nn.Module]]:
         """Yield the model's modules with their paths."""
@@ -82,32 +77,23 @@ class ModelRunner:
         self.differentiable = isinstance(out, Tensor)
         return as_outputs(out, x).reshape(len(x), -1)
 
-    def as_columns(self, raw: Tensor) -> Tensor:
-        """Give a single output z a column for each class: (-z, z), or (1 - z, z)."""
-        if raw.shape[1] > 1 or self.regression:
-            return raw
-        return torch.cat([-raw if self.output == "logits" else 1 - raw, raw], 1)
-
     def scores(self, outputs: Tensor) -> Tensor:
-        """Turn outputs `(..., K)` into class probabilities; those of a regression stay."""
-        if self.output != "logits":
-            return outputs
-        return outputs.sigmoid() if self.n_outputs == 1 else outputs.softmax(-1)
+        """Turn outputs `(..., K)` into the numbers that metrics follow, such as probabilities."""
+        return self.kind.scores(outputs, self.n_outputs)
 
     def predict(self, batch: Batch) -> Tensor:
         """Return the checked `(N, K)` outputs for the samples as they are."""
         out = BatchModel(self, batch).in_passes(batch.x)
         require_finite(out, "the model's output", batch.ids)
-        if self.output == "probabilities" and ((out < -1e-6) | (out > 1 + 1e-6)).any():
-            raise ValueError("output='probabilities', but the model returns values outside [0, 1]")
+        self.kind.check_outputs(out)
         return out
 
     def targets(self, target: TensorLike, n: int, name: str = "target") -> Tensor:
         """Return a user's choice of `(n,)` columns, after checking it."""
         classes = whole_numbers(target, n, name).to(self.device, copy=True)
-        if (outside := (classes < 0) | (classes >= self.n_classes)).any():
+        if (outside := (classes < 0) | (classes >= self.n_targets)).any():
             raise ValueError(
-                f"{name}: expected classes 0..{self.n_classes - 1}, got {int(classes[outside][0])}"
+                f"{name}: expected classes 0..{self.n_targets - 1}, got {int(classes[outside][0])}"
             )
         return classes
 
@@ -191,7 +177,7 @@ class BatchModel(nn.Module):
         return self.model.raw(context.padded(x, context.x), context)
 
     def forward(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
-        return self.model.as_columns(self.raw(x, samples))
+        return self.model.kind.as_columns(self.raw(x, samples))
 
     def in_passes(self, x: Tensor, rows: int | None = None) -> Tensor:
         """Return the outputs for any number of copies of the batch, within the cap on rows."""
@@ -226,11 +212,7 @@ def start_runner(
     model = ModelRunner(predictor, isolation, data_layout, first)
     with private_generators(0, model.device):
         model.inspect_model(first[: min(2, batch_size or 2)])
-    if model.regression and model.n_outputs > 1:
-        raise ValueError(
-            "output='regression' explains one number a sample, and the model returns "
-            f"{model.n_outputs}. Pick one with Predictor(model, forward=lambda m, x: m(x)[:, 0])"
-        )
+    model.n_targets = model.kind.n_targets(model.n_outputs)
     model.rows = batch_size or rows_per_pass(n_channels, n_steps, model.device)
     return model
 

@@ -35,13 +35,14 @@ class Examples:
     maps: dict[str, dict[int, Tensor]] = field(default_factory=dict)
     kind: str = "class"
 
-    def keep(self, batch: Batch, method: str, attributions: Tensor, regression: bool) -> None:
+    def keep(self, batch: Batch, method: str, attributions: Tensor) -> None:
         """Take from a batch what is still missing."""
         assert batch.y is not None
-        maps, self.kind = self.maps.setdefault(method, {}), "sample" if regression else "class"
+        by_class = not batch.y.is_floating_point()
+        maps, self.kind = self.maps.setdefault(method, {}), "class" if by_class else "sample"
         if any(kept.x.shape[1:] != batch.x.shape[1:] for kept in self.samples.values()):
             return  # a loader may pad each batch to its own length
-        labels = (batch.ids if regression else batch.y).tolist()
+        labels = (batch.y if by_class else batch.ids).tolist()
         for label in sorted(set(labels) - set(maps))[: _MAX_EXAMPLES - len(maps)]:
             row = torch.tensor([labels.index(label)], device=_HOST)
             maps[label] = attributions[int(row)].to(_HOST, copy=True)

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.scores import plot_intervals
+from xts_torch.predict.outputs import KINDS, Logits, OutputKind
 from xts_torch.results import statistics, storage
 from xts_torch.support.columns import REFERENCE, choose_columns
 from xts_torch.support.errors import choose
@@ -93,16 +94,11 @@ class Scores:
         """
 
         def measure(part: pd.DataFrame) -> list[Row]:
-            samples = part.drop_duplicates("sample")
-            if "true_value" in part and part["true_value"].notna().any():
-                columns = samples[list(storage.REGRESSION_COLUMNS)].to_numpy().T
-                return [statistics.regression_row(*columns)]
-            true, predicted = samples[["true_class", "predicted_class"]].to_numpy().T
-            row = statistics.performance_row(true, predicted)
-            n_classes = self._settings_of(part).get("n_classes", math.inf)
-            if min(true.min(), predicted.min()) < 0 or true.max() >= n_classes:
-                row = dict.fromkeys(row, math.nan) | {"n": row["n"]}
-            return [row]
+            settings = self._settings_of(part)
+            kind = kind_of(part, settings.get("output"))
+            true, predicted = part.drop_duplicates("sample")[list(kind.columns)].to_numpy().T
+            row = kind.performance(true, predicted, settings.get("n_classes", math.inf))
+            return [row | {"n": len(true)}]
 
         return self._per([], measure)
 
@@ -160,6 +156,15 @@ class Scale:
         return f"{'higher' if self.sign > 0 else 'lower'} is better"
 
 
+def kind_of(rows: pd.DataFrame, output: str | None = None) -> OutputKind:
+    """Return the kind of output that was recorded, or else the one that the columns show."""
+    if output:
+        return KINDS[output]
+    filled = [name for name in rows if rows[name].notna().any()]
+    shown = (k for k in KINDS.values() if not k.has_classes and k.columns[0] in filled)
+    return next(shown, KINDS[Logits.name])
+
+
 def parts_of(results: Scores) -> list[dict[str, Any]]:
     """Return the settings of a study's cells, of what `concat` joined, or of the one run."""
     return results.settings.get("cells") or results.settings.get("parts") or [results.settings]
@@ -174,7 +179,7 @@ def scale_of(results: Scores, metric: str) -> Scale:
         declared = METRICS.get(next(named, metric))
         if declared is None:
             return Scale(1, ANYWHERE)
-        stored = [declared.scale(regression="true_value" in results.scores)]
+        stored = [declared.scale(kind_of(results.scores))]
     lows, highs = (
         [scale.get(end, far) for scale in stored]
         for end, far in zip(("min", "max"), ANYWHERE, strict=True)

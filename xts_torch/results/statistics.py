@@ -121,38 +121,3 @@ def holm(p_values: Values) -> Values:
     corrected = np.full(len(p_values), np.nan)
     corrected[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
     return corrected.clip(max=1)
-
-
-def _weighted_f1(true: Values, predicted: Values) -> Values:
-    total = np.zeros(len(true))
-    for label in np.unique(true):
-        has, said = true == label, predicted == label
-        total += has.mean(-1) * 2 * (has & said).sum(-1) / np.maximum(has.sum(-1) + said.sum(-1), 1)
-    return total
-
-
-def performance_row(true: Values, predicted: Values) -> Row:
-    """Return accuracy and F1, the latter weighted by the classes' sizes."""
-    accuracy = mean_with_interval(
-        (true == predicted).astype(float), (0, 1), "accuracy", "accuracy_"
-    )
-    f1 = percentile_interval(bootstrap(_weighted_f1, true, predicted), "f1", "f1_")
-    # With few errors the bootstrap is too narrow, and F1 is no surer than accuracy.
-    f1["f1_low"] = min(
-        f1["f1_low"], max(0, f1["f1"] + accuracy["accuracy_low"] - accuracy["accuracy"])
-    )
-    return accuracy | f1 | {"n": len(true)}
-
-
-def _r2(true: Values, predicted: Values) -> Values:
-    spread = true.var(-1)
-    return np.asarray(1 - ((true - predicted) ** 2).mean(-1) / np.where(spread > 0, spread, np.nan))
-
-
-def regression_row(true: Values, predicted: Values) -> Row:
-    """Return the explained share of the targets' variance, and the root mean square error."""
-    r2 = percentile_interval(bootstrap(_r2, true, predicted), "r2", "r2_")
-    rmse = percentile_interval(
-        np.sqrt(bootstrap(row_means, (true - predicted) ** 2)), "rmse", "rmse_"
-    )
-    return r2 | rmse | {"n": len(true)}

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from xts_torch.predict.outputs import KINDS
 from xts_torch.support.entries import name_of
 from xts_torch.support.files import atomic
 from xts_torch.support.tensors import as_tensor
@@ -22,7 +23,6 @@ FORMAT_VERSION = 1
 SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
 FIGURE, EXTREMES = "attributions.png", "extremes.png"
 COLUMNS = ("sample", "true_class", "predicted_class", "method", "metric", "value")
-REGRESSION_COLUMNS = ("true_value", "predicted_value")
 STUDY_COLUMNS = ("dataset", "model", "seed")
 
 _TEXT_COLUMNS = ("method", "metric", "dataset", "model")
@@ -111,7 +111,8 @@ def read_scores(folder: Path) -> pd.DataFrame:
     names = [name for name in (*COLUMNS, *STUDY_COLUMNS) if name != "value"]
     types: dict[Any, Any] = {name: str if name in _TEXT_COLUMNS else np.int64 for name in names}
     # pandas' own parser may drop a bit.
-    exact = dict.fromkeys(("value", *REGRESSION_COLUMNS), lambda cell: float(cell or "nan"))
+    reals = [name for kind in KINDS.values() if not kind.has_classes for name in kind.columns]
+    exact = dict.fromkeys(("value", *reals), lambda cell: float(cell or "nan"))
     with path.open("rb") as file:  # format 1 left a carriage return in a label unquoted
         end = None if b"\r" in file.readline(10_000) else "\n"
     try:

@@ -38,7 +38,7 @@ def run_cell(
     stored = read_cell(earlier) if earlier else None
     with private_generators(cell.seed, device):
         network = architecture.build(info.n_channels, info.n_outputs)
-        predictor = architecture.predictor(network, info.regression)
+        predictor = architecture.predictor(network, info.output)
         epochs = {"epochs": 0, "best_epoch": 0}
         if architecture.weights:
             load_weights(network, architecture.weights)
@@ -96,6 +96,6 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     order = np.random.RandomState(cell.seed % 2**32).permutation(len(data))
     # The training part is the one that is chosen, so that it has every class.
     n_train = len(data) - max(1, round(task.val * len(data)))
-    rows = order[stratified(data["y"].numpy()[order], n_train, not data.classes)]
+    rows = order[stratified(data["y"].numpy()[order], n_train)]
     parts = (Subset(data, part.tolist()) for part in (rows, np.setdiff1d(order, rows)))
     return [DataLoader(part, size, shuffle=k == 0) for k, part in enumerate(parts)]

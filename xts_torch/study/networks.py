@@ -56,9 +56,9 @@ class Architecture:
     training: Any
     datasets: Any
 
-    def predictor(self, network: nn.Module, regression: bool) -> Predictor:
-        """Return the network, with how to call it."""
-        calling: Any = {"output": "regression" if regression else "logits"} | self.calling
+    def predictor(self, network: nn.Module, output: str) -> Predictor:
+        """Return the network, with how to call it. The model's own `output` comes first."""
+        calling: Any = {"output": output} | self.calling
         return Predictor(network, **calling)
 
 

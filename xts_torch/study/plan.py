@@ -17,6 +17,7 @@ from xts_torch.data.synthetic.dataset import SyntheticTSDataset, definition_of
 from xts_torch.data.synthetic.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
+from xts_torch.predict.outputs import output_kind
 from xts_torch.results.storage import as_json
 from xts_torch.study.datasets import parse_datasets
 from xts_torch.study.imports import import_name, with_functions
@@ -261,7 +262,8 @@ class Study:
             label: self.models[label] for label, names in self._serves.items() if name in names
         }
         with located("datasets", name):
-            if info.n_outputs < 2 and not info.regression:
+            has_classes = output_kind(info.output).has_classes
+            if has_classes and info.n_outputs < 2:
                 raise DefinitionError("expected two or more classes")
             if isinstance(task, RecordedTask) and len(task.train) < 2:
                 raise DefinitionError("expected two or more training samples")
@@ -271,9 +273,8 @@ class Study:
                 layout = model.calling.get("data_format") or info.data_format
                 if "model" in model.settings and layout != "channels_first":
                     raise DefinitionError("the built-in models take channels_first")
-                if (
-                    model.predictor(nn.Identity(), info.regression).output == "regression"
-                ) != info.regression:
+                declared = model.predictor(nn.Identity(), info.output).output
+                if output_kind(declared).has_classes != has_classes:
                     raise DefinitionError(
                         "real targets, and no others, need a model with output: regression"
                     )

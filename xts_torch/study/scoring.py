@@ -11,6 +11,7 @@ from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
 from xts_torch.plots.canvas import render
+from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
 from xts_torch.results.integrity import Stored
 from xts_torch.results.results import extremes_of
@@ -53,7 +54,7 @@ def score_cell(
     if not (methods and metrics):
         methods, metrics, old = [], [], {}
     tables = [old_scores.query("method in @methods and metric in @metrics")] if old else []
-    regression, pictures = predictor.output == "regression", {}
+    kind, pictures = output_kind(predictor.output), {}
     settings = {key: old[key] for key in _FACTS if key in old}
     keep = not old and record["n_samples"] * len(plan.methods) * _size(test[0]) <= _MAX_KEPT
     with collect_warnings() as doubts:
@@ -62,7 +63,7 @@ def score_cell(
             plan.only(methods, [label for label in plan.metrics if label not in metrics]),
         ):
             if part.methods and part.metrics:
-                reader = Reader(test, None, regression)
+                reader = Reader(test, None, kind)
                 results, examples = evaluate(
                     part, predictor, reader, Processes(), progress=progress, keep=keep
                 )
@@ -81,7 +82,7 @@ def score_cell(
                 "scores explain different targets there. Run the study into a new --out",
             )
     settings["references"] = plan.settings["references"]
-    settings["scales"] = {k: m.declaration.scale(regression) for k, m in plan.metrics.items()}
+    settings["scales"] = {k: m.declaration.scale(kind) for k, m in plan.metrics.items()}
     gone = [
         f"the method {label} failed" for label in old.get("methods", ()) if label not in methods
     ]

@@ -9,6 +9,7 @@ from pydantic import Field
 from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of, content_hash, padded_to
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.dataset import definition_of
+from xts_torch.predict.outputs import kind_for_labels
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.schema import Positive, Schema
 
@@ -61,6 +62,7 @@ class DatasetInfo:
 
     Attributes:
         n_outputs: The classes, or 1 for a regression.
+        output: The kind of output that fits its labels.
         offers: What its samples have of a metric's possible needs.
         n_test: The size of the test set, unless the study's `splits` decide.
         definition: All that shapes the samples; files count by their content.
@@ -69,7 +71,7 @@ class DatasetInfo:
     n_channels: int
     n_steps: int
     n_outputs: int
-    regression: bool
+    output: str
     data_format: str
     offers: frozenset[str]
     n_test: int | None
@@ -85,13 +87,20 @@ class DatasetInfo:
             definition = {"sha256": hashes, "val": task.val, "classes": test.classes}
             offers = frozenset(name for name in ("mask", "decoy_mask") if name in test)
             size = (test.n_channels, test.n_timesteps, len(test.classes) or 1)
-            return cls(*size, not test.classes, test.data_format, offers, len(test), definition)
+            return cls(
+                *size,
+                kind_for_labels(test["y"]).name,
+                test.data_format,
+                offers,
+                len(test),
+                definition,
+            )
         found = definition_of(task)
         definition = _without_paths(found.to_config())
         del definition["n_samples"]  # the splits decide
         offers = frozenset(["mask", "twin", *["decoy_mask"] * found.has_decoys])
         size = (found.n_dimensions, found.n_timesteps, len(found.classes))
-        return cls(*size, found.target is not None, found.data_format, offers, None, definition)
+        return cls(*size, found.output, found.data_format, offers, None, definition)
 
 
 def _without_paths(config: Any) -> Any:

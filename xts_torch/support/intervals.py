@@ -39,6 +39,11 @@ def percentile_interval(draws: Values, name: str, prefix: str = "") -> Row:
     return {name: draws[0], f"{prefix}low": low, f"{prefix}high": high}
 
 
+def estimate(name: str, statistic: Callable[..., Values], *columns: Values) -> Row:
+    """Return a statistic under `name`, and its bootstrap interval as `name_low` and `name_high`."""
+    return percentile_interval(bootstrap(statistic, *columns), name, f"{name}_")
+
+
 def row_means(values: Values) -> Values:
     return np.asarray(values.mean(-1))
 

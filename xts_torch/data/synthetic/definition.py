@@ -202,6 +202,11 @@ class Definition(Settings):
                     pool.check_split(split)
 
     @property
+    def output(self) -> str:
+        """The kind of output that a model of this task has."""
+        return "logits" if self.target is None else "regression"
+
+    @property
     def has_decoys(self) -> bool:
         return any(spec.decoys for spec in self.classes)
 

@@ -41,7 +41,7 @@ def is_worth(plan: EditPlan, edits: Patches | Orderings) -> bool:
 
 
 def _finish(model: ModelRunner, plan: EditPlan, pooled: list[Tensor]) -> Tensor:
-    return model.as_columns(plan.graph.finish(pooled))
+    return model.kind.as_columns(plan.graph.finish(pooled))
 
 
 def under_patches(
@@ -77,7 +77,7 @@ def along_orderings(
     ]
     stretches.sort(key=lambda stretch: stretch[1] - stretch[2])
     order = edits.ranks.flatten(1).argsort(dim=1)
-    found = x.new_full((*edits.wanted.shape, model.n_classes), torch.nan)
+    found = x.new_full((*edits.wanted.shape, model.n_targets), torch.nan)
     for group in torch.tensor(stretches, device="cpu").tensor_split(
         -(-len(stretches) // side_by_side)
     ):

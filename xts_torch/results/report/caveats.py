@@ -1,12 +1,9 @@
 """Every reason not to take a leaderboard at face value."""
 
-import pandas as pd
-
 from xts_torch.results.audit import SHORTCUT
 from xts_torch.results.leaderboard import listed
-from xts_torch.results.scores import Scores, parts_of
+from xts_torch.results.scores import Scores, kind_of, parts_of
 
-_GOOD = 0.75  # of the way from guessing to a perfect model
 _NAMED = 4
 
 
@@ -51,22 +48,14 @@ def _weak_models(results: Scores) -> list[str]:
     keys = [name for name in ("dataset", "model", "seed") if name in table]
     weak: dict[str, str] = {}
     for _, row in table.iterrows():
-        name, guess = (
-            ("r2", 0.0) if pd.notna(row.get("r2")) else ("accuracy", _guess(results, row[keys]))
-        )
-        if row.get(name, 1) < guess + _GOOD * (1 - guess):
+        rows = results.scores
+        for key in keys:
+            rows = rows[rows[key] == row[key]]
+        kind = kind_of(rows)
+        if weakness := kind.weakness(row.to_dict(), rows[kind.columns[0]].to_numpy()):
             where = " / ".join(str(row[key]) for key in keys if key != "seed") or "the model"
-            weak.setdefault(where, f"{where} has {'R²' if name == 'r2' else name} {row[name]:.2f}")
+            weak.setdefault(where, f"{where} has {weakness}")
     return list(weak.values())
-
-
-def _guess(results: Scores, cell: "pd.Series[str]") -> float:
-    """Return the accuracy of naming the commonest class; of a coin, if there is one class."""
-    scores = results.scores
-    for key, value in cell.items():
-        scores = scores[scores[key] == value]
-    shares = scores["true_class"].value_counts(normalize=True)
-    return float(shares.max()) if len(shares) > 1 else 0.5
 
 
 def _warnings(results: Scores) -> list[str]:

@@ -13,7 +13,7 @@ from xts_torch.results import integrity, storage
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks
 from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
-from xts_torch.results.scores import Scores, parts_of, references_of, scale_of
+from xts_torch.results.scores import Scores, kind_of, parts_of, references_of, scale_of
 from xts_torch.support.columns import REFERENCE
 from xts_torch.support.errors import choose
 
@@ -33,19 +33,14 @@ def plot_samples(
         raise ValueError(f"{method} has no defined value of {metric}")
     rising = rows.sort_values("value", ascending=scale_of(results, metric).sign > 0, kind="stable")
     worst, best = rising[:n_worst], rising[n_worst:][::-1][:n_best]
+    truth = kind_of(rows, results.settings.get("output"))
     titles = [
-        f"{kind * bool(n_best)}sample {row['sample']}, {_truth(row)}\n{metric} {row['value']:.3f}"
+        f"{kind * bool(n_best)}sample {row['sample']}, "
+        f"{truth.describe(*row[list(truth.columns)])}\n{metric} {row['value']:.3f}"
         for kind, part in (("best: ", best), ("worst: ", worst))
         for _, row in part.iterrows()
     ]
     return kept.plot(method, [*best["sample"], *worst["sample"]], titles)
-
-
-def _truth(row: "pd.Series[float]") -> str:
-    if "true_value" in row:
-        return f"target {row['true_value']:.3g}"
-    true, said = row["true_class"], row["predicted_class"]
-    return f"class {true}" + f" (predicted {said})" * (said not in (true, -1))
 
 
 def extremes(results: Scores, kept: StoredAttributions) -> bytes | None:

@@ -6,17 +6,11 @@ from typing import Any
 import pandas as pd
 
 from xts_torch.metrics.registry import METRICS
+from xts_torch.predict.outputs import KINDS
 from xts_torch.results.estimates import with_interval
 from xts_torch.results.scores import Scores, parts_of, per_group, scale_of, set_apart, spread
 from xts_torch.results.statistics import of_differences
 from xts_torch.support.intervals import Bounds, t_interval
-
-_MEASURES = {
-    "accuracy": ("accuracy", (0, 1)),
-    "f1": ("weighted F1", (0, 1)),
-    "r2": ("R²", (-float("inf"), 1)),
-    "rmse": ("RMSE", (0, float("inf"))),
-}
 
 
 def settings_in(results: Scores) -> list[str]:
@@ -54,7 +48,8 @@ def performance(results: Scores) -> pd.DataFrame:
         title: _over_seeds(table.dropna(subset=name), keys, name, bounds, f"{name}_").set_index(
             keys
         )["text"]
-        for name, (title, bounds) in _MEASURES.items()
+        for kind in KINDS.values()
+        for name, (title, bounds) in kind.measures.items()
         if name in table and table[name].notna().any()
     }
     return pd.DataFrame(columns).fillna("")

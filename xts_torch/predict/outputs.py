@@ -1,0 +1,268 @@
+"""The kinds of output that a model can have. Whatever depends on the kind is here.
+
+To add a kind, write one more subclass of `OutputKind`. Its `name` then works as `output=`.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from xts_torch.support.errors import choose
+from xts_torch.support.validity import warn
+
+Values = NDArray[Any]
+ClassLoss = Callable[[Tensor, Tensor], Tensor]
+
+KINDS: dict[str, "OutputKind"] = {}
+_GOOD = 0.75  # A model is weak if it gets less than this share of the way from guessing to perfect.
+
+
+def output_kind(name: object) -> "OutputKind":
+    """Return the kind that `output=` names."""
+    return KINDS[choose("output", name, KINDS)]
+
+
+class OutputKind:
+    """How a model's outputs and labels are read. The defaults suit one real number a sample.
+
+    Attributes:
+        has_classes: Whether the targets are classes, whose scores are probabilities. Otherwise
+            scores come in the output's own units, so their range is unknown.
+        columns: The score table's columns for the true and the predicted value.
+        unknown: The predicted value when there is no model.
+        measures: The title and the range of each column of `performance`. The first one decides
+            whether a model is weak.
+    """
+
+    name: ClassVar[str]
+    has_classes: ClassVar[bool] = False
+    columns: ClassVar[tuple[str, str]] = ("true_value", "predicted_value")
+    unknown: ClassVar[float] = math.nan
+    measures: ClassVar[Mapping[str, tuple[str, tuple[float, float]]]]
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.name] = cls()
+
+    def read_labels(self, y: Tensor) -> Tensor:
+        """Return `(N,)` labels from a dataset's `(N, k)` values."""
+        if y.shape[1] > 1:
+            raise ValueError(
+                f"y: expected one target a sample, got {y.shape[1]}. Keep the one that the "
+                "Predictor's forward= picks"
+            )
+        return y[:, 0].double()
+
+    def check_labels(self, labels: Values, n_targets: int) -> None:
+        """Warn of labels that do not fit the model."""
+
+    def n_targets(self, n_outputs: int) -> int:
+        """Return how many numbers can be explained, or refuse a model with so many outputs."""
+        if n_outputs > 1:
+            raise ValueError(
+                f"output={self.name!r} explains one number a sample, and the model returns "
+                f"{n_outputs}. Pick one with Predictor(model, forward=lambda m, x: m(x)[:, 0])"
+            )
+        return 1
+
+    def as_columns(self, raw: Tensor) -> Tensor:
+        """Return the model's `(N, n_outputs)` with a column for each target."""
+        return raw
+
+    def check_outputs(self, outputs: Tensor) -> None:
+        """Refuse values that a model of this kind cannot return."""
+
+    def default_target(self, outputs: Tensor) -> Tensor:
+        """Return the `(N,)` columns to explain."""
+        return outputs.argmax(1)
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        """Return the model's `(N,)` answers, to set beside the labels."""
+        return outputs[:, 0]
+
+    def scores(self, outputs: Tensor, n_outputs: int) -> Tensor:
+        """Return the numbers that metrics follow, from outputs `(..., targets)`."""
+        return outputs
+
+    def change(self, before: Tensor, after: Tensor) -> Tensor:
+        """Return how much harm an edit of the series did to a score."""
+        return (before - after).abs()
+
+    def curve(self, scores: Tensor) -> Tensor:
+        """Return what a perturbation curve shows. The clean scores are first on the last axis."""
+        return self.change(scores[..., :1], scores)
+
+    def losses(self, raw: Tensor, y: Tensor, class_loss: ClassLoss) -> dict[str, Tensor]:
+        """Return the training `loss`, and anything else to log."""
+        if raw.shape[1] > 1:
+            raise ValueError(
+                f"real targets need a network with one output, and this has {raw.shape[1]}; "
+                "class labels must be integers"
+            )
+        return {"loss": nn.functional.mse_loss(raw, y.to(raw).view(-1, 1))}
+
+    def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
+        """Return each of the `measures`, followed by its `_low` and `_high`."""
+        raise NotImplementedError
+
+    def chance(self, true: Values) -> float:
+        """Return the first measure of a model that only guesses."""
+        return 0
+
+    def weakness(self, performance: Mapping[Any, Any], true: Values) -> str:
+        """Return words such as "accuracy 0.52" if the model is weak, and otherwise none."""
+        name, (title, _) = next(iter(self.measures.items()))
+        weak = performance[name] < _GOOD + (1 - _GOOD) * self.chance(true)
+        return f"{title} {performance[name]:.2f}" if weak else ""
+
+    def describe(self, true: Any, predicted: Any) -> str:
+        """Name one sample's label, for the title of a picture."""
+        return f"target {true:.3g}"
+
+
+class Logits(OutputKind):
+    """A logit for each class. A single logit z stands for two classes, as (-z, z)."""
+
+    name = "logits"
+    has_classes = True
+    columns = ("true_class", "predicted_class")
+    unknown = -1
+    measures: ClassVar = {"accuracy": ("accuracy", (0, 1)), "f1": ("weighted F1", (0, 1))}
+
+    def read_labels(self, y: Tensor) -> Tensor:
+        if y.shape[1] > 1:
+            if ((y != 0) & (y != 1)).any() or (y.sum(1) != 1).any():
+                raise ValueError(
+                    f"y: a sample has {y.shape[1]} values that are not one-hot. For a multi-label "
+                    "model, explain one label at a time: give y[:, k], and Predictor(model, "
+                    "forward=lambda m, x: m(x)[:, k]). For real targets add output='regression'"
+                )
+            return y.long().argmax(1)
+        if y.is_floating_point() and (y != y.round()).any():
+            raise ValueError(
+                f"y: expected whole numbers as class labels, got {float(y[y != y.round()][0]):.4g}"
+                ". For real targets pass output='regression'"
+            )
+        return y[:, 0].long()
+
+    def check_labels(self, labels: Values, n_targets: int) -> None:
+        if labels.min() < 0 or labels.max() >= n_targets:
+            warn(
+                "labels",
+                f"the labels run from {labels.min()} to {labels.max()}, and the model's classes "
+                f"are its columns, 0..{n_targets - 1}, so accuracy is undefined. Number the labels "
+                "as the columns; if they are real targets, pass output='regression'",
+            )
+
+    def n_targets(self, n_outputs: int) -> int:
+        return max(2, n_outputs)
+
+    def as_columns(self, raw: Tensor) -> Tensor:
+        return raw if raw.shape[1] > 1 else torch.cat([-raw, raw], 1)
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(1)
+
+    def scores(self, outputs: Tensor, n_outputs: int) -> Tensor:
+        return outputs.sigmoid() if n_outputs == 1 else outputs.softmax(-1)
+
+    def log_scores(self, outputs: Tensor, n_outputs: int) -> Tensor:
+        """Return the logarithm of the probabilities."""
+        return nn.functional.logsigmoid(outputs) if n_outputs == 1 else outputs.log_softmax(-1)
+
+    def change(self, before: Tensor, after: Tensor) -> Tensor:
+        return before - after
+
+    def curve(self, scores: Tensor) -> Tensor:
+        return scores
+
+    def losses(self, raw: Tensor, y: Tensor, class_loss: ClassLoss) -> dict[str, Tensor]:
+        logits = self._logits(raw)
+        return {"loss": class_loss(logits, y), "accuracy": (logits.argmax(1) == y).float().mean()}
+
+    def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
+        from xts_torch.support import intervals  # SciPy loads slowly
+
+        hits = (true == predicted).astype(float)
+        row = intervals.mean_with_interval(hits, (0, 1), "accuracy", "accuracy_")
+        row |= intervals.estimate("f1", _weighted_f1, true, predicted)
+        # With few errors the bootstrap is too narrow, and F1 is no surer than accuracy.
+        row["f1_low"] = min(
+            row["f1_low"], max(0, row["f1"] + row["accuracy_low"] - row["accuracy"])
+        )
+        defined = min(true.min(), predicted.min()) >= 0 and true.max() < n_targets
+        return row if defined else dict.fromkeys(row, math.nan)
+
+    def chance(self, true: Values) -> float:
+        """Guess the commonest class; if there is only one, toss a coin."""
+        counts = np.unique(true, return_counts=True)[1]
+        return float(counts.max() / len(true)) if len(counts) > 1 else 0.5
+
+    def describe(self, true: Any, predicted: Any) -> str:
+        right = predicted in (true, self.unknown)
+        return f"class {true}" if right else f"class {true} (predicted {predicted})"
+
+    def _logits(self, raw: Tensor) -> Tensor:
+        # softmax(0, z) is the sigmoid of z.
+        return nn.functional.pad(raw, (1, 0)) if raw.shape[1] == 1 else raw
+
+
+class Probabilities(Logits):
+    """A probability for each class. A single one, p, stands for two classes, as (1 - p, p)."""
+
+    name = "probabilities"
+
+    def as_columns(self, raw: Tensor) -> Tensor:
+        return raw if raw.shape[1] > 1 else torch.cat([1 - raw, raw], 1)
+
+    def check_outputs(self, outputs: Tensor) -> None:
+        if ((outputs < -1e-6) | (outputs > 1 + 1e-6)).any():
+            raise ValueError("output='probabilities', but the model returns values outside [0, 1]")
+
+    def scores(self, outputs: Tensor, n_outputs: int) -> Tensor:
+        return outputs
+
+    def log_scores(self, outputs: Tensor, n_outputs: int) -> Tensor:
+        return outputs.clamp(min=1e-12).log()
+
+    def _logits(self, raw: Tensor) -> Tensor:
+        return self.log_scores(self.as_columns(raw), raw.shape[1])
+
+
+class Regression(OutputKind):
+    """One real number a sample."""
+
+    name = "regression"
+    measures: ClassVar = {"r2": ("R²", (-math.inf, 1)), "rmse": ("RMSE", (0, math.inf))}
+
+    def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
+        from xts_torch.support.intervals import estimate  # SciPy loads slowly
+
+        return estimate("r2", _r2, true, predicted) | estimate("rmse", _rmse, true, predicted)
+
+
+def kind_for_labels(y: Tensor, declared: str = "logits") -> OutputKind:
+    """Return the `declared` kind, unless it needs classes and `y` holds real targets."""
+    real = y.is_floating_point() and y.numel() == len(y)
+    return KINDS[Regression.name if real and KINDS[declared].has_classes else declared]
+
+
+def _weighted_f1(true: Values, predicted: Values) -> Values:
+    total = np.zeros(len(true))
+    for label in np.unique(true):
+        has, said = true == label, predicted == label
+        total += has.mean(-1) * 2 * (has & said).sum(-1) / np.maximum(has.sum(-1) + said.sum(-1), 1)
+    return total
+
+
+def _r2(true: Values, predicted: Values) -> Values:
+    spread = true.var(-1)
+    return np.asarray(1 - ((true - predicted) ** 2).mean(-1) / np.where(spread > 0, spread, np.nan))
+
+
+def _rmse(true: Values, predicted: Values) -> Values:
+    return np.asarray(np.sqrt(((true - predicted) ** 2).mean(-1)))
