@@ -185,6 +185,11 @@ class Layout:
     def data_format(self) -> DataFormat:
         return "channels_last" if self.channels_last else "channels_first"
 
+    @property
+    def given_format(self) -> DataFormat | None:
+        """The `data_format`, or None if nobody declared one."""
+        return self.data_format if self.declared else None
+
     def to_standard(self, series: Tensor) -> Tensor:
         """View `series` as `(N, C, T)`. Missing leading axes are added, as in broadcasting."""
         series = series[(None,) * (3 - self.flat - series.ndim)]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.recorded.formats import SUFFIXES
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset, definition_of
+from xts_torch.data.recorded.formats import READERS
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.data.synthetic.registry import list_components
 from xts_torch.metrics.registry import METRICS
@@ -90,7 +90,7 @@ def generate(args: Namespace) -> int:
         raise ValueError(f"{name} is recorded data, so there is nothing to generate")
     x, y, mask = (column.numpy() for column in dataset[:])
     columns: dict[str, Any] = {"X": x, "y": y, "mask": mask}
-    if definition_of(dataset).has_decoys:
+    if "decoy_mask" in dataset.as_source().fields:
         columns["decoy_mask"] = dataset["decoy_mask"].numpy()
     with atomic(out) as draft, draft.open("wb") as file:
         np.savez(file, **columns)
@@ -106,7 +106,7 @@ def list_names(args: Namespace) -> int:
 
 
 def _datasets(args: Namespace, only_one: bool) -> dict[str, Dataset]:
-    if (path := Path(args.source)).suffix.casefold() in SUFFIXES:
+    if (path := Path(args.source)).suffix.casefold() in READERS:
         normalization = args.normalization or "none"
         return {path.stem: RecordedTSDataset.from_file(path, normalization=normalization)}
     tasks = load_source(args.source, first=only_one and args.name is None)
@@ -116,8 +116,8 @@ def _datasets(args: Namespace, only_one: bool) -> dict[str, Dataset]:
         if isinstance(task, RecordedTask):
             return task.test if args.split == "test" else task.train
         seed = (task.random_state or 0) if args.seed is None else args.seed
-        builder = task.clone(normalization=args.normalization)
-        return SyntheticTSDataset(builder, args.n_samples, seed=seed, split=args.split)
+        task = task.changed(normalization=args.normalization or task.normalization)
+        return SyntheticTSDataset(task, args.n_samples, seed=seed, split=args.split)
 
     return {name: dataset(tasks[name]) for name in names}
 

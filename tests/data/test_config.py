@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given, settings, strategies as st
 
 import xts_torch as xt
-from tests.helpers import ROOT, every_component
+from tests.helpers import ROOT, every_component, task
 
 VALID = """
 shared:
@@ -210,3 +210,12 @@ def test_a_mutated_definition_works_or_raises_our_error(data):
     except xt.DefinitionError:
         return
     assert xt.SyntheticTSDataset(builder, 3, seed=0)["X"].isfinite().all()
+
+
+@pytest.mark.parametrize("order", [{"shuffle": False}, {"deterministic_class_counts": False}])
+def test_a_config_keeps_the_order_and_the_counts_of_the_classes(order):
+    data = task(n_samples=12, random_state=1).build(**order)
+    [again] = xt.load_builders_from_config(config_str=yaml.safe_dump(data.to_config())).values()
+    assert not torch.equal(data["y"], task(n_samples=12, random_state=1).build()["y"])
+    assert torch.equal(again.build()["X"], data["X"])
+    assert torch.equal(xt.SyntheticTSDataset(again)["y"], data["y"])

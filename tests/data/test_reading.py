@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 
 import xts_torch as xt
-from tests.helpers import cnn, dataset, dicts, same, scores_of
+from tests.helpers import cnn, dataset, dicts, same, scores_of, task
 
 X, Y, MASK = dataset()[:]
 ONE_HOT = torch.eye(2)[Y]
@@ -90,3 +90,48 @@ def test_a_stratified_choice_spans_the_targets_of_a_regression():
         cnn(1, 1), data, "random", n_samples=5, select="stratified", output="regression"
     )
     assert results.scores["true_value"].tolist() == [10, 30, 50, 70, 90]
+
+
+def test_a_subset_records_its_rows_and_its_dataset():
+    first, second = (
+        xt.compare(None, Subset(dataset(), rows), "random", "rma").settings["dataset"]
+        for rows in ([3, 1], [1, 3])
+    )
+    assert first["of"] == xt.compare(None, dataset(), "random").settings["dataset"]
+    assert first["indices"] != second["indices"]
+
+
+def test_a_subclass_is_read_through_its_own_methods():
+    class Doubled(xt.SyntheticTSDataset):
+        def __getitem__(self, index):
+            x, y, _ = super().__getitem__(index)
+            return xt.Sample(2 * x, y, self.masks(index))
+
+        def masks(self, index):
+            return ~super().masks(index)
+
+    data = Subset(Doubled(task(), 12, seed=0), range(12))
+    results = xt.compare(None, data, "magnitude", "rma", keep_attributions=True)
+    assert torch.equal(results.attributions["magnitude"], 2 * X.abs())
+    same(xt.metrics.relevance_mass_accuracy(X, data), xt.metrics.relevance_mass_accuracy(X, ~MASK))
+
+
+def test_an_object_that_acts_like_our_datasets_serves_as_masks():
+    class Truth:
+        data_format = "channels_last"
+
+        def __len__(self):
+            return len(MASK)
+
+        def masks(self, index):
+            return MASK[index].mT
+
+        def background(self, index):
+            return 0 * X[index].mT
+
+    model = cnn()
+    turned = xt.Predictor(model, data_format="channels_first")
+    same(
+        xt.metrics.degradation_score(turned, X.mT, X.mT, Truth(), perturbation="background"),
+        xt.metrics.degradation_score(model, X, X, MASK),
+    )

@@ -224,3 +224,12 @@ def test_the_commands_take_recorded_files_or_say_why_not(capsys):
     model, made = xt.models.FCN(2, 2), xt.SyntheticTSDataset("first_not_second", 6, seed=0)
     stored = xt.RecordedTSDataset.from_file("a.npz")
     same(*(scores_of(model, data, "saliency", "selectivity") for data in (stored, made)))
+
+
+def test_a_file_with_decoys_and_no_mask_gives_pairs():
+    x, y, mask = dataset()[:]
+    np.savez("own.npz", X=x, y=y, decoy_mask=mask)
+    data = xt.RecordedTSDataset.from_file("own.npz")
+    assert len(data[0]) == 2
+    assert torch.equal(data.decoy_masks(slice(None)), mask)
+    assert set(xt.compare(xt.models.FCN(1, 2), data, "random").scores["metric"]) == {"ds_zero"}

@@ -104,7 +104,7 @@ def test_a_sweep_is_a_data_set_for_each_value(capsys):
             "c": noisy(0.5),
         }
     )
-    facts = Study(Path("study.yaml")).facts
+    facts = Study(Path("study.yaml")).info
     assert list(facts) == ["a[sigma=2]", "a[sigma=0.5]", "b[sigma=2]", "b[sigma=0.5]", "c"]
     assert facts["a[sigma=0.5]"] == facts["b[sigma=0.5]"] == facts["c"] != facts["a[sigma=2]"]
     assert main(arguments("--datasets", "a")) == 0

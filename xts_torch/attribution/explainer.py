@@ -15,10 +15,8 @@ from xts_torch.attribution.custom import as_method
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.batch import Batch, Layout
-from xts_torch.data.reading import Reader
-from xts_torch.data.truth import Origin
+from xts_torch.data.adapter import as_source
 from xts_torch.fills import Fill, parse_fill
-from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.streams import digest
@@ -179,12 +177,10 @@ def _reference(given: Any, layout: Layout) -> Tensor:
         return series
     if isinstance(given, str) or not hasattr(given, "__len__"):
         raise DefinitionError(f"expected a tensor or a dataset, got {type(given).__name__}")
-    own = Origin.of(given).has_truth  # and so brings its layout
-    reader = Reader(
-        given, None if own else layout.data_format, output_kind("logits"), labelled=False
-    )
-    n = min(len(reader), 1000)
-    [batch] = reader.read([k * len(reader) // n for k in range(n)])
+    if not (source := as_source(given)).is_ours:  # ours bring their own layout
+        source = as_source(given, layout.data_format)
+    n = min(len(source), 1000)
+    [batch] = source.read([k * len(source) // n for k in range(n)], None)
     return batch.continued(batch.x, batch.x.shape[-1])
 
 

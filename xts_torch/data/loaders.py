@@ -1,5 +1,6 @@
 """Read samples as a DataLoader gives them: through its sampler and its `collate_fn`."""
 
+import bisect
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +17,10 @@ from torch.utils.data import (
     SequentialSampler,
 )
 
-from xts_torch.batch import Batch
-from xts_torch.data.reading import Reader, as_batch, named_columns
+from xts_torch.batch import Batch, Layout
+from xts_torch.data.adapter import DatasetSource, as_batch, fetch, named_columns
+from xts_torch.data.source import Source
+from xts_torch.predict.outputs import OutputKind
 
 
 def has_rows(loader: object) -> bool:
@@ -69,47 +72,60 @@ def _shapes(batch: Batch) -> list[Any]:
     return [column.shape[1:] if isinstance(column, Tensor) else None for column in columns]
 
 
-class CollatingReader(Reader):
-    """Collates `size` rows at a time, always the same ones together, and changes each batch."""
+class LoaderSource(DatasetSource):
+    """A loader's samples. Its `rows` are collated `size` at a time, always the same ones together.
 
-    def __init__(self, plain: Reader, size: int, prepare: Callable[[Any], Any]) -> None:
-        super().__init__(plain.dataset, plain.data_format, plain.kind, plain.rows)
-        self._size, self._prepare = size, prepare
+    `prepare` turns a list of samples into the batch that the model would get.
+    """
 
-    def read(self, positions: Sequence[int], twin: bool = False) -> list[Batch]:
-        parts = []
+    def __init__(
+        self,
+        dataset: Any,
+        plain: Source,
+        rows: Sequence[int],
+        size: int,
+        prepare: Callable[[Any], Any],
+    ) -> None:
+        super().__init__(dataset, None, plain)
+        self._plain, self._rows, self._size, self._prepare = plain, rows, size, prepare
+
+    def describe(self) -> dict[str, Any]:
+        return self._plain.describe()
+
+    def read(self, rows: list[int], kind: OutputKind | None, twin: bool = False) -> list[Batch]:
+        parts, positions = [], (bisect.bisect_left(self._rows, row) for row in rows)
         for number, run in itertools.groupby(positions, lambda position: position // self._size):
             first = number * self._size
-            whole = self._whole(list(self.rows[first : first + self._size]), twin)
+            whole = self._whole(list(self._rows[first : first + self._size]), kind, twin)
             parts.append(whole[torch.tensor(list(run)) - first])
         return _joined(parts)
 
-    def labels(self, positions: Sequence[int]) -> Tensor:
-        blocks = (positions[first : first + 256] for first in range(0, len(positions), 256))
-        return torch.cat([b.y for block in blocks for b in self.read(block) if b.y is not None])
+    def _labels(self, rows: list[int], kind: OutputKind) -> Tensor:
+        return torch.cat([batch.y for batch in self.read(rows, kind) if batch.y is not None])
 
-    def make_on(self, device: torch.device) -> None:
-        """Leave the samples where `collate_fn` expects them."""
-
-    def _whole(self, rows: list[int], twin: bool) -> Batch:
-        columns = named_columns(self._prepare(self.fetch(rows)))
-        batch, self.layout = as_batch(columns, rows, self.data_format, self.kind)
-        if not self.origin.has_truth:
+    def _whole(self, rows: list[int], kind: OutputKind | None, twin: bool) -> Batch:
+        columns = named_columns(self._prepare(fetch(self.dataset, rows)))
+        batch, self.layout = as_batch(columns, rows, self.layout.given_format, kind)
+        if not self.is_ours:
             return batch
         # The dataset's masks fit while the samples keep their shape and order, and its twins
         # while they keep their values too.
-        plain = Reader(self.dataset, self.data_format, self.kind).read(rows)[0]
+        [plain] = self._plain.read(rows, kind)
         if plain.x.shape != batch.x.shape or plain.y.tolist() != batch.y.tolist():  # type: ignore[union-attr]
             return batch
         unchanged = torch.allclose(plain.x.cpu(), batch.x.cpu().to(plain.x.dtype), rtol=1e-2)
-        return self.with_truth(batch, rows, twin and unchanged)
+        return self._with_truth(batch, rows, twin and unchanged)
 
 
-class HeldReader(Reader):
-    """Samples that were kept as they went by, each a batch of one."""
+class StreamSource(DatasetSource):
+    """The samples of a stream, which were kept as they went by. Each is a batch of one."""
 
-    def read(self, positions: Sequence[int], twin: bool = False) -> list[Batch]:
-        return _joined([self.dataset[position] for position in positions])
+    def __init__(self, samples: list[Batch], layout: Layout) -> None:
+        super().__init__(samples, None, None)
+        self.layout = layout
 
-    def labels(self, positions: Sequence[int]) -> Tensor:
-        return torch.cat([self.dataset[position].y for position in positions])
+    def read(self, rows: list[int], kind: OutputKind | None, twin: bool = False) -> list[Batch]:
+        return _joined([self.dataset[row] for row in rows])
+
+    def _labels(self, rows: list[int], kind: OutputKind) -> Tensor:
+        return torch.cat([self.dataset[row].y for row in rows])

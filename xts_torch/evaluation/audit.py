@@ -10,17 +10,11 @@ from scipy.stats import binomtest
 from torch import Tensor
 
 from xts_torch.attribution.references import moving_energy
-from xts_torch.batch import standard
-from xts_torch.data.reading import Reader
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.dataset import (
     SyntheticTSDataset,
-    decoys_at,
-    definition_of,
-    labels_at,
-    redrawn,
 )
-from xts_torch.data.truth import Origin
+from xts_torch.data.synthetic.source import SyntheticSource
 from xts_torch.metrics import average_precision_score
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, Predictor, as_predictor
@@ -34,7 +28,7 @@ _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds
 _CONFIDENCE = 0.99  # so one clean task in 200 raises a false alarm
 
-Describe = Callable[[SyntheticTSDataset, slice], dict[str, Tensor]]  # name -> (N, C)
+Describe = Callable[[SyntheticSource, slice], dict[str, Tensor]]  # name -> (N, C)
 
 
 def audit(
@@ -60,24 +54,25 @@ def audit(
     if isinstance(dataset, TimeSeriesBuilder | str):
         dataset = SyntheticTSDataset(dataset, seed=0)
     if not isinstance(dataset, SyntheticTSDataset):
-        inner = isinstance(Origin.of(dataset).whole, SyntheticTSDataset)
+        inner = isinstance(getattr(dataset, "dataset", None), SyntheticTSDataset)
         raise TypeError(
             "an audit draws series without their features, so it needs a SyntheticTSDataset, a "
             f"builder or a preset's name; got {type(dataset).__name__}"
             + ". Pass its .dataset"
             * inner
         )
-    has_classes = output_kind(definition_of(dataset).output).has_classes
+    source = dataset.as_source()
+    has_classes = output_kind(source.definition.output).has_classes
     if has_classes and len(dataset.classes) < 2:
         raise ValueError("an audit needs two or more classes")
-    probe = _probe(dataset)
+    probe = _probe(source)
     on_samples, on_twins = (
         (None, None)
         if model is None or not has_classes
-        else _accuracies(as_predictor(model, output), dataset)
+        else _accuracies(as_predictor(model, output), source)
     )
-    explanation = _explain(dataset, probe)
-    if definition_of(dataset).has_decoys and (decoys := _probe(dataset, _describe_decoys)).leaks:
+    explanation = _explain(source, probe)
+    if source.definition.has_decoys and (decoys := _probe(source, _describe_decoys)).leaks:
         probe = decoys
         explanation = (
             f"The decoys differ between the classes, most clearly in {decoys.strongest}, so a "
@@ -92,7 +87,7 @@ def audit(
         explanation,
         on_samples,
         on_twins,
-        _shortcut(dataset),
+        _shortcut(source),
     )
 
 
@@ -108,13 +103,13 @@ class _Probe:
         return self.interval[0] > self.chance
 
 
-def _blocks(dataset: SyntheticTSDataset, n: int) -> Iterator[slice]:
-    size = max(1, 2**21 // (dataset.n_channels * dataset.n_timesteps))
+def _blocks(source: SyntheticSource, n: int) -> Iterator[slice]:
+    size = max(1, 2**21 // source.definition.n_points)
     return (slice(first, min(first + size, n)) for first in range(0, n, size))
 
 
-def _on_host(series: Tensor, dataset: SyntheticTSDataset) -> Tensor:
-    return standard(series, dataset.data_format, "series").cpu().double()
+def _on_host(source: SyntheticSource, name: str, rows: slice) -> Tensor:
+    return source.columns([name], rows)[name].cpu().double()
 
 
 def _statistics(series: Tensor) -> dict[str, Tensor]:
@@ -129,46 +124,44 @@ def _statistics(series: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _describe_twins(dataset: SyntheticTSDataset, rows: slice) -> dict[str, Tensor]:
-    return _statistics(_on_host(dataset.background(rows), dataset))
+def _describe_twins(source: SyntheticSource, rows: slice) -> dict[str, Tensor]:
+    return _statistics(_on_host(source, "twin", rows))
 
 
-def _describe_decoys(dataset: SyntheticTSDataset, rows: slice) -> dict[str, Tensor]:
+def _describe_decoys(source: SyntheticSource, rows: slice) -> dict[str, Tensor]:
     """Without the noise, which would hide a small difference that a network can still learn."""
-    decoys = _on_host(decoys_at(dataset, rows), dataset)
+    decoys = _on_host(source, "decoys", rows)
     covered, time = (decoys != 0).double(), torch.linspace(-1, 1, decoys.shape[-1]).to(decoys)
     where = {"extent": covered.sum(-1), "position": covered @ time, "range": covered @ time**2}
     return _statistics(decoys) | where
 
 
-def _table(dataset: SyntheticTSDataset, describe: Describe) -> tuple[Tensor, Tensor, list[str]]:
+def _table(source: SyntheticSource, describe: Describe) -> tuple[Tensor, Tensor, list[str]]:
     """Return `(N, C S)` statistics, the classes, and the S names."""
-    blocks = [describe(dataset, rows) for rows in _blocks(dataset, len(dataset))]
+    blocks = [describe(source, rows) for rows in _blocks(source, len(source))]
     table = torch.cat([torch.stack(list(block.values()), -1).flatten(1) for block in blocks])
-    y = dataset["y"].cpu()
+    y = source.columns(["y"], slice(None))["y"].cpu()
     if y.is_floating_point():  # a regression: is the target in its upper half?
         y = (y.argsort(stable=True).argsort() >= len(y) // 2).long()
     return table, y, list(blocks[0])
 
 
-def _shortcut(dataset: SyntheticTSDataset) -> float:
-    n = min(1000, max(10, _MAX_POINTS // 10 // (dataset.n_channels * dataset.n_timesteps)))
-    fresh = redrawn(dataset, definition_of(dataset), n, "audit_test")
-    x, mask = (standard(fresh[key], dataset.data_format, key) for key in ("X", "mask"))
+def _shortcut(source: SyntheticSource) -> float:
+    n = min(1000, max(10, _MAX_POINTS // 10 // source.definition.n_points))
+    fresh = source.redrawn(source.definition, n, "audit_test")
+    x, mask = fresh.columns(["x", "mask"], slice(None)).values()
     maps = (x.abs(), moving_energy(as_float(x)))
     return max(float(average_precision_score(m, mask, normalize=True)) for m in maps)
 
 
-def _probe(
-    dataset: SyntheticTSDataset, describe: Describe = _describe_twins, **changes: Any
-) -> _Probe:
+def _probe(source: SyntheticSource, describe: Describe = _describe_twins, **changes: Any) -> _Probe:
     """Fit a linear discriminant to twins of a balanced copy of the task, and test it on others."""
-    definition, n_classes = definition_of(dataset), max(2, len(dataset.classes))
+    definition, n_classes = source.definition, max(2, len(source.definition.classes))
     classes = tuple(spec.model_copy(update={"weight": 1.0}) for spec in definition.classes)
     task = definition.model_copy(update={"classes": classes, **changes})
-    affordable = min(_N_SAMPLES, _MAX_POINTS // (dataset.n_channels * dataset.n_timesteps))
+    affordable = min(_N_SAMPLES, _MAX_POINTS // source.definition.n_points)
     n = n_classes * max(10, affordable // n_classes)
-    sets = {name: redrawn(dataset, task, n, name) for name in ("audit_fit", "audit_test")}
+    sets = {name: source.redrawn(task, n, name) for name in ("audit_fit", "audit_test")}
     (fit, y, names), (held_out, true, _) = (_table(data, describe) for data in sets.values())
 
     centre, scale = fit.mean(0), fit.std(0) + 1e-12
@@ -189,15 +182,15 @@ def _probe(
     return _Probe(correct / n, (float(low), float(high)), 1 / n_classes, strongest)
 
 
-def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
+def _explain(source: SyntheticSource, probe: _Probe) -> str:
     if not probe.leaks:
         return (
             "The level, spread, slope and autocorrelation of the backgrounds do not tell the class."
         )
-    normalization = definition_of(dataset).normalization
+    normalization = source.definition.normalization
     sees_features = normalization in ("zscore", "minmax")
     cure = 'normalization="background" or "none"'
-    raw = _probe(dataset, normalization="none") if sees_features else probe
+    raw = _probe(source, normalization="none") if sees_features else probe
     if raw.leaks:
         return (
             f"The classes have different backgrounds, most clearly in {raw.strongest}, so a model "
@@ -211,15 +204,15 @@ def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
     )
 
 
-def _accuracies(predictor: Predictor, dataset: SyntheticTSDataset) -> tuple[float, float]:
-    n, correct = min(len(dataset), 1000), [0, 0]
-    reader = Reader(dataset, None, output_kind(predictor.output))
-    [first] = reader.read(range(min(n, N_ROWS)))
-    with collect_warnings(), prepare_model(predictor, reader.layout, first) as model:
+def _accuracies(predictor: Predictor, source: SyntheticSource) -> tuple[float, float]:
+    n, correct, kind = min(len(source), 1000), [0, 0], output_kind(predictor.output)
+    [first] = source.read(list(range(min(n, N_ROWS))), kind)
+    with collect_warnings(), prepare_model(predictor, source.layout, first) as model:
         probe_model(model, first)
-        for block in _blocks(dataset, n):
-            batch = reader.read(range(n)[block], twin=True)[0].to(model.device)
+        for block in _blocks(source, n):
+            batch = source.read(list(range(n)[block]), kind, twin=True)[0].to(model.device)
             for k, x in enumerate((batch.x, batch.twin)):
-                predicted = model.predict(dataclasses.replace(batch, x=x)).argmax(1)  # type: ignore[arg-type]
-                correct[k] += int((predicted.cpu() == labels_at(dataset, block).cpu()).sum())
+                outputs = model.predict(dataclasses.replace(batch, x=x))  # type: ignore[arg-type]
+                assert batch.y is not None
+                correct[k] += int(kind.predictions(outputs).cpu().eq(batch.y).sum())
     return correct[0] / n, correct[1] / n

@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 
-from xts_torch.data.reading import Reader
+from xts_torch.data.adapter import as_source
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, Target
 from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.selection import Select
-from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.results.results import Results
 from xts_torch.support.devices import usable_device
@@ -88,11 +87,11 @@ def compare(
     if model is None:
         plan, model = plan.without_model(), _no_model
     predictor = as_predictor(model, output)
-    reader = Reader(dataset, data_format, output_kind(predictor.output))
+    source = as_source(dataset, data_format)
     processes = Processes.current() if distributed else Processes()
     there = None if device is None else usable_device(device)
     keep = parse(bool, keep_attributions, "keep_attributions")
-    return evaluate(plan, predictor, reader, processes, device=there, progress=progress, keep=keep)[
+    return evaluate(plan, predictor, source, processes, device=there, progress=progress, keep=keep)[
         0
     ]
 

@@ -1,6 +1,7 @@
 """The one explain-and-score loop, behind `compare`, the callback and studies."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 import torch
 
 from xts_torch.batch import Batch
-from xts_torch.data.reading import Reader
+from xts_torch.data.source import Source
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.scorer import Scorer, join_shards
 from xts_torch.evaluation.selection import select_rows, warn_missing_classes
 from xts_torch.metrics.registry import Metric
+from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.probes import N_ROWS, probe
 from xts_torch.predict.runner import ModelRunner, prepare_model
@@ -37,24 +39,26 @@ _LACKING = {
 def evaluate(
     plan: EvaluationPlan,
     predictor: Predictor,
-    reader: Reader,
+    source: Source,
     processes: Processes,
     *,
+    eligible: Sequence[int] | None = None,
     device: torch.device | None = None,
     progress: bool | None = False,
     keep: bool = False,
 ) -> tuple[Results, Examples]:
     """Explain and score a dataset, each rank taking a part of it; `keep` the attributions."""
-    n = min(len(reader), plan.n_samples or len(reader))
-    select = plan.select or ("stratified" if reader.is_recorded else "first")  # files come sorted
+    eligible = range(len(source)) if eligible is None else eligible
+    n, kind = min(len(eligible), plan.n_samples or len(eligible)), output_kind(predictor.output)
+    select = plan.select or ("stratified" if source.is_recorded else "first")  # files come sorted
     with collect_warnings() as found, ExitStack() as stack:
         with private_generators(plan.seed, _HOST):  # a user's dataset may draw from them
-            rows = select_rows(reader, n, select, plan.seed)
+            rows = select_rows(source, eligible, kind, n, select, plan.seed)
             wants_twin = any("twin" in m.needs for m in plan.metrics.values())
-            first = reader.read(rows[:N_ROWS].tolist(), wants_twin)[0]
-        explainers, metrics = plan.fitted(reader.layout, len(reader.dataset), *first.x.shape[1:])
+            first = source.read(rows[:N_ROWS], kind, wants_twin)[0]
+        explainers, metrics = plan.fitted(source.layout, len(source), *first.x.shape[1:])
         metrics = _usable(metrics, first, plan.default_metrics)
-        preparation = (reader.layout, first, plan.seed, plan.batch_size, device)
+        preparation = (source.layout, first, plan.seed, plan.batch_size, device)
         model = stack.enter_context(prepare_model(predictor, *preparation))
         processes.copy_first_buffers(model.parts)
         if plan.has_model:
@@ -62,8 +66,7 @@ def evaluate(
 
         if "untrained" in explainers and "untrained" in plan.added and not has_weights(model):
             del explainers["untrained"]
-        reader.make_on(model.device)
-        scorer = Scorer(plan, model, reader, explainers, metrics, wants_twin, keep)
+        scorer = Scorer(plan, model, source.to(model.device), explainers, metrics, wants_twin, keep)
         scorer.prepare_adapter_models(first)
         # Where the other samples shape a result, blocks must not depend on the number of ranks.
         batch_dependent = any(
@@ -80,13 +83,13 @@ def evaluate(
         labels = scores[model.kind.columns[0]].to_numpy()[:: len(explainers) * len(metrics)]
         if plan.has_model:
             model.kind.check_labels(labels, model.n_targets)
-        if model.kind.has_classes and select == "first" and n < len(reader):
-            warn_missing_classes(reader, labels)
-        settings = plan.settings | _facts(model, reader, n, select)
+        if model.kind.has_classes and select == "first" and n < len(eligible):
+            warn_missing_classes(source, eligible, kind, labels)
+        settings = plan.settings | _facts(model, source, n, select)
         settings |= {} if plan.has_model else {"model": None, "n_classes": 0}
         settings["scales"] = {k: m.declaration.scale(model.kind) for k, m in metrics.items()}
-        for kind, used in (("methods", explainers), ("metrics", metrics)):
-            settings[kind] = {label: settings[kind][label] for label in used}
+        for key, used in (("methods", explainers), ("metrics", metrics)):
+            settings[key] = {label: settings[key][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)
         settings["warnings"] = list(found.values())
     results = Results(scores, settings)
@@ -106,15 +109,15 @@ def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dic
     return usable
 
 
-def _facts(model: ModelRunner, reader: Reader, n: int, select: str) -> dict[str, Any]:
+def _facts(model: ModelRunner, source: Source, n: int, select: str) -> dict[str, Any]:
     return {
         "n_samples": n,
         "select": select,
         "output": model.kind.name,
         "n_classes": model.n_targets,
         "batch_size": model.rows,
-        "data_format": reader.layout.data_format,
+        "data_format": source.layout.data_format,
         "device": model.device.type,
         "model": name_of(model.predictor.model),
-        "dataset": as_json(reader.describe()),
+        "dataset": as_json(source.describe()),
     }

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from xts_torch.attribution.custom import bound_elsewhere
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.batch import Batch, Layout
-from xts_torch.data.reading import Reader
+from xts_torch.data.source import Source
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.explained import Explained, MetricContext, explained
 from xts_torch.metrics.registry import Metric
@@ -51,7 +51,7 @@ class Scorer:
 
     plan: EvaluationPlan
     model: ModelRunner
-    reader: Reader
+    source: Source
     explainers: dict[str, Explainer]
     metrics: dict[str, Metric]
     wants_twin: bool
@@ -65,19 +65,19 @@ class Scorer:
         """Borrow the models that adapters bring along, and doubt those that are not this one."""
         ours = self.model.predictor
         for label, entry in self.plan.methods.items():
-            told = Layout.named(entry.data_format or self.reader.data_format)
-            if told.channels_last != self.reader.layout.channels_last:
+            told = Layout.named(entry.data_format or self.source.layout.data_format)
+            if told.channels_last != self.source.layout.channels_last:
                 warn(
                     f"layout of {label}",
                     f"{label} is given data_format={told.data_format!r}, and the data is read as "
-                    f"{self.reader.layout.data_format}, which counts. Pass data_format= to the "
+                    f"{self.source.layout.data_format}, which counts. Pass data_format= to the "
                     "call itself, and the model's layout to a Predictor",
                 )
             theirs = entry.predictor
             if theirs is None or theirs is ours or (theirs.model is ours.model and is_bare(theirs)):
                 continue
             self._adapter_models[label] = start_runner(
-                theirs, self.model.isolation, self.reader.layout, first, self.model.rows
+                theirs, self.model.isolation, self.source.layout, first, self.model.rows
             )
             if not is_same_model(BatchModel(self.model, first.to(self.model.device)), theirs):
                 warn(f"bound {label}", bound_elsewhere(label))
@@ -93,7 +93,7 @@ class Scorer:
         with tqdm(total=n, desc="explaining", unit="sample", leave=False, disable=hidden) as bar:
             done = 0
             for block in blocks:
-                for batch in self.reader.read(block.tolist(), self.wants_twin):
+                for batch in self.source.read(block.tolist(), self.model.kind, self.wants_twin):
                     rows = slice(done, done := done + len(batch))
                     samples[rows] = batch.ids.tolist()
                     pairs[rows] = self._score_block(batch.to(self.model.device), values[rows])
@@ -126,7 +126,7 @@ class Scorer:
                     if not (precomputed and "method" in metric.needs):  # it cannot be run again
                         values[:, column, place] = metric.score(e).cpu().double().numpy()
         if self.keep:
-            self._kept.append(StoredAttributions.of(batch, maps, self.reader.layout))
+            self._kept.append(StoredAttributions.of(batch, maps, self.source.layout))
         answers = kind.predictions(clean).cpu()
         if not self.plan.has_model:
             answers = torch.full_like(answers, kind.unknown)

@@ -1,11 +1,13 @@
 """Which samples to explain, when not all are."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xts_torch.data.reading import Reader
+from xts_torch.data.source import Source
+from xts_torch.predict.outputs import OutputKind
 from xts_torch.streams import digest
 from xts_torch.support.validity import warn
 
@@ -15,17 +17,18 @@ _POOL = 100_000  # labels that a stratified choice reads at most
 _SPOT_CHECKS = 32
 
 
-def select_rows(reader: Reader, n: int, select: str, seed: int) -> NDArray[np.int64]:
-    """Return `n` rows, sorted."""
-    if n == len(reader) or select == "first":
-        return np.arange(n)
+def select_rows(
+    source: Source, eligible: Sequence[int], kind: OutputKind, n: int, select: str, seed: int
+) -> list[int]:
+    """Return `n` of the `eligible` rows, in their order."""
+    if n == len(eligible) or select == "first":
+        return list(eligible[:n])
     rng = np.random.default_rng(digest(seed, "select") % 2**64)
-    size = n if select == "random" else min(len(reader), max(n, _POOL))
-    pool = rng.choice(len(reader), size, replace=False)
-    if select == "random":
-        return np.sort(pool)
-    labels = reader.labels(pool.tolist()).numpy()
-    return np.sort(pool[stratified(labels, n)])
+    size = n if select == "random" else min(len(eligible), max(n, _POOL))
+    pool = np.array([eligible[k] for k in rng.choice(len(eligible), size, replace=False)])
+    if select == "stratified":
+        pool = pool[stratified(source.labels(pool.tolist(), kind).numpy(), n)]
+    return sorted(pool.tolist())
 
 
 def stratified(labels: NDArray[Any], n: int) -> NDArray[np.intp]:
@@ -41,16 +44,18 @@ def stratified(labels: NDArray[Any], n: int) -> NDArray[np.intp]:
     return np.argsort(turn, kind="stable")[:n]
 
 
-def warn_missing_classes(reader: Reader, explained: NDArray[np.int64]) -> None:
+def warn_missing_classes(
+    source: Source, eligible: Sequence[int], kind: OutputKind, explained: NDArray[np.int64]
+) -> None:
     """Warn if the first samples lack a class by more than chance, as those of sorted data do."""
     n = len(explained)
-    rest = np.unique(np.linspace(n, len(reader) - 1, _SPOT_CHECKS).astype(np.int64))
+    rest = np.unique(np.linspace(n, len(eligible) - 1, _SPOT_CHECKS).astype(np.int64))
     try:
-        labels = reader.labels(rest.tolist()).numpy()
+        labels = source.labels([eligible[k] for k in rest], kind).numpy()
     except ValueError:  # a fault in samples that were not asked for is not this call's
         return
     for label in np.setdiff1d(labels, explained):
-        share = np.mean(labels == label) * (1 - n / len(reader))
+        share = np.mean(labels == label) * (1 - n / len(eligible))
         if (1 - share) ** n < 0.05:
             warn(
                 "sorted",

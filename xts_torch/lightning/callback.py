@@ -176,9 +176,11 @@ class AttributionCallback(Callback):
         try:
             with (
                 collect_warnings(known=self._warned) as doubts,  # once a run, not once an epoch
-                self._samples.reader(*reading) as reader,
+                self._samples.source(*reading) as (source, rows),
             ):
-                results, examples = evaluate(self._evaluation, predictor, reader, processes)
+                results, examples = evaluate(
+                    self._evaluation, predictor, source, processes, eligible=rows
+                )
             self._warned |= doubts.keys()
         except NonFiniteError as error:  # a diverged model is not this callback's to stop
             warnings.warn(

@@ -1,5 +1,6 @@
 """Train, validation and test loaders for a synthetic task."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset, samples_at
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.streams import digest
 from xts_torch.support.schema import Count, Index, parse
 
@@ -95,7 +96,8 @@ class _Batches(Dataset[Any]):
 
     def __getitem__(self, request: _Request) -> Any:
         epoch, rows = request
-        return samples_at(self.dataset, rows, epoch)
+        source = dataclasses.replace(self.dataset.as_source(), epoch=epoch)
+        return source.samples(rows, self.dataset.return_mask)
 
 
 class _Requests(DistributedSampler[_Request]):

@@ -10,12 +10,13 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import default_collate
 
 from xts_torch.batch import Batch
-from xts_torch.data.loaders import CollatingReader, HeldReader, has_rows, sampled_rows
-from xts_torch.data.reading import Reader, as_batch, named_columns
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset, at_epoch
+from xts_torch.data.adapter import as_batch, as_source, fetch, named_columns
+from xts_torch.data.loaders import LoaderSource, StreamSource, has_rows, sampled_rows
+from xts_torch.data.source import Source
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
 from xts_torch.predict.isolation import isolated
@@ -32,15 +33,13 @@ class ValidationSamples:
     """Finds a callback's samples: in what it was `given`, or else in the Trainer's loader."""
 
     def __init__(self, given: Any, plan: EvaluationPlan) -> None:
-        # A copy keeps its samples when the original moves on with set_epoch.
-        pinned = isinstance(given, SyntheticTSDataset)
-        self._given, self._plan = at_epoch(given, given.epoch) if pinned else given, plan
+        self._given, self._plan = _pinned(given), plan
         self.begin("fit")
 
     def begin(self, stage: str) -> None:
         """Forget the samples of an earlier run."""
         self._stage = stage
-        self._rows: dict[int, Sequence[int] | None] = {}  # by the dataset's size
+        self._rows: dict[int, Sequence[int]] = {}  # by the dataset's size
         self._held: list[Any] = []
         self._room = 0
 
@@ -74,15 +73,15 @@ class ValidationSamples:
             self._room -= next(sizes, self._room)
 
     @contextmanager
-    def reader(
+    def source(
         self,
         trainer: Trainer,
         module: LightningModule,
         processes: Processes,
         data_format: str | None,
         kind: OutputKind,
-    ) -> Iterator[Reader]:
-        """Yield the samples. Whatever the user's sampler and hooks do meanwhile is undone."""
+    ) -> Iterator[tuple[Source, Sequence[int] | None]]:
+        """Yield the samples, and the rows that a sampler picks. What the hooks do is undone."""
         owners = (module, getattr(trainer, "datamodule", None))
         hooked = any(_overrides(owner, hook) for owner in owners if owner for hook in _HOOKS)
         with ExitStack() as stack:
@@ -98,64 +97,72 @@ class ValidationSamples:
                 batch = module._on_before_batch_transfer(batch, dataloader_idx=0)
                 return trainer.strategy.batch_to_device(batch, dataloader_idx=0)
 
-            source = self.find(trainer)
-            if has_rows(source):
-                yield self._from_rows(
-                    source, transfer, hooked, processes, module, data_format, kind
-                )
+            found = self.find(trainer)
+            if has_rows(found):
+                dataset = _pinned(found.dataset, 0)  # which a resampled set and a resumed run keep
+                rows = self._sampled_rows(found, processes, module.device)
+                source = as_source(dataset, data_format)
+                if hooked or found.collate_fn is not default_collate:
+                    source = _collated(found, dataset, source, rows, transfer, kind)
+                yield source, rows
             elif self._given is None:
                 shards = processes.gather(lambda: self._held, module.device)
-                yield _from_stream(shards, data_format, kind)
+                yield _from_stream(shards, data_format, kind), None
             else:
-                reader = Reader(source, data_format, kind)
+                source = as_source(found, data_format)
                 if hooked:
-                    _warn_skipped_hooks(reader, transfer)
-                yield reader
+                    _warn_skipped_hooks(found, transfer)
+                yield source, None
 
-    def _from_rows(
-        self,
-        loader: DataLoader[Any],
-        transfer: Any,
-        hooked: bool,
-        processes: Processes,
-        module: LightningModule,
-        data_format: str | None,
-        kind: OutputKind,
-    ) -> Reader:
-        dataset: Any = loader.dataset
-        if isinstance(dataset, SyntheticTSDataset):
-            dataset = at_epoch(dataset, 0)  # which a resampled set, and a resumed run, keep
-        if len(dataset) not in self._rows:
-            shards = processes.gather(lambda: sampled_rows(loader), module.device)
-            self._rows[len(dataset)] = None if None in shards else sorted(set().union(*shards))  # type: ignore[arg-type]
-        plain = Reader(dataset, data_format, kind, self._rows[len(dataset)])
-        if loader.collate_fn is default_collate and not hooked:
-            return plain
-        size = getattr(loader.batch_sampler, "batch_size", None) or 32
-        reader = CollatingReader(plain, size, lambda rows: transfer(loader.collate_fn(rows)))
-        try:
-            reader.read([0])
-        except (ValueError, TypeError) as error:
-            warn(
-                "collated",
-                "the batches that validation_step gets cannot be read, so the dataset's own "
-                f"samples are explained, without collate_fn and the batch-transfer hooks ({error})",
-            )
-            return plain
-        return reader
+    def _sampled_rows(
+        self, loader: Any, processes: Processes, device: torch.device
+    ) -> Sequence[int]:
+        """Draw the sampler once, so that the samples stay the same."""
+        if (n := len(loader.dataset)) not in self._rows:
+            shards: list[Any] = processes.gather(lambda: sampled_rows(loader), device)
+            self._rows[n] = range(n) if None in shards else sorted(set().union(*shards))
+        return self._rows[n]
+
+
+def _pinned(dataset: Any, epoch: int | None = None) -> Any:
+    """Return a dataset that keeps its samples when the original moves on with `set_epoch`."""
+    if isinstance(dataset, SyntheticTSDataset):
+        dataset = dataset.to(dataset.device)
+        dataset.set_epoch(dataset.epoch if epoch is None else epoch)
+    return dataset
+
+
+def _collated(
+    loader: Any, dataset: Any, plain: Source, rows: Sequence[int], transfer: Any, kind: OutputKind
+) -> Source:
+    """Return the samples as `validation_step` gets them, if those can be read."""
+    size = getattr(loader.batch_sampler, "batch_size", None) or 32
+    source = LoaderSource(
+        dataset, plain, rows, size, lambda some: transfer(loader.collate_fn(some))
+    )
+    try:
+        source.read([rows[0]], kind)
+    except (ValueError, TypeError) as error:
+        warn(
+            "collated",
+            "the batches that validation_step gets cannot be read, so the dataset's own "
+            f"samples are explained, without collate_fn and the batch-transfer hooks ({error})",
+        )
+        return plain
+    return source
 
 
 def _overrides(owner: object, hook: str) -> bool:
     return getattr(getattr(owner, hook), "__qualname__", "") != f"DataHooks.{hook}"
 
 
-def _warn_skipped_hooks(reader: Reader, transfer: Any) -> None:
-    rows = list(range(min(2, len(reader))))
+def _warn_skipped_hooks(dataset: Any, transfer: Any) -> None:
+    rows = list(range(min(2, len(dataset))))
     try:
-        changed = named_columns(transfer(default_collate(reader.fetch(rows))))["x"].cpu().float()
+        changed = named_columns(transfer(default_collate(fetch(dataset, rows))))["x"].cpu().float()
     except Exception:  # the hooks were written for other batches than these
         return
-    given = named_columns(default_collate(reader.fetch(rows)))["x"].cpu().float()
+    given = named_columns(default_collate(fetch(dataset, rows)))["x"].cpu().float()
     if changed.shape != given.shape or not torch.allclose(changed, given, rtol=1e-2):
         warn(
             "hooks",
@@ -164,18 +171,16 @@ def _warn_skipped_hooks(reader: Reader, transfer: Any) -> None:
         )
 
 
-def _from_stream(shards: list[list[Any]], data_format: str | None, kind: OutputKind) -> Reader:
-    """Deal the ranks' samples together. Ranks that all read the whole stream count once."""
+def _from_stream(shards: list[list[Any]], data_format: str | None, kind: OutputKind) -> Source:
+    """Interleave the ranks' samples. Ranks that all read the whole stream count once."""
     streams: list[list[Batch]] = []
     for shard in filter(None, shards):
         samples = []
         for columns in map(named_columns, shard):
-            batch, layout = as_batch(columns, range(len(columns["x"])), data_format, kind)
+            batch, layout = as_batch(columns, list(range(len(columns["x"]))), data_format, kind)
             samples += [batch[row : row + 1] for row in range(len(batch))]
         if not streams or not torch.equal(samples[0].x, streams[0][0].x):
             streams.append(samples)
-    dealt = (sample for turn in itertools.zip_longest(*streams) for sample in turn if sample)
-    held = [dataclasses.replace(one, ids=torch.tensor([k])) for k, one in enumerate(dealt)]
-    reader = HeldReader(held, data_format, kind)
-    reader.layout = layout
-    return reader
+    mixed = (sample for turn in itertools.zip_longest(*streams) for sample in turn if sample)
+    held = [dataclasses.replace(one, ids=torch.tensor([k])) for k, one in enumerate(mixed)]
+    return StreamSource(held, layout)

@@ -9,7 +9,7 @@ from typing import get_args
 
 from torch import Tensor
 
-from xts_torch.data.truth import MaskLike, Origin
+from xts_torch.data.adapter import MaskLike, is_dataset
 from xts_torch.metrics import localisation, sparsity
 from xts_torch.metrics.localisation import Ties
 from xts_torch.metrics.maps import Scope
@@ -157,7 +157,7 @@ def selectivity(
         0.0
     """
     if decoy_mask is None:
-        if not Origin.of(mask).has_truth:
+        if not is_dataset(mask):
             raise TypeError("decoy_mask: expected the decoys' mask, or a dataset as `mask`")
         decoy_mask = mask
     return score(localisation.selectivity, **locals())

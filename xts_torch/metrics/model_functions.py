@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.data.truth import MaskLike
+from xts_torch.data.adapter import MaskLike
 from xts_torch.fills import Fill
 from xts_torch.metrics import perturbation as family
 from xts_torch.metrics.perturbation import PerturbationCurves

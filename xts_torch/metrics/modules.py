@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from xts_torch.data.truth import MaskLike
+from xts_torch.data.adapter import MaskLike
 from xts_torch.metrics import functions
 from xts_torch.metrics.model_functions import degradation_score
 from xts_torch.predict.predictor import Model

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from xts_torch.batch import Batch, RowIndex, require_match, standard
-from xts_torch.data.truth import MaskLike, Masks
+from xts_torch.data.adapter import MaskLike, mask_source
+from xts_torch.data.source import Source
 from xts_torch.metrics.explained import Explained, MetricContext, cropped, explained
 from xts_torch.metrics.maps import Maps, Scope
 from xts_torch.support.devices import send
@@ -63,23 +64,23 @@ def score(
     if implied and scope != implied:
         raise ValueError("average='per_dimension' needs scope='channel'")
 
-    masks = Masks(mask, data_format)
+    masks = mask_source(mask, data_format)
     values = _arranged(as_tensor(attributions), masks, sample_indices, dim_indices)
     values, rows = _select(values, 0, sample_indices, len(masks))
     if sample_indices is None and len(values) != len(masks):
         raise ValueError(f"attributions has {len(values)} samples, and mask has {len(masks)}")
-    truth = masks[rows]
+    truth = masks.columns(["mask"], rows)["mask"]
     values, channels = _select(values, 1, dim_indices, truth.shape[1])
     truth = send(truth[:, channels], values.device)
     require_match("attributions", values.shape, "mask", truth.shape)
-    lengths = masks.origin.lengths() if lengths is None else lengths
+    lengths = masks.column("length") if lengths is None else lengths
     if lengths is not None and as_tensor(lengths).numel() == len(masks):
         lengths = as_tensor(lengths).reshape(-1)[rows]
     padded = None if lengths is None else Batch.of(values, None, lengths)
     if validate:
         counted = padded.padded(values, 0) if padded else values
         require_finite(counted, "attributions", rows if isinstance(rows, Tensor) else None)
-    if scope is None and masks.origin.has_truth and truth.shape[1] > 1 and decoy_mask is None:
+    if scope is None and masks.is_ours and truth.shape[1] > 1 and decoy_mask is None:
         warnings.warn(
             "all channels are scored together, while xaitimesynth scores each alone. "
             "Choose scope='sample' or scope='channel'",
@@ -87,10 +88,10 @@ def score(
         )
     marked, decoys = as_mask(truth) if validate else truth.bool(), None
     if decoy_mask is not None:
-        source = Masks(decoy_mask, masks.data_format)
+        source = mask_source(decoy_mask, masks.layout.given_format)
         if len(source) != len(masks):
             raise ValueError(f"decoy_mask has {len(source)} samples, and mask has {len(masks)}")
-        decoys = source.decoys(rows) if source.origin.has_truth else source[rows]
+        decoys = source.column("decoy_mask" if source.is_ours else "mask", rows)
     if decoys is not None:
         decoys = send(decoys[:, channels], values.device)
         require_match("decoy_mask", decoys.shape, "mask", truth.shape)
@@ -113,12 +114,12 @@ def score(
 
 
 def _arranged(
-    values: Tensor, masks: Masks, sample_indices: Indices | None, dim_indices: Indices | None
+    values: Tensor, masks: Source, sample_indices: Indices | None, dim_indices: Indices | None
 ) -> Tensor:
     """Return `(N, C, T)`. Against a dataset, xaitimesynth's shapes pass where they fit one way."""
-    if not masks.origin.has_truth:
-        return standard(values, masks.data_format, "attributions")
-    _, n_channels, n_steps = masks[:1].shape
+    if not masks.is_ours:
+        return standard(values, masks.layout.data_format, "attributions")
+    _, n_channels, n_steps = masks.columns(["mask"], slice(1))["mask"].shape
     n = len(masks) if sample_indices is None else resolve_indices(sample_indices, len(masks)).size
     if values.shape == (n_steps,) and n > 1:
         raise ValueError(
@@ -128,7 +129,7 @@ def _arranged(
     as_rows = values.ndim == 2 and values.shape[1] == n_steps and len(values) in (n, len(masks))
     if n == 1 and values.ndim < 3 and not as_rows:  # one sample, without its batch axis
         values = values[None]
-    values = standard(values, masks.data_format, "attributions")
+    values = standard(values, masks.layout.data_format, "attributions")
     counts = (
         n_channels,
         0 if dim_indices is None else resolve_indices(dim_indices, n_channels).size,

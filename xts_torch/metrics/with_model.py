@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.batch import Batch, Layout, require_match, standard
-from xts_torch.data.truth import MaskLike, Masks
+from xts_torch.data.adapter import MaskLike, mask_source
 from xts_torch.fills import Fill, broadcast_fill, parse_fill
 from xts_torch.metrics.explained import Explained, MetricContext, cropped, explained
 from xts_torch.predict.predictor import Model, as_predictor
@@ -46,15 +46,16 @@ def for_each_block(
     Return each part's rows, on the device of `x`, with what `work` gave. `check` sees the number of
     points in a sample.
     """
-    masks = None if mask is None else Masks(mask, data_format)
-    data_format = data_format if masks is None else masks.data_format
+    masks = None if mask is None else mask_source(mask, data_format)
+    data_format = data_format if masks is None else masks.layout.given_format
     given = as_float(as_tensor(x))
     layout = Layout.of(given, data_format, "x")
     series, maps = layout.to_standard(given), standard(attributions, data_format, "attributions")
     require_match("attributions", maps.shape, "x", series.shape)
     if masks is not None:
-        require_match("mask", (len(masks), *masks[:1].shape[1:]), "x", series.shape)
-        lengths = masks.origin.lengths() if lengths is None else lengths
+        first_mask = masks.columns(["mask"], slice(1))["mask"]
+        require_match("mask", (len(masks), *first_mask.shape[1:]), "x", series.shape)
+        lengths = masks.column("length") if lengths is None else lengths
     if not len(series):
         raise ValueError("x: expected at least one sample")
     whole, maps = Batch.of(series, sample_ids, lengths), send(maps, series.device)
@@ -76,8 +77,9 @@ def for_each_block(
             rows = slice(first, first + runner.rows)
             batch = whole[rows]
             if masks is not None:
-                twin = masks.origin.series("background", rows) if wants_twin else None
-                batch = dataclasses.replace(batch, mask=as_mask(masks[rows]), twin=twin)
+                twin = masks.column("twin", rows) if wants_twin else None
+                marked = as_mask(masks.columns(["mask"], rows)["mask"])
+                batch = dataclasses.replace(batch, mask=marked, twin=twin)
             batch = batch.to(runner.device)
             clean = runner.predict(batch)
             followed = runner.kind.default_target(clean) if targets is None else targets[rows]

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from xts_torch.batch import require_match, standard
-from xts_torch.data.truth import MaskLike, Masks
+from xts_torch.data.adapter import MaskLike, mask_source
+from xts_torch.data.source import MASKS
 from xts_torch.metrics.perturbation import PerturbationCurves
 from xts_torch.plots.canvas import (
     MAX_LINES,
@@ -44,10 +45,10 @@ def plot_attributions(
         sample_indices: By default the first four.
         titles: One for each sample shown.
     """
-    masks = None if mask is None else Masks(mask, data_format)
-    data_format = data_format if masks is None else masks.data_format
+    masks = None if mask is None else mask_source(mask, data_format)
+    data_format = data_format if masks is None else masks.layout.data_format
     series = standard(x, data_format, "x")
-    lengths = masks.origin.lengths() if masks and lengths is None else lengths
+    lengths = masks.column("length") if masks and lengths is None else lengths
     named = attributions if isinstance(attributions, Mapping) else {"attribution": attributions}
     maps = {name: standard(values, data_format, name) for name, values in named.items()}
     for name, values in maps.items():
@@ -57,9 +58,7 @@ def plot_attributions(
     height = 2.0 if series.shape[1] > MAX_LINES else 1.2
     figure, axes = grid(1 + len(maps), len(rows), (3.8, height), sharex="col")
     for column, row in enumerate(rows):
-        marks: list[Tensor | None] = (
-            [None, None] if masks is None else [masks[[row]], masks.decoys([row])]
-        )
+        marks = [masks.column(name, [row]) if masks else None for name in MASKS]
         if decoy_mask is not None:
             marks[1] = standard(decoy_mask, data_format, "decoy_mask")[[row]]
         end = None if lengths is None else int(as_tensor(lengths)[row])

@@ -7,9 +7,10 @@ import torch
 from matplotlib.figure import Figure
 
 from xts_torch.batch import standard
-from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of
+from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.source import MASKS
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset, labels_at
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.frame import stages
 from xts_torch.data.synthetic.registry import Component, component_from_dict, find_component_type
 from xts_torch.plots.canvas import MAX_LINES, draw_series, grid, text
@@ -18,7 +19,6 @@ from xts_torch.support.tensors import TensorLike, as_tensor
 
 _TITLES = {"background": "Background", "features": "Features", "aggregated": "Sum"}
 _MAX_ROWS = 60
-_MASKS = ("mask", "decoy_mask")
 
 
 def plot_component(
@@ -63,17 +63,14 @@ def _named(label: float, classes: Sequence[Any]) -> str:
 def plot_recorded(dataset: RecordedTSDataset, rows: Sequence[int] | None = None) -> Figure:
     """Plot recorded series without their padding; by default the first of each class."""
     chosen = list(_first_of_each(dataset["y"]) if rows is None else rows)
-    batch, lengths = (
-        batch_of(dataset)[torch.tensor(chosen) % len(dataset)],
-        dataset["length"][chosen],
-    )
+    source, lengths = dataset.as_source(), dataset["length"][chosen]
+    series = [source.column(name, chosen) for name in ("x", *MASKS)]
     height = 2.2 if dataset.n_channels > MAX_LINES else 1.4
     figure, axes = grid(len(chosen), 1, (6, height), sharex=True)
     for row, (ax, label) in enumerate(zip(axes[:, 0], dataset["y"][chosen].tolist(), strict=True)):
-        mask, decoys = (
-            m if m is None else m[row, :, : lengths[row]] for m in (batch.mask, batch.decoy_mask)
-        )
-        draw_series(ax, batch.x[row, :, : lengths[row]], mask, decoys)
+        x, mask, decoys = (s if s is None else s[row, :, : lengths[row]] for s in series)
+        assert x is not None
+        draw_series(ax, x, mask, decoys)
         ax.set(ylabel=_named(label, dataset.classes), xlim=(-0.5, int(lengths.max()) - 0.5))
     axes[-1, 0].set_xlabel("step")
     return figure
@@ -96,13 +93,14 @@ def plot_components(
     """
     if not isinstance(dataset, SyntheticTSDataset):
         raise TypeError("only a SyntheticTSDataset has components; use plot_sample for other data")
+    source = dataset.as_source()
     if sample_indices is None:
-        sample_indices = _first_of_each(labels_at(dataset, slice(100_000)))
+        sample_indices = _first_of_each(source.columns(["y"], slice(100_000))["y"])
     if isinstance(sample_indices, Mapping):
         sample_indices = list(sample_indices.values())
     rows: list[int] = as_tensor(sample_indices).reshape(-1).tolist()
     channels = list(range(dataset.n_channels) if dimensions is None else dimensions)
-    values = {name: stage[:, channels] for name, stage in stages(dataset, rows).items()}
+    values = {name: stage[:, channels] for name, stage in stages(source, rows).items()}
     titles = dict(_TITLES)
     if "decoys" in values:
         values["features"] = values["features"] + values["decoys"].where(
@@ -116,7 +114,7 @@ def plot_components(
     for row, label in enumerate(dataset[rows].y.tolist()):
         for ax, name in zip(axes[row], names, strict=True):
             marked = show_indicators and name != "background"
-            mask, decoys = (values[k][row] if marked and k in values else None for k in _MASKS)
+            mask, decoys = (values[k][row] if marked and k in values else None for k in MASKS)
             draw_series(ax, values[name][row], mask, decoys)
             ax.set_title(titles[name] if row == 0 else "")
         axes[row, 0].set_ylabel(_named(label, dataset.classes))

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Subset
 
-from xts_torch.data.recorded.dataset import channels_first
+from xts_torch.batch import Layout
+from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.audit import audit
 from xts_torch.evaluation.selection import stratified
@@ -82,9 +83,10 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     task, size = study.datasets[cell.dataset], study.training[cell.model].batch_size
     if not isinstance(task, RecordedTask):
         splits = {f"n_{name}": n for name, n in study.splits}
+        # A Predictor that knows its model's layout takes (N, C, T).
+        source: Any = task.changed(data_format="channels_first") if predictor.data_format else task
         module = SyntheticTSDataModule(
-            # A Predictor that knows its model's layout takes (N, C, T).
-            task.clone(data_format=predictor.data_format and "channels_first"),
+            source,
             batch_size=size,
             seed=study.split(cell, "train").seed,
             return_mask=False,
@@ -92,7 +94,9 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
             **splits,
         )
         return [module]
-    data = channels_first(task.train) if predictor.data_format else task.train
+    data = task.train
+    if predictor.data_format:
+        data = RecordedTSDataset(dataclasses.replace(data.as_source(), layout=Layout()), None)
     order = np.random.RandomState(cell.seed % 2**32).permutation(len(data))
     # The training part is the one that is chosen, so that it has every class.
     n_train = len(data) - max(1, round(task.val * len(data)))

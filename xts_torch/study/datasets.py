@@ -5,15 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xts_torch.data.synthetic.builder import (
-    builder_of,
-    load_builders_from_config,
-    load_preset,
-)
-from xts_torch.data.synthetic.config import parse_definition, read_definition
+from xts_torch.data.synthetic.config import parse_definition, read_definition, read_definitions
 from xts_torch.data.synthetic.definition import Definition, Settings
 from xts_torch.data.synthetic.pool import paths_from
-from xts_torch.data.synthetic.presets import PRESETS
+from xts_torch.data.synthetic.presets import PRESETS, preset
 from xts_torch.study.sweeps import Placeholders, variants
 from xts_torch.study.tasks import RecordedTask, Task
 from xts_torch.support.errors import DefinitionError, choose, located
@@ -48,7 +43,7 @@ def parse_datasets(entries: object, folder: Path, sweeps: dict[str, Any]) -> dic
 
     For each data set that `vary` made, `sweeps` gains what it is `of`, and its `values`.
     """
-    builders: dict[str, Task] = {}
+    tasks: dict[str, Task] = {}
     items = entries if isinstance(entries, list) else [entries]
     for position, item in enumerate(items):
         place = (position,) if isinstance(entries, list) else ()
@@ -56,15 +51,15 @@ def parse_datasets(entries: object, folder: Path, sweeps: dict[str, Any]) -> dic
             for stem, written in _named(item).items():
                 for name, entry, values in variants(stem, written):
                     with located(name), paths_from(folder):
-                        if name in builders:
+                        if name in tasks:
                             raise DefinitionError("this data set is listed twice")
                         fill = Placeholders(values)
-                        builders[name] = _builder(fill(entry), folder, fill)
+                        tasks[name] = _task(fill(entry), folder, fill)
                         fill.require_all_used()
                     sweeps |= {name: {"of": stem, "values": values}} if values else {}
-    if not builders:
+    if not tasks:
         raise DefinitionError("expected at least one data set", ("datasets",))
-    return builders
+    return tasks
 
 
 def _named(item: Any) -> Mapping[str, Any]:
@@ -82,9 +77,9 @@ def _named(item: Any) -> Mapping[str, Any]:
     return item
 
 
-def _builder(entry: Any, folder: Path, fill: Placeholders) -> Task:
+def _task(entry: Any, folder: Path, fill: Placeholders) -> Task:
     if not isinstance(entry, Mapping):
-        return load_preset(entry)
+        return preset(entry)
     keys = {key.casefold() for key in entry}
     if keys & {"train", "test"}:
         return RecordedTask.parse(entry, folder)
@@ -93,21 +88,21 @@ def _builder(entry: Any, folder: Path, fill: Placeholders) -> Task:
             known_keys(
                 "key", entry, ["preset", "file", "train", "test", "vary", *Definition.model_fields]
             )
-        return builder_of(parse_definition(entry))
+        return parse_definition(entry)
     origin = ["preset"] if "preset" in keys else ["file", "name"]
     changes = known_keys("key", entry, [*origin, *Settings.model_fields])
     for key, value in changes.items():
-        if value is None and key != "random_state":  # `clone` would keep the old value
+        if value is None and key != "random_state":
             raise DefinitionError("expected a value, and none is given", (key,))
     if "preset" in changes:
         with located("preset"):
-            builder = load_preset(changes.pop("preset"))
+            definition = preset(changes.pop("preset"))
     else:
         path, name = folder / parse(str, changes.pop("file"), "file"), changes.pop("name", None)
         if not path.is_file():
             raise DefinitionError(f"there is no file {path}", ("file",))
-        builder = builder_of(read_definition(path, None if name is None else str(name), fill=fill))
-    return builder.clone(**changes)
+        definition = read_definition(path, None if name is None else str(name), fill=fill)
+    return definition.changed(**{k: v for k, v in changes.items() if v is not None})
 
 
 def load_source(source: str, first: bool = False) -> Mapping[str, Task]:
@@ -118,7 +113,7 @@ def load_source(source: str, first: bool = False) -> Mapping[str, Task]:
     if not _is_path(source):
         source = choose("preset or file", source, [*PRESETS, *shipped_files()])
         if source in PRESETS:
-            return {source: load_preset(source)}
+            return {source: preset(source)}
     path = find_file(source)
     document = read_yaml(path)
     top = (
@@ -139,4 +134,4 @@ def load_source(source: str, first: bool = False) -> Mapping[str, Task]:
                     error.place,
                 ) from None
             return dict(list(tasks.items())[: 1 if first else None])
-    return load_builders_from_config(path)
+    return read_definitions(path)

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 from torch import nn
 
 from xts_torch.batch import Layout
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset, definition_of
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
@@ -172,7 +172,7 @@ class Study:
             metrics = [
                 name
                 for name in DEFAULT_METRICS
-                if not METRICS[name].needs & DATA_NEEDS - info.offers
+                if not METRICS[name].needs & DATA_NEEDS - info.fields
             ]
         plan = EvaluationPlan(
             self._methods,
@@ -267,8 +267,9 @@ class Study:
                 raise DefinitionError("expected two or more classes")
             if isinstance(task, RecordedTask) and len(task.train) < 2:
                 raise DefinitionError("expected two or more training samples")
-            for split, _ in () if isinstance(task, RecordedTask) else self.splits:
-                definition_of(task).check_split(split)  # type: ignore[arg-type]
+            if not isinstance(task, RecordedTask):
+                for split, _ in self.splits:
+                    task.check_split(split)
             for model in models.values():
                 layout = model.calling.get("data_format") or info.data_format
                 if "model" in model.settings and layout != "channels_first":
@@ -286,7 +287,7 @@ class Study:
         n_test = info.n_test or self.splits.test
         plan.fitted(Layout.named(info.data_format), n_test, info.n_channels, info.n_steps)
         for label, metric in plan.metrics.items():
-            if unmet := metric.needs & DATA_NEEDS - info.offers:
+            if unmet := metric.needs & DATA_NEEDS - info.fields:
                 raise DefinitionError(
                     f"it needs a {min(unmet)}, which {name} lacks", ("metrics", label)
                 )

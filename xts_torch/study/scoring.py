@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xts_torch.data.reading import Reader
+from xts_torch.data.adapter import as_source
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
@@ -63,9 +63,9 @@ def score_cell(
             plan.only(methods, [label for label in plan.metrics if label not in metrics]),
         ):
             if part.methods and part.metrics:
-                reader = Reader(test, None, kind)
+                source = as_source(test)
                 results, examples = evaluate(
-                    part, predictor, reader, Processes(), progress=progress, keep=keep
+                    part, predictor, source, Processes(), progress=progress, keep=keep
                 )
                 tables.append(results.scores)
                 settings |= {key: results.settings[key] for key in _FACTS}

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from xts_torch.data.recorded.dataset import RecordedTSDataset, batch_of, content_hash, padded_to
-from xts_torch.data.synthetic.builder import TimeSeriesBuilder
-from xts_torch.data.synthetic.dataset import definition_of
+from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.synthetic.definition import Definition
 from xts_torch.predict.outputs import kind_for_labels
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.schema import Positive, Schema
@@ -49,11 +48,11 @@ class RecordedTask:
                 )
         if train.n_timesteps != test.n_timesteps:  # a model may need one T
             longest = max(train.n_timesteps, test.n_timesteps)
-            train, test = padded_to(train, longest), padded_to(test, longest)
+            train, test = (RecordedTSDataset(s.as_source().padded_to(longest), None) for s in sets)
         return cls(train, test, files.val)
 
 
-Task = TimeSeriesBuilder | RecordedTask
+Task = Definition | RecordedTask
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class DatasetInfo:
     Attributes:
         n_outputs: The classes, or 1 for a regression.
         output: The kind of output that fits its labels.
-        offers: What its samples have of a metric's possible needs.
+        fields: What its samples have, such as `mask`.
         n_test: The size of the test set, unless the study's `splits` decide.
         definition: All that shapes the samples; files count by their content.
     """
@@ -73,34 +72,25 @@ class DatasetInfo:
     n_outputs: int
     output: str
     data_format: str
-    offers: frozenset[str]
+    fields: frozenset[str]
     n_test: int | None
     definition: dict[str, Any]
 
     @classmethod
     def of(cls, task: Task) -> "DatasetInfo":
         if isinstance(task, RecordedTask):
-            test, hashes = (
-                task.test,
-                {k: content_hash(batch_of(getattr(task, k))) for k in ("train", "test")},
-            )
+            test = task.test
+            hashes = {
+                k: getattr(task, k).as_source().describe()["sha256"] for k in ("train", "test")
+            }
             definition = {"sha256": hashes, "val": task.val, "classes": test.classes}
-            offers = frozenset(name for name in ("mask", "decoy_mask") if name in test)
             size = (test.n_channels, test.n_timesteps, len(test.classes) or 1)
-            return cls(
-                *size,
-                kind_for_labels(test["y"]).name,
-                test.data_format,
-                offers,
-                len(test),
-                definition,
-            )
-        found = definition_of(task)
-        definition = _without_paths(found.to_config())
+            output, fields = kind_for_labels(test["y"]).name, test.as_source().fields
+            return cls(*size, output, test.data_format, fields, len(test), definition)
+        definition = _without_paths(task.to_config())
         del definition["n_samples"]  # the splits decide
-        offers = frozenset(["mask", "twin", *["decoy_mask"] * found.has_decoys])
-        size = (found.n_dimensions, found.n_timesteps, len(found.classes))
-        return cls(*size, found.output, found.data_format, offers, None, definition)
+        size = (task.n_dimensions, task.n_timesteps, len(task.classes))
+        return cls(*size, task.output, task.data_format, task.fields, None, definition)
 
 
 def _without_paths(config: Any) -> Any:

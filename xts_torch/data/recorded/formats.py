@@ -1,5 +1,6 @@
-"""Read recorded series from `.ts` files, tables and `.npz` archives."""
+"""The file formats of recorded series. A new one is a reader and a line in `READERS`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from xts_torch.data.recorded.npz import read_npz
@@ -8,16 +9,26 @@ from xts_torch.data.recorded.tables import read_ucr
 from xts_torch.data.recorded.ts import read_ts
 from xts_torch.support.errors import DefinitionError, located
 
-SUFFIXES = (".ts", ".tsv", ".txt", ".csv", ".npz")
+# A reader takes a path, and the layout of any arrays in the file.
+READERS: dict[str, Callable[[Path, str | None], RawSeries]] = {
+    ".ts": read_ts,
+    ".tsv": read_ucr,
+    ".txt": read_ucr,
+    ".csv": read_ucr,
+    ".npz": read_npz,
+}
+
+
+def is_table(path: Path) -> bool:
+    """Tell whether a file holds rows and columns."""
+    return READERS.get(path.suffix.casefold(), read_ucr) is read_ucr
 
 
 def read_series(path: Path, data_format: str | None = None) -> RawSeries:
-    """Read a file by its ending; `data_format` is the layout of an archive's arrays."""
+    """Read a file by its ending."""
     require_size(path)
-    suffix = path.suffix.casefold()
+    suffix = path.suffix.casefold() or ".txt"  # the UCR archive of 2015 has no endings
     with located(file=path):
-        if suffix == ".npz":
-            return read_npz(path, data_format)
-        if suffix not in (*SUFFIXES, ""):  # the archive of 2015 has no endings
-            raise DefinitionError(f"expected a file that ends in one of {', '.join(SUFFIXES)}")
-        return read_ts(path) if suffix == ".ts" else read_ucr(path)
+        if suffix not in READERS:
+            raise DefinitionError(f"expected a file that ends in one of {', '.join(READERS)}")
+        return READERS[suffix](path, data_format)

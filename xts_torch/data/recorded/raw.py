@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from xts_torch.batch import standard
 from xts_torch.support.devices import require_memory
 from xts_torch.support.errors import DefinitionError, TooLargeError
+from xts_torch.support.tensors import as_tensor
 
 MAX_BYTES = 16 * 2**30
 MISSING = ("", "?", "nan", "na", "n/a", "#n/a", "null")
@@ -115,3 +118,26 @@ def pad(flat: NDArray[Any], n_channels: int, lengths: NDArray[Any]) -> NDArray[A
     for row, series in zip(padded, np.split(flat, lengths.cumsum()[:-1] * n_channels), strict=True):
         row[:, : len(series) // n_channels] = series.reshape(n_channels, -1)
     return padded
+
+
+def raw_series_of(given: Any, labels: Any, data_format: str | None, name: str = "X") -> RawSeries:
+    """Copy an array, or a list of series of any lengths."""
+    if not len(given):
+        raise DefinitionError("expected at least one series", (name,))
+    if not isinstance(given, list | tuple) and getattr(given, "dtype", None) != np.dtype(object):
+        return RawSeries(_floats(standard(given, data_format, name)), labels)
+    series = [_floats(standard(as_tensor(one)[None], data_format, name))[0] for one in given]
+    for row, one in enumerate(series):
+        if len(one) != len(series[0]):
+            raise DefinitionError(
+                f"sample {row} has {len(one)} channel(s), and the first has {len(series[0])}. "
+                "For series (T, C), pass data_format='channels_last'",
+                (name,),
+            )
+    lengths = np.array([one.shape[1] for one in series])
+    x = pad(np.concatenate([one.ravel() for one in series]), len(series[0]), lengths)
+    return RawSeries(x, labels, lengths if lengths.min() < lengths.max() else None)
+
+
+def _floats(series: Tensor) -> Any:
+    return series.to("cpu", torch.float32, copy=True).numpy()

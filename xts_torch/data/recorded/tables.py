@@ -147,7 +147,7 @@ def _is_header(first: list[str], second: list[str] | None) -> bool:
     return unlike_labels or (fractions and first[0] in ("0", "", "y")) or len(first) > 8
 
 
-def read_ucr(path: Path) -> RawSeries:
+def read_ucr(path: Path, data_format: str | None) -> RawSeries:
     """Read a case from each row: its label, then its steps. NaN at a row's end is padding."""
     table = _Table.open(path)
     width, lines = table.measure()

@@ -74,7 +74,7 @@ def _end(line: str, end: int, spare: str) -> int:
     return end
 
 
-def read_ts(path: Path) -> RawSeries:
+def read_ts(path: Path, data_format: str | None) -> RawSeries:
     """Read a `.ts` file. Its shape comes from the data, and time stamps are dropped."""
     numbered = numbered_lines(path)
     tags = _header(numbered)

@@ -1,6 +1,5 @@
 """The public builder, and the ways to get one: from a preset, a file or a dict."""
 
-import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from xts_torch.data.synthetic.config import read_definitions
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.data.synthetic.definition import Definition
 from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.frame import long_frame
 from xts_torch.data.synthetic.presets import cbf, preset
@@ -52,8 +50,8 @@ class TimeSeriesBuilder(DefinitionBuilder):
     def build(
         self,
         return_components: bool = True,
-        deterministic_class_counts: bool = True,
-        shuffle: bool = True,
+        deterministic_class_counts: bool | None = None,
+        shuffle: bool | None = None,
         *,
         split: str = "train",
     ) -> SyntheticTSDataset:
@@ -64,10 +62,9 @@ class TimeSeriesBuilder(DefinitionBuilder):
             deterministic_class_counts: If False, the counts are a multinomial draw.
             shuffle: If False, samples stand class by class, in the order of definition.
         """
-        dataset = SyntheticTSDataset(self, split=split)
-        dataset._labelling = dataclasses.replace(
-            dataset._labelling, exact=deterministic_class_counts, shuffle=shuffle
-        )
+        order = {"deterministic_class_counts": deterministic_class_counts, "shuffle": shuffle}
+        changes = {key: bool(value) for key, value in order.items() if value is not None}
+        dataset = SyntheticTSDataset(self._define().changed(**changes), split=split)
         identity = (dataset.seed, split, dataset._labelling)
         if identity in self._built:
             warnings.warn(
@@ -93,12 +90,9 @@ class TimeSeriesBuilder(DefinitionBuilder):
         their masks).
         `classes` and the column `class` hold class ids.
         """
-        return long_frame(dataset, samples, classes, components, dimensions, format_classes)
-
-
-def builder_of(definition: Definition) -> TimeSeriesBuilder:
-    """Return a builder that goes on from `definition`."""
-    return TimeSeriesBuilder._from_definition(definition)
+        return long_frame(
+            dataset.as_source(), samples, classes, components, dimensions, format_classes
+        )
 
 
 def load_builders_from_config(
@@ -118,7 +112,10 @@ def load_builders_from_config(
         dataset_names: Load only these.
     """
     definitions = read_definitions(config_path, config_dict, config_str, path_key, dataset_names)
-    return {name: builder_of(definition) for name, definition in definitions.items()}
+    return {
+        name: TimeSeriesBuilder._from_definition(definition)
+        for name, definition in definitions.items()
+    }
 
 
 def load_preset(name: str) -> TimeSeriesBuilder:
@@ -128,7 +125,7 @@ def load_preset(name: str) -> TimeSeriesBuilder:
         >>> load_preset("amplitude_sine").clone(normalization="background").n_timesteps
         150
     """
-    return builder_of(preset(name))
+    return TimeSeriesBuilder._from_definition(preset(name))
 
 
 def generate_cylinder_bell_funnel(
@@ -141,7 +138,9 @@ def generate_cylinder_bell_funnel(
 ) -> SyntheticTSDataset:
     """Return the preset `cbf`: in noise, a level (class 0), a rise (1) or a fall (2)."""
     shares = (1, 1, 1) if weights is None else weights
-    task = builder_of(cbf(parse(tuple[Positive, Positive, Positive], shares, "weights"))._define())
+    task = TimeSeriesBuilder._from_definition(
+        cbf(parse(tuple[Positive, Positive, Positive], shares, "weights"))._define()
+    )
     return task.clone(
         n_samples=n_samples,
         n_timesteps=n_timesteps,

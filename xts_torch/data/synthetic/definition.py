@@ -58,6 +58,12 @@ class Settings(Schema):
     normalization_kwargs: NormalizationOptions = Field(default_factory=NormalizationOptions)
     data_format: Annotated[DataFormat, any_case("data_format", DataFormat)] = "channels_first"
     target: str | None = None
+    shuffle: bool = True
+    deterministic_class_counts: bool = True
+
+    @property
+    def n_points(self) -> int:
+        return self.n_timesteps * self.n_dimensions
 
     @classmethod
     def _tidy(cls, given: object) -> dict[str, Any]:
@@ -70,7 +76,7 @@ class Settings(Schema):
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:
-        if self.n_timesteps * self.n_dimensions > MAX_POINTS:
+        if self.n_points > MAX_POINTS:
             raise DefinitionError(
                 f"n_timesteps x n_dimensions is over the limit of {MAX_POINTS:,}", ("n_timesteps",)
             )
@@ -210,9 +216,21 @@ class Definition(Settings):
     def has_decoys(self) -> bool:
         return any(spec.decoys for spec in self.classes)
 
+    @property
+    def fields(self) -> frozenset[str]:
+        """What a `Source` of this task can give."""
+        return frozenset(["x", "y", "mask", "twin", *["decoy_mask"] * self.has_decoys])
+
+    def changed(self, **settings: Any) -> "Definition":
+        """Return the same classes under other settings."""
+        definition = Definition.parse(dict(self) | settings)
+        definition.check_target()
+        return definition
+
     def to_config(self) -> dict[str, Any]:
         """Write the definition as plain data that `yaml.safe_dump` accepts."""
         config = self.model_dump(mode="json", exclude={"classes"}, exclude_none=True)
-        if self.normalization_kwargs == NormalizationOptions():
-            del config["normalization_kwargs"]
+        for key in ("normalization_kwargs", "shuffle", "deterministic_class_counts"):
+            if getattr(self, key) == getattr(Settings(), key):
+                del config[key]
         return config | {"classes": [spec.to_config() for spec in self.classes]}

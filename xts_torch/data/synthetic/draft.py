@@ -29,6 +29,8 @@ class DefinitionBuilder:
     normalization_kwargs: Mapping[str, Any] | None = None
     data_format: str = "channels_first"
     target: str | None = None
+    shuffle: bool = field(default=True, kw_only=True)
+    deterministic_class_counts: bool = field(default=True, kw_only=True)
     _classes: tuple[ClassDefinition, ...] = field(default=(), init=False, repr=False)
     _built: set[object] = field(default_factory=set, init=False, repr=False, compare=False)
 

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from xts_torch.data.synthetic.placement import Placement
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
-
-Column = Literal["x", "twin", "mask", "decoy_mask", "background", "features", "decoys"]
 
 # Points made in one pass: what a CPU's cache holds, and what keeps a GPU busy.
 _CPU_POINTS, _DEVICE_POINTS = 2**21, 2**26
@@ -135,11 +133,11 @@ class Drawing:
         ids = [spec.id for spec in definition.classes]
         return _send(np.argsort(np.argsort(ids))[self.kinds], self.device)
 
-    def columns(self, *names: Column) -> list[Tensor]:
+    def columns(self, *names: str) -> list[Tensor]:
         """Return the named columns in the definition's layout."""
         definition, n = self.plan.definition, len(self.indices)
         points = _CPU_POINTS if self.device.type == "cpu" else _DEVICE_POINTS
-        size = max(1, points // (definition.n_dimensions * definition.n_timesteps))
+        size = max(1, points // definition.n_points)
         columns = self._columns(slice(size), names)
         if n <= size:
             return columns
@@ -169,7 +167,7 @@ class Drawing:
                 params.setdefault(f"{name}.{key}", blank + torch.nan)[at] = value.to(blank)
         return windows, params
 
-    def _columns(self, rows: slice, names: tuple[Column, ...]) -> list[Tensor]:
+    def _columns(self, rows: slice, names: tuple[str, ...]) -> list[Tensor]:
         block = _Block(self, rows)
         columns = [getattr(block, name)() for name in names]
         if self.plan.definition.data_format == "channels_last":

@@ -8,15 +8,10 @@ from weakref import WeakValueDictionary
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
-from xts_torch.data.recorded.dataset import (
-    RecordedTSDataset,
-    batch_of,
-    completed,
-    content_hash,
-    raw_series_of,
-)
-from xts_torch.data.recorded.formats import read_series
-from xts_torch.data.recorded.raw import RawSeries, file_hash
+from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.recorded.formats import is_table, read_series
+from xts_torch.data.recorded.raw import RawSeries, file_hash, raw_series_of
+from xts_torch.data.recorded.source import completed, content_hash
 from xts_torch.data.recorded.tables import read_columns
 from xts_torch.data.synthetic.pool import RecordingPool, find
 from xts_torch.data.synthetic.registry import declare_component
@@ -54,7 +49,7 @@ def _file(source: Any) -> tuple[Path, str]:
 
 def _array(source: Any) -> RawSeries:
     if isinstance(source, RecordedTSDataset):
-        return RawSeries(batch_of(source).x.numpy().copy(), lengths=source["length"])
+        return RawSeries(source.as_source().tensors["x"].numpy().copy(), lengths=source["length"])
     if isinstance(source, list | tuple) and len({as_tensor(one).shape for one in source}) > 1:
         return raw_series_of(source, None, None, "source")
     values = as_tensor(source)
@@ -69,7 +64,8 @@ def _load(params: dict[str, Any]) -> dict[str, Any]:
         if isinstance(source, str | Path | Mapping):
             path, sha256 = _file(source)
         else:
-            sha256 = content_hash(completed(raw := _array(source), raw.lengths, "error"))
+            batch = completed(raw := _array(source), "error")
+            sha256 = content_hash({"x": batch.x, **batch.extras})
     # In one order, since a dump of the definition may sort the keys.
     holdout = dict(
         sorted(holdout.items(), key=lambda item: ([*_HOLDOUT, item[0]].index(item[0]), item[0]))
@@ -77,10 +73,10 @@ def _load(params: dict[str, Any]) -> dict[str, Any]:
     key = repr((path, sha256, columns, params["standardize"], holdout))
     if (pool := _LOADED.get(key)) is None:
         with located(file=path or ""):
-            if path and columns and path.suffix.casefold() not in (".ts", ".npz"):
+            if path and columns and is_table(path):
                 raw, columns = read_columns(path, [str(name) for name in columns]), None
             raw = raw or _read(path)  # type: ignore[arg-type]
-            x = completed(raw, raw.lengths, "error").x
+            x = completed(raw, "error").x
             if columns:
                 among = Annotated[Index, Field(lt=x.shape[1])]
                 x = x[:, list(parse(tuple[among, ...], columns, "columns"))]
@@ -95,14 +91,13 @@ def _read(path: Path) -> RawSeries:
     try:
         raw = read_series(path)
     except DefinitionError as error:
-        if path.suffix.casefold() in (".ts", ".npz"):
+        if not is_table(path):
             raise
         raise DefinitionError(
             f"{error.problem}. With time down the rows, name the channels in columns"
         ) from None
     n, _, n_steps = raw.x.shape
-    is_table = path.suffix.casefold() not in (".ts", ".npz")
-    if is_table and n > n_steps and len(set(raw.labels)) > n / 2:
+    if is_table(path) and n > n_steps and len(set(raw.labels)) > n / 2:
         raise DefinitionError(
             "the first column holds no labels, so time seems to run down the rows; name the "
             "channels in columns"
