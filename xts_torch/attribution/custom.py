@@ -66,12 +66,13 @@ def _from_object(explainer: Any, inputs: AttributionInput, /, **options: Any) ->
     model, batch = inputs.model, inputs.outputs.batch
     bound = getattr(explainer, "forward_func", None) or getattr(explainer, "model", None)
     if callable(bound) and not is_same_model(inputs.outputs, bound):
-        warn(f"bound {id(explainer)}", bound_elsewhere(name_of(explainer)))
+        warn_other_model(name_of(explainer))
     elif model.extras and not options.get("additional_forward_args"):
         warn(
-            f"extras {id(explainer)}",
+            "extras",
             f"{name_of(explainer)} is bound to the model already, so it runs without "
             f"{', '.join(model.extras)}. Pass its class or its name in its place",
+            name_of(explainer),
         )
     x, baseline = (batch.padded(series, batch.x) for series in (inputs.x, inputs.baseline))
     layout = Layout() if isinstance(bound, Predictor) else model.layout
@@ -86,11 +87,13 @@ def _from_object(explainer: Any, inputs: AttributionInput, /, **options: Any) ->
     return maps[..., : inputs.n_steps]
 
 
-def bound_elsewhere(name: str) -> str:
-    """Return the warning about an explainer that holds a model of its own."""
-    return (
+def warn_other_model(name: str) -> None:
+    """Warn of an explainer that holds a model of its own."""
+    warn(
+        "other_model",
         f"{name} is bound to another model than the one that is scored, so its maps explain that "
-        "other model. Pass the method's name or class, or build it on this model"
+        "other model. Pass the method's name or class, or build it on this model",
+        name,
     )
 
 
@@ -149,9 +152,10 @@ def _accepted(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 def _warn_unused_baseline(inputs: AttributionInput, given: Any) -> None:
     if inputs.has_own_baseline:
         warn(
-            f"baseline of {name_of(given)}",
+            "unused_baseline",
             f"{name_of(given)} has no parameter `baseline`, so the one that was chosen has no "
             "effect. Add that parameter, or leave baseline= out",
+            name_of(given),
         )
 
 

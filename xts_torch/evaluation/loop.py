@@ -91,7 +91,7 @@ def evaluate(
         for key, used in (("methods", explainers), ("metrics", metrics)):
             settings[key] = {label: settings[key][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)
-        settings["warnings"] = list(found.values())
+        settings["warnings"] = [warning.message for warning in found.values()]
     results = Results(scores, settings)
     if keep:
         keeping(results, StoredAttributions.join([part for shard in shards for part in shard.kept]))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from xts_torch.attribution.custom import bound_elsewhere
+from xts_torch.attribution.custom import warn_other_model
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.source import Source
@@ -40,14 +40,14 @@ class Shard:
     answers: NDArray[np.float64]
     values: NDArray[np.float64]
     failures: dict[str, str]
-    doubts: Warnings
+    warnings: Warnings
     incremental: bool
     kept: list[StoredAttributions]
 
 
 @dataclass
 class Scorer:
-    """Runs every method and metric on one borrowed model."""
+    """Runs every method and metric on one model."""
 
     plan: EvaluationPlan
     model: ModelRunner
@@ -62,16 +62,17 @@ class Scorer:
     _errors: dict[str, Exception] = field(default_factory=dict)
 
     def prepare_adapter_models(self, first: Batch) -> None:
-        """Borrow the models that adapters bring along, and doubt those that are not this one."""
+        """Prepare the models that adapters bring along, and warn if one is another model."""
         ours = self.model.predictor
         for label, entry in self.plan.methods.items():
             told = Layout.named(entry.data_format or self.source.layout.data_format)
             if told.channels_last != self.source.layout.channels_last:
                 warn(
-                    f"layout of {label}",
+                    "method_layout",
                     f"{label} is given data_format={told.data_format!r}, and the data is read as "
                     f"{self.source.layout.data_format}, which counts. Pass data_format= to the "
                     "call itself, and the model's layout to a Predictor",
+                    label,
                 )
             theirs = entry.predictor
             if theirs is None or theirs is ours or (theirs.model is ours.model and is_bare(theirs)):
@@ -80,10 +81,10 @@ class Scorer:
                 theirs, self.model.isolation, self.source.layout, first, self.model.rows
             )
             if not is_same_model(BatchModel(self.model, first.to(self.model.device)), theirs):
-                warn(f"bound {label}", bound_elsewhere(label))
+                warn_other_model(label)
 
     def score(
-        self, blocks: list[NDArray[np.int64]], progress: bool | None, doubts: Warnings
+        self, blocks: list[NDArray[np.int64]], progress: bool | None, warnings: Warnings
     ) -> Shard:
         """Score the rows of each block."""
         n, hidden = sum(map(len, blocks)), None if progress is None else not progress
@@ -104,7 +105,7 @@ class Scorer:
             pairs,
             values,
             failures,
-            doubts,
+            warnings,
             self.model.ran_incrementally,
             self._kept,
         )
@@ -170,11 +171,11 @@ def join_shards(
     failures = {label: why for shard in reversed(shards) for label, why in shard.failures.items()}
     if len(failures) == len(methods):
         raise RuntimeError(f"every method failed: {failures}")
-    for topic, message in [item for shard in shards for item in shard.doubts.items()]:
-        warn(topic, message)
+    for warning in [warning for shard in shards for warning in shard.warnings.values()]:
+        warn(**vars(warning))
     for label, why in failures.items():
         values[:, methods.index(label)] = np.nan
-        warn(f"failed {label}", f"the method {label} failed, so its scores are NaN. {why}")
+        warn("failed", f"the method {label} failed, so its scores are NaN. {why}", label)
 
     order, each = np.argsort(samples), len(methods) * len(metrics)
     table = pd.DataFrame({"sample": samples[order].repeat(each)} | dict.fromkeys(Logits.columns, 0))

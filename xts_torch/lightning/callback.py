@@ -72,7 +72,7 @@ class AttributionCallback(Callback):
             output=output,
         )
         self._output, self._data_format = output, data_format
-        self._warned: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
         self._samples = ValidationSamples(dataset, self._evaluation)
         self._every_n_epochs: int = parse(Count, every_n_epochs, "every_n_epochs")
         self._network, self._prefix, self._log_figures = network, prefix, log_figures
@@ -175,13 +175,13 @@ class AttributionCallback(Callback):
         )
         try:
             with (
-                collect_warnings(known=self._warned) as doubts,  # once a run, not once an epoch
+                collect_warnings(known=self._warned) as found,  # once a run, not once an epoch
                 self._samples.source(*reading) as (source, rows),
             ):
                 results, examples = evaluate(
                     self._evaluation, predictor, source, processes, eligible=rows
                 )
-            self._warned |= doubts.keys()
+            self._warned |= found.keys()
         except NonFiniteError as error:  # a diverged model is not this callback's to stop
             warnings.warn(
                 f"no explanation scores in epoch {trainer.current_epoch}: {error}", stacklevel=1

@@ -79,7 +79,7 @@ def _warn_equal_fills(e: Explained, fill: Fill, values: Tensor) -> None:
         zeros.add(fill)
     if len(zeros) == 2:
         warn(
-            "equal fills",
+            "equal_fills",
             "the channels' means are 0, as on z-scored data, so ds_mean equals ds_zero and is no "
             "second opinion. For that, choose another fill, such as ds_gaussian",
         )

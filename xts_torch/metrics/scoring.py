@@ -150,10 +150,11 @@ def _select(
     if values.shape[axis] == len(chosen):
         if len(chosen) == size and places.tolist() != list(range(size)):
             warn(
-                keyword,
+                "reordered",
                 f"{keyword} picks as many {what} as there are, so it rearranges the mask alone: "
                 f"the attributions are taken to be in that order already. If they are in the "
                 f"mask's order, leave {keyword} out",
+                keyword,
             )
         return values, chosen
     if values.shape[axis] != size:

@@ -42,7 +42,7 @@ def joined(results: Mapping[Any, Scores], by: str) -> tuple[pd.DataFrame, dict[s
     with collect_warnings() as doubts:
         for kind in ("methods", "metrics"):
             _doubt_homonyms([settings.get(kind, {}) for settings in parts])
-    return scores, {"parts": parts, "warnings": [*warned, *doubts.values()]}
+    return scores, {"parts": parts, "warnings": [*warned, *(w.message for w in doubts.values())]}
 
 
 def part_of(results: Scores, wanted: Mapping[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -84,7 +84,8 @@ def _doubt_homonyms(lists: list[dict[str, dict[str, Any]]]) -> None:
         keys = [k for k in first if options.get(k, first[k]) != first[k] and k not in _MAY_DIFFER]
         if keys:
             warn(
-                f"joined {label}",
+                "options_differ",
                 f"{label} differs in {', '.join(keys)} between the joined results, and is pooled "
                 "as one. Give each variant a label of its own",
+                label,
             )

@@ -64,7 +64,8 @@ def _whole_seeds(rows: pd.DataFrame) -> pd.DataFrame:
     counts = rows.assign(kind=kinds).groupby(["seed", "kind"]).size().unstack(fill_value=0)
     short = counts.index[counts.lt(counts.max()).any(axis=1)]
     for seed in short:
-        warn(f"seed {seed}", f"seed {seed} is left out wherever it lacks rows that others have")
+        message = f"seed {seed} is left out wherever it lacks rows that others have"
+        warn("incomplete_seed", message, str(seed))
     return rows[~rows["seed"].isin(short)]
 
 

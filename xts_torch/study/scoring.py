@@ -87,7 +87,7 @@ def score_cell(
         f"the method {label} failed" for label in old.get("methods", ()) if label not in methods
     ]
     standing = [line for line in old.get("warnings", ()) if not line.startswith(tuple(gone))]
-    settings["warnings"] = list(dict.fromkeys([*standing, *doubts.values()]))
+    settings["warnings"] = list(dict.fromkeys([*standing, *(w.message for w in doubts.values())]))
     return Scored(scores, settings, pictures)
 
 
