@@ -211,7 +211,7 @@ def test_memory_grows_only_by_the_score_table():
             "attributions of <lambda>: NaN or infinity in sample 0",
         ),
         ({"metrics": [{"metric": "rma", "normalize": True}]}, "unknown option 'normalize'"),
-        ({"metrics": [metrics.auc_pr_score]}, "one value per sample"),
+        ({"metrics": [lambda maps, mask: maps.sum()]}, "one value per sample"),
         ({"dataset": TensorDataset(*dataset()[:][:2]), "metrics": "rma"}, "needs masks"),
         ({"dataset": TensorDataset(*dataset()[:]), "metrics": "ds_background"}, "needs the twins"),
         ({"dataset": TensorDataset(dataset()["X"])}, "expected each sample"),

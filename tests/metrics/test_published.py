@@ -18,7 +18,6 @@ import xts_torch as xt
 from tests.helpers import cnn, dataset, same, scores_of
 from tests.metrics.test_localisation import one, tied_maps
 from xts_torch import metrics
-from xts_torch.metrics import robustness
 
 X, Y, MASK = dataset(4, n_dimensions=2)[:]
 
@@ -75,15 +74,16 @@ def test_the_perturbation_metrics_follow_a_plain_loop(output):
     )
 
 
-def test_max_sensitivity_is_captums(monkeypatch):
-    model, drawn, small_noise = (
-        nn.Sequential(nn.Flatten(), nn.Linear(48, 6), nn.Tanh(), nn.Linear(6, 2)),
-        [],
-        robustness.small_noise,
-    )
-    monkeypatch.setattr(
-        robustness, "small_noise", lambda *a: drawn.append(small_noise(*a)) or drawn[-1]
-    )
+def test_max_sensitivity_is_captums():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(48, 6), nn.Tanh(), nn.Linear(6, 2))
+    seen = []
+
+    def gradient(model, x, target):
+        seen.append(x.clone())
+        return Saliency(model).attribute(x.requires_grad_(), target)
+
+    scores_of(model, TensorDataset(X, Y), gradient, "max_sensitivity")
+    drawn = [x - X for x in seen[1:]]
     got = scores_of(model, TensorDataset(X, Y), "saliency", "max_sensitivity")
     noise = torch.stack(drawn, 1).flatten(0, 1)
     assert stats.kstest(noise.flatten(), "uniform", (-0.02, 0.04)).pvalue > 1e-3

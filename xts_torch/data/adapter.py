@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, default_collate
+from typing_extensions import TypeAliasType
 
 from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.recorded.dataset import RecordedTSDataset
@@ -42,7 +43,7 @@ class GroundTruth(Protocol):
     def background(self, index: Any) -> Tensor: ...
 
 
-MaskLike = TensorLike | GroundTruth | Dataset[Any]
+MaskLike = TypeAliasType("MaskLike", TensorLike | GroundTruth | Dataset[Any])
 
 
 def as_source(dataset: Any, data_format: str | None = None) -> Source:

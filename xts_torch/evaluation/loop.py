@@ -87,7 +87,7 @@ def evaluate(
             warn_missing_classes(source, eligible, kind, labels)
         settings = plan.settings | _facts(model, source, n, select)
         settings |= {} if plan.has_model else {"model": None, "n_classes": 0}
-        settings["scales"] = {k: m.declaration.scale(model.kind) for k, m in metrics.items()}
+        settings["scales"] = {k: m.scale(model.kind) for k, m in metrics.items()}
         for key, used in (("methods", explainers), ("metrics", metrics)):
             settings[key] = {label: settings[key][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)

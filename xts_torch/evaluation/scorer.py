@@ -15,7 +15,8 @@ from xts_torch.attribution.explainer import Explainer
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.source import Source
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.metrics.explained import Explained, MetricContext, explained
+from xts_torch.metrics.context import MetricContext
+from xts_torch.metrics.explained import Explained, explained
 from xts_torch.metrics.registry import Metric
 from xts_torch.predict.outputs import Logits, OutputKind
 from xts_torch.predict.predictor import is_bare
@@ -136,18 +137,16 @@ class Scorer:
     def _explain(self, label: str, batch: Batch, target: Tensor, clean: Tensor) -> Explained | None:
         explainer, own_model = self.explainers[label], self._adapter_models.get(label)
 
-        def explain(
-            model: ModelRunner, batch: Batch, target: Tensor, x: Tensor | None, draw: int
-        ) -> Tensor:
+        def explain(batch: Batch, target: Tensor, x: Tensor | None, draw: int) -> Tensor:
             if own_model is None:
-                return explainer.explain(model, batch, target, x, draw)
+                return explainer.explain(self.model, batch, target, x, draw)
             there = (batch.to(own_model.device), target.to(own_model.device))
             x = None if x is None else x.to(own_model.device)
-            return explainer.explain(own_model, *there, x, draw).to(model.device)
+            return explainer.explain(own_model, *there, x, draw).to(self.model.device)
 
         try:
             begun = time.perf_counter()
-            maps = explain(self.model, batch, target, None, 0)
+            maps = explain(batch, target, None, 0)
             explainer.require_finite(maps, label, self.model, batch, target)
             seconds = (time.perf_counter() - begun) / len(batch)
         except Exception as error:

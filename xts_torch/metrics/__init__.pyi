@@ -1,14 +1,13 @@
 # The public names. `lazy_loader` and type checkers both read this list.
 
 from .explained import Explained as Explained
-from .functions import (
+from .localisation import (
     auc_pr_score as auc_pr_score,
     auc_roc_score as auc_roc_score,
     aup as aup,
     auprc as auprc,
     aur as aur,
     average_precision_score as average_precision_score,
-    complexity as complexity,
     mean_absolute_error as mean_absolute_error,
     mean_squared_error as mean_squared_error,
     nac_score as nac_score,
@@ -16,15 +15,6 @@ from .functions import (
     relevance_mass_accuracy as relevance_mass_accuracy,
     relevance_rank_accuracy as relevance_rank_accuracy,
     selectivity as selectivity,
-    sparseness as sparseness,
-)
-from .model_functions import (
-    comprehensiveness as comprehensiveness,
-    cpd as cpd,
-    cpp as cpp,
-    degradation_score as degradation_score,
-    perturbation_curves as perturbation_curves,
-    sufficiency as sufficiency,
 )
 from .modules import (
     AUCPR as AUCPR,
@@ -39,4 +29,13 @@ from .modules import (
     RelevanceRankAccuracy as RelevanceRankAccuracy,
     Selectivity as Selectivity,
 )
+from .perturbation import (
+    comprehensiveness as comprehensiveness,
+    cpd as cpd,
+    cpp as cpp,
+    degradation_score as degradation_score,
+    perturbation_curves as perturbation_curves,
+    sufficiency as sufficiency,
+)
 from .registry import register_metric as register_metric
+from .sparsity import complexity as complexity, sparseness as sparseness

@@ -1,51 +1,28 @@
 """What a metric is given."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch, RowIndex
-from xts_torch.predict.runner import BatchModel, ModelRunner
-from xts_torch.support.devices import send
-from xts_torch.support.tensors import as_float, as_tensor
-
-Value = TypeVar("Value")
-Explain = Callable[[ModelRunner, Batch, Tensor, Tensor, int], Tensor]
-
-
-@dataclass(frozen=True)
-class MetricContext:
-    """What lies behind an `Explained`. `clean` holds the `(N, K)` outputs for the batch."""
-
-    batch: Batch
-    seed: int = 0
-    model: ModelRunner | None = None
-    clean: Tensor | None = None
-    explain: Explain | None = None
-    seconds: float = 0.0  # that the method took for a sample
-    shared: dict[Hashable, Any] = field(default_factory=dict)
-
-    @cached_property
-    def outputs(self) -> BatchModel:
-        if self.model is None:
-            raise ValueError("this metric needs the model, and there is none")
-        return BatchModel(self.model, self.batch)
-
-    def once(self, key: Hashable, work: Callable[[], Value]) -> Value:
-        """Do what several metrics need, such as a sort, for the first that asks."""
-        if key not in self.shared:
-            self.shared[key] = work()
-        return self.shared[key]  # type: ignore[no-any-return]
+from xts_torch.batch import RowIndex
+from xts_torch.fills import Fill, parse_fill
+from xts_torch.metrics.context import MetricContext, Value
+from xts_torch.metrics.curves import ORDERS, scores_along
+from xts_torch.predict.untrained import reinitialised
+from xts_torch.streams import Stream
+from xts_torch.support.errors import choose
 
 
 @dataclass(frozen=True)
 class Explained:
-    """One batch under one method. Series and masks are `(N, C, T)`, whatever the data's layout.
+    """What a metric is given: one batch under one method. The library builds it.
+
+    Series, maps and masks are `(N, C, T)`, whatever the data's layout.
 
     Attributes:
         x: The series.
@@ -64,20 +41,113 @@ class Explained:
     target: Tensor
     _context: MetricContext = field(repr=False)
 
-    def score(self, x: Tensor) -> Tensor:
-        """Return `(N,)`: the target's probability, or the regression output, for other series.
+    @property
+    def seconds(self) -> float:
+        """The time that the method took for a sample, as a mean over the batch."""
+        return self._context.seconds
 
-        `x` is shaped like `self.x`, or is several such batches on end. Its padding is ignored.
+    def score(self, x: Tensor) -> Tensor:
+        """Run the model on other series.
+
+        Args:
+            x: Series shaped like `self.x`, or several such batches joined along the first axis.
+                Their padding is ignored.
+
+        Returns:
+            For each series, the target's probability, or the output of a regression.
         """
         outputs, series = self._context.outputs, self._checked(x)
         scores = outputs.model.scores(outputs.in_passes(series))
         return scores.gather(1, self.target.repeat(len(x) // len(self.x))[:, None]).squeeze(1)
 
-    def explain(self, x: Tensor) -> Tensor:
-        """Return the same method's maps of other series, for the same target and baseline."""
-        return torch.cat(
-            [explain_again(self, part, 0) for part in self._checked(x).split(len(self.x))]
-        )
+    def scores_after(
+        self,
+        counts: Tensor,
+        fill: Fill = "zero",
+        orders: Sequence[str] = ORDERS,
+        *,
+        absolute: bool = False,
+    ) -> Tensor:
+        """Replace points in the order of their relevance, and run the model.
+
+        Ties take a seeded order. All metrics share these passes, so none is made twice. A metric
+        that calls this must be declared with `cropped=True` if the series are padded.
+
+        Args:
+            counts: `(S,)` or `(N, S)`: the numbers of replaced points at which to run the model.
+            fill: What replaces a point: a fill's name, a number, a tensor or a function of x.
+            orders: `"morf"` replaces the most relevant points first, `"lerf"` the least relevant.
+            absolute: Order the points by the absolute value of the map.
+
+        Returns:
+            `(orders, N, S, K)`: the probability of every class, or the output of a regression.
+        """
+        if self._context.batch.valid is not None and not self.valid.all():
+            raise ValueError("scores_after cannot skip padding; declare the metric cropped=True")
+        counts = counts.to(self.x.device).expand(len(self.x), -1)
+        if counts.min() < 0 or counts.max() > self.x[0].numel():
+            raise ValueError(f"counts: expected 0 to {self.x[0].numel()} points")
+        differs = absolute and bool((self.attributions < 0).any())
+        relevance = self.attributions.abs() if differs else self.attributions
+        chosen = [choose("order", order, ORDERS) for order in orders]
+        values = fill if isinstance(fill, Tensor) else parse_fill(fill)
+        return scores_along(self._context, self.x, relevance, differs, values, counts, chosen)
+
+    def change(self, before: Tensor, after: Tensor) -> Tensor:
+        """Measure how much an edit of the series harmed the model's answer.
+
+        Args:
+            before: Scores of the series as they are, such as `e.score(e.x)`.
+            after: Scores of the edited series.
+
+        Returns:
+            The drop in probability. In a regression, the absolute change of the output.
+        """
+        return self._context.outputs.model.kind.change(before, after)
+
+    def explain(self, x: Tensor, *, draw: int = 0, untrained: bool = False) -> Tensor:
+        """Run the same method on other series, with the same targets and baselines.
+
+        Args:
+            x: Series shaped like `self.x`, or several such batches joined along the first axis.
+            draw: With 0, a random method gets the random numbers that it had the first time.
+                Each other number gives it new ones.
+            untrained: Give the model newly initialised weights for this call.
+
+        Returns:
+            Maps shaped like `x`.
+        """
+        context, batch = self._context, self._context.batch
+        if context.explain is None:
+            raise ValueError("this metric runs the method again, and these maps were given")
+        parts = (batch.padded(part, batch.x) for part in self._checked(x).split(len(self.x)))
+        with reinitialised(context.outputs.model, context.seed) if untrained else nullcontext():
+            maps = [context.explain(batch, self.target, part, draw) for part in parts]
+        return torch.cat(maps)[..., : self.x.shape[-1]]
+
+    def noise(self, *key: str | int) -> Tensor:
+        """Draw random numbers that depend only on the seed, the sample and the key.
+
+        Args:
+            *key: Any names and numbers. Another key gives independent noise.
+
+        Returns:
+            Values from [0, 1), uniformly distributed and shaped like `self.x`.
+        """
+        stream = Stream.for_rows(self._context.batch.ids, self._context.seed).fork(*key)
+        return stream.uniform(self.x[0].numel()).to(self.x).reshape(self.x.shape)
+
+    def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Share work between the metrics that score this batch under this method.
+
+        Args:
+            key: A name for the work.
+            compute: A function without arguments. It runs for the first metric that asks.
+
+        Returns:
+            What `compute` returned.
+        """
+        return self._context.cached(("of a metric", key), compute)
 
     def _checked(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.x.shape[1:] or not len(x) or len(x) % len(self.x):
@@ -85,26 +155,6 @@ class Explained:
                 f"expected series like e.x, {tuple(self.x.shape)}, got {tuple(x.shape)}"
             )
         return x.to(self.x)
-
-
-def explain_again(e: Explained, x: Tensor, draw: int) -> Tensor:
-    """Return the method's maps of `x`. Draw 0 has the noise of the first time."""
-    context, batch = e._context, e._context.batch
-    if context.explain is None or context.model is None:
-        raise ValueError("this metric runs the method again, and these maps were given")
-    maps = context.explain(context.model, batch, e.target, batch.padded(x, batch.x), draw)
-    return maps[..., : e.x.shape[-1]]
-
-
-def absolute(e: Explained) -> Explained:
-    """Return the same with absolute maps. If they are already, it shares all work."""
-    if not (e.attributions < 0).any():
-        return e
-    fresh = dataclasses.replace(e._context, shared={})
-    return e._context.once(
-        "absolute",
-        lambda: dataclasses.replace(e, attributions=e.attributions.abs(), _context=fresh),
-    )
 
 
 def explained(attributions: Tensor, target: Tensor, context: MetricContext) -> Explained:
@@ -126,26 +176,21 @@ def cropped(e: Explained, rows: RowIndex, length: int) -> Explained:
 
     def crop() -> Explained:
         clean = None if context.clean is None else context.clean[rows]
-        part = dataclasses.replace(context, batch=context.batch[rows], clean=clean, shared={})
+        part = dataclasses.replace(context, batch=context.batch[rows], clean=clean, cache={})
         series = {k: v for k, v in vars(e).items() if isinstance(v, Tensor) and v.ndim == 3}
         cut: Any = {name: v[rows][..., :length].contiguous() for name, v in series.items()}
         return dataclasses.replace(e, **cut, target=e.target[rows], _context=part)
 
-    return context.once(length, crop)
+    return context.cached(length, crop)
+
+
+def per_length(e: Explained, metric: Callable[[Explained], Tensor]) -> Tensor:
+    """Score the samples of each length apart, without their padding."""
+    return e._context.batch.per_length(lambda *group: metric(cropped(e, *group)))
 
 
 def private_copy(e: Explained) -> Explained:
-    """Return tensors that a user's own metric may edit."""
-    copies = {name: v.clone() for name, v in vars(e).items() if isinstance(v, Tensor)}
-    return dataclasses.replace(e, **copies)  # type: ignore[arg-type]
-
-
-def one_per_sample(values: Any, e: Explained, name: str) -> Tensor:
-    """Check what a metric returned."""
-    scores = as_tensor(values)
-    if scores.shape != (len(e.x),):
-        raise ValueError(
-            f"the metric {name} must return one value per sample, ({len(e.x)},), "
-            f"got {tuple(scores.shape)}. The library's functions do so with average='per_sample'"
-        )
-    return send(as_float(scores), e.x.device)
+    """Return a copy for a user's metric, whose edits and cache cannot reach the built-in ones."""
+    copies: Any = {name: v.clone() for name, v in vars(e).items() if isinstance(v, Tensor)}
+    context = dataclasses.replace(e._context, cache=e._context.cached("of users", dict))
+    return dataclasses.replace(e, **copies, _context=context)

@@ -2,71 +2,80 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import wraps
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
 
 from xts_torch.metrics.explained import Explained
+from xts_torch.metrics.exporting import Apply, Formula, Shared, export, with_options
 from xts_torch.metrics.maps import Maps, Scope
 from xts_torch.metrics.ranking import Ranking
-from xts_torch.metrics.registry import register_metric
+from xts_torch.metrics.registry import METRICS, UNBOUNDED, Bounds, Declaration
+from xts_torch.metrics.scoring import against_decoys, against_mask
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import any_case
+from xts_torch.support.validity import warn
 
-Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 Ties = Literal["interpolated", "linear"]
 
 _SCOPE = inspect.Parameter("scope", inspect.Parameter.KEYWORD_ONLY, default="sample")
-_UNBOUNDED = (-math.inf, math.inf)
 
 
 def _localisation(
-    name: str | None = None,
+    apply: Apply[Shared, Tensor],
+    name: str,
     *,
-    bounds: tuple[float, float] = (0, 1),
-    normalised: bool = False,
-    error: bool = False,
-) -> Callable[[Formula], Formula]:
-    """Declare a formula on rows as a metric, with `scope` among its options.
+    bounds: Bounds = (0, 1),
+    normalised_bounds: Bounds | None = None,
+    is_error: bool = False,
+) -> Callable[[Formula], Callable[Shared, Tensor]]:
+    """Declare a formula on rows under its `name` in lists, and replace it with its public function.
 
-    Args:
-        normalised: The name fixes `normalize=True`.
-        error: It is a distance from the mask, taken after scaling each map to [0, 1].
+    An error is a distance from the mask. In a list, each map is first scaled to [0, 1], so that
+    methods with different units can be compared.
     """
 
-    def declare(formula: Formula) -> Formula:
+    def declare(formula: Formula) -> Callable[Shared, Tensor]:
+        @wraps(formula)
         def metric(e: Explained, *, scope: str, **options: Any) -> Tensor:
             mask = e.mask
             assert mask is not None
-            maps = e._context.once(
-                scope, lambda: Maps.of(e.attributions, mask, e.decoy_mask, scope)
-            )
-            scores = formula(maps.in_unit_range() if error else maps, **options)
+            maps = e.cached(scope, lambda: Maps.of(e.attributions, mask, e.decoy_mask, scope))
+            scores = formula(maps.in_unit_range() if is_error else maps, **options)
             return maps.defined(scores).view(len(e.x), -1).nanmean(1)
 
-        def check(options: Any, _: int) -> None:
-            if normalised and not options["normalize"]:
-                raise DefinitionError(f"{name} is always normalised", ("normalize",))
-
         first, *own = inspect.signature(formula).parameters.values()
-        own = [p.replace(default=True) if normalised and p.name == "normalize" else p for p in own]
-        metric.__signature__ = inspect.Signature([first, _SCOPE, *own])  # type: ignore[attr-defined]
+        vars(metric)["__signature__"] = inspect.Signature([first, _SCOPE, *own])
         hints = {"scope": Annotated[Scope, any_case("scope", Scope)]}
         metric.__annotations__ = formula.__annotations__ | hints
-        metric.__doc__ = f"{formula.__doc__}{' Chance is 0.' * normalised}"
-        register_metric(
-            name=name or formula.__name__,
-            needs=("mask",),
-            higher_is_better=not error,
+        METRICS[name] = Declaration(
+            name,
+            metric,
+            frozenset(["mask"]),
+            higher_is_better=not is_error,
             bounds=bounds,
-            cropped=True,
-            check=check,
-        )(metric)
-        return formula
+            normalised_bounds=normalised_bounds,
+        )
+        return export(apply, formula, METRICS[name])
 
     return declare
+
+
+def _list_normalised(plain: str) -> None:
+    """List a metric a second time, with `normalize=True`."""
+    name, summary = f"{plain}_norm", f"`{plain}`, rescaled so that chance is 0."
+
+    def check(options: Mapping[str, Any], _: int) -> None:
+        if not options["normalize"]:
+            raise DefinitionError(f"{name} is always normalised", ("normalize",))
+
+    METRICS[name] = replace(
+        with_options(METRICS[plain], name, summary, normalize=True), check=check
+    )
 
 
 def _group_precision(ranks: Ranking) -> Tensor:
@@ -100,35 +109,63 @@ def _linear_area(maps: Maps) -> Tensor:
     return (ranks.masked * (previous + precision)).sum(1) / (2 * maps.n_masked)
 
 
-@_localisation("auc_pr_norm", bounds=(-math.inf, 1), normalised=True)
-@_localisation()
-def auc_pr(
+@_localisation(against_mask, "auc_pr", normalised_bounds=(-math.inf, 1))
+def auc_pr_score(
     maps: Maps,
     *,
     normalize: bool = False,
     ties: Annotated[Ties, any_case("ties", Ties)] = "interpolated",
 ) -> Tensor:
-    """The area under the precision-recall curve, by trapezoids."""
+    """The area under the precision-recall curve, by trapezoids from the point (0, 1).
+
+    That point raises the score of masks with few points. `average_precision_score` does without it.
+
+    Args:
+        normalize: Give (AUC - p) / (1 - p), where p is the share of points that are masked.
+        ties: How equal values count. `"interpolated"` follows Davis and Goadrich (2006), so a
+            constant map scores near chance. `"linear"` is xaitimesynth's rule, under which a
+            constant map scores 0.5 when normalised.
+
+    Examples:
+        >>> auc_pr_score([[0.9, 0.1, 0.8, 0.2]], [[1, 0, 1, 0]], normalize=True).item()
+        1.0
+    """
     area = _linear_area(maps) if ties == "linear" else _interpolated_area(maps)
     return maps.above_chance(area) if normalize else area
 
 
-@_localisation("auprc")
-@_localisation()
-def average_precision(maps: Maps, *, normalize: bool = False) -> Tensor:
-    """The mean precision at the masked points."""
+_list_normalised("auc_pr")
+
+
+@_localisation(against_mask, "average_precision", normalised_bounds=(-math.inf, 1))
+def average_precision_score(maps: Maps, *, normalize: bool = False) -> Tensor:
+    """The mean precision at the masked points, as in scikit-learn.
+
+    Args:
+        normalize: Give (AP - p) / (1 - p), where p is the share of points that are masked.
+    """
     score = (maps.ranking.masked * _group_precision(maps.ranking)).sum(1) / maps.n_masked
     return maps.above_chance(score) if normalize else score
 
 
-@_localisation("auc_roc_norm", bounds=(-1, 1), normalised=True)
-@_localisation()
-def auc_roc(maps: Maps, *, normalize: bool = False) -> Tensor:
-    """The chance that a masked point outranks another."""
+auprc = average_precision_score  # as papers on time series call it
+METRICS["auprc"] = replace(METRICS["average_precision"], name="auprc")
+
+
+@_localisation(against_mask, "auc_roc", normalised_bounds=(-1, 1))
+def auc_roc_score(maps: Maps, *, normalize: bool = False) -> Tensor:
+    """The chance that a masked point outranks an unmasked one. A tie counts half.
+
+    Args:
+        normalize: Give 2 AUC - 1, so that chance is 0.
+    """
     ranks = maps.ranking
     outranked_by = ranks.masked_before.add(ranks.masked, alpha=0.5)
     area = ((ranks.size - ranks.masked) * outranked_by).sum(1) / (maps.n_masked * maps.n_unmasked)
     return 2 * area - 1 if normalize else area
+
+
+_list_normalised("auc_roc")
 
 
 def _over_thresholds(ranks: Ranking, by_group: Tensor) -> Tensor:
@@ -138,23 +175,42 @@ def _over_thresholds(ranks: Ranking, by_group: Tensor) -> Tensor:
     return torch.trapezoid(heights, (scores[:, :1] - scores) / span.where(span > 0, 1))
 
 
-@_localisation()
+@_localisation(against_mask, "aup")
 def aup(maps: Maps) -> Tensor:
-    """The area under the precision, against a threshold on the map scaled to [0, 1]."""
+    """The area under the precision, against a threshold on the map scaled to [0, 1].
+
+    From Crabbé and van der Schaar (2021), by trapezoids. A constant map has no area.
+    """
     return _over_thresholds(maps.ranking, _group_precision(maps.ranking))
 
 
-@_localisation()
+@_localisation(against_mask, "aur")
 def aur(maps: Maps) -> Tensor:
-    """The area under the recall, against a threshold on the map scaled to [0, 1]."""
+    """The area under the recall, against a threshold on the map scaled to [0, 1].
+
+    From Crabbé and van der Schaar (2021), by trapezoids. A constant map has no area.
+    """
     ranks = maps.ranking
     return _over_thresholds(ranks, ranks.masked_before + ranks.masked) / maps.n_masked
 
 
-@_localisation(bounds=(-1, 1))
+@_localisation(against_decoys, "selectivity", bounds=(-1, 1))
 def selectivity(maps: Maps) -> Tensor:
-    """2 AUC - 1 of the feature's points against the decoy's."""
+    """2 AUC - 1 of the feature's points against the decoy's. A tie counts half.
+
+    It is 1 if the feature outranks the decoy throughout, 0 for a map that cannot tell them apart,
+    and NaN for a sample without a decoy.
+
+    Examples:
+        >>> selectivity([[0.9, 0.1, 0.5, 1.0]], [[1, 1, 0, 0]], [[0, 0, 1, 0]]).item()
+        0.0
+    """
     if maps.decoys is None:
+        warn(
+            "no_decoy",
+            "selectivity compares the feature with a decoy, and this data has none, so its scores "
+            "are NaN. Plant one with add_decoy, or give the samples a decoy_mask",
+        )
         return maps.n_masked * math.nan
     # The same scores fall into the same groups, whichever mask is counted.
     ranks, decoys = maps.ranking, Ranking.of(maps.raw, maps.decoys & ~maps.mask, maps.values.dtype)
@@ -162,32 +218,46 @@ def selectivity(maps: Maps) -> Tensor:
     return 2 * (decoys.masked * outranked_by).sum(1) / (maps.n_masked * decoys.masked.sum(1)) - 1
 
 
-@_localisation()
-def rma(maps: Maps) -> Tensor:
-    """The share of the absolute attribution inside the mask."""
+@_localisation(against_mask, "rma")
+def relevance_mass_accuracy(maps: Maps) -> Tensor:
+    """The share of the absolute attribution inside the mask.
+
+    From Arras et al. (2022). A map of zeros scores the share of points that are masked.
+
+    Examples:
+        >>> relevance_mass_accuracy([[3.0, -1.0]], [[1, 0]]).item()
+        0.75
+    """
     mass = maps.values.abs()
     total = mass.sum(1)
     return (mass.mul_(maps.inside).sum(1) / total).where(total > 0, maps.prevalence)
 
 
-@_localisation()
-def rra(maps: Maps) -> Tensor:
-    """The share of the top P points inside the mask."""
+@_localisation(against_mask, "rra")
+def relevance_rank_accuracy(maps: Maps) -> Tensor:
+    """The share of the top P points inside the mask, where P is the size of the mask.
+
+    From Arras et al. (2022). Ties are averaged over all of their orders.
+    """
     ranks = maps.ranking
     share_in_top = (maps.n_masked[:, None] - ranks.size_before) / ranks.size.clamp(min=1)
     return (ranks.masked * share_in_top.clamp_(0, 1)).sum(1) / maps.n_masked
 
 
-@_localisation()
+@_localisation(against_mask, "pointing_game")
 def pointing_game(maps: Maps) -> Tensor:
-    """The share of the maxima inside the mask."""
+    """The share of the maxima inside the mask (Zhang et al., 2018)."""
     maxima = maps.raw == maps.raw.amax(1, keepdim=True)
     return (maps.inside * maxima).sum(1) / maxima.sum(1)
 
 
-@_localisation(bounds=_UNBOUNDED)
-def nac(maps: Maps, *, ground_truth_only: bool = True) -> Tensor:
-    """The mean z-score inside the mask."""
+@_localisation(against_mask, "nac", bounds=UNBOUNDED)
+def nac_score(maps: Maps, *, ground_truth_only: bool = True) -> Tensor:
+    """The mean z-score of the map inside the mask.
+
+    Args:
+        ground_truth_only: If False, take the mean outside the mask instead.
+    """
     # In the unit range a constant map is exactly zero, and no square overflows or vanishes.
     values = maps.in_unit_range().values
     centred = values - values.mean(1, keepdim=True)
@@ -196,13 +266,21 @@ def nac(maps: Maps, *, ground_truth_only: bool = True) -> Tensor:
     return (centred * region).sum(1) / region.sum(1) / deviation.where(deviation > 0, 1)
 
 
-@_localisation(error=True)
-def mae(maps: Maps) -> Tensor:
-    """The mean absolute difference from the mask."""
+@_localisation(against_mask, "mae", is_error=True)
+def mean_absolute_error(maps: Maps) -> Tensor:
+    """The mean absolute difference between the map and the mask of zeros and ones.
+
+    Lower is better. A direct call takes the map as it is. In a list of metrics, each map is first
+    scaled to [0, 1], unless the entry sets `average`.
+    """
     return (maps.values - maps.inside).abs().mean(1)
 
 
-@_localisation(error=True)
-def mse(maps: Maps) -> Tensor:
-    """The mean squared difference from the mask."""
+@_localisation(against_mask, "mse", is_error=True)
+def mean_squared_error(maps: Maps) -> Tensor:
+    """The mean squared difference between the map and the mask of zeros and ones.
+
+    Lower is better. A direct call takes the map as it is. In a list of metrics, each map is first
+    scaled to [0, 1], unless the entry sets `average`.
+    """
     return (maps.values - maps.inside).square().mean(1)

@@ -9,29 +9,35 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from xts_torch.data.adapter import MaskLike
-from xts_torch.metrics import functions
-from xts_torch.metrics.model_functions import degradation_score
+from xts_torch.metrics import localisation
+from xts_torch.metrics.perturbation import degradation_score
 from xts_torch.predict.predictor import Model
+from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.tensors import TensorLike
 
 _PER_BATCH = ("average", "lengths", "sample_indices", "sample_ids", "target")
 
 
 class _Mean(Metric):
-    """Takes its function's keywords; any others go to `torchmetrics.Metric`."""
+    """The mean of a metric's function.
+
+    Args:
+        **kwargs: Passed on to `torchmetrics.Metric`.
+    """
 
     function: ClassVar[Callable[..., Tensor]]
     is_differentiable = False
-    higher_is_better = True
     full_state_update = False
     total: Tensor
     count: Tensor
 
     def __init_subclass__(cls) -> None:
-        """Show the function's keywords in `help`."""
+        """Take the direction, the keywords and their descriptions from the function."""
         if "function" in vars(cls):
             others = inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)
             cls.__signature__ = inspect.Signature([*cls._keywords(), others])  # type: ignore[attr-defined]
+            cls.higher_is_better = vars(cls.function)["xts_declaration"].higher_is_better
+            shares_arguments(cls.function, _Mean)(cls)
 
     @classmethod
     def _keywords(cls) -> list[inspect.Parameter]:
@@ -51,11 +57,16 @@ class _Mean(Metric):
         self.count = self.count + (~scores.isnan()).sum().to(self.count)
 
     def compute(self) -> Tensor:
-        """Return the mean score so far."""
+        """Average the scores of all updates so far.
+
+        Returns:
+            The mean, without the samples whose score is undefined.
+        """
         return self.total / self.count
 
 
 class _Localisation(_Mean):
+    @shares_arguments(localisation.auc_pr_score, result=False)
     def update(
         self, attributions: TensorLike, mask: MaskLike, *, lengths: TensorLike | None = None
     ) -> None:
@@ -64,7 +75,7 @@ class _Localisation(_Mean):
 
 
 class AUCPR(_Localisation):
-    """`auc_pr_score`.
+    """The mean of `auc_pr_score` over all updates.
 
     Examples:
         >>> metric = AUCPR(normalize=True)
@@ -73,26 +84,27 @@ class AUCPR(_Localisation):
         tensor(1.)
     """
 
-    function = functions.auc_pr_score
+    function = localisation.auc_pr_score
 
 
 class AveragePrecision(_Localisation):
-    """`average_precision_score`."""
+    """The mean of `average_precision_score` over all updates."""
 
-    function = functions.average_precision_score
+    function = localisation.average_precision_score
 
 
 class AUCROC(_Localisation):
-    """`auc_roc_score`."""
+    """The mean of `auc_roc_score` over all updates."""
 
-    function = functions.auc_roc_score
+    function = localisation.auc_roc_score
 
 
 class Selectivity(_Mean):
-    """`selectivity`."""
+    """The mean of `selectivity` over all updates."""
 
-    function = functions.selectivity
+    function = localisation.selectivity
 
+    @shares_arguments(function, result=False)
     def update(
         self,
         attributions: TensorLike,
@@ -106,45 +118,43 @@ class Selectivity(_Mean):
 
 
 class RelevanceMassAccuracy(_Localisation):
-    """`relevance_mass_accuracy`."""
+    """The mean of `relevance_mass_accuracy` over all updates."""
 
-    function = functions.relevance_mass_accuracy
+    function = localisation.relevance_mass_accuracy
 
 
 class RelevanceRankAccuracy(_Localisation):
-    """`relevance_rank_accuracy`."""
+    """The mean of `relevance_rank_accuracy` over all updates."""
 
-    function = functions.relevance_rank_accuracy
+    function = localisation.relevance_rank_accuracy
 
 
 class PointingGame(_Localisation):
-    """`pointing_game`."""
+    """The mean of `pointing_game` over all updates."""
 
-    function = functions.pointing_game
+    function = localisation.pointing_game
 
 
 class NAC(_Localisation):
-    """`nac_score`."""
+    """The mean of `nac_score` over all updates."""
 
-    function = functions.nac_score
+    function = localisation.nac_score
 
 
 class MeanAbsoluteError(_Localisation):
-    """`mean_absolute_error`."""
+    """The mean of `mean_absolute_error` over all updates."""
 
-    function = functions.mean_absolute_error
-    higher_is_better = False
+    function = localisation.mean_absolute_error
 
 
 class MeanSquaredError(_Localisation):
-    """`mean_squared_error`."""
+    """The mean of `mean_squared_error` over all updates."""
 
-    function = functions.mean_squared_error
-    higher_is_better = False
+    function = localisation.mean_squared_error
 
 
 class DegradationScore(_Mean):
-    """`degradation_score`."""
+    """The mean of `degradation_score` over all updates."""
 
     function = degradation_score
     n_seen: Tensor
@@ -155,13 +165,22 @@ class DegradationScore(_Mean):
         self._n_seen_before = 0
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
-        """Score one batch, and return its own mean."""
+        """Score one batch, as `update` does.
+
+        Args:
+            *inputs: The arguments of `update`.
+            **options: Its keywords.
+
+        Returns:
+            The mean of this batch alone.
+        """
         self._n_seen_before = int(self.n_seen)  # torchmetrics empties the state for this update
         try:
             return super().forward(*inputs, **options)
         finally:
             self._n_seen_before = 0
 
+    @shares_arguments(function, result=False)
     def update(
         self,
         model: Model,
@@ -173,7 +192,12 @@ class DegradationScore(_Mean):
         sample_ids: TensorLike | None = None,
         lengths: TensorLike | None = None,
     ) -> None:
-        """Score one batch. By default, ids count on from the last update."""
+        """Score one batch.
+
+        Args:
+            sample_ids: A number for each sample, which decides its random numbers. By default they
+                count on from the last update.
+        """
         if sample_ids is None:
             sample_ids = self.n_seen.clamp(min=self._n_seen_before) + torch.arange(
                 len(x), device=self.device

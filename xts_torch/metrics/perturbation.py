@@ -1,23 +1,37 @@
 """Metrics that replace points and watch the model."""
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from xts_torch.data.adapter import MaskLike
 from xts_torch.fills import FILLS, Fill, parse_fill
-from xts_torch.metrics.curves import LEAST_FIRST, MOST_FIRST, scores_along, steps_to
-from xts_torch.metrics.explained import Explained, absolute
-from xts_torch.metrics.registry import register_metric
-from xts_torch.support.errors import DefinitionError
+from xts_torch.metrics.explained import Explained
+from xts_torch.metrics.exporting import export, metric, with_options
+from xts_torch.metrics.registry import EXPORTED, METRICS
+from xts_torch.metrics.with_model import (
+    check_budget,
+    for_each_block,
+    in_order,
+    with_model,
+    with_model_and_mask,
+)
+from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.predictor import Model, as_predictor
+from xts_torch.support.docstrings import forwards_to, shares_arguments
 from xts_torch.support.indexing import to_steps
 from xts_torch.support.schema import Count, Index, NonNegative, validated_by
+from xts_torch.support.tensors import TensorLike
 
 Fraction = Annotated[NonNegative, Field(le=1)]
-Perturbation = Annotated[Any, validated_by(parse_fill)]
+Perturbation = Annotated[Fill, validated_by(parse_fill)]
+
+MODEL = frozenset(["model"])
 
 
 class PerturbationCurves(NamedTuple):
@@ -36,112 +50,171 @@ class PerturbationCurves(NamedTuple):
     n_points: Tensor
 
 
-def check_budget(options: Mapping[str, Any], total: int) -> None:
-    """Refuse a number of points that cannot be replaced."""
-    n_points = options["n_points"]
-    if n_points is not None and options["fraction"] is not None:
-        raise DefinitionError("expected n_points or fraction, got both")
-    if n_points is not None and n_points > total:
-        raise DefinitionError(f"expected at most the {total} points, got {n_points}", ("n_points",))
+def _of_target(e: Explained, scores: Tensor) -> Tensor:
+    """Pick the target's column of `(orders, N, S, K)`."""
+    return scores.take_along_dim(e.target.view(1, -1, 1, 1), -1).squeeze(-1)
 
 
-def degradation_curves(
+def _curves(
     e: Explained,
-    fill: Fill,
     *,
+    perturbation: Perturbation = "zero",
     n_points: Index | None = None,
     fraction: Fraction | None = None,
     step_size: Count = 1,
 ) -> PerturbationCurves:
-    """Return both curves, as far as each sample's budget."""
+    """Compute the two curves behind `degradation_score`, from the clean series on.
+
+    Args:
+        perturbation: What replaces a point: a fill's name, a number, a tensor or a function of x.
+        n_points: m, the number of points to replace. By default it is the size of each sample's
+            mask, or half of its points if there is no mask.
+        fraction: m as a share of a sample's points.
+        step_size: Run the model after every so many points, and after the last one.
+
+    Returns:
+        The curves `morf` and `lerf`, and `n_points` at each of their steps; all are `(N, S)`.
+        A curve holds the target's probability, or in a regression |f(x) - f(perturbed x)|.
+    """
     total = e.x[0].numel()
     chosen = n_points if fraction is None else to_steps(fraction, total)
     if chosen is None and e.mask is not None:
         budgets = e.mask.sum((1, 2))
     else:  # a padded series may have fewer points than were asked for
         budgets = torch.full_like(e.target, total // 2 if chosen is None else min(chosen, total))
-    counts = steps_to(budgets, step_size)
-    scores = scores_along(e, fill, counts, MOST_FIRST, LEAST_FIRST)
-    own = scores.take_along_dim(e.target.view(1, -1, 1, 1), -1).squeeze(-1)
-    own = e._context.outputs.model.kind.curve(own)
+    steps = torch.arange(math.ceil(int(budgets.max()) / step_size) + 1, device=budgets.device)
+    counts = torch.minimum(steps * step_size, budgets[:, None])
+    own = _of_target(e, e.scores_after(counts, perturbation))
     own[..., 1:] = own[..., 1:].where(counts.diff(dim=1) > 0, torch.nan)  # past a sample's budget
     return PerturbationCurves(own[0], own[1], counts)
 
 
-def degradation(e: Explained, fill: Fill, **options: Any) -> Tensor:
-    """Return the mean gap between the curves, each step weighted by the points it adds."""
-    morf, lerf, n_points = degradation_curves(e, fill, **options)
-    gaps = lerf - morf if e._context.outputs.model.kind.has_classes else morf - lerf
-    return (gaps[:, 1:].nan_to_num() * n_points.diff(dim=1)).sum(1) / n_points[:, -1]
+@forwards_to(for_each_block)
+@shares_arguments(with_model_and_mask)
+def _joined_curves(
+    formula: "partial[Any]",
+    /,
+    model: Model,
+    x: TensorLike,
+    attributions: TensorLike,
+    mask: MaskLike | None = None,
+    **keywords: Any,
+) -> PerturbationCurves:
+    parts = for_each_block(formula, model, x, attributions, mask, **keywords)
+    kind = output_kind(as_predictor(model, keywords.get("output", "logits")).output)
+    width = max(curves.n_points.shape[1] for _, curves in parts)
+
+    def widen(curve: Tensor) -> Tensor:
+        last = curve[:, -1:].expand(-1, width - curve.shape[1])
+        return torch.cat([curve, last * torch.nan if curve.is_floating_point() else last], 1)
+
+    morf, lerf, n_points = (in_order([(rows, widen(c[k])) for rows, c in parts]) for k in range(3))
+    return PerturbationCurves(kind.curve(morf), kind.curve(lerf), n_points)
 
 
-def _declare(fill: str) -> None:
-    def metric(
-        e: Explained,
-        *,
-        n_points: Index | None = None,
-        fraction: Fraction | None = None,
-        step_size: Count = 1,
-    ) -> Tensor:
-        return degradation(e, fill, n_points=n_points, fraction=fraction, step_size=step_size)
+perturbation_curves = export(_joined_curves, _curves, name="perturbation_curves")
 
-    metric.__doc__ = f"The degradation score under the fill `{fill}`."
-    register_metric(
-        name=f"ds_{fill}",
-        needs=("model", "twin") if fill == "background" else ("model",),
-        bounds=(-1, 1),
-        cropped=True,
-        check=check_budget,
-    )(metric)
+
+@metric(with_model_and_mask, needs=MODEL, bounds=(-1, 1), check=check_budget, listed=False)
+@shares_arguments(_curves, result=False)
+def degradation_score(
+    e: Explained,
+    *,
+    perturbation: Perturbation = "zero",
+    n_points: Index | None = None,
+    fraction: Fraction | None = None,
+    step_size: Count = 1,
+) -> Tensor:
+    """How much more the model suffers when the most relevant points go first (Schulz et al., 2020).
+
+    MoRF_i is the target's probability with the i most relevant points replaced, and LeRF_i with the
+    i least relevant. The score is the mean of LeRF_i - MoRF_i over i = 1..m. It runs from -1 to 1,
+    and is NaN for m = 0. In a regression the curves are |f(x) - f(perturbed x)|, and the score is
+    the mean of MoRF_i - LeRF_i, in the output's units.
+
+    Examples:
+        >>> first_step = lambda x: x[:, 0, 0]
+        >>> x, attributions = torch.tensor([[[9.0, 1.0]]]), torch.tensor([[[1.0, 0.0]]])
+        >>> round(degradation_score(first_step, x, attributions).item(), 3)
+        0.5
+    """
+    morf, lerf, counts = _curves(
+        e, perturbation=perturbation, n_points=n_points, fraction=fraction, step_size=step_size
+    )
+    gaps = e.change(morf[:, :1], morf[:, 1:]) - e.change(lerf[:, :1], lerf[:, 1:])
+    return (gaps.nan_to_num() * counts.diff(dim=1)).sum(1) / counts[:, -1]
 
 
 for _fill in FILLS:
-    _declare(_fill)
-
-
-def _drop(e: Explained, fill: Fill, share: float, order: bool) -> Tensor:
-    """Return p(x) less p(x with that share replaced); in a regression, their distance."""
-    counts = torch.arange(2, device=e.x.device).expand(len(e.x), 2) * to_steps(
-        share, e.x[0].numel()
+    _summary = f"The degradation score under the fill `{_fill}`."
+    METRICS[f"ds_{_fill}"] = dataclasses.replace(
+        with_options(
+            EXPORTED["degradation_score"], f"ds_{_fill}", _summary, hidden=True, perturbation=_fill
+        ),
+        needs=MODEL | {"twin"} if _fill == "background" else MODEL,
     )
-    before, after = (
-        scores_along(e, fill, counts, order)[0]
-        .take_along_dim(e.target.view(-1, 1, 1), -1)[..., 0]
-        .T
-    )
-    return e._context.outputs.model.kind.change(before, after)
 
 
-@register_metric(needs=("model",), bounds=(-1, 1), cropped=True)
+def _drop(e: Explained, fill: Fill, share: float, order: str) -> Tensor:
+    counts = torch.arange(2, device=e.x.device) * to_steps(share, e.x[0].numel())
+    [scores] = _of_target(e, e.scores_after(counts, fill, [order]))
+    return e.change(*scores.T)
+
+
+@metric(with_model, needs=MODEL, bounds=(-1, 1))
+@shares_arguments(_curves, result=False)
 def comprehensiveness(
     e: Explained, *, fraction: Fraction = 0.2, perturbation: Perturbation = "zero"
 ) -> Tensor:
-    """The drop in probability as the top `fraction` of the points is replaced."""
-    return _drop(e, perturbation, fraction, MOST_FIRST)
+    """The drop in probability when the most relevant points are replaced.
+
+    In a regression it is the absolute change of the output. From DeYoung et al. (2020).
+
+    Args:
+        fraction: The share of the points to replace. Their number is rounded down.
+    """
+    return _drop(e, perturbation, fraction, "morf")
 
 
-@register_metric(needs=("model",), higher_is_better=False, bounds=(-1, 1), cropped=True)
+@metric(with_model, needs=MODEL, higher_is_better=False, bounds=(-1, 1))
+@shares_arguments(_curves, result=False)
 def sufficiency(
     e: Explained, *, fraction: Fraction = 0.2, perturbation: Perturbation = "zero"
 ) -> Tensor:
-    """The drop in probability as all but the top `fraction` of the points is replaced."""
-    return _drop(e, perturbation, 1 - fraction, LEAST_FIRST)
+    """The drop in probability when all but the most relevant points are replaced.
+
+    Lower is better. In a regression it is the absolute change of the output. From DeYoung et al.
+    (2020).
+
+    Args:
+        fraction: The share of the points to keep. The number that is replaced is rounded down.
+    """
+    return _drop(e, perturbation, 1 - fraction, "lerf")
 
 
-def _path_length(e: Explained, fill: Fill, share: float, order: bool) -> Tensor:
+def _path_length(e: Explained, fill: Fill, share: float, order: str) -> Tensor:
     counts = torch.arange(to_steps(share, e.x[0].numel()) + 1, device=e.x.device)
-    [scores] = scores_along(absolute(e), fill, counts.expand(len(e.x), -1), order)
+    [scores] = e.scores_after(counts, fill, [order], absolute=True)
     length: Tensor = scores.diff(dim=1).abs().mean(-1).sum(1)
     return length
 
 
-@register_metric(needs=("model",), bounds=(0, math.inf), cropped=True)
+@metric(with_model, needs=MODEL, bounds=(0, math.inf))
+@shares_arguments(comprehensiveness, result=False)
 def cpd(e: Explained, *, fraction: Fraction = 0.1, perturbation: Perturbation = "zero") -> Tensor:
-    """The summed change in the probabilities, as the largest points are replaced one by one."""
-    return _path_length(e, perturbation, fraction, MOST_FIRST)
+    """The summed change in the probabilities, as the largest points are replaced one by one.
+
+    This is the cumulative prediction difference of Jang, Kim and Yang (2025). Points are ordered by
+    their absolute attribution, and each change is a mean over the classes.
+    """
+    return _path_length(e, perturbation, fraction, "morf")
 
 
-@register_metric(needs=("model",), higher_is_better=False, bounds=(0, math.inf), cropped=True)
+@metric(with_model, needs=MODEL, higher_is_better=False, bounds=(0, math.inf))
+@shares_arguments(comprehensiveness, result=False)
 def cpp(e: Explained, *, fraction: Fraction = 0.1, perturbation: Perturbation = "zero") -> Tensor:
-    """The summed change in the probabilities, as the smallest points are replaced one by one."""
-    return _path_length(e, perturbation, fraction, LEAST_FIRST)
+    """The summed change in the probabilities, as the smallest points are replaced one by one.
+
+    This is the cumulative prediction preservation, the counterpart of `cpd`. Lower is better.
+    """
+    return _path_length(e, perturbation, fraction, "lerf")

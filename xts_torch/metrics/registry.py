@@ -1,6 +1,7 @@
 """The one registry of metrics, for `compare`, the callback and studies."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -11,55 +12,70 @@ from typing import Any, Literal, TypeVar, get_args, overload
 from torch import Tensor
 
 from xts_torch.batch import Layout
-from xts_torch.metrics.explained import Explained, cropped, one_per_sample, private_copy
+from xts_torch.metrics.explained import Explained, per_length, private_copy
 from xts_torch.predict.outputs import OutputKind
+from xts_torch.support.devices import send
 from xts_torch.support.entries import name_of, parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import parse, parse_options
+from xts_torch.support.tensors import as_float, as_tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Need = Literal["mask", "decoy_mask", "twin", "model", "method"]
 DATA_NEEDS = frozenset(["mask", "decoy_mask", "twin"])
 Check = Callable[[Mapping[str, Any], int], None]
+Bounds = tuple[float, float]
+
+UNBOUNDED = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """A metric and the facts about it; see `register_metric`."""
+    """A function `(e, *, options) -> (N,)` and the facts about it; see `register_metric`.
+
+    Attributes:
+        normalised_bounds: The range under the option `normalize`, if it has one.
+    """
 
     name: str
     function: Callable[..., Any]
-    needs: frozenset[str]
-    higher_is_better: bool
-    bounds: tuple[float, float]
-    cropped: bool
-    check: Check | None
+    needs: frozenset[str] = frozenset()
+    higher_is_better: bool = True
+    bounds: Bounds = UNBOUNDED
+    cropped: bool = True
+    check: Check | None = None
+    normalised_bounds: Bounds | None = None
 
     @property
     def is_ours(self) -> bool:
         return self.function.__module__.startswith(f"{__package__}.")
 
-    def scale(self, kind: OutputKind) -> dict[str, Any]:
-        """Return the direction and the finite ends of the range, as results store them."""
-        # Without classes, what is read off the model's output comes in its units.
-        in_units = not kind.has_classes and self.needs & {"model", "method"} == {"model"}
-        ends = () if in_units else zip(("min", "max"), self.bounds, strict=True)
-        finite = {name: end for name, end in ends if math.isfinite(end)}
-        return {"higher_is_better": self.higher_is_better, **finite}
+    @property
+    def perturbs(self) -> bool:
+        """Whether its values are read off the model's output for changed series."""
+        return self.needs & {"model", "method"} == {"model"}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if METRICS.get(self.name) is not self:
+        if METRICS.get(self.name, EXPORTED.get(self.name)) is not self:
             return Declaration, tuple(vars(self).values())
         return _declared_in, (self.function.__module__, self.name)  # for a spawned process
 
 
 METRICS: dict[str, Declaration] = {}
+# By the names of our public functions. A user's metric may have such a name too, and then wins.
+EXPORTED: dict[str, Declaration] = {}
+
+
+def find_metric(name: object) -> Declaration:
+    """Return the metric of that name, in any letter case."""
+    known = EXPORTED | METRICS
+    return known[choose("metric", name, known)]
 
 
 def _declared_in(module: str, name: str) -> Declaration:
     if name not in METRICS:
         import_module(module)
-    return METRICS[name]
+    return find_metric(name)
 
 
 @overload
@@ -70,7 +86,7 @@ def register_metric(
     needs: Collection[str] = (),
     higher_is_better: bool = True,
     name: str | None = None,
-    bounds: tuple[float, float] = (-math.inf, math.inf),
+    bounds: Bounds = UNBOUNDED,
     cropped: bool = False,
     check: Check | None = None,
 ) -> Callable[[Function], Function]: ...
@@ -81,7 +97,7 @@ def register_metric(
     needs: Collection[str] = (),
     higher_is_better: bool = True,
     name: str | None = None,
-    bounds: tuple[float, float] = (-math.inf, math.inf),
+    bounds: Bounds = UNBOUNDED,
     cropped: bool = False,
     check: Check | None = None,
 ) -> Any:
@@ -91,14 +107,19 @@ def register_metric(
     annotations.
 
     Args:
+        function: The metric, when this is used as a decorator without parentheses.
         needs: What a run must have for it: `mask`, `decoy_mask`, `twin` (synthetic data), `model`
             (for `e.score`) or `method` (for `e.explain`).
-        name: By default the function's.
+        higher_is_better: Which way leaderboards sort.
+        name: Its name in lists; by default the function's.
         bounds: The range of its values, which intervals keep to.
         cropped: Hand it series of one length at a time, without padding, so that it need not
             read `e.valid`.
         check: `check(options, n_points)` raises `DefinitionError` for options that cannot work on
             samples of so many points. It runs before any work.
+
+    Returns:
+        The function, unchanged; or, without `function`, the decorator.
 
     Examples:
         >>> @register_metric(needs=("mask",), higher_is_better=False)
@@ -144,6 +165,15 @@ class Metric:
             else self.declaration.needs
         )
 
+    def scale(self, kind: OutputKind) -> dict[str, Any]:
+        """Return the direction and the finite ends of the range, as results store them."""
+        declared = self.declaration
+        bounds = (self.options.get("normalize") and declared.normalised_bounds) or declared.bounds
+        if declared.perturbs and not kind.has_classes:  # it comes in the output's units
+            bounds = UNBOUNDED
+        ends = {k: end for k, end in zip(("min", "max"), bounds, strict=True) if math.isfinite(end)}
+        return {"higher_is_better": declared.higher_is_better, **ends}
+
     def fitted(self, layout: Layout, n_points: int) -> "Metric":
         """Check the options against the data, and tell a plain function the data's layout."""
         declared = self.declaration
@@ -162,14 +192,16 @@ class Metric:
         declared = self.declaration
 
         def work(part: Explained) -> Tensor:
-            values = declared.function(
-                part if declared.is_ours else private_copy(part), **self.options
-            )
-            return one_per_sample(values, part, declared.name)
+            given = part if declared.is_ours else private_copy(part)
+            scores = as_tensor(declared.function(given, **self.options))
+            if scores.shape != (len(part.x),):
+                raise ValueError(
+                    f"the metric {declared.name} must return one value per sample, "
+                    f"({len(part.x)},), got {tuple(scores.shape)}"
+                )
+            return send(as_float(scores), e.x.device)
 
-        if not declared.cropped:
-            return work(e)
-        return e._context.batch.per_length(lambda *group: work(cropped(e, *group)))
+        return per_length(e, work) if declared.cropped else work(e)
 
 
 @dataclass(frozen=True)
@@ -192,12 +224,31 @@ def parse_metrics(entries: object) -> dict[str, Metric]:
 
 def _build(entry: Any, options: dict[str, Any]) -> Metric:
     if not callable(entry):
-        declared = METRICS[choose("metric", entry, METRICS)]
+        declared = find_metric(entry)
     elif known := [d for d in METRICS.values() if d.function is entry]:
         declared = known[0]
     else:
-        plain = partial(Declaration, name_of(entry), _Plain(entry, Layout()), frozenset(["mask"]))
-        return Metric(plain(True, (-math.inf, math.inf), True, None), options)
+        function, bound = entry, {}
+        if isinstance(entry, partial) and not entry.args:
+            function, bound = entry.func, entry.keywords
+        ours: Declaration | None = getattr(function, "xts_declaration", None)
+        # With `average` the function is called as it is, and so takes all of its keywords.
+        if ours is None or ("average" in bound | options and _takes_mask_alone(function)):
+            return Metric(_declare_plain(entry, ours), options)
+        declared, options = ours, {k: v for k, v in (bound | options).items() if k != "average"}
     metric = Metric(declared, parse_options(declared.function, options))
     metric.fitted(Layout(), 2**62)  # what fits no data is refused now
     return metric
+
+
+def _takes_mask_alone(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY] == ["attributions", "mask"]
+
+
+def _declare_plain(function: Callable[..., Any], ours: Declaration | None) -> Declaration:
+    """Declare a function `(attributions, mask)`. One of ours keeps its direction."""
+    direction = ours is None or ours.higher_is_better
+    return Declaration(
+        name_of(function), _Plain(function, Layout()), frozenset(["mask"]), direction
+    )

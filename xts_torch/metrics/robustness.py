@@ -5,19 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from xts_torch.metrics.explained import Explained, explain_again
+from xts_torch.metrics.explained import Explained
 from xts_torch.metrics.registry import register_metric
-from xts_torch.predict.untrained import reinitialised
-from xts_torch.streams import Stream
 from xts_torch.support.schema import Count, Positive
 
 _POSITIVE = (0, math.inf)
-
-
-def small_noise(e: Explained, radius: float, draw: int) -> Tensor:
-    """Return noise like `e.x`, uniform within `radius`, keyed by the sample and the draw."""
-    stream = Stream.for_rows(e._context.batch.ids, e._context.seed).fork("sensitivity", draw)
-    return radius * (2 * stream.uniform(e.x[0].numel()).to(e.x).reshape(e.x.shape) - 1)
 
 
 @register_metric(needs=("method",), higher_is_better=False, bounds=_POSITIVE, cropped=True)
@@ -25,7 +17,8 @@ def max_sensitivity(e: Explained, *, radius: Positive = 0.02, n_samples: Count =
     """The largest relative change in the map, as each point moves by up to `radius`."""
     size = e.attributions.flatten(1).norm(dim=1)
     # With new random numbers each time, so that a random method pays for its own noise.
-    maps = (explain_again(e, e.x + small_noise(e, radius, k), 1 + k) for k in range(n_samples))
+    noises = (radius * (2 * e.noise("sensitivity", k) - 1) for k in range(n_samples))
+    maps = (e.explain(e.x + noise, draw=k) for k, noise in enumerate(noises, 1))
     changes = torch.stack([(other - e.attributions).flatten(1).norm(dim=1) for other in maps])
     largest: Tensor = changes.amax(0) / size.where(size > 0, 1)
     return largest
@@ -42,8 +35,7 @@ def _centred_ranks(maps: Tensor) -> Tensor:
 @register_metric(needs=("model", "method"), higher_is_better=False, bounds=(-1, 1), cropped=True)
 def randomisation(e: Explained) -> Tensor:
     """Spearman's correlation with the method's absolute map of a re-initialised model."""
-    with reinitialised(e._context.outputs.model, e._context.seed):
-        blind = e.explain(e.x)
+    blind = e.explain(e.x, untrained=True)
     a, b = _centred_ranks(e.attributions), _centred_ranks(blind)
     correlation: Tensor = ((a * b).sum(1) / (a.norm(dim=1) * b.norm(dim=1))).clamp(-1, 1)
     return correlation.where(blind.isfinite().flatten(1).all(1), torch.nan)
@@ -52,4 +44,4 @@ def randomisation(e: Explained) -> Tensor:
 @register_metric(needs=("method",), higher_is_better=False, bounds=_POSITIVE)
 def runtime(e: Explained) -> Tensor:
     """The method's seconds for a sample, as a mean over its batch. It does not repeat."""
-    return e.x.new_full((len(e.x),), e._context.seconds)
+    return e.x.new_full((len(e.x),), e.seconds)

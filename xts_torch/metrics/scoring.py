@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from xts_torch.batch import Batch, RowIndex, require_match, standard
-from xts_torch.data.adapter import MaskLike, mask_source
+from xts_torch.data.adapter import MaskLike, is_dataset, mask_source
 from xts_torch.data.source import Source
-from xts_torch.metrics.explained import Explained, MetricContext, cropped, explained
+from xts_torch.metrics.context import MetricContext
+from xts_torch.metrics.explained import Explained, explained, per_length
 from xts_torch.metrics.maps import Maps, Scope
 from xts_torch.support.devices import send
+from xts_torch.support.docstrings import forwards_to
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.tensors import TensorLike, as_mask, as_tensor, require_finite
@@ -28,40 +30,75 @@ def averaged(scores: Tensor, average: str | None) -> Tensor:
     return scores.nanmean() if macro else scores
 
 
-def score_alone(
-    metric: Callable[[Explained], Tensor],
+def without_mask(
+    formula: Callable[[Explained], Tensor],
+    /,
     attributions: TensorLike,
-    average: str | None,
-    lengths: TensorLike | None,
-    data_format: str | None,
+    *,
+    average: Mean = "macro",
+    lengths: TensorLike | None = None,
+    data_format: str | None = None,
+    **options: Any,
 ) -> Tensor:
-    """Apply a metric that reads nothing but the maps."""
+    """Apply a metric that reads nothing but the maps.
+
+    Args:
+        attributions: The maps, as a tensor or an array `(N, C, T)` or `(N, T)`.
+        average: `"macro"` gives the mean over the samples. `"per_sample"` or None gives each score.
+        lengths: Each series' own number of steps. The padding after them is not counted.
+        data_format: `"channels_last"` for `(N, T, C)`.
+
+    Returns:
+        One number or `(N,)`, as `average` says, on the device of the attributions.
+    """
     batch = Batch.of(standard(attributions, data_format, "attributions"), None, lengths)
     batch.require_finite(batch.x, "attributions")
     e = explained(batch.x, batch.ids, MetricContext(batch))
-    return averaged(batch.per_length(lambda *group: metric(cropped(e, *group))), average)
+    return averaged(per_length(e, formula), average)
 
 
-def score(
-    formula: Callable[..., Tensor],
+def against_mask(
+    formula: Callable[[Maps], Tensor],
+    /,
     attributions: TensorLike,
     mask: MaskLike,
     *,
-    average: str | None,
-    scope: str | None,
-    lengths: TensorLike | None,
-    sample_indices: Indices | None,
-    dim_indices: Indices | None,
-    data_format: str | None,
-    validate: bool,
-    decoy_mask: MaskLike | None = None,
+    average: Average | None = "macro",
+    scope: Scope | None = None,
+    lengths: TensorLike | None = None,
+    sample_indices: Indices | None = None,
+    dim_indices: Indices | None = None,
+    data_format: str | None = None,
+    validate: bool = True,
     **options: Any,
 ) -> Tensor:
-    """Check the arguments, apply `formula` with its `options`, and average."""
-    average = None if average is None else choose("average", average, get_args(Average))
-    implied = "channel" if average == "per_dimension" else None
-    scope = implied if scope is None else choose("scope", scope, get_args(Scope))
-    if implied and scope != implied:
+    """Apply a metric that compares each map with its mask.
+
+    Args:
+        attributions: The maps, as a tensor or an array `(N, C, T)` or `(N, T)`.
+        mask: True or 1 on the features, in the same shape; or a dataset that has masks.
+        average: `"macro"` gives one mean. `"per_sample"` gives `(N,)`. `"per_dimension"` gives
+            `(C,)`, and implies `scope="channel"`. None gives every score: `(N,)`, or `(N, C)` with
+            `scope="channel"`. Means leave out NaN.
+        scope: `"sample"` (the default) scores all channels together, so that attribution in a wrong
+            channel lowers the score. `"channel"` scores each channel alone.
+        lengths: Each series' own number of steps. The padding after them is not counted.
+        sample_indices: The samples to score. They are selected from the mask, and also from the
+            attributions unless those already have the size of the selection.
+        dim_indices: The channels to score. They are selected from the mask, and also from the
+            attributions unless those already have the size of the selection.
+        data_format: `"channels_last"` for `(N, T, C)`. A dataset brings its own.
+        validate: If False, the values are not checked, so the call never waits for the device.
+
+    Returns:
+        The scores, averaged as `average` says, on the device of the attributions. A sample with an
+        empty mask scores NaN.
+    """
+    decoy_mask = options.get("decoy_mask")
+    mean = None if average is None else choose("average", average, get_args(Average))
+    implied = "channel" if mean == "per_dimension" else None
+    rows_are = implied if scope is None else choose("scope", scope, get_args(Scope))
+    if implied and rows_are != implied:
         raise ValueError("average='per_dimension' needs scope='channel'")
 
     masks = mask_source(mask, data_format)
@@ -80,7 +117,7 @@ def score(
     if validate:
         counted = padded.padded(values, 0) if padded else values
         require_finite(counted, "attributions", rows if isinstance(rows, Tensor) else None)
-    if scope is None and masks.is_ours and truth.shape[1] > 1 and decoy_mask is None:
+    if rows_are is None and masks.is_ours and truth.shape[1] > 1 and decoy_mask is None:
         warnings.warn(
             "all channels are scored together, while xaitimesynth scores each alone. "
             "Choose scope='sample' or scope='channel'",
@@ -98,19 +135,39 @@ def score(
         decoys = as_mask(decoys, "decoy_mask") if validate else decoys.bool()
 
     def of_rows(*series: Any) -> Tensor:
-        maps = Maps.of(*series, scope=scope or "sample")  # type: ignore[misc]
-        scores = maps.defined(formula(maps, **options))
-        return scores.view(series[0].shape[:2]) if scope == "channel" else scores
+        maps = Maps.of(*series, scope=rows_are or "sample")  # type: ignore[misc]
+        scores = maps.defined(formula(maps))
+        return scores.view(series[0].shape[:2]) if rows_are == "channel" else scores
 
     def of_one_length(part: RowIndex, length: int) -> Tensor:
         return of_rows(*(s if s is None else s[part, :, :length] for s in (values, marked, decoys)))
 
     scores = padded.per_length(of_one_length) if padded else of_rows(values, marked, decoys)
-    if average == "macro":
+    if mean == "macro":
         return scores.nanmean()
-    if average is None or scores.ndim == 1:
+    if mean is None or scores.ndim == 1:
         return scores
-    return scores.nanmean(0 if average == "per_dimension" else 1)
+    return scores.nanmean(0 if mean == "per_dimension" else 1)
+
+
+@forwards_to(against_mask)
+def against_decoys(
+    formula: Callable[[Maps], Tensor],
+    /,
+    attributions: TensorLike,
+    mask: MaskLike,
+    decoy_mask: MaskLike | None = None,
+    **options: Any,
+) -> Tensor:
+    """Apply a metric that needs the decoys too.
+
+    Args:
+        decoy_mask: True or 1 on the decoys. A dataset as `mask` brings its own.
+    """
+    if decoy_mask is None and not is_dataset(mask):
+        raise TypeError("decoy_mask: expected the decoys' mask, or a dataset as `mask`")
+    decoys = mask if decoy_mask is None else decoy_mask
+    return against_mask(formula, attributions, mask, decoy_mask=decoys, **options)
 
 
 def _arranged(

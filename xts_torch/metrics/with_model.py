@@ -1,21 +1,25 @@
-"""The door of the metric functions that run a model."""
+"""From a user's arguments to blocks of samples, for the metrics that run a model."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.adapter import MaskLike, mask_source
-from xts_torch.fills import Fill, broadcast_fill, parse_fill
-from xts_torch.metrics.explained import Explained, MetricContext, cropped, explained
+from xts_torch.fills import broadcast_fill
+from xts_torch.metrics.context import MetricContext
+from xts_torch.metrics.explained import cropped, explained
+from xts_torch.metrics.scoring import Mean, averaged
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.probes import probe
 from xts_torch.predict.runner import prepare_model
 from xts_torch.support.devices import send
-from xts_torch.support.errors import located
+from xts_torch.support.docstrings import forwards_to
+from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import Count, Integer, parse
 from xts_torch.support.tensors import TensorLike, as_float, as_mask, as_tensor
 from xts_torch.support.validity import collect_warnings
@@ -24,27 +28,38 @@ Value = TypeVar("Value")
 
 
 def for_each_block(
-    work: Callable[[Explained, Fill], Value],
-    check: Callable[[int], None],
+    formula: "partial[Value]",
     /,
     model: Model,
     x: TensorLike,
     attributions: TensorLike,
     mask: MaskLike | None = None,
     *,
-    target: TensorLike | None,
-    perturbation: Fill,
-    lengths: TensorLike | None,
-    output: str,
-    seed: int,
-    sample_ids: TensorLike | None,
-    batch_size: int | None,
-    data_format: str | None,
+    target: TensorLike | None = None,
+    lengths: TensorLike | None = None,
+    output: str = "logits",
+    seed: int = 0,
+    sample_ids: TensorLike | None = None,
+    batch_size: int | None = None,
+    data_format: str | None = None,
 ) -> list[tuple[Tensor, Value]]:
-    """Check the arguments, and run `work` on a few samples of one length at a time.
+    """Check the arguments, and apply `formula` to a few samples of one length at a time.
 
-    Return each part's rows, on the device of `x`, with what `work` gave. `check` sees the number of
-    points in a sample.
+    Args:
+        model: A `Predictor`, or anything that one takes.
+        x: The series, as a tensor or an array `(N, C, T)` or `(N, T)`.
+        attributions: Their maps, in the same shape.
+        target: The class to follow for each sample. By default it is the predicted class.
+        lengths: Each series' own number of steps. The padding after them is left alone.
+        output: `"probabilities"` or `"regression"`, if the model does not return logits.
+        seed: The seed for the order of ties and for the random fills.
+        sample_ids: A number for each sample, by default 0..N-1. With the seed, it decides the
+            sample's random numbers, so that they do not depend on the rest of the batch.
+        batch_size: The most rows in one forward pass. It bounds memory and changes no score.
+        data_format: `"channels_last"` for `(N, T, C)`. A dataset brings its own.
+
+    Returns:
+        The rows of each block, on the device of `x`, with what the formula gave.
     """
     masks = None if mask is None else mask_source(mask, data_format)
     data_format = data_format if masks is None else masks.layout.given_format
@@ -61,10 +76,9 @@ def for_each_block(
     whole, maps = Batch.of(series, sample_ids, lengths), send(maps, series.device)
     whole.require_finite(series, "x")
     whole.require_finite(maps, "attributions")
-    check(series[0].numel())
+    check_budget(formula.keywords, series[0].numel())
     seed, batch_size = parse(Integer, seed, "seed"), parse(Count | None, batch_size, "batch_size")
-    with located("perturbation"):
-        fill = layout.standard_fill(parse_fill(perturbation))
+    fill = layout.standard_fill(formula.keywords["perturbation"])
     per_sample = broadcast_fill(fill, series) if isinstance(fill, Tensor) else None
     wants_twin = isinstance(fill, str) and fill == "background"
 
@@ -89,8 +103,58 @@ def for_each_block(
             for group, length in batch.by_length():
                 own = places[rows][group if isinstance(group, slice) else group.to(places.device)]
                 values = fill if per_sample is None else per_sample[own]
-                parts.append((own, work(cropped(e, group, length), values)))
+                parts.append((own, formula(cropped(e, group, length), perturbation=values)))
     return parts
+
+
+def check_budget(options: Mapping[str, Any], total: int) -> None:
+    """Refuse a number of points that cannot be replaced."""
+    n_points = options.get("n_points")
+    if n_points is not None and options["fraction"] is not None:
+        raise DefinitionError("expected n_points or fraction, got both")
+    if n_points is not None and n_points > total:
+        raise DefinitionError(f"expected at most the {total} points, got {n_points}", ("n_points",))
+
+
+@forwards_to(for_each_block)
+def with_model(
+    formula: "partial[Tensor]",
+    /,
+    model: Model,
+    x: TensorLike,
+    attributions: TensorLike,
+    *,
+    average: Mean = "macro",
+    **keywords: Any,
+) -> Tensor:
+    """Apply a metric that runs the model.
+
+    Args:
+        average: `"macro"` gives the mean over the samples, without NaN. `"per_sample"` or None
+            gives each score.
+
+    Returns:
+        One number or `(N,)`, as `average` says, on the device of `x`.
+    """
+    return averaged(in_order(for_each_block(formula, model, x, attributions, **keywords)), average)
+
+
+@forwards_to(with_model)
+def with_model_and_mask(
+    formula: "partial[Tensor]",
+    /,
+    model: Model,
+    x: TensorLike,
+    attributions: TensorLike,
+    mask: MaskLike | None = None,
+    **keywords: Any,
+) -> Tensor:
+    """Apply a metric that runs the model, and reads the masks if there are any.
+
+    Args:
+        mask: True or 1 on the features, shaped like `x`; or a dataset that has masks.
+    """
+    return with_model(formula, model, x, attributions, mask=mask, **keywords)
 
 
 def in_order(parts: list[tuple[Tensor, Tensor]]) -> Tensor:

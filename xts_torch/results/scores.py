@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.registry import METRICS, Metric
 from xts_torch.plots.scores import plot_intervals
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
 from xts_torch.results import statistics, storage
@@ -179,7 +179,7 @@ def scale_of(results: Scores, metric: str) -> Scale:
         declared = METRICS.get(next(named, metric))
         if declared is None:
             return Scale(1, ANYWHERE)
-        stored = [declared.scale(kind_of(results.scores))]
+        stored = [Metric(declared, {}).scale(kind_of(results.scores))]
     lows, highs = (
         [scale.get(end, far) for scale in stored]
         for end, far in zip(("min", "max"), ANYWHERE, strict=True)

@@ -82,7 +82,7 @@ def score_cell(
                 "scores explain different targets there. Run the study into a new --out",
             )
     settings["references"] = plan.settings["references"]
-    settings["scales"] = {k: m.declaration.scale(kind) for k, m in plan.metrics.items()}
+    settings["scales"] = {k: m.scale(kind) for k, m in plan.metrics.items()}
     gone = [
         f"the method {label} failed" for label in old.get("methods", ()) if label not in methods
     ]

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from typing_extensions import TypeAliasType
 
 from xts_torch.support.errors import NonFiniteError
 
-TensorLike = Tensor | ArrayLike
+# As an alias, so that `help` shows this name and not a page of NumPy's types.
+TensorLike = TypeAliasType("TensorLike", Tensor | ArrayLike)
 
 
 def as_tensor(values: Any) -> Tensor:

@@ -87,7 +87,7 @@ def correlations(results: Scores, metrics: list[str]) -> dict[str, pd.DataFrame]
     names = {
         k: v["metric"] for k, v in parts_of(results)[0].get("metrics", {}).items() if k in metrics
     }
-    perturbing = [k for k, m in METRICS.items() if m.needs & {"model", "method"} == {"model"}]
+    perturbing = [k for k, m in METRICS.items() if m.perturbs]
     rows, tables = _varying(results), {}
     for a in (label for label in names if names[label] == "auc_pr_norm"):
         for b in (label for label in names if names[label] in perturbing):
