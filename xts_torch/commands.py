@@ -29,8 +29,10 @@ _NO_AUDIT = (
 
 
 def run(args: Namespace) -> int:
+    from xts_torch.results.report.terminal import terminal_summary
     from xts_torch.study.folder import StudyFolder
     from xts_torch.study.plan import Study
+    from xts_torch.study.runner import run_in_folder
 
     path = find_file(args.study)
     study = Study(path, args.seeds, args.n_samples)
@@ -41,9 +43,12 @@ def run(args: Namespace) -> int:
             print(f"{cell}: {status}")
         return 0
 
-    from xts_torch.study.runner import run_study
-
-    failures = run_study(study, cells, folder, args.device, args.overwrite)
+    failures, processes = run_in_folder(study, cells, folder, args.device, args.overwrite)
+    if processes.rank > 0:  # a failing rank would make torchrun stop the first before it reports
+        return 0
+    if findings := folder.write_report(study.order):
+        print(f"Wrote scores.csv, attributions.png and report.html to {folder.path}\n")
+        print(terminal_summary(findings))
     for failure in failures:
         print(f"xts: {failure}", file=sys.stderr)
     return int(bool(failures))

@@ -13,6 +13,7 @@ import xts_torch as xt
 from tests.helpers import task
 from xts_torch.metrics.registry import METRICS
 from xts_torch.results.leaderboard import Leaderboard
+from xts_torch.results.record import Record
 
 
 def run(levels, n=40, seed=0, metric="m", noise=0.1):
@@ -36,7 +37,9 @@ def test_verdicts_rest_on_the_paired_interval():
     assert board["low"][0] < board["high"][3]  # unpaired, nothing would differ
     summary = results.summary().set_index("method").loc[board["method"]]
     assert board["low"].tolist() == summary["low"].tolist()
-    verdict = Leaderboard(results, "m").verdict()
+    verdict = Leaderboard(
+        results.scores, Record.of(results.scores, results.settings), "m"
+    ).verdict()
     assert "beat every reference. That is not shown for weak." in verdict
     assert f"cannot be told apart from {board['method'][1]}." in verdict
 

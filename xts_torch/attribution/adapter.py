@@ -1,19 +1,23 @@
 """One call for every attribution method."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from xts_torch.attribution.explainer import Explainer, Sign
+from xts_torch.attribution.precomputed import precomputed
 from xts_torch.batch import Batch, Layout
 from xts_torch.fills import Fill
 from xts_torch.predict.predictor import Model, Predictor, as_predictor
 from xts_torch.predict.probes import probe
 from xts_torch.predict.runner import prepare_model
-from xts_torch.support.errors import NonFiniteError
+from xts_torch.support.errors import DefinitionError, NonFiniteError
 from xts_torch.support.tensors import TensorLike, as_float, as_tensor
 from xts_torch.support.validity import collect_warnings, warn
+
+_SHARED_OPTIONS = ("sign", "baseline", "batch_size", "seed", "output", "data_format", "model")
 
 
 class CaptumAdapter:
@@ -75,8 +79,8 @@ class CaptumAdapter:
             return torch.empty_like(like)
         batch = Batch.of(layout.to_standard(as_float(given)), sample_ids, lengths)
         batch.require_finite(batch.x, "x")
-        explainer, predictor, _ = unpack(self)
-        explainer = explainer.fitted(layout, *batch.x.shape[1:])
+        predictor = as_predictor(self.model, self._output)
+        explainer = self._explainer.fitted(layout, *batch.x.shape[1:])
         with (
             collect_warnings(),
             prepare_model(predictor, layout, batch, explainer.seed, explainer.batch_size) as model,
@@ -96,6 +100,29 @@ class CaptumAdapter:
         return layout.from_standard(maps).to(like.device).to(like.dtype)
 
 
-def unpack(adapter: CaptumAdapter) -> tuple[Explainer, Predictor, str | None]:
-    """Return an adapter's method, its model, and the layout that it was told of."""
-    return adapter._explainer, as_predictor(adapter.model, adapter._output), adapter._data_format
+@dataclass(frozen=True)
+class Entry:
+    """A method in a list. An adapter brings its model, and it may have been told of a layout."""
+
+    explainer: Explainer
+    predictor: Predictor | None = None
+    data_format: str | None = None
+
+
+def parse_entry(method: Any, written: dict[str, Any], **defaults: Any) -> Entry:
+    """Validate one entry of a list of methods: an array, an adapter, or a method with options."""
+    if hasattr(method, "shape") and not callable(method):
+        return Entry(precomputed(method, written))
+    if isinstance(method, CaptumAdapter) and not written:
+        predictor = as_predictor(method.model, method._output)
+        return Entry(method._explainer, predictor, method._data_format)
+    # A user's own options keep their letter case.
+    options = {
+        key.casefold() if key.casefold() in _SHARED_OPTIONS else key: value
+        for key, value in zip(map(str, written), written.values(), strict=True)
+    }
+    if "model" in options:
+        raise DefinitionError("a method takes no model of its own", ("model",))
+    options.pop("output", None)  # the call's own says how the model is read
+    data_format = options.pop("data_format", None)
+    return Entry(Explainer.parse(method, **defaults | options), data_format=data_format)

@@ -91,9 +91,10 @@ def compare(
     processes = Processes.current() if distributed else Processes()
     there = None if device is None else usable_device(device)
     keep = parse(bool, keep_attributions, "keep_attributions")
-    return evaluate(plan, predictor, source, processes, device=there, progress=progress, keep=keep)[
-        0
-    ]
+    outcome = evaluate(
+        plan, predictor, source, processes, device=there, progress=progress, keep=keep
+    )
+    return Results(outcome.scores, outcome.run.settings, _attributions=outcome.attributions)
 
 
 def _no_model(x: torch.Tensor) -> torch.Tensor:

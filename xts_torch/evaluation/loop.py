@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from xts_torch.batch import Batch
@@ -23,7 +25,7 @@ from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.untrained import has_weights
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
-from xts_torch.results.results import Results, keeping
+from xts_torch.results.record import Run
 from xts_torch.results.storage import as_json
 from xts_torch.support.entries import name_of
 from xts_torch.support.validity import collect_warnings
@@ -36,6 +38,16 @@ _LACKING = {
 }
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """The score table of one run, its record, and maps for pictures."""
+
+    scores: pd.DataFrame
+    run: Run
+    examples: Examples
+    attributions: StoredAttributions | None
+
+
 def evaluate(
     plan: EvaluationPlan,
     predictor: Predictor,
@@ -46,7 +58,7 @@ def evaluate(
     device: torch.device | None = None,
     progress: bool | None = False,
     keep: bool = False,
-) -> tuple[Results, Examples]:
+) -> Outcome:
     """Explain and score a dataset, each rank taking a part of it; `keep` the attributions."""
     eligible = range(len(source)) if eligible is None else eligible
     n, kind = min(len(eligible), plan.n_samples or len(eligible)), output_kind(predictor.output)
@@ -64,8 +76,8 @@ def evaluate(
         if plan.has_model:
             probe(model, first)
 
-        if "untrained" in explainers and "untrained" in plan.added and not has_weights(model):
-            del explainers["untrained"]
+        if not has_weights(model):
+            explainers.pop(plan.added.get("untrained", ""), None)
         scorer = Scorer(plan, model, source.to(model.device), explainers, metrics, wants_twin, keep)
         scorer.prepare_adapter_models(first)
         # Where the other samples shape a result, blocks must not depend on the number of ranks.
@@ -91,11 +103,11 @@ def evaluate(
         for key, used in (("methods", explainers), ("metrics", metrics)):
             settings[key] = {label: settings[key][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)
-        settings["warnings"] = [warning.message for warning in found.values()]
-    results = Results(scores, settings)
-    if keep:
-        keeping(results, StoredAttributions.join([part for shard in shards for part in shard.kept]))
-    return results, scorer.examples
+        settings["references"] = [k for k in settings["references"] if k in explainers]
+        settings |= {"keep_attributions": True} if keep else {}
+        run = Run(**settings, warning_records=list(found.values()))
+    parts = [part for shard in shards for part in shard.attributions]
+    return Outcome(scores, run, scorer.examples, StoredAttributions.join(parts) if keep else None)
 
 
 def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dict[str, Metric]:

@@ -3,18 +3,17 @@
 import copy
 import dataclasses
 from collections.abc import Collection
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, get_args
 
-from xts_torch.attribution.adapter import CaptumAdapter, unpack
+from xts_torch.attribution.adapter import parse_entry
 from xts_torch.attribution.explainer import Explainer
-from xts_torch.attribution.precomputed import fit_precomputed, precomputed
+from xts_torch.attribution.precomputed import fit_precomputed
 from xts_torch.attribution.registry import METHODS
 from xts_torch.batch import Layout
 from xts_torch.evaluation.selection import Select
 from xts_torch.metrics.registry import Metric, parse_metrics
 from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.predictor import Predictor
 from xts_torch.results.storage import as_json
 from xts_torch.support.entries import Entries, parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
@@ -23,16 +22,6 @@ from xts_torch.support.schema import Count, Integer, parse
 Target = Literal["predicted", "true"]
 
 DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
-_SHARED_OPTIONS = ("sign", "baseline", "batch_size", "seed", "output", "data_format", "model")
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A method in a list. An adapter brings its model, and it may have been told of a layout."""
-
-    explainer: Explainer
-    predictor: Predictor | None = None
-    data_format: str | None = None
 
 
 class EvaluationPlan:
@@ -63,15 +52,18 @@ class EvaluationPlan:
         self.reference: Any = None  # for the methods that take one, and were given none
         self.default_metrics, self.has_model = metrics is None, True
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
-        self.methods = parse_entries(methods, "method", self._entry)
-        # Added here, and so left out again where the model cannot have them.
-        wanted = [name for name, known in METHODS.items() if known.reference]
-        self.added = [
-            name
-            for name in wanted
-            if name not in self.methods and parse(bool, references, "references")
-        ]
-        self.methods |= {name: self._entry(name, {}) for name in self.added}
+        entry = partial(parse_entry, batch_size=self.batch_size, seed=self.seed)
+        self.methods = parse_entries(methods, "method", entry)
+        # By name, the labels of the added references. A model that cannot have one does without.
+        self.added: dict[str, str] = {}
+        for name in (k for k, known in METHODS.items() if known.reference):
+            label, theirs = name, self.methods.get(name)
+            if theirs and theirs.explainer.method.reference:
+                continue
+            while label in self.methods:  # a user's own method has that label
+                label += "_reference"
+            if parse(bool, references, "references"):
+                self.methods[label], self.added[name] = entry(name, {}), label
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -121,7 +113,7 @@ class EvaluationPlan:
         methods = [k for k, entry in self.methods.items() if not entry.explainer.method.needs_model]
         metrics = [k for k, m in self.metrics.items() if not m.needs & {"model", "method"}]
         for kind, needy in (
-            ("methods", [k for k in self.methods if k not in (*methods, *self.added)]),
+            ("methods", [k for k in self.methods if k not in (*methods, *self.added.values())]),
             ("metrics", [k for k in self.metrics if k not in metrics and not self.default_metrics]),
         ):
             if needy:
@@ -129,21 +121,3 @@ class EvaluationPlan:
         part = self.only(methods, metrics)
         part.target, part.has_model = "predicted", False
         return part
-
-    def _entry(self, method: Any, written: dict[str, Any]) -> Entry:
-        if hasattr(method, "shape") and not callable(method):
-            return Entry(precomputed(method, written))
-        if isinstance(method, CaptumAdapter) and not written:
-            explainer, predictor, data_format = unpack(method)
-            return Entry(explainer, predictor, data_format)
-        # A user's own options keep their letter case.
-        options = {
-            key.casefold() if key.casefold() in _SHARED_OPTIONS else key: value
-            for key, value in zip(map(str, written), written.values(), strict=True)
-        }
-        if "model" in options:
-            raise DefinitionError("a method takes no model of its own", ("model",))
-        options.pop("output", None)  # the call's own says how the model is read
-        data_format = options.pop("data_format", None)
-        shared: dict[str, Any] = {"batch_size": self.batch_size, "seed": self.seed}
-        return Entry(Explainer.parse(method, **shared | options), data_format=data_format)

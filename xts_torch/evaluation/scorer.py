@@ -43,7 +43,7 @@ class Shard:
     failures: dict[str, str]
     warnings: Warnings
     incremental: bool
-    kept: list[StoredAttributions]
+    attributions: list[StoredAttributions]
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Scorer:
     wants_twin: bool
     keep: bool
     examples: Examples = field(default_factory=Examples)
-    _kept: list[StoredAttributions] = field(default_factory=list)
+    _attributions: list[StoredAttributions] = field(default_factory=list)
     _adapter_models: dict[str, ModelRunner] = field(default_factory=dict)
     _errors: dict[str, Exception] = field(default_factory=dict)
 
@@ -108,7 +108,7 @@ class Scorer:
             failures,
             warnings,
             self.model.ran_incrementally,
-            self._kept,
+            self._attributions,
         )
 
     def _score_block(self, batch: Batch, values: NDArray[np.float64]) -> NDArray[np.generic]:
@@ -128,7 +128,7 @@ class Scorer:
                     if not (precomputed and "method" in metric.needs):  # it cannot be run again
                         values[:, column, place] = metric.score(e).cpu().double().numpy()
         if self.keep:
-            self._kept.append(StoredAttributions.of(batch, maps, self.source.layout))
+            self._attributions.append(StoredAttributions.of(batch, maps, self.source.layout))
         answers = kind.predictions(clean).cpu()
         if not self.plan.has_model:
             answers = torch.full_like(answers, kind.unknown)

@@ -178,22 +178,20 @@ class AttributionCallback(Callback):
                 collect_warnings(known=self._warned) as found,  # once a run, not once an epoch
                 self._samples.source(*reading) as (source, rows),
             ):
-                results, examples = evaluate(
-                    self._evaluation, predictor, source, processes, eligible=rows
-                )
+                outcome = evaluate(self._evaluation, predictor, source, processes, eligible=rows)
             self._warned |= found.keys()
         except NonFiniteError as error:  # a diverged model is not this callback's to stop
             warnings.warn(
                 f"no explanation scores in epoch {trainer.current_epoch}: {error}", stacklevel=1
             )
             return
-        scores = results.scores.assign(
+        scores = outcome.scores.assign(
             epoch=trainer.current_epoch, step=trainer.global_step, stage=self._stage
         )
         self._history = pd.concat([self._history, scores], ignore_index=True)
         log_scores(trainer, pl_module, *self._means(scores))
         if self._log_figures and trainer.is_global_zero:
-            log_picture(trainer, f"{self._prefix}/attributions", examples.plot)
+            log_picture(trainer, f"{self._prefix}/attributions", outcome.examples.plot)
 
     def _keys(self) -> set[str]:
         settings = self._evaluation.settings

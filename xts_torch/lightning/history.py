@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from xts_torch.results.storage import COLUMNS
+from xts_torch.results.columns import COLUMNS
 
 FORMAT_VERSION = 1
 HISTORY_COLUMNS = (*COLUMNS, "epoch", "step", "stage")

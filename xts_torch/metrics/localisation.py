@@ -73,9 +73,8 @@ def _list_normalised(plain: str) -> None:
         if not options["normalize"]:
             raise DefinitionError(f"{name} is always normalised", ("normalize",))
 
-    METRICS[name] = replace(
-        with_options(METRICS[plain], name, summary, normalize=True), check=check
-    )
+    variant = with_options(METRICS[plain], name, summary, normalize=True)
+    METRICS[name] = replace(variant, bounds=variant.normalised_bounds or UNBOUNDED, check=check)
 
 
 def _group_precision(ranks: Ranking) -> Tensor:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from xts_torch.plots.canvas import grid, text
-from xts_torch.support.columns import choose_columns, interval_columns, label_in
+from xts_torch.support.columns import choose_columns, choose_numbers, interval_columns, label_in
 
 _MARKERS = "osD^v<>"
 
@@ -29,7 +29,7 @@ def plot_intervals(
         rows, panels, marks: The columns whose values run down the side, get a panel each, and get
             a colour each. Together they must tell all rows of the table apart.
     """
-    [value] = choose_columns(value, table)
+    value = choose_numbers(value, table)
     points = table.reset_index(drop=True)
     names, titles, kinds = (
         _labels(points, choose_columns(keys, table)) for keys in (rows, panels, marks)

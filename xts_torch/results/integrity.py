@@ -1,16 +1,18 @@
 """Tell whole results from damaged ones, in folders of any release."""
 
+import math
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from xts_torch.results import storage
+from xts_torch.results.columns import RUN_KEYS, SCORE_KEYS, item_keys
+from xts_torch.results.record import Run
 from xts_torch.support.validity import warn
 
-Stored = tuple[pd.DataFrame, dict[str, Any]]  # scores and settings
+Stored = tuple[pd.DataFrame, Run]
 
 REMEDY = "`xts run` with the study file and this --out redoes a damaged cell"
 
@@ -24,12 +26,12 @@ def cell_folders(study: Path) -> list[Path]:
     return sorted(path for path in (study / storage.CELLS).glob("[!.]*-seed*") if path.is_dir())
 
 
-def rows_of(scores: pd.DataFrame, record: Mapping[str, Any]) -> pd.DataFrame:
+def rows_of(scores: pd.DataFrame, run: Run) -> pd.DataFrame:
     """Return a cell's rows of a table, or raise unless they are all there."""
-    keys = list(storage.STUDY_COLUMNS)
-    part = scores[(scores[keys] == [record[key] for key in keys]).all(axis=1)]
-    expected = record["n_samples"] * len(record["methods"]) * len(record["metrics"])
-    if len(part) != expected or part.duplicated(["sample", "method", "metric"]).any():
+    part = scores[(scores[list(RUN_KEYS)] == [getattr(run, key) for key in RUN_KEYS]).all(axis=1)]
+    each = math.prod(part[key].nunique() for key in item_keys(part) if key != "sample")
+    expected = (run.n_samples or 0) * each * len(run.methods) * len(run.metrics)
+    if len(part) != expected or part.duplicated([*item_keys(part), *SCORE_KEYS]).any():
         raise DamageError(f"{storage.SCORES} has {len(part)} of its {expected} rows")
     return part
 
@@ -38,7 +40,7 @@ def read_cell(folder: Path) -> Stored:
     """Return a cell's results, after checking each of its files."""
     try:
         manifest, scores = storage.read_manifest(folder), storage.read_scores(folder)
-        rows_of(scores, manifest["settings"])
+        rows_of(scores, run := Run.model_validate(manifest["settings"]))
         if manifest.get("scores") not in (None, storage.fingerprint(scores)):
             raise DamageError(f"the values in {storage.SCORES} have changed")
         # Weights may be deleted to save space, but must not be there in part.
@@ -50,7 +52,7 @@ def read_cell(folder: Path) -> Stored:
         raise DamageError(f"{folder} is damaged: {Path(error.filename).name} is missing") from None
     except (ValueError, KeyError) as error:
         raise DamageError(f"{folder} is damaged: {error}") from None
-    return scores, manifest["settings"]
+    return scores, run
 
 
 def _is_whole_archive(path: Path) -> bool:
@@ -61,20 +63,21 @@ def _is_whole_archive(path: Path) -> bool:
         return False
 
 
-def read_verified(folder: Path) -> Stored:
-    """Return the results of a study, of one of its cells, or of `Results.save`."""
+def read_verified(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Return the scores and settings of a study, of one of its cells, or of `Results.save`."""
     cells = cell_folders(folder)
     try:
         if folder.resolve() in cell_folders(folder.resolve().parent.parent):
-            return read_cell(folder)
+            scores, run = read_cell(folder)
+            return scores, run.settings
         for cell in cells:
             read_cell(cell)
     except DamageError as error:
         raise DamageError(f"{error}. {REMEDY}") from None
     try:
         manifest, scores = storage.read_manifest(folder), storage.read_scores(folder)
-        for record in manifest["settings"].get("cells", ()) if cells else ():
-            rows_of(scores, record)
+        for listed in manifest["settings"].get("cells", ()) if cells else ():
+            rows_of(scores, Run.model_validate(listed))
     except (ValueError, KeyError, FileNotFoundError) as error:
         if not cells or isinstance(error, storage.LaterFormatError):
             raise

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from xts_torch.results.pooling import SETTING, by_method, means_by, pooled_mean, rows_of_metric
-from xts_torch.results.scores import Scores, references_of, scale_of
+from xts_torch.results.columns import SETTING
+from xts_torch.results.pooling import by_method, means_by, pooled_mean, rows_of_metric
+from xts_torch.results.record import Record
 from xts_torch.results.statistics import holm, wilcoxon
 from xts_torch.support.intervals import ANYWHERE
 from xts_torch.support.validity import warn
@@ -23,14 +24,14 @@ class Leaderboard:
         unranked: The methods without a score on some data set or model that others have.
     """
 
-    def __init__(self, results: Scores, metric: str | None) -> None:
-        rows = rows_of_metric(results, metric)
+    def __init__(self, scores: pd.DataFrame, record: Record, metric: str | None) -> None:
+        rows = rows_of_metric(scores, metric)
         self.metric: str = rows["metric"].iloc[0]
-        self.scale, self._values = scale_of(results, self.metric), by_method(rows)
+        self.scale, self._values = record.scale(self.metric), by_method(rows)
         scored = self._values.notna().groupby(SETTING).any()
         self.unranked = [str(name) for name in scored if not scored[name].all()]
         self.datasets: list[str] = list(scored.index.unique("dataset"))
-        known = references_of(results)
+        known = record.references
         self.references = [str(name) for name in scored if name in known and scored[name].any()]
 
         means = {
@@ -99,12 +100,10 @@ def unranked_sentence(methods: list[str], metric: str) -> str:
     ) * bool(methods)
 
 
-def leaderboard(results: Scores, metric: str | None) -> pd.DataFrame:
-    """See `Results.leaderboard`."""
-    board = Leaderboard(results, metric)
-    if board.unranked:
-        warn("unranked", unranked_sentence(board.unranked, board.metric))
-    return board.table
+def warn_unranked(methods: list[str], metric: str) -> None:
+    """Warn of the methods that have no rank, if there are any."""
+    if methods:
+        warn("unranked", unranked_sentence(methods, metric))
 
 
 @dataclass(frozen=True)
@@ -121,10 +120,10 @@ class MeanRanks:
     unranked: list[str]
 
     @classmethod
-    def of(cls, results: Scores, metric: str) -> "MeanRanks":
-        rows = rows_of_metric(results, metric)
+    def of(cls, scores: pd.DataFrame, record: Record, metric: str) -> "MeanRanks":
+        rows = rows_of_metric(scores, metric)
         every = means_by(rows, ["dataset", "method"]).unstack("method")
-        means = scale_of(results, rows["metric"].iloc[0]).sign * every.dropna(axis=1)
+        means = record.scale(rows["metric"].iloc[0]).sign * every.dropna(axis=1)
         if min(means.shape) < 2:
             raise ValueError(
                 f"ranks compare two or more methods on two or more data sets, and {metric} has "
@@ -145,7 +144,7 @@ class MeanRanks:
             tuple(k for k, (first, last) in enumerate(groups, 1) if first <= row <= last)
             for row in range(len(table))
         ]
-        table["reference"] = table["method"].isin(references_of(results))
+        table["reference"] = table["method"].isin(record.references)
         table = table.assign(n_datasets=len(means), statistic=statistic, p_value=p_value)
         return cls(table, groups, [str(name) for name in every if name not in means])
 

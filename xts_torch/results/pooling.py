@@ -6,34 +6,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xts_torch.results.scores import Scores
+from xts_torch.results.columns import RUN_KEYS, SETTING, side_by_side
 from xts_torch.results.statistics import mean_row
-from xts_torch.results.storage import STUDY_COLUMNS
 from xts_torch.support.errors import choose
 from xts_torch.support.intervals import Bounds, student
 
-SETTING, CELL = ["dataset", "model"], list(STUDY_COLUMNS)
+CELL = list(RUN_KEYS)
 
 
-def defined_metrics(results: Scores) -> list[str]:
+def defined_metrics(scores: pd.DataFrame) -> list[str]:
     """Return the metrics that have any value, in their order."""
-    defined = results.scores.groupby("metric", sort=False)["value"].count()
+    defined = scores.groupby("metric", sort=False)["value"].count()
     return list(defined.index[defined > 0])
 
 
-def rows_of_metric(results: Scores, metric: str | None) -> pd.DataFrame:
+def rows_of_metric(scores: pd.DataFrame, metric: str | None) -> pd.DataFrame:
     """Return a metric's scores, with all of a study's columns; by default the first metric's."""
-    scores = results.scores
     listed = scores["metric"].unique().tolist()
-    metric = choose("metric", metric or [*defined_metrics(results), *listed][0], listed)
+    metric = choose("metric", metric or [*defined_metrics(scores), *listed][0], listed)
     absent: Any = {name: 0 for name in CELL if name not in scores}
     return scores[scores["metric"] == metric].assign(**absent)
 
 
 def by_method(rows: pd.DataFrame) -> pd.DataFrame:
     """Return a column for each method, and a row for each cell's sample that has any score."""
-    wide = rows.pivot(index=[*CELL, "sample"], columns="method", values="value")
-    return wide.reindex(columns=rows["method"].unique()).dropna(how="all")
+    return side_by_side(rows, "method").dropna(how="all")
 
 
 def pooled_mean(values: "pd.Series[float]", bounds: Bounds) -> tuple[float, float, float]:
@@ -49,7 +46,9 @@ def pooled_mean(values: "pd.Series[float]", bounds: Bounds) -> tuple[float, floa
         return row["mean"], row["low"], row["high"]
     settings = cells.groupby(SETTING)
     alone = (settings.transform("size") == 1).to_numpy()
-    samples = values.loc[values.droplevel("sample").index.isin(cells.loc[alone].index)]
+    samples = values.loc[
+        values.droplevel(values.index.names[len(CELL) :]).index.isin(cells.loc[alone].index)
+    ]
     parts = [
         _variance(replicates, key, settings.ngroups)
         for replicates, key in ((cells[~alone], "seed"), (samples, "sample"))

@@ -1,5 +1,7 @@
 """What `compare` and a study return: from scores to an answer."""
 
+import html
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,18 +12,18 @@ from matplotlib.figure import Figure
 from pandas.io.formats.style import Styler
 from torch import Tensor
 
-from xts_torch.results import integrity, storage
+from xts_torch.plots.scores import plot_intervals
+from xts_torch.results import integrity, storage, summaries
 from xts_torch.results.attributions import ATTRIBUTIONS, StoredAttributions
+from xts_torch.results.columns import run_keys
+from xts_torch.results.findings import Findings
 from xts_torch.results.joining import joined, part_of
-from xts_torch.results.leaderboard import MeanRanks, leaderboard, unranked_sentence
+from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
+from xts_torch.results.migration import list_key
+from xts_torch.results.record import Record
+from xts_torch.results.report import pictures
 from xts_torch.results.report.page import write_page
-from xts_torch.results.report.pictures import (
-    extremes,
-    plot_samples,
-    ranks_figure,
-    stored_pictures,
-)
-from xts_torch.results.scores import Scores
+from xts_torch.results.report.terminal import overview
 from xts_torch.results.setting_columns import with_settings
 from xts_torch.results.styled import styled
 from xts_torch.support.schema import Count, parse
@@ -29,21 +31,23 @@ from xts_torch.support.validity import warn
 
 
 @dataclass(eq=False, repr=False)
-class Results(Scores):
+class Results:
     """The outcome of `compare` or of a study.
 
-    `low` and `high` are the ends of a seeded 95% interval. In a study's results, `dataset`,
-    `model` and `seed` are further groups of every table but `leaderboard`, `table` and `ranks`,
-    which pool them.
+    In every table, `low` and `high` are the ends of a seeded 95% interval. A study's results have
+    the further columns `dataset`, `model` and `seed`. `leaderboard`, `table` and `ranks` pool over
+    these, and the other tables keep them apart.
 
-    Attributes:
-        scores: One row per sample, method and metric, with the columns `sample`, `true_class`,
+    Args:
+        scores: One row for each sample, method and metric, with the columns `sample`, `true_class`,
             `predicted_class`, `method`, `metric` and `value`. An undefined value is NaN.
             A regression adds `true_value` and `predicted_value`, and its classes are 0.
-        settings: Each option that shaped a score, and under `warnings` each doubt about them.
+        settings: Each option that shaped a score. `warnings` lists the messages of the warnings.
     """
 
-    _kept: StoredAttributions | None = field(default=None, init=False)
+    scores: pd.DataFrame
+    settings: dict[str, Any] = field(default_factory=dict)
+    _attributions: StoredAttributions | None = field(default=None, kw_only=True)
     _folder: Path | None = field(default=None, init=False)
 
     @property
@@ -52,20 +56,81 @@ class Results(Scores):
 
         It is empty unless `compare` was given `keep_attributions=True`.
         """
-        if self._kept is None:
-            return {}
-        return {k: self._kept.layout.from_standard(maps) for k, maps in self._kept.maps.items()}
+        stored = self._attributions
+        return {k: stored.layout.from_standard(v) for k, v in stored.maps.items()} if stored else {}
 
     def leaderboard(self, metric: str | None = None) -> pd.DataFrame:
-        """Return one row a method, best first; by default under the first metric.
+        """Rank the methods by their mean score.
 
-        The columns are `method, mean, low, high, rank, reference` and `beats_references`: whether
-        the interval of its paired lead over every reference lies above 0 (missing, if there is no
-        reference). Data sets and models weigh equally. The replicates behind an interval are the
-        seeds where there are several, and otherwise the samples. A method that lacks a data set or
-        model which others have is not ranked.
+        Data sets and models weigh equally. An interval is over the seeds where there are several,
+        and otherwise over the samples. A method that lacks a data set or a model which others have
+        is not ranked.
+
+        Args:
+            metric: The metric's label; by default the first.
+
+        Returns:
+            One row for each method, best first, with `method, mean, low, high, rank, reference` and
+            `beats_references`. That is true if the interval of the method's paired lead over every
+            reference lies above 0, and missing if there are no references.
         """
-        return leaderboard(self, metric)
+        board = Leaderboard(self.scores, self._record, metric)
+        warn_unranked(board.unranked, board.metric)
+        return board.table
+
+    def summary(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Average the scores of each method under each metric.
+
+        Args:
+            by: Further columns of `scores` to group by, such as `"true_class"`.
+
+        Returns:
+            A table with `mean, low, high`, the number `n` of defined scores, and `n_undefined`.
+        """
+        return summaries.summary(self.scores, self._record, by or ())
+
+    def class_gaps(self) -> pd.DataFrame:
+        """Compare the mean scores of each pair of true classes.
+
+        Returns:
+            One row for each method, metric, `class_a` and `class_b`. `gap` is the mean of the first
+            class less that of the second. `adjusted_mean` is the mean over all samples, made worse
+            by half the mean absolute gap. Sampling noise alone makes class means differ, so that
+            estimate is too harsh, and its interval reaches further to the better side.
+        """
+        return summaries.class_gaps(self.scores, self._record)
+
+    def correlations(self, a: str, b: str) -> pd.DataFrame:
+        """Measure whether two metrics agree on which samples are explained well.
+
+        Args:
+            a: One metric's label.
+            b: The other's.
+
+        Returns:
+            For each method and true class, Spearman's `correlation` with `low, high` and `n`.
+        """
+        return summaries.correlations(self.scores, a, b)
+
+    def differences(self) -> pd.DataFrame:
+        """Compare each pair of methods, sample by sample.
+
+        Returns:
+            For each metric, the mean `difference` of `method_a` less `method_b`, with `low, high`
+            and `n`. `p_value` is Wilcoxon's, with Holm's correction over that metric's pairs. It
+            tests whether the differences lie symmetrically about 0, which skewed ones do not even
+            when their mean is 0. For the mean, read the interval.
+        """
+        return summaries.differences(self.scores, self._record)
+
+    def performance(self) -> pd.DataFrame:
+        """Measure how well the model predicts the explained samples.
+
+        Returns:
+            `accuracy` and weighted `f1`, or in a regression `r2` and `rmse`, each with `_low` and
+            `_high`. They are NaN without a model, or if the labels are not the model's columns.
+        """
+        return summaries.performance(self.scores, self._record)
 
     def table(
         self,
@@ -73,47 +138,105 @@ class Results(Scores):
         rows: str | Sequence[str] = "method",
         columns: str | Sequence[str] = "dataset",
     ) -> Styler:
-        """Return the means with the best method in bold, for `.to_latex()` or `.to_html()`.
+        """Lay out the mean scores for a paper, with the best method in bold.
 
-        `rows` and `columns` name `method` and any of `dataset`, `model`, `seed`, `true_class` and
-        `predicted_class`. The numbers are in `.data`. The LaTeX needs the package booktabs.
+        Args:
+            metric: The metric's label.
+            rows: What runs down the side: one or several of `method`, `dataset`, `model`, `seed`,
+                `true_class` and `predicted_class`.
+            columns: What runs along the top. `method` must be here or in `rows`.
+
+        Returns:
+            A pandas `Styler`, for `.to_html()` or `.to_latex()`; the LaTeX needs the package
+            booktabs. The numbers are in `.data`.
         """
-        return styled(self, metric, rows, columns)
+        return styled(self.scores, self._record, metric, rows, columns)
 
     def ranks(self, metric: str) -> pd.DataFrame:
-        """Return each method's `mean_rank` over the data sets, best first.
+        """Rank the methods on each data set, and average their ranks.
 
-        `statistic` and `p_value` are Friedman's test of all methods. Methods that share a number
-        in `groups` do not differ at 5% in Wilcoxon's test with Holm's correction. It takes six
-        data sets to tell two methods apart, and more for more methods.
+        It takes six data sets to tell two methods apart, and more for more methods.
+
+        Args:
+            metric: The metric's label.
+
+        Returns:
+            Each method's `mean_rank`, best first. `statistic` and `p_value` are Friedman's test of
+            all methods. Methods that share a number in `groups` do not differ at 5% in Wilcoxon's
+            test with Holm's correction.
         """
-        return self._ranking(metric).table
+        return self._mean_ranks(metric).table
+
+    def plot(self) -> Figure:
+        """Plot the scores by method and class, with their intervals.
+
+        Returns:
+            A figure with one panel for each metric.
+        """
+        varying = [name for name in run_keys(self.scores) if self.scores[name].nunique() > 1]
+        table = summaries.set_apart(self.summary(by="true_class"), self._record)
+        return plot_intervals(table, [*varying, "method"], panels="metric", marks="true_class")
 
     def plot_ranks(self, metric: str) -> Figure:
-        """Plot the critical-difference diagram of `ranks`: a bar joins each group."""
-        return ranks_figure(self._ranking(metric), metric)
+        """Plot the critical-difference diagram of `ranks`.
+
+        Args:
+            metric: The metric's label.
+
+        Returns:
+            A figure in which a bar joins the methods that cannot be told apart.
+        """
+        return pictures.ranks_figure(self._mean_ranks(metric), metric)
 
     def plot_worst(self, method: str, metric: str, n: int = 6) -> Figure:
-        """Plot the `n` samples on which a method scored worst. This needs kept attributions."""
-        if self._kept is None:
+        """Plot the samples on which a method scored worst. This needs `keep_attributions=True`.
+
+        Args:
+            method: The method's label.
+            metric: The metric's label.
+            n: How many samples to show.
+
+        Returns:
+            A figure of their series, masks and maps.
+        """
+        if self._attributions is None:
             raise ValueError("no attributions were kept; pass keep_attributions=True to compare")
-        return plot_samples(self, self._kept, method, metric, n_worst=parse(Count, n, "n"))
+        return pictures.plot_samples(
+            self.scores, self._record, self._attributions, method, metric, parse(Count, n, "n")
+        )
 
     def report(self, path: str | Path) -> None:
-        """Write the report, one HTML file that needs no other."""
-        pictures = stored_pictures(self._folder) if self._folder else {}
-        if picture := extremes_of(self):
-            pictures = {"Best and worst samples": picture}
-        write_page(
-            self, Path(path), self._folder.name if self._folder else Path(path).stem, pictures
-        )
+        """Write the report, one HTML file that needs no other.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+        """
+        record, stored = self._record, self._attributions
+        examples = pictures.stored_pictures(self._folder) if self._folder else {}
+        if stored and (picture := pictures.extremes(self.scores, record, stored)):
+            examples = {"Best and worst samples": picture}
+        title = self._folder.name if self._folder else Path(path).stem
+        write_page(Findings(self.scores, record), Path(path), title, examples)
 
     @classmethod
     def concat(
         cls, results: Mapping[Any, "Results"], by: Literal["dataset", "model", "seed"] = "model"
     ) -> "Results":
-        """Join results; each one's label goes into the column `by`. Attributions stay behind."""
-        return cls(*joined(results, by))
+        """Join several results.
+
+        Args:
+            results: `{label: results}`. With `by="seed"` the labels are integers.
+            by: The column of `scores` that gets the labels.
+
+        Returns:
+            The joined results, without the attributions.
+        """
+        if not isinstance(results, Mapping) or not results:
+            raise ValueError("expected a dict {label: results} with at least one entry")
+        scores, record = joined({k: (v.scores, v._record) for k, v in results.items()}, by)
+        for warning in (w for w in record.warnings if w.code == "options_differ"):
+            warn(**vars(warning))
+        return cls(scores, record.settings("parts"))
 
     def only(
         self,
@@ -122,56 +245,85 @@ class Results(Scores):
         model: str | Sequence[str] | None = None,
         seed: int | Sequence[int] | None = None,
     ) -> "Results":
-        """Return a study's results for some of its cells. A sweep's name stands for all its own."""
-        return type(self)(*part_of(self, {"dataset": dataset, "model": model, "seed": seed}))
+        """Select a part of a study's results, or of joined ones.
+
+        Args:
+            dataset: One label or several. A sweep's name stands for all of its data sets.
+            model: One label or several.
+            seed: One seed or several.
+
+        Returns:
+            The results of those runs, with their own settings and warnings.
+        """
+        wanted = {"dataset": dataset, "model": model, "seed": seed}
+        scores, record = part_of(self.scores, self._record, wanted)
+        key = list_key(self.settings)
+        return type(self)(scores, self.settings | (record.settings(key) if key else {}))
 
     def with_settings(self, table: pd.DataFrame, *names: str) -> pd.DataFrame:
-        """Return one of these results' tables with a column for each named setting.
+        """Turn settings that are part of a label into columns of their own.
 
-        A parameter of `vary` leaves the data sets' labels. An option of the methods, such as
-        `baseline`, is missing where a method has none, and a label gives way to the method's own
-        name wherever the rows can still be told apart.
+        Args:
+            table: One of these results' tables, such as `summary()`.
+            *names: Options of the methods, such as `baseline`, or parameters of a sweep.
+
+        Returns:
+            The table with a column for each name, which is empty where a method has no such option.
+            A sweep's parameter is taken out of the data sets' labels. A method's label gives way to
+            its plain name wherever the rows can still be told apart.
         """
-        return with_settings(self, table, names)
+        return with_settings(self._record, table, names)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Write `scores.csv`, `manifest.json` and, if they were kept, `attributions.pt`."""
-        folder = Path(folder)
-        for name in (storage.SCORES, storage.MANIFEST, *[ATTRIBUTIONS] * bool(self._kept)):
+        """Write `scores.csv`, `manifest.json` and, if the maps were kept, `attributions.pt`.
+
+        Args:
+            folder: Where to write them. It is created if need be.
+            overwrite: Replace files of those names. Otherwise they are an error.
+        """
+        folder, stored = Path(folder), self._attributions
+        for name in (storage.SCORES, storage.MANIFEST, *[ATTRIBUTIONS] * bool(stored)):
             if (folder / name).exists() and not overwrite:
                 raise FileExistsError(
                     f"{folder / name} exists; choose another folder, or overwrite=True"
                 )
-        if self._kept:
-            self._kept.save(folder)
+        if stored:
+            stored.save(folder)
         storage.write_scores(folder, self.scores)
         # Without the mark, attributions that lie there from before are never taken for these.
-        settings = {
-            k: v for k, v in self.settings.items() if k != "keep_attributions" or self._kept
-        }
+        settings = {k: v for k, v in self.settings.items() if k != "keep_attributions" or stored}
         storage.write_manifest(folder, settings, self.scores)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Results":
-        """Read what `save` or `xts run` wrote. A damaged study is refused, with the remedy."""
+        """Read what `save` or a study wrote. A damaged study is refused, with the remedy.
+
+        Args:
+            folder: The folder of the results, of a study, or of one of its cells.
+
+        Returns:
+            The results, with their attributions if those were saved.
+        """
         results = cls(*integrity.read_verified(Path(folder)))
         results._folder = Path(folder).resolve()
         if results.settings.get("keep_attributions") and (Path(folder) / ATTRIBUTIONS).exists():
-            results._kept = StoredAttributions.load(Path(folder))
+            results._attributions = StoredAttributions.load(Path(folder))
         return results
 
-    def _ranking(self, metric: str) -> MeanRanks:
-        ranking = MeanRanks.of(self, metric)
-        if ranking.unranked:
-            warn("unranked", unranked_sentence(ranking.unranked, metric))
-        return ranking
+    def __repr__(self) -> str:
+        table, notes = overview(Findings(self.scores, self._record))
+        lines = (textwrap.fill(note, 100, subsequent_indent="  ") for note in notes)
+        return "\n".join([table.to_string(), *lines])
 
+    def _repr_html_(self) -> str:
+        table, notes = overview(Findings(self.scores, self._record))
+        return "".join([table.to_html(), *(f"<p>{html.escape(note)}</p>" for note in notes)])
 
-def keeping(results: Results, kept: StoredAttributions) -> None:
-    """Give results their attributions."""
-    results._kept, results.settings["keep_attributions"] = kept, True
+    @property
+    def _record(self) -> Record:
+        return Record.of(self.scores, self.settings)  # anew each time, since both may be edited
 
-
-def extremes_of(results: Results) -> bytes | None:
-    """Return a picture of the best and the worst samples, if attributions were kept."""
-    return extremes(results, results._kept) if results._kept else None
+    def _mean_ranks(self, metric: str) -> MeanRanks:
+        ranks = MeanRanks.of(self.scores, self._record, metric)
+        warn_unranked(ranks.unranked, metric)
+        return ranks

@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.results.pooling import SETTING
-from xts_torch.results.scores import per_group
+from xts_torch.results.columns import SETTING, per_group
 from xts_torch.support.columns import choose_columns, choose_numbers
 from xts_torch.support.intervals import ANYWHERE, Row, t_interval
 from xts_torch.support.validity import collect_warnings, warn

@@ -6,17 +6,16 @@ from typing import Any
 import pandas as pd
 
 from xts_torch.attribution.registry import METHODS
-from xts_torch.results.scores import Scores, parts_of
+from xts_torch.results.record import Record
 from xts_torch.support.entries import with_values
 from xts_torch.support.errors import choose
 
 
-def with_settings(results: Scores, table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+def with_settings(record: Record, table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """See `Results.with_settings`."""
-    parts = parts_of(results)
-    sweeps = {part["dataset"]: part["sweep"] for part in parts if "sweep" in part}
-    methods = {k: _in_effect(v) for part in parts for k, v in part.get("methods", {}).items()}
-    sources = {"method": methods, "dataset": {k: sweep["values"] for k, sweep in sweeps.items()}}
+    sweeps = {run.dataset: run.sweep for run in record.runs if run.sweep}
+    methods = {k: _in_effect(v) for run in record.runs for k, v in run.methods.items()}
+    sources = {"method": methods, "dataset": {k: sweep.values for k, sweep in sweeps.items()}}
     # Where a parameter is named as an option is, it wins.
     owners = {
         name: column
@@ -33,7 +32,7 @@ def with_settings(results: Scores, table: pd.DataFrame, names: Sequence[str]) ->
         table.insert(list(table).index(column) + 1, name, values)
     if taken := [name for name in names if owners[name] == "dataset"]:
         rest = {
-            label: with_values(s["of"], {k: v for k, v in s["values"].items() if k not in taken})
+            label: with_values(s.of, {k: v for k, v in s.values.items() if k not in taken})
             for label, s in sweeps.items()
         }
         table["dataset"] = [rest.get(label, label) for label in table["dataset"]]

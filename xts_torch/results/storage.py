@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from xts_torch.predict.outputs import KINDS
+from xts_torch.predict.outputs import KINDS, Logits
+from xts_torch.results.columns import COLUMNS, key_types
+from xts_torch.results.migration import migrated
 from xts_torch.support.entries import name_of
 from xts_torch.support.files import atomic
 from xts_torch.support.tensors import as_tensor
@@ -22,10 +24,7 @@ from xts_torch.support.version import __version__
 FORMAT_VERSION = 1
 SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
 FIGURE, EXTREMES = "attributions.png", "extremes.png"
-COLUMNS = ("sample", "true_class", "predicted_class", "method", "metric", "value")
-STUDY_COLUMNS = ("dataset", "model", "seed")
 
-_TEXT_COLUMNS = ("method", "metric", "dataset", "model")
 # A spreadsheet runs a cell that starts so as a formula. An apostrophe in front keeps it text.
 _FORMULA_START = r"['=+\-@\t\r]"
 
@@ -77,26 +76,27 @@ class LaterFormatError(ValueError):
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """Return a folder's manifest, which has `settings`."""
+    """Return a folder's manifest, whose `settings` are migrated to this release."""
     path = folder / MANIFEST
     try:
         manifest = json.loads(path.read_bytes())
         format_version, settings = int(manifest["format_version"]), dict(manifest["settings"])
-    except (ValueError, KeyError, TypeError) as error:
+        if format_version <= FORMAT_VERSION:
+            return {**manifest, "settings": migrated(settings)}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path}: not a manifest of xts_torch ({error!r})") from None
-    if format_version > FORMAT_VERSION:
-        raise LaterFormatError(
-            f"{path}: format {format_version} is from a later xts_torch; upgrade it"
-        )
-    return {**manifest, "settings": settings}
+    raise LaterFormatError(f"{path}: format {format_version} is from a later xts_torch; upgrade it")
+
+
+def _text_columns(scores: pd.DataFrame) -> list[str]:
+    return [name for name, kind in key_types().items() if kind is str and name in scores]
 
 
 def write_scores(folder: Path, scores: pd.DataFrame) -> None:
     """Write the score table."""
     guarded = {
         name: scores[name].str.replace(f"^({_FORMULA_START})", r"'\1", regex=True)
-        for name in _TEXT_COLUMNS
-        if name in scores
+        for name in _text_columns(scores)
     }
     # The csv module does not see a lone carriage return as a reason to quote.
     breaks = any("\r" in str(label) for column in guarded.values() for label in column.unique())
@@ -108,8 +108,7 @@ def write_scores(folder: Path, scores: pd.DataFrame) -> None:
 def read_scores(folder: Path) -> pd.DataFrame:
     """Read the score table, exactly as it was written."""
     path = folder / SCORES
-    names = [name for name in (*COLUMNS, *STUDY_COLUMNS) if name != "value"]
-    types: dict[Any, Any] = {name: str if name in _TEXT_COLUMNS else np.int64 for name in names}
+    types: Any = key_types() | dict.fromkeys(Logits.columns, np.int64)
     # pandas' own parser may drop a bit.
     reals = [name for kind in KINDS.values() if not kind.has_classes for name in kind.columns]
     exact = dict.fromkeys(("value", *reals), lambda cell: float(cell or "nan"))
@@ -125,6 +124,6 @@ def read_scores(folder: Path) -> pd.DataFrame:
         ) from None
     if missing := [name for name in COLUMNS if name not in scores]:
         raise ValueError(f"{path}: expected the comma-separated columns {', '.join(missing)}")
-    for name in scores.columns.intersection(list(_TEXT_COLUMNS)):
+    for name in _text_columns(scores):
         scores[name] = scores[name].str.replace(f"^'({_FORMULA_START})", r"\1", regex=True)
     return scores

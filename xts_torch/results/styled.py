@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.io.formats.style import Styler
 
 from xts_torch.results.pooling import CELL, means_by, rows_of_metric
-from xts_torch.results.scores import Scores, references_of, scale_of
-from xts_torch.support.columns import REFERENCE, choose_columns
+from xts_torch.results.record import Record
+from xts_torch.support.columns import choose_columns, method_label
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
@@ -46,23 +46,27 @@ class _PaperStyler(Styler):
 
 
 def means_table(
-    results: Scores, metric: str, rows: str | Sequence[str], columns: str | Sequence[str]
+    scores: pd.DataFrame,
+    record: Record,
+    metric: str,
+    rows: str | Sequence[str],
+    columns: str | Sequence[str],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the means with the references last, and which is the best method of its kind."""
-    scores = rows_of_metric(results, metric)
-    metric = scores["metric"].iloc[0]
+    part = rows_of_metric(scores, metric)
+    metric = part["metric"].iloc[0]
     valid = ["method", *CELL, "true_class", "predicted_class"]
     axes = [choose_columns(keys, valid) for keys in (rows, columns)]
     keys = [key for axis in axes for key in axis]
     if "method" not in keys or len(set(keys)) < len(keys):
         raise ValueError(f"rows and columns must name 'method', and nothing twice; got {keys}")
     # Results of one run have no data sets, and the metric heads their one column.
-    down, across = ([key for key in axis if key in results.scores] or ["metric"] for axis in axes)
+    down, across = ([key for key in axis if key in scores] or ["metric"] for axis in axes)
     others = [key for key in (*down, *across) if key != "method"]
-    table = means_by(scores, [*others, "method"]).rename("mean").reset_index()
-    signed = scale_of(results, metric).sign * table["mean"]
+    table = means_by(part, [*others, "method"]).rename("mean").reset_index()
+    signed = record.scale(metric).sign * table["mean"]
     table["best"] = signed == signed.groupby([table[key] for key in others]).transform("max")
-    table["apart"] = table["method"].isin(references_of(results))
+    table["apart"] = table["method"].isin(record.references)
 
     def order(axis: list[str]) -> pd.Index:
         places = {
@@ -82,16 +86,20 @@ def means_table(
 
 
 def styled(
-    results: Scores, metric: str, rows: str | Sequence[str], columns: str | Sequence[str]
+    scores: pd.DataFrame,
+    record: Record,
+    metric: str,
+    rows: str | Sequence[str],
+    columns: str | Sequence[str],
 ) -> Styler:
     """See `Results.table`."""
-    means, best = means_table(results, metric, rows, columns)
+    means, best = means_table(scores, record, metric, rows, columns)
     unnamed: Any = {k: [None] * getattr(means, k).nlevels for k in ("index", "columns")}
-    styler, references = of_text(means.rename_axis(**unnamed)), references_of(results)
+    styler, references = of_text(means.rename_axis(**unnamed)), record.references
     for axis, labels in enumerate(means.axes):
         if "method" in labels.names:
             styler.format_index(
-                lambda name: _escaped(f"{name}{REFERENCE * (name in references)}"),
+                lambda name: _escaped(method_label(name, name in references)),
                 axis=axis,  # type: ignore[arg-type]
                 level=labels.names.index("method"),
             )

@@ -1,14 +1,18 @@
-"""Make one cell: train its network, explain the test set, and store what came of it."""
+"""Make one cell: train its network, then explain and score its test set. Nothing is written."""
 
 import dataclasses
-import shutil
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 from xts_torch.batch import Layout
+from xts_torch.data.adapter import as_source
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.audit import audit
@@ -16,66 +20,88 @@ from xts_torch.evaluation.selection import stratified
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.seeding import private_generators
-from xts_torch.results.integrity import read_cell
-from xts_torch.results.results import Results
-from xts_torch.results.storage import EXTREMES, FIGURE, WEIGHTS
-from xts_torch.study.folder import StudyFolder
+from xts_torch.results.integrity import Stored
+from xts_torch.results.record import Run
+from xts_torch.results.storage import WEIGHTS
 from xts_torch.study.networks import load_weights
 from xts_torch.study.plan import Cell, Study
-from xts_torch.study.scoring import score_cell
+from xts_torch.study.scoring import Pictures, score_cell
 from xts_torch.study.tasks import RecordedTask
 from xts_torch.study.training import train
 from xts_torch.support.validity import collect_warnings
 
 
-def run_cell(
-    study: Study, cell: Cell, folder: StudyFolder, device: torch.device, progress: bool
-) -> str:
-    """Do what a cell still lacks, and write its folder; return a remark on how."""
-    info, architecture = study.info[cell.dataset], study.models[cell.model]
-    earlier, remark = folder.earlier(study, cell), ""
-    if earlier and not (architecture.weights or (earlier / WEIGHTS).exists()):
+@dataclass(frozen=True)
+class Earlier:
+    """What an earlier run of a cell left, and the folder that holds it."""
+
+    folder: Path
+    stored: Stored
+
+
+@dataclass(frozen=True)
+class FinishedCell:
+    """A cell's scores, record, trained network and pictures. `remark` says how it was made."""
+
+    scores: pd.DataFrame
+    run: Run
+    network: nn.Module
+    pictures: Pictures
+    remark: str
+
+
+def make_cell(
+    study: Study,
+    cell: Cell,
+    device: torch.device,
+    progress: bool,
+    earlier: Earlier | None = None,
+    draw: bool = False,
+) -> FinishedCell:
+    """Train and score a cell, or do only what `earlier` lacks. If asked, `draw` its pictures."""
+    info, architecture, remark = study.info[cell.dataset], study.models[cell.model], ""
+    if earlier and not (architecture.weights or (earlier.folder / WEIGHTS).exists()):
         earlier, remark = None, f"; trained and scored anew, since {WEIGHTS} was gone"
-    stored = read_cell(earlier) if earlier else None
+    stored = earlier.stored if earlier else None
     with private_generators(cell.seed, device):
         network = architecture.build(info.n_channels, info.n_outputs)
         predictor = architecture.predictor(network, info.output)
         epochs = {"epochs": 0, "best_epoch": 0}
         if architecture.weights:
             load_weights(network, architecture.weights)
-        elif earlier and stored:
-            load_weights(network, earlier / WEIGHTS)
-            epochs, remark = {key: stored[1][key] for key in epochs}, ", on the stored weights"
+        elif earlier:
+            load_weights(network, earlier.folder / WEIGHTS)
+            epochs = earlier.stored[1].model_dump(include=set(epochs))
+            remark = ", on the stored weights"
         else:
             data = _training_data(study, cell, predictor)
             epochs = train(predictor, data, study.training[cell.model], device, progress)
     network.to(device)
 
-    record = vars(cell) | study.settings(cell) | epochs
+    record: dict[str, Any] = vars(cell) | study.settings(cell) | epochs
     record["position"] = [
         list(study.datasets).index(cell.dataset),
         list(study.models).index(cell.model),
     ]
     record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     record |= {"sweep": study.sweeps[cell.dataset]} if cell.dataset in study.sweeps else {}
-    test = study.split(cell, "test")
-    with collect_warnings():
-        scored = score_cell(study.evaluation(cell), record, stored, predictor, test, progress)
-        audited = stored[1]["audit"] if stored else None
-        # Format 1 did not measure the shortcut.
-        if isinstance(test, SyntheticTSDataset) and "shortcut" not in (audited or ()):
-            audited = dataclasses.asdict(audit(test, predictor))
-    record |= scored.settings | {"audit": audited}
-
-    with folder.replacing(cell) as draft:
-        Results(scored.scores.assign(**vars(cell)), record).save(draft)
-        torch.save(network.cpu().state_dict(), draft / WEIGHTS)
-        for name in (FIGURE, EXTREMES):
-            if picture := scored.pictures.get(name):
-                (draft / name).write_bytes(picture)
-            elif not scored.pictures and earlier and (earlier / name).exists():
-                shutil.copy(earlier / name, draft)
-    return remark
+    plan, test = study.evaluation(cell), study.split(cell, "test")
+    with collect_warnings() as found:
+        scores, gained, pictures = score_cell(
+            plan, Run(**record), stored, predictor, as_source(test), progress, draw
+        )
+        # One list of metrics serves all data sets, so it is enough that some have decoys.
+        if any("decoy_mask" in other.fields for other in study.info.values()):
+            found.pop(("no_decoy", ""), None)
+            gained["warning_records"] = [
+                w for w in gained["warning_records"] if w.code != "no_decoy"
+            ]
+        audited = stored[1].audit if stored else None
+        # The first release did not measure the shortcut.
+        if isinstance(test, SyntheticTSDataset) and (not audited or audited.shortcut is None):
+            audited = audit(test, predictor)
+    run = Run(**record | gained, audit=audited)
+    return FinishedCell(scores.assign(**vars(cell)), run, network.cpu(), pictures, remark)
 
 
 def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:

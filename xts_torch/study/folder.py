@@ -6,39 +6,48 @@ lock on the cell that it works on, and a third on a note of its settings.
 
 import itertools
 import json
+import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from xts_torch.results import integrity, storage
+from xts_torch.results.columns import in_order
+from xts_torch.results.findings import Findings
 from xts_torch.results.integrity import DamageError, Stored
-from xts_torch.results.joining import warnings_of
+from xts_torch.results.record import Record, Run
 from xts_torch.results.report.page import write_page
 from xts_torch.results.report.pictures import stored_pictures
 from xts_torch.results.results import Results
 from xts_torch.results.storage import FIGURE
+from xts_torch.study.cells import Earlier, make_cell
 from xts_torch.study.plan import Cell, Study
 from xts_torch.support.files import atomic, discard, locked, sweep_drafts
 
-Record = dict[str, Any]
+Order = dict[str, list[str]]  # the labels of the `methods` and of the `metrics`
 
 REPORT, SUPERSEDED = "report.html", "superseded"
 _SUMMARY_FILES = (storage.SCORES, REPORT, FIGURE)
 
 
-def cell_of(record: Record) -> Cell:
-    """Return the cell that a cell's settings describe."""
-    return Cell(record["dataset"], record["model"], record["seed"])
+def joined_cells(cells: Iterable[Stored], order: Order) -> Results:
+    """Return cells as a study's results, with the methods and metrics in that order."""
+    parts = sorted(cells, key=lambda part: (part[1].position, *vars(Cell.of(part[1])).values()))
+    tables = [in_order(scores, **order) if order else scores for scores, _ in parts]
+    scores = pd.concat(tables, ignore_index=True)
+    settings = {"cells": [run.settings for _, run in parts], "warning_records": []}
+    return Results(scores, Record.of(scores, settings).settings("cells") | {"order": order})
 
 
-def _conflicts(study: Study, records: Sequence[Record]) -> dict[Cell, str]:
+def _conflicts(study: Study, runs: Iterable[Run]) -> dict[Cell, str]:
     """Return the cells whose settings the study contradicts, with the keys that differ."""
-    changes = {cell_of(record): study.differences(record) for record in records}
+    changes = {Cell.of(run): study.differences(run) for run in runs}
     return {cell: ", ".join(keys) for cell, keys in changes.items() if keys}
 
 
@@ -55,37 +64,40 @@ class StudyFolder:
     def is_finished(self, study: Study, cell: Cell) -> bool:
         """Tell whether a cell has all of the study's scores."""
         try:
-            return not study.lacks(storage.read_manifest(self.cell_path(cell))["settings"])
+            return not study.lacks(Run(**storage.read_manifest(self.cell_path(cell))["settings"]))
         except FileNotFoundError:
             return False
 
-    def earlier(self, study: Study, cell: Cell) -> Path | None:
-        """Return the folder of an earlier run whose training serves this cell too, if any."""
-        for path in (self.cell_path(cell), self._aside_path(cell)):
-            with suppress(DamageError):
-                if study.trained_alike(integrity.read_cell(path)[1]):
-                    return path
-        return None
-
-    @contextmanager
-    def replacing(self, cell: Cell) -> Iterator[Path]:
-        """Yield a draft of a cell's folder. What it replaces is kept until it stands."""
+    def complete(self, study: Study, cell: Cell, device: torch.device, progress: bool) -> str:
+        """Do what a cell still lacks, and write its folder; return a remark on how."""
+        earlier = self._earlier(study, cell)
+        made = make_cell(study, cell, device, progress, earlier, draw=True)
+        # What the new folder replaces is kept until the new one stands.
         with self.exclusive():
             with atomic(self.cell_path(cell)) as draft:
-                yield draft
+                Results(made.scores, made.run.settings).save(draft)
+                torch.save(made.network.state_dict(), draft / storage.WEIGHTS)
+                for name in (FIGURE, storage.EXTREMES):
+                    if picture := made.pictures.get(name):
+                        (draft / name).write_bytes(picture)
+                    elif not made.pictures and earlier and (earlier.folder / name).exists():
+                        shutil.copy(earlier.folder / name, draft)
                 self._put_aside(cell)
             if self._aside_path(cell).exists():
                 discard(self._aside_path(cell))
+        return made.remark
 
-    def write_report(self) -> Results | None:
-        """Join the finished cells and write the report; return the results, if there are any."""
+    def write_report(self, order: Order | None = None) -> Findings | None:
+        """Join the finished cells and write the report; return its findings, if there are cells."""
         if self._listed() is None:
             raise FileNotFoundError(f"{self.path} holds no study; `xts run` writes one")
         with self.exclusive():
-            if results := self._collect():
-                title = self.path.resolve().name
-                write_page(results, self.path / REPORT, title, stored_pictures(self.path))
-        return results
+            if not (results := self._collect(order or self._top().get("order", {}))):
+                return None
+            findings = Findings(results.scores, Record.of(results.scores, results.settings))
+            title = self.path.resolve().name
+            write_page(findings, self.path / REPORT, title, stored_pictures(self.path))
+        return findings
 
     def exclusive(self) -> AbstractContextManager[bool]:
         """Keep other runs from changing the folder."""
@@ -98,7 +110,7 @@ class StudyFolder:
     def statuses(self, study: Study, cells: Sequence[Cell]) -> dict[Cell, str]:
         """Say where each cell stands."""
         whole, damaged = self._read_cells()
-        stale = _conflicts(study, [*(self._listed() or []), *(record for _, record in whole)])
+        stale = _conflicts(study, [*(self._listed() or []), *(run for _, run in whole)])
 
         def status(cell: Cell) -> str:
             if self.cell_path(cell) in damaged:
@@ -128,30 +140,37 @@ class StudyFolder:
                 storage.write_json(note, [vars(cell) | study.settings(cell) for cell in cells])
             yield done
 
-    def _collect(self) -> Results | None:
+    def _earlier(self, study: Study, cell: Cell) -> Earlier | None:
+        """Return an earlier run whose training serves this cell too, if there is one."""
+        for path in (self.cell_path(cell), self._aside_path(cell)):
+            with suppress(DamageError):
+                if study.trained_alike((stored := integrity.read_cell(path))[1]):
+                    return Earlier(path, stored)
+        return None
+
+    def _collect(self, order: Order) -> Results | None:
         """Join the cells into the top table, manifest and figure; refuse if one is damaged."""
         parts, damaged = self._read_cells()
         if damaged:
             raise DamageError(f"{'; '.join(damaged.values())}. {integrity.REMEDY}")
-        present = {cell_of(record) for _, record in parts}
+        present = {Cell.of(run) for _, run in parts}
         # A cell whose folder is gone keeps its rows, as in a study that was passed on without them.
-        if gone := [record for record in self._listed() or [] if cell_of(record) not in present]:
+        if gone := [run for run in self._listed() or [] if Cell.of(run) not in present]:
             try:
                 table = storage.read_scores(self.path)
-                parts += [(integrity.rows_of(table, record), record) for record in gone]
+                parts += [(integrity.rows_of(table, run), run) for run in gone]
             except (ValueError, KeyError, FileNotFoundError) as error:
                 raise DamageError(
-                    f"{self.path}: the folder of {cell_of(gone[0])} is gone, and the joined table "
+                    f"{self.path}: the folder of {Cell.of(gone[0])} is gone, and the joined table "
                     f"cannot stand in for it ({error}). {integrity.REMEDY}"
                 ) from None
         if not parts:
             return None
-        parts.sort(key=lambda part: [part[1][key] for key in ("position", *storage.STUDY_COLUMNS)])
-        records = [record for _, record in parts]
-        scores = pd.concat([scores for scores, _ in parts], ignore_index=True)
-        results = Results(scores, {"cells": records, "warnings": warnings_of(records)})
+        results = joined_cells(parts, order)
         results.save(self.path, overwrite=True)
-        if (figure := self.cell_path(cell_of(records[0])) / FIGURE).exists():
+        if (
+            figure := self.cell_path(Cell.of(Run(**results.settings["cells"][0]))) / FIGURE
+        ).exists():
             with atomic(self.path / FIGURE) as draft:
                 draft.write_bytes(figure.read_bytes())
         return results
@@ -172,7 +191,9 @@ class StudyFolder:
             with locked(path, wait=False) as abandoned, suppress(FileNotFoundError):
                 if abandoned:
                     note.unlink()
-                elif conflicts := _conflicts(study, json.loads(note.read_bytes())):
+                elif conflicts := _conflicts(
+                    study, (Run(**run) for run in json.loads(note.read_bytes()))
+                ):
                     cell, keys = next(iter(conflicts.items()))
                     raise FileExistsError(
                         f"{self.path}: another run is at work on {cell} with other settings "
@@ -183,7 +204,7 @@ class StudyFolder:
         listed, (whole, damaged) = self._listed(), self._read_cells()
         names = (storage.MANIFEST, *_SUMMARY_FILES) if listed is None else ()
         problems = [f"{name} is not a study's" for name in names if (self.path / name).exists()]
-        stale = _conflicts(study, [*(listed or []), *(record for _, record in whole)])
+        stale = _conflicts(study, [*(listed or []), *(run for _, run in whole)])
         problems += [f"{cell} was run with other settings ({keys})" for cell, keys in stale.items()]
         if problems and not overwrite:
             raise FileExistsError(
@@ -202,10 +223,10 @@ class StudyFolder:
                 self._put_aside(cell)
         done += [self._supersede(cell, listed or []) for cell in stale if cell not in cells]
         if problems or listed is None:
-            kept = [record for record in listed or [] if cell_of(record) not in stale]
+            kept = [run for run in listed or [] if Cell.of(run) not in stale]
             for name in _SUMMARY_FILES[bool(kept) :]:  # the table may stand in for a kept cell
                 (self.path / name).unlink(missing_ok=True)
-            storage.write_manifest(self.path, {"cells": kept})
+            storage.write_manifest(self.path, {"cells": [run.settings for run in kept]})
         return done
 
     def _aside_path(self, cell: Cell) -> Path:
@@ -218,7 +239,7 @@ class StudyFolder:
                 discard(self._aside_path(cell))
             self.cell_path(cell).rename(self._aside_path(cell))
 
-    def _supersede(self, cell: Cell, listed: list[Record]) -> str:
+    def _supersede(self, cell: Cell, listed: list[Run]) -> str:
         """Keep a conflicting cell that was not asked for, but out of the study's sum."""
         names = (f"{cell.folder_name}-{number}" for number in itertools.count(1))
         place = next(p for name in names if not (p := self.path / SUPERSEDED / name).exists())
@@ -226,8 +247,10 @@ class StudyFolder:
         if self.cell_path(cell).exists():
             self.cell_path(cell).rename(place)
         else:
-            record = next(record for record in listed if cell_of(record) == cell)
-            Results(integrity.rows_of(storage.read_scores(self.path), record), record).save(place)
+            run = next(run for run in listed if Cell.of(run) == cell)
+            Results(integrity.rows_of(storage.read_scores(self.path), run), run.settings).save(
+                place
+            )
         return f"{cell} has other settings and was not selected; it is kept in {place}"
 
     def _read_cells(self) -> tuple[list[Stored], dict[Path, str]]:
@@ -240,12 +263,16 @@ class StudyFolder:
                 damaged[folder] = str(error)
         return whole, damaged
 
-    def _listed(self) -> list[Record] | None:
-        """Return the top manifest's cells; None if the folder is no study's."""
+    def _top(self) -> dict[str, Any]:
+        """Return the top manifest's settings."""
         try:
-            cells: list[Record] | None = storage.read_manifest(self.path)["settings"].get("cells")
+            return dict(storage.read_manifest(self.path)["settings"])
         except storage.LaterFormatError:
             raise
         except (OSError, ValueError):  # cells show whose a damaged manifest was
-            return [] if integrity.cell_folders(self.path) else None
-        return cells
+            return {"cells": []} if integrity.cell_folders(self.path) else {}
+
+    def _listed(self) -> list[Run] | None:
+        """Return the top manifest's cells; None if the folder is no study's."""
+        cells = self._top().get("cells")
+        return None if cells is None else [Run(**cell) for cell in cells]

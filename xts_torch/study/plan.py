@@ -18,6 +18,7 @@ from xts_torch.data.synthetic.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.predict.outputs import output_kind
+from xts_torch.results.record import Run
 from xts_torch.results.storage import as_json
 from xts_torch.study.datasets import parse_datasets
 from xts_torch.study.imports import import_name, with_functions
@@ -98,6 +99,10 @@ class Cell:
     model: str
     seed: int
 
+    @classmethod
+    def of(cls, run: Run) -> "Cell":
+        return cls(run.dataset, run.model, run.seed)
+
     @property
     def folder_name(self) -> str:
         """A name that is safe on any file system, and that no other cell has."""
@@ -111,14 +116,28 @@ class Cell:
         return f"{self.dataset} / {self.model} / seed {self.seed}"
 
 
+def _as_yaml(content: Any) -> Any:
+    """Spell Python's paths and tuples as a file would."""
+    if isinstance(content, Mapping):
+        return {str(key): _as_yaml(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_as_yaml(item) for item in content]
+    return str(content) if isinstance(content, Path) else content
+
+
 class Study:
-    """A validated study. `seeds` and `n_samples` replace the file's."""
+    """A validated study, from a file or its content. `seeds` and `n_samples` replace the file's."""
 
     def __init__(
-        self, path: Path, seeds: Sequence[int] | None = None, n_samples: int | None = None
+        self,
+        config: Path | Mapping[str, Any],
+        seeds: Sequence[int] | None = None,
+        n_samples: int | None = None,
     ) -> None:
+        path, folder = (config, config.parent) if isinstance(config, Path) else ("", Path())
         with located(file=path):
-            file = _File.parse(read_yaml(path))
+            file = _File.parse(read_yaml(config) if isinstance(config, Path) else _as_yaml(config))
+        self._settings: dict[Cell, dict[str, Any]] = {}
         given = {"seeds": seeds, "n_samples": n_samples}
         self._file = file = _File.parse(
             dict(file) | {k: v for k, v in given.items() if v is not None}
@@ -130,16 +149,16 @@ class Study:
             # Code comes first: a user's module may register components and metrics.
             for position, module in enumerate(file.imports):
                 with located("imports", position):
-                    import_name(module, path.parent)
+                    import_name(module, folder)
             self._paths: dict[str, list[str]] = {}
             with located("methods"):
-                methods = with_functions(file.methods, "method", path.parent, self._paths)
-                self._methods = with_maps(methods, path.parent)
+                methods = with_functions(file.methods, "method", folder, self._paths)
+                self._methods = with_maps(methods, folder)
             with located("metrics"):
-                self._metrics = with_functions(file.metrics, "metric", path.parent, self._paths)
-            self.models: dict[str, Architecture] = parse_models(file.models, path.parent)
+                self._metrics = with_functions(file.metrics, "metric", folder, self._paths)
+            self.models: dict[str, Architecture] = parse_models(file.models, folder)
             self.sweeps: dict[str, Any] = {}
-            self.datasets: dict[str, Task] = parse_datasets(file.datasets, path.parent, self.sweeps)
+            self.datasets: dict[str, Task] = parse_datasets(file.datasets, folder, self.sweeps)
             self.info = {name: DatasetInfo.of(task) for name, task in self.datasets.items()}
             self.training: dict[str, Training] = {}
             self._serves: dict[str, list[str]] = {}
@@ -196,6 +215,11 @@ class Study:
 
     def settings(self, cell: Cell) -> dict[str, Any]:
         """Return all that shapes a cell's scores, as far as this study names its parts."""
+        if cell not in self._settings:
+            self._settings[cell] = self._describe(cell)
+        return dict(self._settings[cell])
+
+    def _describe(self, cell: Cell) -> dict[str, Any]:
         evaluation = self.evaluation(cell).settings
         settings = {
             name: evaluation[name] for name in ("methods", "metrics", "n_samples", "target")
@@ -215,25 +239,30 @@ class Study:
             settings["architecture"] = model.settings
         return dict(as_json(settings))
 
-    def differences(self, record: Mapping[str, Any]) -> list[str]:
+    def differences(self, run: Run) -> list[str]:
         """Return the keys in which a stored cell's settings contradict this study."""
-        settings = self.settings(Cell(record["dataset"], record["model"], record["seed"]))
-        if record["dataset"] not in self.info and "splits" not in record:
+        settings, stored = self.settings(Cell.of(run)), run.settings | {"target": run.target}
+        if run.dataset not in self.info and "splits" not in stored:
             # Files that this study does not name decided these.
             del settings["n_samples"], settings["metrics"]
-        stored = {"target": "predicted", **record}  # all that format 1 could explain
         for kind in {"methods", "metrics"} & settings.keys():  # a new label contradicts nothing
-            settings[kind] = {k: v for k, v in settings[kind].items() if k in record[kind]}
+            settings[kind] = {k: v for k, v in settings[kind].items() if k in stored[kind]}
         return [key for key, value in settings.items() if stored.get(key, value) != value]
 
-    def lacks(self, record: Mapping[str, Any]) -> bool:
+    def lacks(self, run: Run) -> bool:
         """Tell whether this study has a method or a metric that a stored cell has not."""
-        settings = self.settings(Cell(record["dataset"], record["model"], record["seed"]))
-        return any(settings[kind].keys() - record[kind].keys() for kind in ("methods", "metrics"))
+        own = self.settings(Cell.of(run))
+        return bool(own["methods"].keys() - run.methods or own["metrics"].keys() - run.metrics)
 
-    def trained_alike(self, record: Mapping[str, Any]) -> bool:
+    def trained_alike(self, run: Run) -> bool:
         """Tell whether a stored cell's weights are those that this study would train."""
-        return set(self.differences(record)) <= {"methods", "metrics", "n_samples", "target"}
+        return set(self.differences(run)) <= {"methods", "metrics", "n_samples", "target"}
+
+    @property
+    def order(self) -> dict[str, list[str]]:
+        """The labels of the methods and of the metrics, as the study lists them."""
+        settings = self.settings(Cell("", "", 0))
+        return {kind: list(settings[kind]) for kind in ("methods", "metrics")}
 
     def _named(self, names: Sequence[str]) -> list[str]:
         """Return those data sets; a sweep's name stands for all of its own."""

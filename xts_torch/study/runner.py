@@ -4,32 +4,94 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from functools import partial
 from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from xts_torch.evaluation.processes import Processes
-from xts_torch.results.report.terminal import terminal_summary
-from xts_torch.results.storage import FIGURE
-from xts_torch.study.cells import run_cell
-from xts_torch.study.folder import StudyFolder
+from xts_torch.results.integrity import Stored
+from xts_torch.results.results import Results
+from xts_torch.study.cells import make_cell
+from xts_torch.study.datasets import find_file
+from xts_torch.study.folder import StudyFolder, joined_cells
 from xts_torch.study.plan import Cell, Study
 from xts_torch.support.devices import usable_device
+from xts_torch.support.validity import warn
 
 
 def run_study(
-    study: Study, cells: Sequence[Cell], folder: StudyFolder, device_name: str, overwrite: bool
-) -> list[str]:
-    """Run the unfinished `cells`, write the report and print the scores; return the failures."""
-    device = _own_device(device_name)
-    # cuDNN would otherwise pick kernels whose sums vary from run to run.
-    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    config: str | Path | Mapping[str, Any],
+    out: str | Path | None = None,
+    *,
+    device: str | torch.device = "auto",
+    overwrite: bool = False,
+) -> Results:
+    """Train, explain and score each combination of data set, model and seed, as `xts run` does.
 
-    with _torchrun_ranks() as processes, ExitStack() as stack:
+    A combination that fails is left out, with a `ValidityWarning`. If all fail, that is an error.
+
+    Args:
+        config: The path of a study file, the name of a shipped one such as `"quickstart"`, or the
+            content of such a file as a dict. Paths in a dict count from the working directory.
+        out: A folder for the scores, the weights and the report. A study that was begun there is
+            resumed. Without it, nothing is written.
+        device: Where to train and explain. `"auto"` is CUDA if there is one, and otherwise the CPU.
+        overwrite: Replace results in `out` that were made with other settings.
+
+    Returns:
+        The results, with the columns `dataset`, `model` and `seed`. With `out`, they cover
+        everything that the folder holds.
+
+    Examples:
+        >>> study = {"datasets": "cbf", "models": "fcn", "methods": "saliency", "metrics": "rma"}
+        >>> small = {"splits": {"train": 9, "val": 3, "test": 6}, "training": {"max_epochs": 1}}
+        >>> len(run_study(study | small).scores)
+        6
+    """
+    study = Study(config if isinstance(config, Mapping) else find_file(str(config)))
+    cells, made = study.cells(), list[Stored]()
+    if out is None:
+
+        def keep(cell: Cell) -> str:
+            finished = make_cell(study, cell, chosen, sys.stderr.isatty())
+            made.append((finished.scores, finished.run))
+            return finished.remark
+
+        with _repeatable_device(device) as chosen:
+            failures = [why for cell in cells if (why := _attempt(cell, keep, Processes()))]
+    else:
+        failures, _ = run_in_folder(study, cells, StudyFolder(Path(out)), device, overwrite)
+    if len(failures) == len(cells):
+        raise RuntimeError(failures[0])
+    if out is None:
+        results = joined_cells(made, study.order)
+    else:
+        StudyFolder(Path(out)).write_report(study.order)
+        results = Results.load(out)
+    for failure in failures:
+        warn("failed_cell", failure)
+        results.settings["warnings"].append(failure)
+    return results
+
+
+def run_in_folder(
+    study: Study,
+    cells: Sequence[Cell],
+    folder: StudyFolder,
+    device: str | torch.device,
+    overwrite: bool,
+) -> tuple[list[str], Processes]:
+    """Run the unfinished `cells`. Return what went wrong, and this process's place among all."""
+    with _repeatable_device(device) as chosen, _torchrun_ranks() as processes, ExitStack() as stack:
+        progress = processes.count == 1 and sys.stderr.isatty()
+        complete = partial(folder.complete, study, device=chosen, progress=progress)
 
         def plan() -> list[Cell]:
             if processes.rank == 0:
@@ -46,7 +108,7 @@ def run_study(
                         _say(f"{cell}: another run is working on it")
                         elsewhere.append(cell)
                     elif not folder.is_finished(study, cell):
-                        failures.append(_attempt(study, cell, folder, device, processes))
+                        failures.append(_attempt(cell, complete, processes))
             return failures
 
         pending = processes.gather(plan)[0]
@@ -54,25 +116,16 @@ def run_study(
             _say(f"{len(cells) - len(pending)} of {len(cells)} cells are finished already")
         outcomes = processes.gather(lambda: work(pending[processes.rank :: processes.count]))
 
-    if processes.rank > 0:  # a failing rank would make torchrun stop the first before it reports
-        return []
-    if results := folder.write_report():
-        print(f"Wrote scores.csv, {FIGURE} and report.html to {folder.path}\n")
-        print(terminal_summary(results))
-    return [failure for shard in outcomes for failure in shard if failure]
+    return [failure for shard in outcomes for failure in shard if failure], processes
 
 
-def _attempt(
-    study: Study, cell: Cell, folder: StudyFolder, device: torch.device, processes: Processes
-) -> str:
+def _attempt(cell: Cell, make: Callable[[Cell], str], processes: Processes) -> str:
     """Run a cell; return what went wrong, if anything."""
     name = f"{cell} (rank {processes.rank})" if processes.count > 1 else str(cell)
     _say(f"{name}: started")
     begun = time.monotonic()
     try:
-        how = run_cell(
-            study, cell, folder, device, progress=processes.count == 1 and sys.stderr.isatty()
-        )
+        how = make(cell)
     except Exception as error:
         failure = f"{cell} failed: {type(error).__name__}: {error}"
         origin = traceback.extract_tb(error.__traceback__)[-1]
@@ -82,21 +135,31 @@ def _attempt(
     return ""
 
 
-def _own_device(name: str) -> torch.device:
-    """Resolve `auto`, and give each rank of torchrun its own GPU."""
+@contextmanager
+def _repeatable_device(name: str | torch.device) -> Iterator[torch.device]:
+    """Resolve `auto`, give each rank of torchrun its own GPU, and make its kernels repeatable."""
     device = usable_device(
         name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
     )
     if device.type == "cuda" and device.index is None:
         rank = int(os.environ.get("LOCAL_RANK", "0"))
         device = torch.device("cuda", rank % torch.cuda.device_count())
-    return device
+    cudnn = torch.backends.cudnn
+    before, cudnn.deterministic, cudnn.benchmark = (
+        (cudnn.deterministic, cudnn.benchmark),
+        True,
+        False,
+    )
+    try:
+        yield device
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
 
 
 @contextmanager
 def _torchrun_ranks() -> Iterator[Processes]:
-    if not dist.is_torchelastic_launched():
-        yield Processes()
+    if not dist.is_torchelastic_launched() or dist.is_initialized():
+        yield Processes.current()
         return
     dist.init_process_group("gloo", timeout=timedelta(days=30))  # ranks wait for the slowest
     try:

@@ -7,7 +7,10 @@ import pandas as pd
 
 from xts_torch.support.errors import choose
 
-REFERENCE = " (reference)"
+
+def method_label(name: object, is_reference: bool) -> str:
+    """Return a method's name as tables and figures show it."""
+    return f"{name} (reference)" if is_reference else str(name)
 
 
 def choose_columns(given: str | Iterable[str], columns: Iterable[Any]) -> list[str]:
@@ -37,5 +40,6 @@ def label_in(row: Mapping[Any, Any], column: str) -> str:
     """Return a row's value in a column as a label; a missing one is empty."""
     if pd.isna(row[column]):
         return ""
-    apart = column == "method" and row.get("reference") is True
-    return f"{'class ' * (column == 'true_class')}{row[column]}{REFERENCE * apart}"
+    if column == "method":
+        return method_label(row[column], row.get("reference") is True)
+    return f"{'class ' * (column == 'true_class')}{row[column]}"

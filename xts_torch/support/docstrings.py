@@ -27,7 +27,7 @@ def shares_arguments(*sources: object, result: bool = True) -> Callable[[Documen
     """Fill in the arguments, and the `result`, that a docstring lacks from those of `sources`."""
 
     def complete(documented: Documented) -> Documented:
-        texts, sections = {}, sections_of(documented)
+        texts, sections = dict[str, str](), sections_of(documented)
         for source in sources:
             texts |= arguments_of(source)
             if result and inspect.isfunction(documented):

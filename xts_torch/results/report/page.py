@@ -11,15 +11,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from xts_torch.plots.canvas import render
-from xts_torch.results.audit import Audit
+from xts_torch.results.columns import SETTING, run_keys
 from xts_torch.results.estimates import fixed, with_interval
+from xts_torch.results.findings import Findings
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks
-from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.report import pictures, tables
-from xts_torch.results.report.caveats import caveats
-from xts_torch.results.scores import Scores, parts_of, references_of, sign_notes
-from xts_torch.results.storage import STUDY_COLUMNS
 from xts_torch.results.styled import means_table
+from xts_torch.support.columns import method_label
 from xts_torch.support.files import atomic
 
 _TEMPLATES = jinja2.Environment(
@@ -27,43 +25,40 @@ _TEMPLATES = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
 )
-_TEMPLATES.globals.update(fixed=fixed, with_interval=with_interval, known=pd.notna)
+_TEMPLATES.globals.update(
+    fixed=fixed, with_interval=with_interval, known=pd.notna, method_label=method_label
+)
 _ENOUGH_DATASETS = 6  # with fewer, Wilcoxon's test tells no two methods apart
 
 
-def write_page(results: Scores, path: Path, title: str, examples: Mapping[str, bytes]) -> None:
+def write_page(findings: Findings, path: Path, title: str, examples: Mapping[str, bytes]) -> None:
     """Write the report, with PNG pictures of `examples` under their captions."""
-    scores, metrics = results.scores, defined_metrics(results)
-    boards = [Leaderboard(results, metric) for metric in metrics or [scores["metric"].iloc[0]]]
-    keys = [name for name in STUDY_COLUMNS if name in scores]
+    scores, record, metrics = findings.scores, findings.record, findings.metrics
+    keys = run_keys(scores)
     counts = {name: scores[name].nunique() for name in keys}
-    several = [name for name in ("dataset", "model") if counts.get(name, 1) > 1]
+    several = [name for name in SETTING if counts.get(name, 1) > 1]
     sizes = scores.groupby(keys or (lambda _: 0))["sample"].nunique()
     page = _TEMPLATES.get_template("page.html.jinja").render(
         title=title,
         counts=counts,
         sizes=sorted({int(sizes.min()), int(sizes.max())}),
-        boards=boards,
+        boards=findings.boards,
         ruler=_ruler,
-        references=references_of(results),
-        doubts=caveats(results),
-        notes=sign_notes(results),
+        references=record.references,
+        caveats=findings.caveats,
+        notes=findings.notes,
         # Models go down the rows, so that a table stays narrow.
         grids={
-            metric: means_table(results, metric, [*several[1:], "method"], several[0])
+            metric: means_table(scores, record, metric, [*several[1:], "method"], several[0])
             for metric in (metrics if several else ())
         },
-        diagrams=_diagrams(results, boards),
-        by_class=tables.by_class(results, metrics),
-        sweeps={name: _vector(figure) for name, figure in pictures.sweeps(results, metrics)},
+        diagrams=_diagrams(findings),
+        by_class=tables.by_class(findings),
+        sweeps={name: _vector(figure) for name, figure in pictures.sweeps(findings)},
         examples={caption: _data_url(picture, "png") for caption, picture in examples.items()},
-        performance=tables.performance(results),
-        audits={
-            part["dataset"]: Audit(**part["audit"])
-            for part in parts_of(results)
-            if part.get("audit")
-        },
-        correlations=tables.correlations(results, metrics),
+        performance=tables.performance(findings),
+        audits={run.dataset: run.audit for run in record.runs if run.audit},
+        correlations=tables.correlations(findings),
     )
     with atomic(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
@@ -76,11 +71,12 @@ def _ruler(board: Leaderboard) -> Callable[[float], str]:
     return lambda value: f"{2 + 96 * (value - low) / width:.1f}%"
 
 
-def _diagrams(results: Scores, boards: list[Leaderboard]) -> dict[str, str]:
+def _diagrams(findings: Findings) -> dict[str, str]:
     diagrams = {}
-    for metric in (c.metric for c in boards if len(c.datasets) >= _ENOUGH_DATASETS):
+    for metric in (c.metric for c in findings.boards if len(c.datasets) >= _ENOUGH_DATASETS):
         with suppress(ValueError):  # there is only one method to rank
-            diagrams[metric] = _vector(pictures.ranks_figure(MeanRanks.of(results, metric), metric))
+            ranks = MeanRanks.of(findings.scores, findings.record, metric)
+            diagrams[metric] = _vector(pictures.ranks_figure(ranks, metric))
     return diagrams
 
 

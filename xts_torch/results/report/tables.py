@@ -7,19 +7,16 @@ import pandas as pd
 
 from xts_torch.metrics.registry import METRICS
 from xts_torch.predict.outputs import KINDS
+from xts_torch.results import summaries
+from xts_torch.results.columns import SETTING, per_group, spread
 from xts_torch.results.estimates import with_interval
-from xts_torch.results.scores import Scores, parts_of, per_group, scale_of, set_apart, spread
+from xts_torch.results.findings import Findings
 from xts_torch.results.statistics import of_differences
 from xts_torch.support.intervals import Bounds, t_interval
 
 
-def settings_in(results: Scores) -> list[str]:
-    """Return those of `dataset` and `model` that the results have."""
-    return [name for name in ("dataset", "model") if name in results.scores]
-
-
-def _varying(results: Scores) -> list[str]:
-    return [*(k for k in settings_in(results) if results.scores[k].nunique() > 1), "method"]
+def _varying(scores: pd.DataFrame) -> list[str]:
+    return [*(key for key in SETTING if key in scores and scores[key].nunique() > 1), "method"]
 
 
 def _over_seeds(
@@ -40,9 +37,9 @@ def _over_seeds(
     return per_group(table, keys, reduce)
 
 
-def performance(results: Scores) -> pd.DataFrame:
+def performance(findings: Findings) -> pd.DataFrame:
     """Return the models' measures, by data set and model."""
-    table, keys = results.performance(), settings_in(results)
+    table, keys = findings.performance, [key for key in SETTING if key in findings.scores]
     table, keys = (table, keys) if keys else (table.assign(model="the model"), ["model"])
     columns = {
         title: _over_seeds(table.dropna(subset=name), keys, name, bounds, f"{name}_").set_index(
@@ -55,50 +52,53 @@ def performance(results: Scores) -> pd.DataFrame:
     return pd.DataFrame(columns).fillna("")
 
 
-def by_class(results: Scores, metrics: list[str]) -> dict[str, pd.DataFrame]:
+def by_class(findings: Findings) -> dict[str, pd.DataFrame]:
     """Return for each metric the mean of each true class, and the gaps between classes."""
-    if results.scores["true_class"].nunique() < 2:
+    scores, record = findings.scores, findings.record
+    if scores["true_class"].nunique() < 2:
         return {}
-    means, gaps = results.summary(by="true_class"), results.class_gaps()
+    means, gaps = (
+        summaries.summary(scores, record, "true_class"),
+        summaries.class_gaps(scores, record),
+    )
     means["column"] = "class " + means["true_class"].astype(str)
     parts: list[tuple[pd.DataFrame, str, Callable[[Bounds], Bounds]]] = [
         (means, "mean", lambda bounds: bounds)
     ]
-    if len(gaps) and results.scores["true_class"].nunique() <= 4:  # more have too many pairs
+    if len(gaps) and scores["true_class"].nunique() <= 4:  # more have too many pairs
         gaps["column"] = (
             "gap " + gaps["class_a"].astype(str) + " \N{MINUS SIGN} " + gaps["class_b"].astype(str)
         )
         parts.append((gaps, "gap", of_differences))
-    rows, tables = _varying(results), {}
-    for metric in metrics:
-        scale = scale_of(results, metric)
+    rows, tables = _varying(findings.scores), {}
+    for metric in findings.metrics:
+        scale = record.scale(metric)
         texts = pd.concat(
             _over_seeds(
                 table[table["metric"] == metric], [*rows, "column"], value, ends(scale.bounds)
             )
             for table, value, ends in parts
         )
-        tables[f"{metric} ({scale.better})"] = _spread(results, texts, rows)
+        tables[f"{metric} ({scale.better})"] = _spread(findings, texts, rows)
     return tables
 
 
-def correlations(results: Scores, metrics: list[str]) -> dict[str, pd.DataFrame]:
+def correlations(findings: Findings) -> dict[str, pd.DataFrame]:
     """Return the correlation of normalised AUC-PR with each metric that perturbs the series."""
-    names = {
-        k: v["metric"] for k, v in parts_of(results)[0].get("metrics", {}).items() if k in metrics
-    }
+    entries = (entry for run in findings.record.runs for entry in run.metrics.items())
+    names = {label: options["metric"] for label, options in entries if label in findings.metrics}
     perturbing = [k for k, m in METRICS.items() if m.perturbs]
-    rows, tables = _varying(results), {}
+    rows, tables = _varying(findings.scores), {}
     for a in (label for label in names if names[label] == "auc_pr_norm"):
         for b in (label for label in names if names[label] in perturbing):
-            table = results.correlations(a, b)
+            table = summaries.correlations(findings.scores, a, b)
             table["column"] = "class " + table["true_class"].astype(str)
             texts = _over_seeds(table, [*rows, "column"], "correlation", (-1, 1))
-            tables[f"{a} with {b}"] = _spread(results, texts, rows)
+            tables[f"{a} with {b}"] = _spread(findings, texts, rows)
     return tables
 
 
-def _spread(results: Scores, texts: pd.DataFrame, rows: list[str]) -> pd.DataFrame:
+def _spread(findings: Findings, texts: pd.DataFrame, rows: list[str]) -> pd.DataFrame:
     defined = texts[texts["text"] != "undefined"]
-    table = spread(set_apart(defined, results), rows, ["column"], "text")
+    table = spread(summaries.set_apart(defined, findings.record), rows, ["column"], "text")
     return table[sorted(table.columns, key=lambda name: (len(name), name))]  # classes, then gaps

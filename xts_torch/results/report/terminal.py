@@ -1,25 +1,39 @@
-"""What `xts run` prints at its end."""
+"""Results as text: what `print` shows, and what `xts run` prints at its end."""
 
 import textwrap
 from typing import Any
 
 import pandas as pd
 
+from xts_torch.results.columns import run_keys, spread
 from xts_torch.results.estimates import fixed, with_interval
+from xts_torch.results.findings import Findings
 from xts_torch.results.leaderboard import Leaderboard
-from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.report import tables
-from xts_torch.results.report.caveats import caveats
-from xts_torch.results.scores import Scores, references_of, scale_of, sign_notes
 from xts_torch.results.styled import means_table
-from xts_torch.support.columns import REFERENCE
+from xts_torch.results.summaries import set_apart, summary
+from xts_torch.support.columns import method_label
 
 _MAX_COLUMNS = 8
 
 
-def terminal_summary(results: Scores) -> str:
-    """Return the models' accuracy, a table for each metric, the doubts, and the leaderboard."""
-    measured: Any = tables.performance(results).drop(
+def overview(findings: Findings) -> tuple[pd.DataFrame, list[str]]:
+    """Return the mean of each method under each metric, and what its reader has to know."""
+    table = summary(findings.scores, findings.record)
+    table["score"] = [
+        f"{row.mean:.3f} [{row.low:.3f}, {row.high:.3f}]"
+        + f" ({row.n_undefined} undefined)" * bool(row.n_undefined)
+        for row in table.itertuples()
+    ]
+    rows = [*run_keys(table), "method"]
+    notes = [*findings.notes, *(f"Warning: {message}" for message in findings.record.messages)]
+    return spread(set_apart(table, findings.record), rows, ["metric"], "score"), notes
+
+
+def terminal_summary(findings: Findings) -> str:
+    """Return the models' accuracy, a table for each metric, the caveats, and the leaderboard."""
+    record = findings.record
+    measured: Any = tables.performance(findings).drop(
         columns=["weighted F1", "RMSE"], errors="ignore"
     )
     lines = [
@@ -27,9 +41,9 @@ def terminal_summary(results: Scores) -> str:
         for (data, model, name), text in measured.stack().items()
         if text
     ]
-    marked = {name: name + REFERENCE for name in references_of(results)}
-    for metric in defined_metrics(results):
-        means = means_table(results, metric, "method", "dataset")[0].rename(marked)
+    marked = {name: method_label(name, True) for name in record.references}
+    for metric in findings.metrics:
+        means = means_table(findings.scores, record, metric, "method", "dataset")[0].rename(marked)
         if means.shape[1] > 1:
             means["mean"] = means.mean(axis=1, skipna=False)
         shown = means.rename_axis(index=None, columns=None).to_string(
@@ -37,10 +51,10 @@ def terminal_summary(results: Scores) -> str:
             na_rep="--",
             max_cols=_MAX_COLUMNS + 1,
         )
-        lines += ["", f"{metric} ({scale_of(results, metric).better})", shown]
-    doubts = [f"{kind}: {sentence}" for kind, sentence in caveats(results)]
-    board = Leaderboard(results, None)
-    lines += ["", *(textwrap.fill(note, 100) for note in [*sign_notes(results), *doubts])]
+        lines += ["", f"{metric} ({record.scale(metric).better})", shown]
+    caveats = [f"{kind}: {sentence}" for kind, sentence in findings.caveats]
+    board = findings.boards[0]
+    lines += ["", *(textwrap.fill(note, 100) for note in [*findings.notes, *caveats])]
     lines += [
         "",
         f"Leaderboard: {board.metric} ({board.scale.better})",

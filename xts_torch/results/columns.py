@@ -1,0 +1,70 @@
+"""The columns of a score table, and the ways in which it is grouped and pivoted."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from xts_torch.support.intervals import Row
+
+# The key columns, with their types. A table may lack some; together, those it has name one row.
+RUN_KEYS: dict[str, type] = {"dataset": str, "model": str, "seed": np.int64}
+ITEM_KEYS: dict[str, type] = {"sample": np.int64}  # what was explained in that run
+SCORE_KEYS: dict[str, type] = {"method": str, "metric": str}
+
+COLUMNS = ("sample", "true_class", "predicted_class", *SCORE_KEYS, "value")  # in every table
+SETTING = ["dataset", "model"]  # of which the seeds are replicates
+
+
+def key_types() -> dict[str, type]:
+    return RUN_KEYS | ITEM_KEYS | SCORE_KEYS
+
+
+def run_keys(table: pd.DataFrame) -> list[str]:
+    return [name for name in RUN_KEYS if name in table]
+
+
+def item_keys(table: pd.DataFrame) -> list[str]:
+    return [name for name in ITEM_KEYS if name in table]
+
+
+def side_by_side(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Return the values with a column for each method, or each metric, in their order."""
+    wide = rows.pivot(index=[*run_keys(rows), *item_keys(rows)], columns=column, values="value")
+    return wide.reindex(columns=rows[column].unique())
+
+
+def in_order(scores: pd.DataFrame, methods: Iterable[str], metrics: Iterable[str]) -> pd.DataFrame:
+    """Sort one run's rows by item, method and metric. Labels that are not named come last."""
+    places = [
+        pd.Index([*labels, *scores[name].unique()]).unique().get_indexer(pd.Index(scores[name]))
+        for name, labels in (("metric", metrics), ("method", methods))
+    ]
+    items = [scores[name].to_numpy() for name in reversed(item_keys(scores))]
+    return scores.iloc[np.lexsort([*places, *items])].reset_index(drop=True)
+
+
+def per_group(
+    table: pd.DataFrame, keys: Sequence[str], rows: Callable[[pd.DataFrame], Iterable[Row]]
+) -> pd.DataFrame:
+    """Collect the rows that each group gives. Names keep their order, and numbers are sorted."""
+    if not keys:
+        return pd.DataFrame(list(rows(table)))
+    keys = list(dict.fromkeys(keys))
+    places = [
+        pd.factorize(table[key], table[key].dtype.kind in "iu", use_na_sentinel=False)[0]
+        for key in keys
+    ]
+    found = [
+        {key: part[key].iloc[0] for key in keys} | row
+        for _, part in table.groupby(places)
+        for row in rows(part)
+    ]
+    return pd.DataFrame(found, columns=None if found else keys)
+
+
+def spread(table: pd.DataFrame, rows: list[str], columns: list[str], value: str) -> pd.DataFrame:
+    """Pivot a column of text, keeping the order of rows and columns."""
+    order = [table.set_index(keys).index.unique() for keys in (rows, columns)]
+    wide = table.pivot(index=rows, columns=columns, values=value)
+    return wide.reindex(index=order[0], columns=order[1]).fillna("")

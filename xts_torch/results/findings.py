@@ -1,0 +1,114 @@
+"""What every account of some results says: the leaderboards, and the reasons for caution."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from xts_torch.results import summaries
+from xts_torch.results.audit import SHORTCUT
+from xts_torch.results.columns import SETTING, run_keys
+from xts_torch.results.leaderboard import Leaderboard, listed
+from xts_torch.results.pooling import defined_metrics
+from xts_torch.results.record import Record
+
+_NAMED = 4  # names in one sentence
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Each finding is computed once, for the page and the terminal together."""
+
+    scores: pd.DataFrame
+    record: Record
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        return defined_metrics(self.scores)
+
+    @cached_property
+    def boards(self) -> list[Leaderboard]:
+        """A leaderboard for each metric that has any value, and always at least one."""
+        metrics = self.metrics or [self.scores["metric"].iloc[0]]
+        return [Leaderboard(self.scores, self.record, metric) for metric in metrics]
+
+    @cached_property
+    def performance(self) -> pd.DataFrame:
+        return summaries.performance(self.scores, self.record)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Say which maps were changed before they were scored."""
+        signs: dict[str, set[str | None]] = {}
+        for run in self.record.runs:
+            for label, options in run.methods.items():
+                signs.setdefault(label, set()).add(options.get("sign"))
+        notes = []
+        for sign, what in (("abs", "made absolute"), ("positive", "cut off at 0")):
+            changed = [
+                label + " (in some runs)" * (len(used) > 1)
+                for label, used in signs.items()
+                if sign in used
+            ]
+            if changed:
+                which = "Maps" if changed == list(signs) else f"The maps of {', '.join(changed)}"
+                notes.append(f"{which} were {what} before scoring (sign={sign!r}).")
+        return notes
+
+    @cached_property
+    def caveats(self) -> list[tuple[str, str]]:
+        """Each reason for caution, as a heading and a sentence."""
+        audits = {run.dataset: run.audit for run in self.record.runs if run.audit}
+        leaky = [name for name, audit in audits.items() if audit.leaks]
+        easy = [
+            f"{k} ({a.shortcut:.2f})" for k, a in audits.items() if (a.shortcut or 0) > SHORTCUT
+        ]
+        reasons = [
+            (
+                "Weak model",
+                self.weak_models,
+                "{}. One that has not learned the task need not use the features.",
+            ),
+            (
+                "Leak",
+                leaky,
+                "in {} the class leaks outside the mask, so a faithful map may point there.",
+            ),
+            (
+                "Shortcut",
+                easy,
+                "a map that never sees the model finds the mask of {}, so a high localisation "
+                "score alone proves little there.",
+            ),
+        ]
+        found = [(heading, text.format(_some(names))) for heading, names, text in reasons if names]
+        return found + [("Warning", message) for message in self._warnings()]
+
+    @cached_property
+    def weak_models(self) -> list[str]:
+        """Words such as "fcn has accuracy 0.52", for each model that has not learned its task."""
+        keys, weak = run_keys(self.scores), dict[str, str]()
+        runs = self.scores.groupby(keys, sort=False) if keys else None
+        for row in self.performance.to_dict("records"):
+            rows = runs.get_group(tuple(row[key] for key in keys)) if runs else self.scores
+            kind = self.record.kind_of(rows)
+            if weakness := kind.weakness(row, rows[kind.columns[0]].to_numpy()):
+                where = " / ".join(str(row[key]) for key in SETTING if key in keys) or "the model"
+                weak.setdefault(where, f"{where} has {weakness}")
+        return list(weak.values())
+
+    def _warnings(self) -> list[str]:
+        """Return the messages. One that several runs share is given once, with their names."""
+        places: dict[str, list[str]] = {}
+        for run in self.record.runs:
+            for warning in run.warning_records:
+                places.setdefault(warning.message, []).append(run.name(self.record.keys))
+        named = [
+            f"{_some(at)}: {message}" if any(at) else message for message, at in places.items()
+        ]
+        return named + [warning.message for warning in self.record.warnings]
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED
+    return listed([*names[:_NAMED], f"{more} more"] if more > 1 else names)

@@ -1,0 +1,65 @@
+"""Bring the settings that any release stored up to date. Nothing is taken away."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from xts_torch.metrics.registry import EXPORTED, METRICS, Metric
+from xts_torch.predict.outputs import KINDS, Logits
+
+
+def list_key(settings: Mapping[str, Any]) -> str | None:
+    """Return the key that lists a study's cells or joined results; None for a single run."""
+    return next((key for key in ("cells", "parts") if settings.get(key)), None)
+
+
+def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings as this release writes them."""
+    if not (key := list_key(settings)):
+        return _migrated_run(settings)
+    runs = [_migrated_run(run) for run in settings[key]]
+    # The list at the top repeats each run's warnings under its name.
+    repeated = tuple(f": {message}" for run in runs for message in run.get("warnings", ()))
+    return {**settings, key: runs, "warning_records": _records(settings, repeated)}
+
+
+def _migrated_run(run: Mapping[str, Any]) -> dict[str, Any]:
+    if "warning_records" in run:
+        return {**run, "warning_records": _records(run)}
+    # The first release had one reference, and did not list it.
+    random = [k for k, options in run.get("methods", {}).items() if options["method"] == "random"]
+    scales = dict(run.get("scales", {}))
+    for label, options in run.get("metrics", {}).items():
+        # These two kinds of entry were stored with a wrong direction, or too narrow a range.
+        if "average" in options and (declared := EXPORTED.get(options["metric"])):
+            scales[label] = {"higher_is_better": declared.higher_is_better}
+        elif options.get("normalize") and (declared := METRICS.get(options["metric"])):
+            scales[label] = Metric(declared, options).scale(KINDS[run.get("output", Logits.name)])
+    added = {
+        "references": run.get("references", random),
+        "scales": scales,
+        "warning_records": _records(run),
+    }
+    return {**run, **{key: value for key, value in added.items() if value}}
+
+
+def _records(settings: Mapping[str, Any], left_out: tuple[str, ...] = ()) -> list[dict[str, str]]:
+    """Return a record for each of the `warnings`, which a user may also have edited."""
+    known = {record["message"]: record for record in settings.get("warning_records", ())}
+    return [
+        known.get(message) or _as_record(message)
+        for message in settings.get("warnings", ())
+        if message in known or not message.endswith(left_out)
+    ]
+
+
+def _as_record(message: str) -> dict[str, str]:
+    """Give a code to a warning that was stored as prose, where later work depends on it."""
+    failed = re.match(r"the method (.*?) failed, so its scores are NaN", message, re.DOTALL)
+    joined = re.match(r"(.*) differs in .* between the joined results", message, re.DOTALL)
+    code = "failed" if failed else "options_differ" if joined else "other"
+    return {
+        "code": code,
+        "subject": found[1] if (found := failed or joined) else "",
+        "message": message,
+    }

@@ -1,0 +1,155 @@
+"""What a run recorded, with types. `Results.settings` is the same as plain data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel, ConfigDict
+
+from xts_torch.metrics.registry import METRICS, Metric
+from xts_torch.predict.outputs import KINDS, Logits, OutputKind
+from xts_torch.results.audit import Audit
+from xts_torch.results.columns import run_keys
+from xts_torch.results.migration import list_key, migrated
+from xts_torch.support.intervals import Bounds
+from xts_torch.support.validity import WarningRecord
+
+
+class Scale(BaseModel):
+    """A metric's direction and range."""
+
+    higher_is_better: bool = True
+    min: float = -math.inf
+    max: float = math.inf
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.min, self.max
+
+    @property
+    def better(self) -> str:
+        return f"{'higher' if self.higher_is_better else 'lower'} is better"
+
+
+class Sweep(BaseModel):
+    """Which variant `of` a varied data set a run had."""
+
+    of: str
+    values: dict[str, Any]
+
+
+class Run(BaseModel):
+    """One model on one data set: a call of `compare`, or a study's cell. Other keys are kept.
+
+    Attributes:
+        dataset: A description of the data. In a study or joined results, its label.
+        methods: By label, each method's name and options. Likewise `metrics`.
+        position: A cell's place among the study's data sets and models.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    dataset: Any = None
+    model: Any = None
+    seed: Any = None
+    methods: dict[str, dict[str, Any]] = {}
+    metrics: dict[str, dict[str, Any]] = {}
+    references: list[str] = []
+    scales: dict[str, Scale] = {}
+    n_samples: int | None = None
+    n_classes: int | None = None
+    output: str | None = None
+    target: str = "predicted"
+    warning_records: list[WarningRecord] = []
+    audit: Audit | None = None
+    sweep: Sweep | None = None
+    position: list[int] = []
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        messages = [warning.message for warning in self.warning_records]
+        return self.model_dump(exclude_unset=True) | {"warnings": messages}
+
+    def name(self, keys: Sequence[str]) -> str:
+        """Name the run by its labels in those columns."""
+        labels = {key: label for key in keys if (label := getattr(self, key)) is not None}
+        return " / ".join(f"seed {v}" if k == "seed" else str(v) for k, v in labels.items())
+
+
+@dataclass(frozen=True)
+class Record:
+    """The runs behind a score table.
+
+    Attributes:
+        keys: The table's columns that tell the runs apart.
+        warnings: Those that belong to no single run.
+        default_kind: The kind of output that the table's columns show.
+    """
+
+    runs: list[Run]
+    keys: list[str]
+    warnings: list[WarningRecord]
+    default_kind: OutputKind
+
+    @classmethod
+    def of(cls, scores: pd.DataFrame, settings: Mapping[str, Any]) -> "Record":
+        settings = migrated(settings)
+        key = list_key(settings)
+        runs = [Run.model_validate(run) for run in (settings[key] if key else [settings])]
+        own = [WarningRecord(**warning) for warning in settings["warning_records"]] if key else []
+        return cls(runs, run_keys(scores) if key else [], own, _kind_in(scores))
+
+    def settings(self, key: str) -> dict[str, Any]:
+        """Return the plain data of several runs, listed under `key`."""
+        return {
+            key: [run.settings for run in self.runs],
+            "warnings": self.messages,
+            "warning_records": [vars(warning) for warning in self.warnings],
+        }
+
+    @property
+    def messages(self) -> list[str]:
+        """Every warning; that of a run under its name."""
+        return [
+            ": ".join(filter(None, [run.name(self.keys), warning.message]))
+            for run in self.runs
+            for warning in run.warning_records
+        ] + [warning.message for warning in self.warnings]
+
+    @property
+    def references(self) -> set[str]:
+        """The labels of the methods that know nothing of what the model learned."""
+        return {label for run in self.runs for label in run.references}
+
+    def run_of(self, rows: pd.DataFrame) -> Run:
+        """Return the run that gave these rows."""
+        labels = {key: rows[key].iloc[0] for key in self.keys}
+        same = (r for r in self.runs if all(getattr(r, k) == v for k, v in labels.items()))
+        return next(same, Run())
+
+    def kind_of(self, rows: pd.DataFrame) -> OutputKind:
+        """Return the kind of output in one run's rows."""
+        output = self.run_of(rows).output
+        return KINDS[output] if output else _kind_in(rows)
+
+    def scale(self, metric: str) -> Scale:
+        """Return a metric's scale over all runs, or else as the metric of that name declares it."""
+        if stored := [run.scales[metric] for run in self.runs if metric in run.scales]:
+            ends = {"min": min(s.min for s in stored), "max": max(s.max for s in stored)}
+            return stored[0].model_copy(update=ends)
+        options = next((run.metrics[metric] for run in self.runs if metric in run.metrics), {})
+        if declared := METRICS.get(options.get("metric", metric)):
+            return Scale(**Metric(declared, options).scale(self.default_kind))
+        return Scale()
+
+
+def _kind_in(rows: pd.DataFrame) -> OutputKind:
+    """Return the kind of output that the columns show, for rows whose run did not record it."""
+    real = (k for k in KINDS.values() if not k.has_classes and k.columns[0] in rows)
+    return next((k for k in real if rows[k.columns[0]].notna().any()), KINDS[Logits.name])

@@ -1,0 +1,77 @@
+"""Statistics within each data set, model and seed. `Results` describes each table."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from xts_torch.results import statistics
+from xts_torch.results.columns import item_keys, per_group, run_keys, side_by_side
+from xts_torch.results.record import Record
+from xts_torch.support.columns import choose_columns, method_label
+from xts_torch.support.errors import choose
+from xts_torch.support.intervals import Row
+
+
+def summary(scores: pd.DataFrame, record: Record, by: str | Sequence[str] = ()) -> pd.DataFrame:
+    def mean(part: pd.DataFrame) -> list[Row]:
+        bounds = record.scale(part["metric"].iloc[0]).bounds
+        return [statistics.mean_row(part["value"].to_numpy(), bounds)]
+
+    keys = [*run_keys(scores), "method", "metric", *choose_columns(by, scores)]
+    return per_group(scores, keys, mean)
+
+
+def class_gaps(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
+    def gaps(part: pd.DataFrame) -> list[Row]:
+        by_class = {k: values.to_numpy() for k, values in part.groupby("true_class")["value"]}
+        scale = record.scale(part["metric"].iloc[0])
+        return statistics.gap_rows(by_class, scale.sign, scale.bounds)
+
+    return per_group(scores, [*run_keys(scores), "method", "metric"], gaps)
+
+
+def correlations(scores: pd.DataFrame, a: str, b: str) -> pd.DataFrame:
+    a, b = (choose("metric", name, scores["metric"].unique().tolist()) for name in (a, b))
+
+    def correlate(part: pd.DataFrame) -> list[Row]:
+        wide = side_by_side(part, "metric")
+        if a not in wide or b not in wide:  # a data set without masks has fewer metrics
+            return []
+        return [statistics.correlation_row(wide[a].to_numpy(), wide[b].to_numpy())]
+
+    return per_group(scores, [*run_keys(scores), "method", "true_class"], correlate)
+
+
+def differences(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
+    def pairs(part: pd.DataFrame) -> list[Row]:
+        wide, bounds = side_by_side(part, "method"), record.scale(part["metric"].iloc[0]).bounds
+        rows = [
+            {"method_a": a, "method_b": b}
+            | statistics.difference_row(wide[a].to_numpy(), wide[b].to_numpy(), bounds)
+            for a, b in combinations(wide, 2)
+        ]
+        corrected = statistics.holm(np.array([row["p_value"] for row in rows], float))
+        return [row | {"p_value": p} for row, p in zip(rows, corrected, strict=True)]
+
+    return per_group(scores, [*run_keys(scores), "metric"], pairs)
+
+
+def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
+    def measure(part: pd.DataFrame) -> list[Row]:
+        kind, n_classes = record.kind_of(part), record.run_of(part).n_classes
+        true, predicted = part.drop_duplicates(item_keys(part))[list(kind.columns)].to_numpy().T
+        row = kind.performance(true, predicted, math.inf if n_classes is None else n_classes)
+        return [row | {"n": len(true)}]
+
+    return per_group(scores, run_keys(scores), measure)
+
+
+def set_apart(table: pd.DataFrame, record: Record) -> pd.DataFrame:
+    """Mark the references' rows, and put them after the methods of their data set and model."""
+    apart = table["method"].isin(record.references).to_numpy()
+    runs = [pd.factorize(table[key])[0] for key in reversed(run_keys(table))]
+    marked = table.assign(method=list(map(method_label, table["method"], apart.tolist())))
+    return marked.iloc[np.lexsort(np.stack([apart, *runs]))]
