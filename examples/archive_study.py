@@ -2,17 +2,13 @@
 
     python examples/archive_study.py GunPoint_TRAIN.ts BasicMotions_TRAIN.ts
 
-Each `_TEST` file is expected beside its `_TRAIN` file. The study file is left in the folder, to
-edit.
+Each `_TEST` file is expected beside its `_TRAIN` file.
 """
 
 import argparse
-import sys
 from pathlib import Path
 
-import yaml
-
-from xts_torch.cli import main
+from xts_torch import run_study
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("train", nargs="+", type=Path)
@@ -21,10 +17,7 @@ args = parser.parse_args()
 
 study = {
     "datasets": [
-        {
-            "train": str(path.resolve()),
-            "test": str(path.resolve().with_name(path.name.replace("TRAIN", "TEST"))),
-        }
+        {"train": path, "test": path.with_name(path.name.replace("TRAIN", "TEST"))}
         for path in args.train
     ],
     "models": ["fcn"],
@@ -39,5 +32,5 @@ study = {
     "references": True,
     "metrics": ["ds_zero", "ds_gaussian"],
 }
-Path("archive_study.yaml").write_text(yaml.safe_dump(study, sort_keys=False), encoding="utf-8")
-sys.exit(main(["run", "archive_study.yaml"]))
+results = run_study(study)
+print(results, results.leaderboard(), sep="\n\n")

@@ -2,19 +2,14 @@
 
     python examples/planted_in_recordings.py BasicMotions_TRAIN.ts
 
-The two tasks are a pair: the same series, with the roles of the pulse and the sine swapped. The
-study file is left in the folder, to edit.
+The two tasks are a pair: the same series, with the roles of the pulse and the sine swapped.
 """
 
 import argparse
-import sys
 from functools import partial
 from pathlib import Path
 
-import yaml
-
 import xts_torch as xts
-from xts_torch.cli import main
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("recordings", type=Path)
@@ -46,5 +41,5 @@ study = {
     "references": True,
     "metrics": ["selectivity"],
 }
-Path("planted.yaml").write_text(yaml.safe_dump(study, sort_keys=False), encoding="utf-8")
-sys.exit(main(["run", "planted.yaml"]))
+results = xts.run_study(study)
+print(results, results.leaderboard(), sep="\n\n")

@@ -78,8 +78,7 @@ def test_an_example_runs_on_the_users_files(script, metric, monkeypatch, capsys)
             f"Own_{split}.ts", list(np.random.default_rng(0).normal(size=(10, 2, 60))), "ab" * 5
         )
     monkeypatch.setattr(sys, "argv", ["", "Own_TRAIN.ts", "--epochs", "1"])
-    with pytest.raises(SystemExit, match="0"):
-        runpy.run_path(str(ROOT / f"examples/{script}.py"), run_name="__main__")
+    runpy.run_path(str(ROOT / f"examples/{script}.py"), run_name="__main__")
     assert metric in capsys.readouterr().out
 
 

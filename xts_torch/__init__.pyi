@@ -65,6 +65,7 @@ from .predict.predictor import Predictor as Predictor
 from .results.estimates import tabulate_intervals as tabulate_intervals
 from .results.results import Results as Results
 from .results.seeds import over_seeds as over_seeds
+from .study.runner import run_study as run_study
 from .support.errors import DefinitionError as DefinitionError
 from .support.validity import ValidityWarning as ValidityWarning
 from .support.version import __version__ as __version__
