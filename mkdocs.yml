@@ -20,9 +20,9 @@ plugins:
             show_source: false
             inherited_members: true
             merge_init_into_class: true
-            filters: ["!^_"]
-            # Docstrings describe only the arguments that need it, and some in pairs.
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            filters: ["!^_", "!^(as_source|function)$"]
+            extensions: [docs/runtime_docs.py]
+            docstring_section_style: list
 
 nav:
   - index.md

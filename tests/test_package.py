@@ -6,6 +6,7 @@ import re
 import sys
 
 import pytest
+from lightning.pytorch import Callback, LightningDataModule, LightningModule
 
 import xts_torch as xt
 from tests.helpers import FIXTURES, ROOT, run_python
@@ -123,6 +124,36 @@ def test_every_public_name_loads_and_is_listed(module):
     for name in module.__all__:
         assert getattr(module, name).__doc__
         assert name in dir(module)
+
+
+def public_callables():
+    """Yield our functions, classes and methods, less the hooks that Lightning itself documents."""
+    hooks = {*dir(Callback), *dir(LightningModule), *dir(LightningDataModule)} - {"forward", "to"}
+    for module in (xt, xt.metrics, xt.models, xt.generators):
+        for name in module.__all__:
+            if callable(public := getattr(module, name)) and not name.endswith("Warning"):
+                yield name, public
+            for key, method in inspect.getmembers(public) if inspect.isclass(public) else ():
+                ours = inspect.isroutine(method) and "xts_torch" in str(
+                    getattr(method, "__module__", "")
+                )
+                if ours and key[0] != "_" and key not in {*hooks, "as_source"}:
+                    yield f"{name}.{key}", method
+
+
+def test_every_public_docstring_describes_each_argument_and_the_result():
+    lacking = []
+    for name, public in (found := dict(public_callables())).items():
+        signature, text = inspect.signature(public), inspect.getdoc(public)
+        for parameter in signature.parameters:
+            described = re.search(rf"^ +\**{parameter}: \S", text, re.MULTILINE)
+            if not (described or parameter == "self" or parameter.startswith("_")):
+                lacking.append((name, parameter))
+        returns = not inspect.isclass(public) and signature.return_annotation is not None
+        if returns and "\nReturns:\n" not in text:
+            lacking.append((name, "Returns"))
+    assert {"compare", "Results.leaderboard", "generate_peak", "AUCPR.update"} < found.keys()
+    assert lacking == []
 
 
 def test_every_released_name_is_still_exported():

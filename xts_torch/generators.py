@@ -1,6 +1,6 @@
 """One NumPy series of a component, under the names and defaults of xaitimesynth's `generators`.
 
-They are for scripts that move over. `rng` seeds the draw, and `length` replaces `n_timesteps`.
+They are for scripts that move over.
 """
 
 import inspect
@@ -15,6 +15,7 @@ from xts_torch.data.synthetic.components.manual import manual
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.registry import component_from_dict, find_component_type
+from xts_torch.support.docstrings import sections_of, shares_arguments
 
 Series = NDArray[np.float64]
 
@@ -26,7 +27,17 @@ def generate_component(
     length: int | None = None,
     **params: Any,
 ) -> Series:
-    """Return one draw of the component of that name.
+    """Draw one series of a component.
+
+    Args:
+        component_type: The component's name.
+        n_timesteps: The length of the series.
+        rng: The generator that seeds the draw; by default a new one.
+        length: The number of values, if it is not `n_timesteps`.
+        **params: The component's parameters.
+
+    Returns:
+        The values, as a NumPy array.
 
     Examples:
         >>> generate_component("trend", 3, endpoints=[1, 2])
@@ -63,8 +74,8 @@ def _generator(name: str) -> Callable[..., Series]:
         return generate_component(name, **given, **further)
 
     generate.__name__ = generate.__qualname__ = f"generate_{name}"
-    generate.__doc__, generate.__signature__ = kind.shape.__doc__, signature  # type: ignore[attr-defined]
-    return generate
+    generate.__doc__, generate.__signature__ = sections_of(kind.shape)[""], signature  # type: ignore[attr-defined]
+    return shares_arguments(generate_component, kind.shape)(generate)
 
 
 generate_constant = _generator("constant")

@@ -27,12 +27,17 @@ class CaptumAdapter:
         model: A `Predictor`, or anything that one takes.
         method: A name (`xts list` shows them with their options), a Captum class, an object with
             Captum's `attribute`, or a function `(model, x, target) -> attributions`.
-        sign: `abs`, `positive` (negative values become 0) or `signed`.
-        baseline: A fill's name, a number, a tensor or a function of x.
-        batch_size: The cap on rows in one forward pass; by default chosen for the device.
+        sign: `abs` takes the absolute value of the map, `positive` sets negative values to 0, and
+            `signed` leaves it as the method gave it.
+        baseline: What stands for an absent point: a fill's name, a number, a tensor or a function
+            of x. The fill `background` is refused, since with it even an untrained network finds
+            the mask.
+        batch_size: The most rows in one forward pass; by default chosen for the device. DeepLift
+            needs at least two.
+        seed: The seed of the method's random numbers and of a random baseline.
         output: `probabilities` or `regression`, if the model does not return logits.
         data_format: `channels_last` for series `(N, T, C)`.
-        **options: The method's own.
+        **options: The method's own options.
 
     Examples:
         >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(20, 2))
@@ -65,12 +70,17 @@ class CaptumAdapter:
         *,
         lengths: TensorLike | None = None,
     ) -> Tensor:
-        """Return attributions like `x`, without a graph.
+        """Explain a batch of series.
 
         Args:
+            x: A tensor or an array, `(N, C, T)` or `(N, T)`.
             target: The classes to explain; by default the predicted ones.
-            sample_ids: They key each sample's random numbers; by default 0..N-1.
+            sample_ids: A number for each sample, by default 0..N-1. With the seed, it decides the
+                sample's random numbers.
             lengths: Each series' own number of steps. The padding after them gets 0.
+
+        Returns:
+            The attributions, with the shape and the device of `x`, and without a graph.
         """
         given = as_tensor(x)
         layout = Layout.of(given, self._data_format, "x")

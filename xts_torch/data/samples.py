@@ -8,7 +8,13 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 
 class Sample(NamedTuple):
-    """A series `(C, T)`, its class, and the mask of its features; or a batch of those."""
+    """One sample, or a batch of them with a further first axis.
+
+    Args:
+        x: The series, `(C, T)`.
+        y: Its class, or its real target.
+        mask: Booleans shaped like `x`: True on the features.
+    """
 
     x: Tensor
     y: Tensor

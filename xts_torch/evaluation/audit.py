@@ -47,6 +47,10 @@ def audit(
         model: If given, also its accuracy on the dataset's first 1000 samples and their twins.
         output: `probabilities` if the model's single output has been through a sigmoid.
 
+    Returns:
+        An `Audit`. `leaks` tells whether the probe names the class better than chance, and
+        `explanation` gives the likely cause and its cure. Print it for the verdict in words.
+
     Examples:
         >>> audit("amplitude_sine").leaks
         True

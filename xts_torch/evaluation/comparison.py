@@ -45,26 +45,35 @@ def compare(
             the metrics need one; `predicted_class` is then -1.
         dataset: Any map-style dataset of `(x, y)`, `(x, y, mask)`, or dicts with `x`, `y` and
             optionally `mask`, `decoy_mask`, `length` and further inputs. It is read batch by batch.
-        methods: A list, or a dict `{label: entry}`. An entry is anything `CaptumAdapter` takes,
-            or `{"method": name, **options}`. It may also be an array shaped like the whole
-            dataset: maps made elsewhere, which are taken to explain the class of `target`.
-        metrics: Likewise, with `{"metric": name, **options}` and functions
-            `(attributions, mask) -> (N,)`. By default `auc_pr_norm`, `rma` and `ds_zero`; without
-            masks, `ds_zero`.
-        n_samples: Explain only so many.
-        select: Which ones: the `first` (default), a seeded `random` choice, or one that is
-            `stratified` by class (default for a `RecordedTSDataset`).
+        methods: A list, or a dict `{label: entry}`. An entry is anything `CaptumAdapter` takes, or
+            `{"method": name, **options}`. It may also be an array shaped like the whole dataset:
+            maps made elsewhere, which are taken to explain the class of `target`.
+        metrics: Given like the methods. An entry is a name, a function from `xts_torch.metrics`,
+            `{"metric": name, **options}`, or your own function `(attributions, mask) -> (N,)`. By
+            default `auc_pr_norm`, `rma` and `ds_zero`; without masks, `ds_zero`.
+        n_samples: Explain only so many samples; by default all.
+        select: Which ones: the `first` (the default), a seeded `random` choice, or a `stratified`
+            one (the default for a `RecordedTSDataset`). A stratified choice has each class in its
+            share and at least once, or spans the targets of a regression.
         target: Explain the `predicted` class, or the `true` one.
         references: Add the maps that know nothing of what the model learned: `random`, `magnitude`,
             `energy` and, if the model has torch weights, `untrained`.
         keep_attributions: Keep the maps, on the host, for `results.attributions` and `plot_worst`.
-        batch_size: The cap on rows in one forward pass.
-        device: By default the model's. A model that lives elsewhere is moved, and put back.
+            They are saved and loaded with the rest.
+        batch_size: The most rows in one forward pass; by default chosen for the device.
+        seed: The seed of everything that is random: the choice of samples, the methods and the
+            metrics.
+        device: Where to work; by default the model's device. A model that lives elsewhere is moved,
+            and put back.
         output: `probabilities` or `regression`, if the model does not return logits.
         data_format: `channels_last` for samples `(T, C)`.
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         distributed: Under `torch.distributed` the ranks share the samples, so all must call this
             and all get the whole result. Pass False to call it on one rank alone.
+
+    Returns:
+        The `Results`: a score for each sample, method and metric, with the tables and plots that
+        follow from them.
 
     Examples:
         >>> from xts_torch import SyntheticTSDataset

@@ -8,6 +8,7 @@ import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
+from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, Target
 from xts_torch.evaluation.processes import Processes
@@ -18,12 +19,14 @@ from xts_torch.lightning.validation import ValidationSamples
 from xts_torch.plots.scores import plot_history
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor
+from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.entries import Entries
 from xts_torch.support.errors import NonFiniteError
 from xts_torch.support.schema import Count, parse
 from xts_torch.support.validity import collect_warnings
 
 
+@shares_arguments(compare)
 class AttributionCallback(Callback):
     """Scores attributions after each validation run, without changing the training by one bit.
 
@@ -34,9 +37,9 @@ class AttributionCallback(Callback):
     Args:
         dataset: A dataset or a DataLoader. By default the validation loader, or the test loader
             under `trainer.test`, with its sampler, its `collate_fn` and the batch-transfer hooks.
-        methods, metrics, select, target, batch_size, seed, output, data_format: As for `compare`.
-        n_samples: Take so many; None takes all.
-        every_n_epochs: Applies to `fit` only.
+        n_samples: How many samples to explain, which are the same in every epoch. None takes all.
+        every_n_epochs: How often to run during `fit`. A monitor would see a stale value in between,
+            so with one use the Trainer's `check_val_every_n_epoch` instead.
         network: What to explain in a module without `forward`: an attribute's name such as
             `"model.backbone"`, or the network itself.
         prefix: Replaces `xai` in the keys, to tell two callbacks apart.
@@ -86,7 +89,11 @@ class AttributionCallback(Callback):
         return self._history if len(self._history) else pd.DataFrame(columns=HISTORY_COLUMNS)
 
     def plot(self) -> Figure:
-        """Plot each method's mean score against the epoch."""
+        """Plot each method's mean score against the epoch.
+
+        Returns:
+            A figure with one panel for each metric.
+        """
         fitted = self.history[self.history["stage"] == "fit"]
         if fitted.empty:
             raise ValueError("nothing to plot: the callback has not yet run in trainer.fit")

@@ -20,6 +20,8 @@ class TimeSeriesClassifier(LightningModule):
 
     Args:
         network: From series to logits. A single logit is a two-class model.
+        learning_rate: AdamW's learning rate.
+        weight_decay: AdamW's weight decay.
         restart_period: If given, cosine annealing with warm restarts: the first period has this
             many epochs, and each further one twice as many.
     """
@@ -42,7 +44,16 @@ class TimeSeriesClassifier(LightningModule):
         self._output = predictor.output
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        """Return the network's outputs; it is given `length` if it takes one."""
+        """Run the network.
+
+        Args:
+            x: A batch of series.
+            length: Each series' own number of steps. The network gets it if it has such an
+                argument.
+
+        Returns:
+            The network's outputs.
+        """
         extras = {"length": length} if length is not None and self._takes_length else {}
         outputs: Tensor = self.network(x, **extras)
         return outputs
@@ -84,5 +95,13 @@ class TimeSeriesClassifier(LightningModule):
         return values["loss"]
 
     def class_loss(self, logits: Tensor, y: Tensor) -> Tensor:
-        """Return the loss for class labels. Override it for another than the cross-entropy."""
+        """Compute the loss for class labels. Override this for another loss than the cross-entropy.
+
+        Args:
+            logits: `(N, classes)`.
+            y: `(N,)`, the true classes.
+
+        Returns:
+            The mean loss.
+        """
         return nn.functional.cross_entropy(logits, y)

@@ -28,8 +28,13 @@ class SyntheticTSDataModule(LightningDataModule, pytorch_lightning.LightningData
     Args:
         source: A builder, or the name of a preset.
         n_train: Samples per epoch, over all ranks; by default the builder's `n_samples`.
+        n_val: The size of the validation set.
+        n_test: The size of the test set.
+        batch_size: Samples in a batch, on each rank.
         seed: By default the builder's, or else drawn. Checkpoints keep it.
-        resample: Give new training samples in each epoch.
+        num_workers: Worker processes for each loader. With samples made on a GPU, keep it at 0.
+        return_mask: If False, batches are `(x, y)`.
+        resample: Give new training samples in each epoch. None repeats across epochs or ranks.
         on_device: Make the samples on the trainer's device, not on the CPU.
 
     Attributes:

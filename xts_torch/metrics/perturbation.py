@@ -89,8 +89,8 @@ def _curves(
     return PerturbationCurves(own[0], own[1], counts)
 
 
-@forwards_to(for_each_block)
 @shares_arguments(with_model_and_mask)
+@forwards_to(for_each_block)
 def _joined_curves(
     formula: "partial[Any]",
     /,
@@ -100,6 +100,7 @@ def _joined_curves(
     mask: MaskLike | None = None,
     **keywords: Any,
 ) -> PerturbationCurves:
+    """Join the curves of all blocks. A sample with fewer steps is continued with NaN."""
     parts = for_each_block(formula, model, x, attributions, mask, **keywords)
     kind = output_kind(as_predictor(model, keywords.get("output", "logits")).output)
     width = max(curves.n_points.shape[1] for _, curves in parts)

@@ -96,7 +96,15 @@ class PooledClassifier(nn.Module):
         self.head = nn.Linear(n_features, n_classes)
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        """Return logits. Given each series' `length`, the padding is ignored."""
+        """Classify a batch.
+
+        Args:
+            x: Series `(N, C, T)`.
+            length: Each series' own number of steps. The padding after them is ignored.
+
+        Returns:
+            Logits `(N, n_classes)`.
+        """
         if isinstance(length, Tensor):
             return self._without_padding(x, length)
         # A plain mean: the backward pass of adaptive pooling is not repeatable on CUDA.

@@ -11,7 +11,13 @@ from xts_torch.support.schema import Count
 
 
 class FCN(PooledClassifier):
-    """A small fully convolutional network, after Wang, Yan and Oates (2017)."""
+    """A small fully convolutional network, after Wang, Yan and Oates (2017).
+
+    Args:
+        n_channels: The channels of a series.
+        n_classes: The number of outputs: the classes, or 1 for a regression.
+        n_filters: The filters in each of its three convolutions.
+    """
 
     def __init__(self, n_channels: int, n_classes: int, *, n_filters: Count = 32) -> None:
         super().__init__(
@@ -20,7 +26,13 @@ class FCN(PooledClassifier):
 
 
 class ResNet(PooledClassifier):
-    """Three residual blocks of 64, 128 and 128 filters (Wang, Yan and Oates, 2017)."""
+    """Three residual blocks of 64, 128 and 128 filters (Wang, Yan and Oates, 2017).
+
+    Args:
+        n_channels: The channels of a series.
+        n_classes: The number of outputs: the classes, or 1 for a regression.
+        n_filters: The filters in the first block. The other two have twice as many.
+    """
 
     def __init__(self, n_channels: int, n_classes: int, *, n_filters: Count = 64) -> None:
         widths = (n_channels, n_filters, 2 * n_filters, 2 * n_filters)
@@ -40,7 +52,13 @@ class ResNet(PooledClassifier):
 
 
 class InceptionTime(PooledClassifier):
-    """Six Inception modules, with a shortcut round every three (Fawaz et al., 2020)."""
+    """Six Inception modules, with a shortcut round every three (Fawaz et al., 2020).
+
+    Args:
+        n_channels: The channels of a series.
+        n_classes: The number of outputs: the classes, or 1 for a regression.
+        n_filters: The filters in each of a module's four branches.
+    """
 
     def __init__(self, n_channels: int, n_classes: int, *, n_filters: Count = 32) -> None:
         width = 4 * n_filters

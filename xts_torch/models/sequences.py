@@ -13,7 +13,14 @@ _N_SCALES = 8  # of the position code, each with a sine and a cosine
 
 
 class GRU(nn.Module):
-    """A gated recurrent network (Cho et al., 2014), with a linear head on its mean state."""
+    """A gated recurrent network (Cho et al., 2014), with a linear head on its mean state.
+
+    Args:
+        n_channels: The channels of a series.
+        n_classes: The number of outputs: the classes, or 1 for a regression.
+        n_hidden: The size of the state.
+        n_layers: The number of recurrent layers.
+    """
 
     def __init__(
         self, n_channels: int, n_classes: int, *, n_hidden: Count = 64, n_layers: Count = 1
@@ -23,7 +30,15 @@ class GRU(nn.Module):
         self.head = nn.Linear(n_hidden, n_classes)
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        """Return logits. Given each series' `length`, the padding is ignored."""
+        """Classify a batch.
+
+        Args:
+            x: Series `(N, C, T)`.
+            length: Each series' own number of steps. The padding after them is ignored.
+
+        Returns:
+            Logits `(N, n_classes)`.
+        """
         if length is None:
             pooled = self.gru(x.mT)[0].mean(1)
         else:
@@ -40,6 +55,14 @@ class Transformer(nn.Module):
     The channels and a position code of 16 values go straight into post-norm encoder layers with one
     head. Their sum over time, divided by T + 1, feeds a head of two layers; `normalize` first
     scales it to length 1, as for LowVar.
+
+    Args:
+        n_channels: The channels of a series.
+        n_classes: The number of outputs: the classes, or 1 for a regression.
+        n_layers: The number of encoder layers.
+        n_hidden: The width of their feed-forward parts.
+        dropout: The dropout rate in those layers.
+        normalize: Scale the pooled features to length 1.
     """
 
     def __init__(
@@ -60,7 +83,15 @@ class Transformer(nn.Module):
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, n_classes))
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        """Return logits. Given each series' `length`, the padding is ignored."""
+        """Classify a batch.
+
+        Args:
+            x: Series `(N, C, T)`.
+            length: Each series' own number of steps. The padding after them is ignored.
+
+        Returns:
+            Logits `(N, n_classes)`.
+        """
         valid = None if length is None else steps_within(length, x)
         n_steps = x.new_full((1, 1, 1), x.shape[-1]) if valid is None else valid.sum(-1, True).to(x)
         scales = n_steps ** (torch.arange(_N_SCALES, device=x.device) / (_N_SCALES - 1))

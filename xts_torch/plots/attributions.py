@@ -39,11 +39,17 @@ def plot_attributions(
     Attributions of several channels are heat maps, with the mask outlined.
 
     Args:
+        x: The series, `(N, C, T)` or `(N, T)`.
         attributions: A batch like `x`, or one for each method's name.
+        mask: True or 1 on the features, shaped like `x`; or a dataset that has masks.
         decoy_mask: It is hatched. A dataset as `mask` brings its own.
         lengths: Each series' own number of steps; the padding is not drawn.
-        sample_indices: By default the first four.
+        sample_indices: The samples to show; by default the first four.
         titles: One for each sample shown.
+        data_format: `channels_last` for `(N, T, C)`. A dataset brings its own.
+
+    Returns:
+        The figure.
     """
     masks = None if mask is None else mask_source(mask, data_format)
     data_format = data_format if masks is None else masks.layout.data_format
@@ -92,10 +98,16 @@ def _draw_attribution(
 
 
 def plot_curves(curves: PerturbationCurves | Mapping[str, PerturbationCurves]) -> Figure:
-    """Plot the mean MoRF and LeRF curves of `perturbation_curves`, or those of several methods.
+    """Plot the mean MoRF and LeRF curves.
 
-    The axis is the share of each sample's own budget, so that budgets may differ. The area between
-    the two curves is close to the degradation score.
+    The axis is the share of each sample's own number of replaced points, so that those may differ.
+    The area between the two curves is close to the degradation score.
+
+    Args:
+        curves: What `perturbation_curves` gave, or a dict of those by method.
+
+    Returns:
+        A figure with one panel for each method.
     """
     named = curves if isinstance(curves, Mapping) else {"": curves}
     figure, axes = grid(1, len(named), (3.4, 2.6), sharey=True)

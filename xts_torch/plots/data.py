@@ -31,7 +31,20 @@ def plot_component(
     title: str | None = None,
     **params: Any,
 ) -> Figure:
-    """Plot one draw of a component: given itself, by name with its `params`, or as values."""
+    """Plot one draw of a component.
+
+    Args:
+        signal: A component such as `peak()`, its name, or values to plot as they are.
+        component_type: The component's name, in place of `signal`.
+        n_timesteps: The length of the series.
+        normalization: `zscore`, `minmax` or `none`.
+        seed: The seed of the draw.
+        title: By default the component's name.
+        **params: The parameters of a component that is given by name.
+
+    Returns:
+        The figure.
+    """
     name = signal if isinstance(signal, str) else component_type
     if name is not None:
         signal = find_component_type(name).configure(params)
@@ -86,10 +99,14 @@ def plot_components(
     """Plot background, features and their normalised sum, with the mask shaded.
 
     Args:
+        dataset: A `SyntheticTSDataset`.
         sample_indices: One row for each; by default the first sample of each class.
         components: Any of `background`, `features` and `aggregated`.
         dimensions: The channels to show. More than four are drawn as heat maps.
         show_indicators: Whether to mark the mask.
+
+    Returns:
+        A figure with a row for each sample and a column for each component.
     """
     if not isinstance(dataset, SyntheticTSDataset):
         raise TypeError("only a SyntheticTSDataset has components; use plot_sample for other data")
@@ -137,6 +154,16 @@ def plot_sample(
 
     Call it as `plot_sample(dataset, 3)`, as `plot_sample(*dataset[3])`, or with whole columns and
     `sample_idx`.
+
+    Args:
+        X: One of our datasets, one series, or a batch of series.
+        y: The class or classes. After a dataset, the sample's number.
+        feature_masks: The mask or masks, shaped like `X`.
+        sample_idx: Which sample of a batch.
+        data_format: `channels_last` for series `(T, C)`.
+
+    Returns:
+        The figure.
     """
     if isinstance(X, SyntheticTSDataset):
         return plot_components(X, sample_idx if y is None else int(as_tensor(y)))

@@ -23,11 +23,18 @@ def plot_intervals(
     panels: str | Sequence[str] = (),
     marks: str | Sequence[str] = (),
 ) -> Figure:
-    """Plot a table's `value`, with a bar from `low` to `high` if those columns follow it.
+    """Plot estimates as points, with a bar for each interval.
 
     Args:
-        rows, panels, marks: The columns whose values run down the side, get a panel each, and get
-            a colour each. Together they must tell all rows of the table apart.
+        table: A table of results, such as `leaderboard()` or the outcome of `over_seeds`.
+        rows: The columns whose values run down the side.
+        value: The column to show. Its interval is the `low` and `high` that follow it, if any do.
+        panels: The columns whose values get a panel each.
+        marks: The columns whose values get a colour each. With `rows` and `panels`, they must tell
+            all rows of the table apart.
+
+    Returns:
+        The figure.
     """
     value = choose_numbers(value, table)
     points = table.reset_index(drop=True)

@@ -76,7 +76,15 @@ class Predictor(nn.Module):
             self.output = "probabilities"
 
     def forward(self, x: Tensor, **extras: Any) -> Tensor:
-        """Return the model's outputs for `(N, C, T)`. This plain call isolates nothing."""
+        """Call the model as it is: in its present mode, and with gradients.
+
+        Args:
+            x: Series `(N, C, T)`.
+            **extras: Further inputs of the model.
+
+        Returns:
+            Its outputs, `(N, classes)` or `(N,)`.
+        """
         out = call(self, Layout.named(self.data_format).from_standard(x), extras)
         return as_outputs(out, x)
 

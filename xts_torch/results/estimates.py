@@ -36,15 +36,21 @@ def tabulate_intervals(
     columns: str | Sequence[str] = (),
     places: int = 2,
 ) -> Styler:
-    """Return a table's `value` as text, with `[low, high]` if those columns follow it.
+    """Lay out estimates for a paper, as text such as `0.13 [0.04, 0.22]`.
 
-    It is for `.to_latex()` or `.to_html()`, and the text is in `.data`. In a leaderboard the
-    references are named so, and a dagger marks a method that is not shown to beat them.
+    In a leaderboard the references are named so, and a dagger marks a method that is not shown to
+    beat them.
 
     Args:
-        rows, columns: The columns whose values run down the side, and along the top. Together they
-            must tell all rows of the table apart.
+        table: A table of results, such as `leaderboard()` or the outcome of `over_seeds`.
+        rows: The columns whose values run down the side.
+        value: The column to show. Its interval is the `low` and `high` that follow it, if any do.
+        columns: The columns whose values run along the top. With `rows`, they must tell all rows of
+            the table apart.
         places: The number of decimals.
+
+    Returns:
+        A pandas `Styler`, for `.to_latex()` or `.to_html()`. The text is in `.data`.
     """
     value, places = choose_numbers(value, table), parse(Index, places, "places")
     down, across = choose_columns(rows, table), choose_columns(columns, table)

@@ -19,16 +19,22 @@ def over_seeds(
     contrast: tuple[str, Any, Any] | None = None,
     bounds: tuple[float, float] = ANYWHERE,
 ) -> pd.DataFrame:
-    """Return the mean of the column `value`, with `low`, `high` and `n_seeds`, for each of `by`.
+    """Average a table's column over the seeds.
 
-    Within a seed all rows weigh equally. The seeds are the replicates of Student's 95% interval,
-    so one seed gives none. A seed that lacks rows which another has is left out, with a warning.
+    Within a seed all rows weigh equally. The seeds are the replicates of Student's 95% interval, so
+    one seed gives none. A seed that lacks rows which another has is left out, with a warning.
 
     Args:
         table: One of a study's tables, such as `summary()` or `correlations()`.
+        value: The column to average.
+        by: The columns to keep apart.
         contrast: `(column, a, b)` gives, seed by seed, the mean where that column is `a` less the
             mean where it is `b`. To contrast a contrast, put `seed` in the first call's `by`.
         bounds: The range that the interval keeps to.
+
+    Returns:
+        One row for each value of `by`, with the mean under the name `value`, and `low, high,
+        n_seeds`.
     """
     if "seed" not in table:
         raise ValueError("the table has no column seed; Results.concat(..., by='seed') adds one")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 class DefinitionError(ValueError):
     """A mistake in something a user wrote: a data set, a study, a method's options.
 
-    Attributes:
+    Args:
         problem: What was found and what was expected.
         place: Keys and list positions that lead to the mistake.
         file: The file that holds it, if any.

@@ -13,6 +13,7 @@ from xts_torch.data.recorded.formats import read_series
 from xts_torch.data.recorded.raw import RawSeries, raw_series_of
 from xts_torch.data.recorded.source import Missing, RecordedSource
 from xts_torch.data.samples import Pair, Sample, SampleList
+from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.errors import located
 from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.tensors import TensorLike
@@ -78,7 +79,14 @@ class RecordedTSDataset(Dataset[Any]):
         normalization: str = "none",
         missing: Missing = "error",
     ) -> "RecordedTSDataset":
-        """Read a `.ts` file, a UCR table (`.tsv`, `.txt`, `.csv`) or an `.npz` with `X` and `y`."""
+        """Read recorded series from a file.
+
+        Args:
+            path: A `.ts` file, a UCR table (`.tsv`, `.txt`, `.csv`), or an `.npz` with `X` and `y`.
+
+        Returns:
+            The dataset.
+        """
         options = {k: v for k, v in locals().items() if k not in ("cls", "path")}
         raw = read_series(Path(path), data_format)
         with located(file=path):
@@ -128,11 +136,25 @@ class RecordedTSDataset(Dataset[Any]):
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
 
     def masks(self, index: Indices) -> Tensor:
-        """Return the masks alone."""
+        """Read the masks alone.
+
+        Args:
+            index: A sample's number, a slice, or a list or tensor of numbers.
+
+        Returns:
+            Booleans shaped like `x`: True on the features.
+        """
         return self._marked("mask", index)
 
     def decoy_masks(self, index: Indices) -> Tensor:
-        """Return the decoys' masks, which a file from `xts generate` may hold."""
+        """Read the decoys' masks, which a file from `xts generate` may hold.
+
+        Args:
+            index: A sample's number, a slice, or a list or tensor of numbers.
+
+        Returns:
+            Booleans shaped like `x`: True on the decoys.
+        """
         return self._marked("decoy_mask", index)
 
     def as_source(self) -> RecordedSource:
@@ -149,6 +171,9 @@ class RecordedTSDataset(Dataset[Any]):
         if name not in self._columns:
             raise ValueError(f"this RecordedTSDataset has no {name}")
         return _rows(self._columns[name], torch.from_numpy(resolve_indices(index, len(self))))
+
+
+shares_arguments(RecordedTSDataset)(vars(RecordedTSDataset)["from_file"].__func__)
 
 
 def _rows(column: Tensor, rows: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.frame import long_frame
 from xts_torch.data.synthetic.presets import cbf, preset
+from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.schema import Positive, known_keys, parse
 
 if TYPE_CHECKING:
@@ -20,13 +21,18 @@ class TimeSeriesBuilder(DefinitionBuilder):
     """Describes series as background signals plus windowed features, class by class.
 
     Args:
-        n_dimensions: The number of channels.
+        n_dimensions: C, the number of channels.
         normalization: Per series and channel: `zscore`, `minmax`, `none`, or `background`, a
             z-score by the background's own statistics, which keeps the class inside the mask.
         random_state: The seed of datasets that are given none.
         normalization_kwargs: `epsilon` (smaller scales count as 1) and `feature_range`.
         data_format: `channels_first` for samples `(C, T)`, `channels_last` for `(T, C)`.
         target: Makes a regression task: `y` is this drawn parameter of the one class's one feature.
+        n_timesteps: T, the length of a series.
+        n_samples: The size of datasets that are given none.
+        shuffle: If False, the samples stand class by class, in the order of definition.
+        deterministic_class_counts: If False, the number of samples in each class is a multinomial
+            draw.
 
     Examples:
         >>> from xts_torch import gaussian_noise, peak
@@ -41,7 +47,14 @@ class TimeSeriesBuilder(DefinitionBuilder):
     """
 
     def clone(self, **changes: Any) -> "TimeSeriesBuilder":
-        """Return an independent builder with other constructor arguments; None keeps a value."""
+        """Copy the builder, with its classes.
+
+        Args:
+            **changes: Other values for arguments of the constructor. None keeps a value.
+
+        Returns:
+            An independent builder.
+        """
         settings = self._settings()
         given = known_keys("argument", changes, settings)
         other = TimeSeriesBuilder(**settings | {k: v for k, v in given.items() if v is not None})
@@ -55,12 +68,16 @@ class TimeSeriesBuilder(DefinitionBuilder):
         *,
         split: str = "train",
     ) -> SyntheticTSDataset:
-        """Return the dataset for `split`.
+        """Make a dataset of this definition.
 
         Args:
             return_components: Has no effect: `dataset.components` makes them on request.
             deterministic_class_counts: If False, the counts are a multinomial draw.
             shuffle: If False, samples stand class by class, in the order of definition.
+            split: Any name. Sets that differ in split share no series.
+
+        Returns:
+            A `SyntheticTSDataset` with the builder's size and seed.
         """
         order = {"deterministic_class_counts": deterministic_class_counts, "shuffle": shuffle}
         changes = {key: bool(value) for key, value in order.items() if value is not None}
@@ -84,11 +101,20 @@ class TimeSeriesBuilder(DefinitionBuilder):
         dimensions: Sequence[int] | None = None,
         format_classes: bool = False,
     ) -> "pd.DataFrame":
-        """Return one row per sample, channel, step and component.
+        """Lay out samples as a long table.
 
-        The components are `aggregated` (x), `background`, `features` and any `decoys` (NaN outside
-        their masks).
-        `classes` and the column `class` hold class ids.
+        Args:
+            dataset: A dataset that `build` gave.
+            samples: The numbers of the samples; by default all.
+            classes: Keep only the samples with these class ids.
+            components: Any of `aggregated` (which is x), `background`, `features` and `decoys`. The
+                last two are NaN outside their masks. By default all.
+            dimensions: The channels; by default all.
+            format_classes: Write a class as "Class 0" and not as its id.
+
+        Returns:
+            One row for each component, sample, channel and step, with the columns `time, value,
+            class, sample, component` and `dim`.
         """
         return long_frame(
             dataset.as_source(), samples, classes, components, dimensions, format_classes
@@ -102,14 +128,20 @@ def load_builders_from_config(
     path_key: str | None = None,
     dataset_names: Sequence[str] | None = None,
 ) -> dict[str, TimeSeriesBuilder]:
-    """Return a builder for each data set in a YAML file, a dict or a YAML text.
+    """Read data sets from a YAML file, a dict or a YAML text. Give one of the three.
 
-    Blocks without `classes` are passed over, so that they can hold anchors. A definition that
-    stands at the top with no name is called `dataset`.
+    Blocks without `classes` are passed over, so that they can hold anchors.
 
     Args:
+        config_path: A file.
+        config_dict: The same content as a dict.
+        config_str: The same content as text.
         path_key: Where the data sets stand, as keys joined by `/`.
         dataset_names: Load only these.
+
+    Returns:
+        A builder for each data set, by name. A definition at the top with no name is called
+        `dataset`.
     """
     definitions = read_definitions(config_path, config_dict, config_str, path_key, dataset_names)
     return {
@@ -119,7 +151,13 @@ def load_builders_from_config(
 
 
 def load_preset(name: str) -> TimeSeriesBuilder:
-    """Return a preset's builder, to change with `clone` or to write out with `to_config`.
+    """Load a ready-made task.
+
+    Args:
+        name: Its name; `xts list presets` shows them all.
+
+    Returns:
+        Its builder, to change with `clone` or to write out with `to_config`.
 
     Examples:
         >>> load_preset("amplitude_sine").clone(normalization="background").n_timesteps
@@ -128,6 +166,7 @@ def load_preset(name: str) -> TimeSeriesBuilder:
     return TimeSeriesBuilder._from_definition(preset(name))
 
 
+@shares_arguments(TimeSeriesBuilder)
 def generate_cylinder_bell_funnel(
     n_samples: int = 300,
     n_timesteps: int = 128,
@@ -136,7 +175,15 @@ def generate_cylinder_bell_funnel(
     normalization: str = "none",
     data_format: str = "channels_first",
 ) -> SyntheticTSDataset:
-    """Return the preset `cbf`: in noise, a level (class 0), a rise (1) or a fall (2)."""
+    """Make the preset `cbf`: in noise, a level (class 0), a rise (1) or a fall (2).
+
+    Args:
+        n_samples: The size of the set.
+        weights: The relative sizes of the three classes; by default equal.
+
+    Returns:
+        The dataset.
+    """
     shares = (1, 1, 1) if weights is None else weights
     task = TimeSeriesBuilder._from_definition(
         cbf(parse(tuple[Positive, Positive, Positive], shares, "weights"))._define()

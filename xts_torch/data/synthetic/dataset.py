@@ -36,12 +36,17 @@ class SyntheticTSDataset(Dataset[Sample]):
     A sample is a pure function of (definition, seed, split, n_samples, epoch, index). Nothing is
     stored, so memory follows the batch.
 
+    `ds[i]` is a `Sample(x, y, mask)`. A slice, a list or a tensor of numbers gives a batch.
+    `ds["X"]`, `ds["y"]` and `ds["mask"]` give a column for all samples.
+
     Args:
         source: A `TimeSeriesBuilder`, or the name of a preset.
-        n_samples: By default the builder's.
-        seed: By default the builder's `random_state`; without one it is drawn from torch's
-            global generator. It is kept in `dataset.seed`.
+        n_samples: The size of the set; by default the builder's.
+        seed: By default the builder's `random_state`; without one it is drawn from torch's global
+            generator. It is kept in `dataset.seed`.
         split: Any name. Sets that differ in split or size share no series.
+        device: Where the samples are made.
+        dtype: The floating-point type of the series.
         return_mask: If False, samples are `(x, y)`.
 
     Examples:
@@ -82,7 +87,16 @@ class SyntheticTSDataset(Dataset[Sample]):
     def from_yaml(
         cls, path: str | Path, name: str | None = None, **options: Any
     ) -> "SyntheticTSDataset":
-        """Read the data set `name` from a file; a file with only one needs no name."""
+        """Read a data set from a YAML file.
+
+        Args:
+            path: The file.
+            name: Which of its data sets. A file with only one needs no name.
+            **options: Keywords of the constructor, such as `n_samples` and `seed`.
+
+        Returns:
+            The dataset.
+        """
         return cls(read_definition(path, name), **options)
 
     @property
@@ -135,26 +149,63 @@ class SyntheticTSDataset(Dataset[Sample]):
         return SampleList(self[indices])
 
     def background(self, index: Indices) -> Tensor:
-        """Return the twin: the series without its features, equal to `x` outside the mask."""
+        """Make the twins: the same series without their features.
+
+        Args:
+            index: A sample's number, a slice, or a list or tensor of numbers.
+
+        Returns:
+            Series shaped like `x`, and equal to it outside the mask.
+        """
         return self._column("twin", index)
 
     def masks(self, index: Indices) -> Tensor:
-        """Return masks alone, which is cheaper than making the series."""
+        """Make the masks alone, which is cheaper than making the series.
+
+        Args:
+            index: A sample's number, a slice, or a list or tensor of numbers.
+
+        Returns:
+            Booleans shaped like `x`: True on the features.
+        """
         return self._column("mask", index)
 
     def decoy_masks(self, index: Indices) -> Tensor:
-        """Return where the decoys are. A point that is under a feature too is the feature's."""
+        """Make the decoys' masks.
+
+        Args:
+            index: A sample's number, a slice, or a list or tensor of numbers.
+
+        Returns:
+            Booleans shaped like `x`: True on the decoys, except where a feature covers them.
+        """
         return self._column("decoy_mask", index)
 
     def components(self, index: Indices) -> Components:
-        """Return the background, the features, the windows and the drawn parameters."""
+        """Show what some samples were made of.
+
+        Args:
+            index: A sample's number, a slice, or a list or tensor of numbers.
+
+        Returns:
+            A named tuple. `background` and `features` are the two parts of the series before
+            normalisation. `windows` has the first step and the length of each part in each channel,
+            and `params` has each drawn parameter.
+        """
         batch, rows = self.as_source().draw(index, ("background", "features"))
         background, features = batch.columns("background", "features")
         windows, params = ({k: v[rows] for k, v in table.items()} for table in batch.details())
         return Components(background[rows], features[rows], windows, params)
 
     def splits(self, **sizes: int) -> dict[str, "SyntheticTSDataset"]:
-        """Return an independent dataset for each keyword: `splits(train=1000, test=300)`."""
+        """Make independent datasets of the same task.
+
+        Args:
+            **sizes: The size of each, by name. By default `train=1000, val=300, test=300`.
+
+        Returns:
+            The datasets, by name.
+        """
         splits = {}
         for split, size in (sizes or {"train": 1000, "val": 300, "test": 300}).items():
             size = parse(SampleCount, size, split)
@@ -164,15 +215,30 @@ class SyntheticTSDataset(Dataset[Sample]):
         return splits
 
     def set_epoch(self, epoch: int) -> None:
-        """Switch to that epoch's samples, in persistent workers too. Call it between epochs."""
+        """Switch to new samples, in persistent workers too. Call it between epochs.
+
+        Args:
+            epoch: Any number from 0. Each gives its own samples.
+        """
         self._epoch.set(parse(Index, epoch, "epoch"))
 
     def to(self, device: str | torch.device) -> "SyntheticTSDataset":
-        """Return the same data, made on another device."""
+        """Make the same data on another device.
+
+        Args:
+            device: Where the samples are to be made.
+
+        Returns:
+            A new dataset.
+        """
         return self._with(self.epoch, device=usable_device(device))
 
     def to_config(self) -> dict[str, Any]:
-        """Write the definition, with this size and seed, as plain data for YAML."""
+        """Write out the definition, with this size and seed.
+
+        Returns:
+            Plain data that `yaml.safe_dump` accepts.
+        """
         return self.as_source().to_config()
 
     def as_source(self) -> SyntheticSource:

@@ -23,7 +23,12 @@ _LARGEST = 1e15  # squares and sums of such values still fit float32
 
 @dataclass(frozen=True)
 class Uniform:
-    """A parameter drawn between `lo` and `hi`. For a whole number, both ends are included."""
+    """A parameter that is drawn evenly from a range. For a whole number, both ends are included.
+
+    Args:
+        lo: The lowest value.
+        hi: The highest value.
+    """
 
     lo: float
     hi: float
@@ -31,7 +36,12 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Normal:
-    """A parameter drawn from N(mean, std^2), truncated to the parameter's valid values."""
+    """A parameter that is drawn from a normal distribution, truncated to its valid values.
+
+    Args:
+        mean: The mean.
+        std: The standard deviation.
+    """
 
     mean: float
     std: float
@@ -39,14 +49,22 @@ class Normal:
 
 @dataclass(frozen=True)
 class Choice:
-    """A parameter drawn from `values`, each as likely as the others."""
+    """A parameter that is drawn from a list.
+
+    Args:
+        values: The choices, which are equally likely.
+    """
 
     values: Sequence[float]
 
 
 @dataclass(frozen=True)
 class Poisson:
-    """A parameter drawn from 0, 1, 2, ... with that `mean`, truncated to its valid values."""
+    """A parameter that is drawn from a Poisson distribution, truncated to its valid values.
+
+    Args:
+        mean: The mean.
+    """
 
     mean: float
 

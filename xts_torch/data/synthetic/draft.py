@@ -9,6 +9,7 @@ from typing_extensions import Self
 from xts_torch.data.synthetic.definition import ClassDefinition, Definition, Settings, Windows
 from xts_torch.data.synthetic.parts import Feature, Signal
 from xts_torch.data.synthetic.registry import Component, component_from_dict
+from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.errors import DefinitionError, located
 
 # A number, a tuple for a range, or a list of choices.
@@ -45,33 +46,25 @@ class DefinitionBuilder:
         windows: Windows = "free",
         channels: Literal["free", "disjoint"] = "free",
     ) -> Self:
-        """Begin a class. Its share of the samples is its part of the sum of weights.
+        """Begin a class. The signals, features and decoys that are added next belong to it.
 
         Args:
+            class_label: Its id, an integer. A sample's `y` is the position of this id among the
+                sorted ids.
+            weight: Its share of the samples is its part of the sum of all weights.
             windows: `free` windows may overlap. With `disjoint`, the class's features and decoys
                 share no step, and every arrangement is equally likely. `ordered` is disjoint, in
                 the order in which they are added.
             channels: With `disjoint`, their blocks of `n_channels` share no channel.
+
+        Returns:
+            This builder, so that calls can be chained.
         """
         with located("classes", len(self._classes)):
             spec = ClassDefinition.parse(
                 {"id": class_label, "weight": weight, "windows": windows, "channels": channels}
             )
         return self._set_classes((*self._classes, spec))
-
-    def add_signal(
-        self,
-        component: Component | Mapping[str, Any],
-        dim: Channels | None = None,
-        shared_randomness: bool = False,
-        start_pct: float | None = None,
-        end_pct: float | None = None,
-        length_pct: Shares | None = None,
-        random_location: bool = False,
-        shared_location: bool = True,
-    ) -> Self:
-        """Add to the class's background: the whole series, unless placed as in `add_feature`."""
-        return self._add(Signal, "signals", locals())
 
     def add_feature(
         self,
@@ -92,20 +85,52 @@ class DefinitionBuilder:
     ) -> Self:
         """Add a feature, which the mask marks.
 
-        Place it with `start_pct` and `end_pct`, or give a size (`length_pct`, or `length` in
-        steps) and either `random_location=True` or a `start` step. For sizes and `start`, a tuple
-        is an inclusive range and a list is a set of choices.
+        Place it with `start_pct` and `end_pct`. Or give it a size, and either
+        `random_location=True` or a `start`. For a size or a start, a tuple is an inclusive range
+        and a list is a set of choices.
 
         Args:
+            component: What to add, such as `peak(amplitude=3)`.
+            start_pct: Where a fixed window begins, as a share of T.
+            end_pct: Where it ends.
+            length_pct: The window's size, as a share of T.
+            random_location: Draw the start for each sample, anywhere that the window fits.
             dim: The channels; by default all.
             shared_location: If False, each channel draws its own window.
             shared_randomness: If True, all channels get the same noise and drawn parameters.
+            length: The window's size in steps, in place of `length_pct`.
+            start: The window's first step, in place of `random_location`.
             n_channels: In place of `dim`, a block of adjacent channels at a random offset.
-            mode: `replace` overwrites what is there.
-            mask: `support` covers only the steps where the component is not zero.
+            mode: `add` adds it to the series, and `replace` overwrites what is there.
+            mask: `window` marks the whole window. `support` marks only the steps where the
+                component is not zero.
+
+        Returns:
+            This builder, so that calls can be chained.
         """
         return self._add(Feature, "features", locals())
 
+    @shares_arguments(add_feature)
+    def add_signal(
+        self,
+        component: Component | Mapping[str, Any],
+        dim: Channels | None = None,
+        shared_randomness: bool = False,
+        start_pct: float | None = None,
+        end_pct: float | None = None,
+        length_pct: Shares | None = None,
+        random_location: bool = False,
+        shared_location: bool = True,
+    ) -> Self:
+        """Add to the class's background. A signal spans the series, unless it is placed like a
+        feature.
+
+        Args:
+            component: What to add, such as `gaussian_noise()`.
+        """
+        return self._add(Signal, "signals", locals())
+
+    @shares_arguments(add_feature)
     def add_decoy(
         self,
         component: Component | Mapping[str, Any],
@@ -130,7 +155,11 @@ class DefinitionBuilder:
         return self._add(Feature, "decoys", locals())
 
     def to_config(self) -> dict[str, Any]:
-        """Write the definition as plain data that `yaml.safe_dump` accepts."""
+        """Write out the definition.
+
+        Returns:
+            Plain data that `yaml.safe_dump` accepts.
+        """
         return self._define().to_config()
 
     @classmethod

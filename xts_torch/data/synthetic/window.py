@@ -31,21 +31,46 @@ class Window:
     _n_draws: int = field(default=0, init=False)
 
     def normal(self, n: int | None = None) -> Tensor:
-        """Draw `(B, C, n)` values from N(0, 1), L by default. Each call gives new ones."""
+        """Draw values from N(0, 1). Each call gives new ones.
+
+        Args:
+            n: How many for each sample and channel; by default L.
+
+        Returns:
+            `(B, C, n)`.
+        """
         return self._next().normal(n or len(self.t), self.t.dtype)
 
     def uniform(self, n: int | None = None) -> Tensor:
-        """Draw `(B, C, n)` values from [0, 1), L by default. Each call gives new ones."""
+        """Draw values from [0, 1). Each call gives new ones.
+
+        Args:
+            n: How many for each sample and channel; by default L.
+
+        Returns:
+            `(B, C, n)`.
+        """
         return self._next().uniform(n or len(self.t), self.t.dtype)
 
     def tensor(self, value: float | Tensor) -> Tensor:
-        """Return a parameter as a float tensor on the device, whether it is fixed or drawn."""
+        """Make a parameter fit for torch functions.
+
+        Args:
+            value: A fixed number, or the tensor of a drawn one.
+
+        Returns:
+            A float tensor on the window's device.
+        """
         if isinstance(value, Tensor):
             return value.to(self.t.dtype)
         return torch.full((), value, dtype=self.t.dtype, device=self.t.device)
 
     def background(self) -> Tensor:
-        """Return the sum of the signals, `(B, all channels, n_timesteps)`. A signal sees zeros."""
+        """Look at what a feature or a decoy is added to.
+
+        Returns:
+            The sum of the sample's signals, `(B, all channels, n_timesteps)`. A signal sees zeros.
+        """
         if self._signals is None:
             return self.t.new_zeros(len(self._stream.keys), 1, self.n_timesteps)
         return self._signals()

@@ -78,7 +78,16 @@ def manual(
     generator: Callable[..., Any] | None = None,
     **params: Any,
 ) -> Tensor:
-    """Fixed values, or a NumPy function (n_timesteps, rng, length, **params) run per series."""
+    """Fixed values, or a NumPy function (n_timesteps, rng, length, **params) run per series.
+
+    Args:
+        values: One value for each step of the window.
+        generator: In place of `values`, a function that returns `length` values as a NumPy array.
+        **params: Passed on to `generator`.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     if generator is not None:
         return _generate(window, generator, params)
     return send(torch.tensor(values, dtype=window.t.dtype, device="cpu"), window.t.device)
@@ -89,10 +98,16 @@ def register_component_generator(
 ) -> Callable[[Generator], Generator]:
     """Declare a component from a NumPy function `(n_timesteps, rng, length, **params)`.
 
-    As in xaitimesynth, the name defaults to the function's without `generate_`, and the factory
-    appears under that name in the function's module. `component_type` has no effect, since every
-    component serves in both roles. The function runs once per series; `register_component`
-    declares a vectorised one.
+    The function runs once for each series, which is slow; `register_component` declares a
+    vectorised one. As in xaitimesynth, the factory appears in the function's module.
+
+    Args:
+        name: The component's name; by default the function's, without `generate_`.
+        component_type: Has no effect, since every component serves as a signal and as a feature.
+        **default_overrides: Other defaults for the function's parameters.
+
+    Returns:
+        A decorator, which leaves the function as it is.
     """
 
     def declare(generator: Generator) -> Generator:

@@ -24,7 +24,15 @@ def _autoregress(window: Window, shocks: Tensor, phi: float | Tensor) -> Tensor:
 
 @register_component
 def gaussian_noise(window: Window, mu: Value = 0.0, sigma: Spread = 1.0) -> Tensor:
-    """Independent draws from N(mu, sigma^2)."""
+    """Independent draws from N(mu, sigma^2).
+
+    Args:
+        mu: The mean.
+        sigma: The standard deviation.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     noise = window.normal()
     # The usual background is standard noise, for which two passes can be saved.
     standard = (
@@ -41,19 +49,43 @@ def _ordered(params: Mapping[str, Any], shortest: int, longest: int) -> None:
 
 @register_component(check=_ordered)
 def uniform(window: Window, low: Value = 0.0, high: Value = 1.0) -> Tensor:
-    """Independent draws between low and high."""
+    """Independent draws between low and high.
+
+    Args:
+        low: The lowest value.
+        high: The highest value.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     return window.uniform().mul_(high - low).add_(low)
 
 
 @register_component
 def random_walk(window: Window, step_size: Spread = 0.1) -> Tensor:
-    """The running sum of draws from N(0, step_size^2), the first step included."""
+    """The running sum of draws from N(0, step_size^2), the first step included.
+
+    Args:
+        step_size: The standard deviation of one step.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     return window.normal().cumsum(-1).mul_(step_size)
 
 
 @register_component
 def red_noise(window: Window, mean: Value = 0.0, std: Spread = 1.0, phi: Memory = 0.9) -> Tensor:
-    """A stationary AR(1) process with that mean, deviation and lag-one correlation."""
+    """A stationary AR(1) process with that mean, deviation and lag-one correlation.
+
+    Args:
+        mean: The mean.
+        std: The standard deviation.
+        phi: The correlation of neighbouring steps, between -1 and 1.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     shocks = window.normal()
     shocks[..., 1:] *= (1 - phi**2) ** 0.5  # the first step has the stationary deviation
     return _autoregress(window, shocks, phi) * std + mean
@@ -67,7 +99,17 @@ def pseudo_periodic(
     frequency_std: Spread = 0.05,
     amplitude_std: Spread = 0.1,
 ) -> Tensor:
-    """A sine whose frequency (relative deviation) and amplitude (absolute) vary at each step."""
+    """A sine whose frequency (relative deviation) and amplitude (absolute) vary at each step.
+
+    Args:
+        period: The mean length of a cycle, in steps.
+        amplitude: The mean height.
+        frequency_std: The deviation of the frequency, as a share of its mean.
+        amplitude_std: The deviation of the height, in the series' units.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     drift = window.normal().cumsum(-1) * (frequency_std / period)
     height = window.normal() * amplitude_std + amplitude
     return height * sine(turns(window, window.t + 1, period) + drift)
@@ -75,7 +117,16 @@ def pseudo_periodic(
 
 @register_component
 def narma(window: Window, phi: Memory = 0.3, gain: Value = 1.5, offset: Value = 0.1) -> Tensor:
-    """y_t = phi y_(t-1) + gain u_(t-2) u_t + offset with u ~ U[0, 0.5], started at its mean."""
+    """y_t = phi y_(t-1) + gain u_(t-2) u_t + offset with u ~ U[0, 0.5], started at its mean.
+
+    Args:
+        phi: The weight of the previous value, between -1 and 1.
+        gain: The weight of the product of two draws.
+        offset: What is added at each step.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     u = window.uniform(len(window.t) + 2) / 2
     mean_product = 1 / 16
     shocks = gain * (u[..., :-2] * u[..., 2:] - mean_product)

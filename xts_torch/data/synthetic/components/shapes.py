@@ -32,7 +32,14 @@ def bell(offset: Tensor, deviation: float | Tensor) -> Tensor:
 
 @register_component
 def constant(window: Window, value: Value = 0.0) -> Tensor:
-    """A level."""
+    """A level.
+
+    Args:
+        value: Its height.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     return window.tensor(value)
 
 
@@ -40,7 +47,16 @@ def constant(window: Window, value: Value = 0.0) -> Tensor:
 def seasonal(
     window: Window, period: PositiveValue = 10, amplitude: Value = 1.0, phase: Value = 0.0
 ) -> Tensor:
-    """A sine: amplitude sin(2 pi t / period + phase)."""
+    """A sine: amplitude sin(2 pi t / period + phase).
+
+    Args:
+        period: The length of one cycle, in steps.
+        amplitude: The height of a crest.
+        phase: The angle at the first step, in radians.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     return amplitude * sine(turns(window, window.t, period) + phase / math.tau)
 
 
@@ -48,7 +64,15 @@ def seasonal(
 def trend(
     window: Window, slope: Value = 0.1, endpoints: tuple[Value, Value] | None = None
 ) -> Tensor:
-    """A line: slope t, or from endpoints[0] at the first step to endpoints[1] at the last."""
+    """A line: slope t, or from endpoints[0] at the first step to endpoints[1] at the last.
+
+    Args:
+        slope: The rise from one step to the next.
+        endpoints: The first and the last value. If they are given, `slope` is not used.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     if endpoints is None:
         return slope * window.t
     first, last = endpoints
@@ -59,7 +83,16 @@ def trend(
 def gaussian_pulse(
     window: Window, amplitude: Value = 1.0, width_ratio: Share = 1.0, center: Share = 0.5
 ) -> Tensor:
-    """A bell of deviation width_ratio L / 6, centred on center (L - 1) rounded half up."""
+    """A bell of deviation width_ratio L / 6, centred on center (L - 1) rounded half up.
+
+    Args:
+        amplitude: The height of the bell.
+        width_ratio: The share of the window's L steps that six deviations cover.
+        center: Where the top is, from 0 (the first step) to 1 (the last).
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     # The excess keeps a product such as 0.7 * 5 from landing just under its half.
     middle = (center * (window.length - 1) + 0.5001).floor()
     deviation = (width_ratio * window.length / 6).clamp(min=1e-3)
@@ -84,13 +117,29 @@ def _triangle(window: Window, width: int | Tensor) -> Tensor:
 
 @register_component(check=_fits_window)
 def peak(window: Window, amplitude: Value = 1.0, width: Steps = 3) -> Tensor:
-    """A triangle in the window's middle, zero at both ends; an even width has a flat top."""
+    """A triangle in the window's middle, zero at both ends; an even width has a flat top.
+
+    Args:
+        amplitude: The height of the top.
+        width: The length of its base, in steps.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     return amplitude * _triangle(window, width)
 
 
 @register_component(check=_fits_window)
 def trough(window: Window, amplitude: Value = 1.0, width: Steps = 3) -> Tensor:
-    """A peak upside down."""
+    """A peak upside down.
+
+    Args:
+        amplitude: The depth of the bottom.
+        width: The length of its base, in steps.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
+    """
     return -amplitude * _triangle(window, width)
 
 
@@ -105,6 +154,15 @@ def spike_train(
     """Three-step spikes (shoulder, 1, shoulder) times amplitude, every period steps from first.
 
     A spike that overhangs an end of the window is dropped.
+
+    Args:
+        period: The steps from one spike to the next.
+        amplitude: The height of a spike.
+        shoulder: The height of its two neighbours, as a share of that.
+        first: The step of the first spike's top.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     steps = torch.arange(-1, len(window.t) + 1, device=window.t.device)
     fits = (steps >= first) & (steps >= 1) & (steps <= window.length - 2)
@@ -117,6 +175,13 @@ def wavy_ramp(window: Window, rise: Value = 5.0, frequency: Value = 10.0) -> Ten
     """k u + sin(frequency u), with u = t - floor(L / 2) and k = rise (|min| + |max|) / L.
 
     The extremes are those of the sample's signals, so the ramp stands out of any background.
+
+    Args:
+        rise: How far the ramp climbs over the window, in multiples of |min| + |max|.
+        frequency: That of the ripple, in radians a step.
+
+    Returns:
+        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     low, high = window.background().flatten(1).aminmax(dim=1)
     slope = rise * (low.abs() + high.abs()).view(-1, 1, 1) / window.length
