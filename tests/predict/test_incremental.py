@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import xts_torch as xt
 from tests.attribution.cases import mid_training, snapshot
-from tests.evaluation.test_compare import peak_tensor_bytes
+from tests.evaluation.test_comparison import peak_tensor_bytes
 from tests.helpers import CARD, Recurrent, Transposed, dataset, dicts, same, scores_of
 from xts_torch.metrics import perturbation_curves
 from xts_torch.predict import edited_outputs

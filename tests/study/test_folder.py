@@ -8,7 +8,7 @@ import pytest
 
 import xts_torch as xt
 from tests.helpers import FIXTURES, cnn, dataset, start_python
-from tests.study.test_run import ONE_SET, arguments, contents, scores, write
+from tests.study.test_runner import ONE_SET, arguments, contents, scores, write
 from xts_torch.cli import main
 from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Study

@@ -9,7 +9,7 @@ import yaml
 
 import xts_torch as xt
 from tests.helpers import ROOT, task
-from tests.study.test_run import ONE_SET, STUDY, arguments, contents, scores, write
+from tests.study.test_runner import ONE_SET, STUDY, arguments, contents, scores, write
 from xts_torch.cli import main
 from xts_torch.study import cells
 from xts_torch.study.plan import Study
