@@ -1,17 +1,26 @@
 """Tasks, models and probes that several test modules use."""
 
+import inspect
 import os
 import random
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
+import yaml
+from hypothesis import strategies as st
+from lightning.pytorch import LightningModule, Trainer
 from torch import nn
+from torch.profiler import profile
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import DataLoader, TensorDataset
 
 import xts_torch as xt
+from xts_torch import metrics
 from xts_torch.metrics.registry import METRICS
 
 ROOT = Path(__file__).parents[1]
@@ -49,6 +58,16 @@ def task(n_timesteps=24, **settings):
 
 def dataset(n_samples=12, **settings):
     return xt.SyntheticTSDataset(task(**settings), n_samples, seed=0)
+
+
+def with_decoys(n_samples=12):
+    """Two channels, and in each class a feature and a decoy that never overlap."""
+    builder = xt.TimeSeriesBuilder(24, n_dimensions=2)
+    for label in (0, 1):
+        builder.for_class(label, windows="disjoint").add_signal(xt.gaussian_noise())
+        builder.add_feature(xt.constant(6 * label - 3), random_location=True, length=5)
+        builder.add_decoy(xt.seasonal(4, 3), random_location=True, length=6)
+    return xt.SyntheticTSDataset(builder, n_samples, seed=0)
 
 
 def every_component(n_timesteps=40, n_dimensions=2):
@@ -208,3 +227,160 @@ def write_ts(path, series, labels, header="@classLabel true"):
     )
     Path(path).write_text(text, encoding="utf-8")
     return Path(path)
+
+
+class Attentive(nn.Module):
+    def __init__(self, n_channels):
+        super().__init__()
+        self.embed, self.head = nn.Linear(n_channels, 8), nn.Linear(8, 2)
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+    def forward(self, x):
+        return self.head(self.encoder(self.embed(x.mT)).mean(1))
+
+
+MODELS = {
+    "cnn": cnn,
+    "lstm": Recurrent,
+    "transformer": Attentive,
+    "single logit": lambda c: cnn(c, 1),
+}
+
+
+def mid_training(model):
+    """Give a model gradients, a hook of its own and one frozen module."""
+    for parameter in model.parameters():
+        parameter.grad = torch.randn_like(parameter)
+    list(model.children())[1].eval()
+    model.register_forward_hook(lambda *_: None)
+    return model
+
+
+def snapshot(model, x):
+    modules = [
+        (m.training, sorted(vars(m)), [list(v) for k, v in vars(m).items() if k.endswith("_hooks")])
+        for m in model.modules()
+    ]
+    tensors = [*model.state_dict().values(), *(p.grad for p in model.parameters()), x]
+    flags = x.requires_grad, torch.is_grad_enabled(), torch.backends.cudnn.enabled
+    return modules, [t.tolist() for t in tensors], flags, generator_states()
+
+
+QUIET = {
+    "logger": False,
+    "enable_checkpointing": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+}
+
+
+def trainer(*callbacks, **options):
+    return Trainer(
+        callbacks=list(callbacks), **QUIET | {"accelerator": "cpu", "max_epochs": 2} | options
+    )
+
+
+def loader(n=12, **options):
+    """Batches of plain (x, y)."""
+    return DataLoader(TensorDataset(*dataset(n)[:][:2]), 4, **options)
+
+
+class Headless(LightningModule):
+    """Has dropout, a live and a frozen BatchNorm, and no `forward`. Notes what it trains on."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(1)
+        self.net = nn.Sequential(nn.BatchNorm1d(1).eval(), cnn())
+        self.seen = []
+
+    def training_step(self, batch):
+        self.seen += batch[0].flatten(1).tolist()
+        return nn.functional.cross_entropy(self.net(batch[0]), batch[1])
+
+    def validation_step(self, batch):
+        self.net(batch[0])
+
+    def test_step(self, batch):
+        self.net(batch[0])
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.01)
+
+
+class Module(Headless):
+    def forward(self, x):
+        return self.net(x)
+
+
+def peak_tensor_bytes(work):
+    with profile(profile_memory=True) as recorded:
+        work()
+    events = sorted(recorded.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()
+
+
+LOCALISATION_NAMES = [
+    name
+    for name in metrics.__all__
+    if name.islower()
+    and name != "selectivity"
+    and "scope" in inspect.signature(getattr(metrics, name)).parameters
+]
+LOCALISATION = {name: getattr(metrics, name) for name in LOCALISATION_NAMES} | {
+    "linear": partial(metrics.auc_pr_score, ties="linear")
+}
+every_metric = pytest.mark.parametrize("metric", LOCALISATION.values(), ids=LOCALISATION)
+
+
+@st.composite
+def tied_maps(draw, longest=25):
+    """A map with many ties, in a type that either way of sorting serves, and a proper mask."""
+    n = draw(st.integers(2, longest))
+    values = draw(
+        st.lists(st.sampled_from([-2.5, -1.0, -0.0, 0.0, 0.5, 1.0, 30.0]), min_size=n, max_size=n)
+    )
+    n_masked = draw(st.integers(1, n - 1))
+    mask = draw(st.permutations([True] * n_masked + [False] * (n - n_masked)))
+    return np.array(values, draw(st.sampled_from(["float32", "float64"]))), np.array(mask)
+
+
+def one(metric, values, mask, **options):
+    return metric(np.asarray(values)[None], np.asarray(mask)[None], **options).item()
+
+
+def regression(**settings):
+    builder = xt.TimeSeriesBuilder(
+        30, **{"normalization": "none", "target": "amplitude"} | settings
+    )
+    builder.for_class(0).add_signal(xt.gaussian_noise(sigma=0.2))
+    return builder.add_feature(xt.gaussian_pulse(xt.Uniform(1, 3)), length=9, random_location=True)
+
+
+STUDY = {
+    "datasets": {"inline": task().to_config(), "short": {"preset": "cbf", "n_timesteps": 16}},
+    "models": [{"model": "fcn", "n_filters": 4}],
+    "splits": {"train": 32, "val": 8, "test": 9},
+    "training": {"max_epochs": 2, "batch_size": 16},
+    "methods": ["saliency", "random"],
+    "metrics": ["auc_pr_norm", "ds_gaussian"],
+}
+
+
+ONE_SET = {"inline": STUDY["datasets"]["inline"]}
+
+
+def write(**changes):
+    Path("study.yaml").write_text(yaml.safe_dump(STUDY | changes, sort_keys=False))
+
+
+def arguments(*flags, out="out"):
+    return ["run", "study.yaml", "--out", out, "--device", "cpu", *flags]
+
+
+def scores(out="out"):
+    return xt.Results.load(out).scores
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -10,25 +10,27 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import xts_torch as xt
-from tests.attribution.cases import mid_training, snapshot
 from tests.helpers import (
     BUILT_IN,
     CARD,
     FEW_STEPS,
     METRIC_NAMES,
     Masked,
+    Module,
     Operations,
     Recurrent,
     cnn,
     dataset,
     dicts,
     every_component,
+    every_metric,
+    mid_training,
     same,
     scores_of,
+    snapshot,
     task,
+    trainer,
 )
-from tests.lightning.rig import Module, trainer
-from tests.metrics.test_localisation import every_metric
 from xts_torch.attribution.registry import METHODS
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.metrics import ranking

@@ -11,8 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import xts_torch as xt
-from tests.helpers import FIXTURES, dataset
-from tests.lightning.rig import Module, loader, trainer
+from tests.helpers import FIXTURES, Module, dataset, loader, trainer
 from xts_torch.cli import main
 
 V1 = FIXTURES / "v1"

@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.attribution.cases import mid_training, snapshot
-from tests.helpers import cnn
+from tests.helpers import cnn, mid_training, snapshot
 from xts_torch import CaptumAdapter
 
 X = torch.linspace(-9, 9, 64).sin().view(4, 2, 8)

@@ -17,7 +17,7 @@ def signed(model, method, x=X, target=None, **options):
     return xt.CaptumAdapter(model, method, sign="signed", **options).attribute(x, target)
 
 
-def test_a_function_gets_the_baseline_or_a_doubt():
+def test_a_function_gets_the_baseline_or_a_warning():
     assert torch.equal(
         signed(cnn(), lambda model, x, target, baseline: baseline, baseline="opposite"), -X
     )

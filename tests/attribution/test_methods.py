@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 import xts_torch as xt
-from tests.attribution.cases import MODELS, mid_training, snapshot
-from tests.helpers import FEW_STEPS, Transposed, Watched, cnn
+from tests.helpers import FEW_STEPS, MODELS, Transposed, Watched, cnn, mid_training, snapshot
 from xts_torch.attribution.registry import METHODS
 from xts_torch.metrics import auc_pr_score, average_precision_score, relevance_mass_accuracy
 

@@ -9,9 +9,18 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 import xts_torch as xt
-from tests.attribution.cases import Attentive, mid_training, snapshot
-from tests.helpers import Recurrent, cnn, dataset, same, scores_of
-from tests.lightning.rig import Module, trainer
+from tests.helpers import (
+    Attentive,
+    Module,
+    Recurrent,
+    cnn,
+    dataset,
+    mid_training,
+    same,
+    scores_of,
+    snapshot,
+    trainer,
+)
 from xts_torch.metrics import Selectivity, selectivity
 
 REFERENCES = ["random", "magnitude", "energy", "untrained"]

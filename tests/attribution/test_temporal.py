@@ -239,8 +239,7 @@ def test_time_interprets_explainers_run_through_the_adapter(name):
     import pytorch_lightning
     import tint.attr
 
-    from tests.attribution.cases import mid_training, snapshot
-    from tests.lightning.rig import QUIET
+    from tests.helpers import QUIET, mid_training, snapshot
 
     def options():
         if "Mask" in name:

@@ -4,12 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from torch.profiler import profile
 from torch.utils.data import Dataset, Subset, TensorDataset
 
 import xts_torch as xt
-from tests.attribution.cases import mid_training, snapshot
-from tests.helpers import METRIC_NAMES, Transposed, cnn, dataset
+from tests.helpers import (
+    METRIC_NAMES,
+    Transposed,
+    cnn,
+    dataset,
+    mid_training,
+    peak_tensor_bytes,
+    snapshot,
+)
 from xts_torch import metrics
 from xts_torch.metrics.ranking import Ranking
 from xts_torch.metrics.registry import METRICS
@@ -168,13 +174,6 @@ def test_a_dataset_that_augments_at_random_draws_privately():
 def test_the_progress_bar(capsys):
     xt.compare(cnn(), dataset(), "random", "rma", progress=True)
     assert "/12" in capsys.readouterr().err
-
-
-def peak_tensor_bytes(work):
-    with profile(profile_memory=True) as recorded:
-        work()
-    events = sorted(recorded.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    return np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()
 
 
 def test_memory_grows_only_by_the_score_table():

@@ -9,8 +9,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.utils.data import DataLoader
 
 import xts_torch as xt
-from tests.helpers import METRIC_NAMES, dataset, generator_states, task
-from tests.lightning.rig import Headless, Module, loader, trainer
+from tests.helpers import (
+    METRIC_NAMES,
+    Headless,
+    Module,
+    dataset,
+    generator_states,
+    loader,
+    task,
+    trainer,
+)
 
 KEY = "xai/saliency/rma"
 

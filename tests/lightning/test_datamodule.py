@@ -3,8 +3,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import xts_torch as xt
-from tests.helpers import cnn, task
-from tests.lightning.rig import QUIET, Module, trainer
+from tests.helpers import QUIET, Module, cnn, task, trainer
 
 
 def data(**options):

@@ -5,9 +5,8 @@ import pytest
 import torch
 
 import xts_torch as xt
-from tests.helpers import dataset, torchrun
+from tests.helpers import Module, dataset, torchrun, trainer
 from tests.lightning import two_ranks
-from tests.lightning.rig import Module, trainer
 from xts_torch.evaluation.processes import Processes
 
 

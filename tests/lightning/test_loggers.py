@@ -9,8 +9,7 @@ import torch
 from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, WandbLogger
 
 import xts_torch as xt
-from tests.helpers import dataset
-from tests.lightning.rig import QUIET, Module, loader, trainer
+from tests.helpers import QUIET, Module, dataset, loader, trainer
 
 KEY = "xai/saliency/rma"
 

@@ -13,8 +13,18 @@ from torch.utils.data import (
 )
 
 import xts_torch as xt
-from tests.helpers import Masked, dataset, dicts, generator_states, same, scores_of, task
-from tests.lightning.rig import Module, loader, trainer
+from tests.helpers import (
+    Masked,
+    Module,
+    dataset,
+    dicts,
+    generator_states,
+    loader,
+    same,
+    scores_of,
+    task,
+    trainer,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::xts_torch.ValidityWarning")
 
@@ -86,13 +96,13 @@ def test_batches_that_are_padded_each_to_its_own_length():
     same(got["value"], scores_of(network, dicts(x=X, y=Y, length=lengths)))
 
 
-def test_batches_that_cannot_be_read_are_a_doubt_and_no_error():
+def test_batches_that_cannot_be_read_are_a_warning_and_no_error():
     source = DataLoader(dataset(), 5, collate_fn=lambda rows: (*default_collate(rows), "more"))
     with pytest.warns(xt.ValidityWarning, match="cannot be read"):
         same(history(Module(), source)["value"], expected(Module(), X))
 
 
-def test_a_given_loader_passes_the_hooks_and_a_given_dataset_is_doubted():
+def test_a_given_loader_passes_the_hooks_and_a_given_dataset_gives_a_warning():
     same(history(hooked()(), loader(), DataLoader(dataset(), 4))["value"], expected(Module()))
     with pytest.warns(xt.ValidityWarning, match="give it a DataLoader"):
         same(history(hooked()(), loader(), dataset())["value"], expected(Module(), X))
@@ -169,7 +179,7 @@ def test_without_a_validation_loop_the_hooks_do_not_take_it_for_training():
     same(watcher.history["value"], expected(module))
 
 
-def test_a_doubt_is_raised_once_a_run():
+def test_a_warning_is_raised_once_a_run():
     watcher = xt.AttributionCallback(TensorDataset(X, Y + 1))
     with pytest.warns(xt.ValidityWarning) as caught:
         trainer(watcher, max_epochs=3).fit(Module(), loader(), loader())

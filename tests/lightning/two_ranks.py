@@ -5,8 +5,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, default_collate
 
 import xts_torch as xt
-from tests.helpers import Watched, dataset, task
-from tests.lightning.rig import Module, trainer
+from tests.helpers import Module, Watched, dataset, task, trainer
 
 METHODS = ["saliency", {"method": "gradient_shap", "n_samples": 3}, "random"]
 METRICS = ["rma", "ds_gaussian"]

@@ -1,4 +1,3 @@
-import inspect
 from functools import partial
 from itertools import permutations
 
@@ -11,36 +10,8 @@ from torch.utils.data import Subset
 from xaitimesynth import metrics as peer
 
 import xts_torch as xt
-from tests.helpers import dataset
+from tests.helpers import LOCALISATION, LOCALISATION_NAMES, dataset, every_metric, one, tied_maps
 from xts_torch import metrics
-
-NAMES = [
-    name
-    for name in metrics.__all__
-    if name.islower()
-    and name != "selectivity"
-    and "scope" in inspect.signature(getattr(metrics, name)).parameters
-]
-ALL = {name: getattr(metrics, name) for name in NAMES} | {
-    "linear": partial(metrics.auc_pr_score, ties="linear")
-}
-every_metric = pytest.mark.parametrize("metric", ALL.values(), ids=ALL)
-
-
-@st.composite
-def tied_maps(draw, longest=25):
-    """A map with many ties, in a type that either way of sorting serves, and a proper mask."""
-    n = draw(st.integers(2, longest))
-    values = draw(
-        st.lists(st.sampled_from([-2.5, -1.0, -0.0, 0.0, 0.5, 1.0, 30.0]), min_size=n, max_size=n)
-    )
-    n_masked = draw(st.integers(1, n - 1))
-    mask = draw(st.permutations([True] * n_masked + [False] * (n - n_masked)))
-    return np.array(values, draw(st.sampled_from(["float32", "float64"]))), np.array(mask)
-
-
-def one(metric, values, mask, **options):
-    return metric(np.asarray(values)[None], np.asarray(mask)[None], **options).item()
 
 
 def as_peer_dataset(mask):
@@ -115,7 +86,11 @@ def test_rra_and_pointing_game_average_over_all_tie_orders(case):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [(name, {}) for name in NAMES if name not in ("average_precision_score", "auprc", "aup", "aur")]
+    [
+        (name, {})
+        for name in LOCALISATION_NAMES
+        if name not in ("average_precision_score", "auprc", "aup", "aur")
+    ]
     + [
         ("auc_pr_score", {"normalize": True}),
         ("auc_roc_score", {"normalize": True}),
@@ -178,7 +153,7 @@ def test_100_000_steps(dtype):
     assert one(metrics.average_precision_score, values, mask) == pytest.approx(
         sklearn.average_precision_score(mask, exact), abs=1e-5
     )
-    for metric in ALL.values():
+    for metric in LOCALISATION.values():
         assert one(metric, values, mask) == pytest.approx(one(metric, exact, mask), abs=1e-5)
 
 
@@ -227,7 +202,7 @@ def test_a_class_and_a_channel_without_a_feature_are_left_out(scope):
     )
     data = builder.build()
     assert metrics.auc_pr_score(data["mask"], data, scope=scope) == 1
-    for metric in ALL.values():
+    for metric in LOCALISATION.values():
         assert torch.equal(
             metric(data["X"], data, scope=scope, average="per_sample").isnan(), data["y"] == 0
         )
@@ -312,7 +287,7 @@ CLASSES = {
 def test_a_torchmetrics_class_gives_the_mean_over_uneven_batches(name):
     mask = dataset(n_dimensions=2)["mask"]
     mask[0] = False
-    maps, function = torch.rand(mask.shape), partial(ALL[CLASSES[name]], scope="channel")
+    maps, function = torch.rand(mask.shape), partial(LOCALISATION[CLASSES[name]], scope="channel")
     metric = getattr(metrics, name)(scope="channel", sync_on_compute=False).clone()
     metric.update(maps[:3], mask[:3])
     assert metric(maps[3:], mask[3:]) == pytest.approx(function(maps[3:], mask[3:]))

@@ -15,8 +15,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import xts_torch as xt
-from tests.helpers import cnn, dataset, same, scores_of
-from tests.metrics.test_localisation import one, tied_maps
+from tests.helpers import cnn, dataset, one, same, scores_of, tied_maps
 from xts_torch import metrics
 
 X, Y, MASK = dataset(4, n_dimensions=2)[:]

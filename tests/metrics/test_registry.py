@@ -97,7 +97,7 @@ def test_the_degradation_score_takes_lengths():
 
 
 @pytest.mark.parametrize("keyword", ["dim_indices", "sample_indices"])
-def test_indices_that_only_reorder_are_doubted(keyword):
+def test_indices_that_only_reorder_give_a_warning(keyword):
     with pytest.warns(xt.ValidityWarning, match=f"{keyword} picks as many"):
         metrics.relevance_mass_accuracy(X[:2], MASK[:2], **{keyword: [1, 0]})
 

@@ -9,9 +9,18 @@ from torch import nn
 from torch.nn import functional as F
 
 import xts_torch as xt
-from tests.attribution.cases import mid_training, snapshot
-from tests.evaluation.test_comparison import peak_tensor_bytes
-from tests.helpers import CARD, Recurrent, Transposed, dataset, dicts, same, scores_of
+from tests.helpers import (
+    CARD,
+    Recurrent,
+    Transposed,
+    dataset,
+    dicts,
+    mid_training,
+    peak_tensor_bytes,
+    same,
+    scores_of,
+    snapshot,
+)
 from xts_torch.metrics import perturbation_curves
 from xts_torch.predict import edited_outputs
 from xts_torch.predict.incremental import passes

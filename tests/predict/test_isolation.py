@@ -7,8 +7,7 @@ from captum.attr._utils.lrp_rules import EpsilonRule
 from torch import nn
 
 import xts_torch as xt
-from tests.attribution.cases import mid_training, snapshot
-from tests.helpers import CARD, Recurrent, cnn, dataset, same, scores_of
+from tests.helpers import CARD, Recurrent, cnn, dataset, mid_training, same, scores_of, snapshot
 from xts_torch.predict import runner
 from xts_torch.predict.isolation import full_precision
 

@@ -29,7 +29,7 @@ def time_first():
     return lambda x: lstm(x.flip(0))[0].flip(0)[:, 0]
 
 
-DOUBTFUL = {
+FAULTY = {
     "dropout": (lambda: behind(cnn(), nn.functional.dropout), "stays random"),
     "batch statistics": (without_running_statistics, "other rows of its batch"),
     "no batch_first": (time_first, "batch_first=True"),
@@ -49,15 +49,15 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("kind", DOUBTFUL)
-def test_a_doubt_is_raised_once_at_the_users_line(kind, call):
-    make, message = DOUBTFUL[kind]
+@pytest.mark.parametrize("kind", FAULTY)
+def test_a_warning_is_raised_once_at_the_users_line(kind, call):
+    make, message = FAULTY[kind]
     with pytest.warns(xt.ValidityWarning, match=message) as caught:
         CALLS[call](make())
     assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_a_doubt_is_kept_shown_and_saved_and_its_argument_settles_it():
+def test_a_warning_is_kept_shown_and_saved_and_its_argument_settles_it():
     model = cnn(1, 1).append(nn.Sigmoid())
     with pytest.warns(xt.ValidityWarning) as caught:
         results = xt.compare(model, dataset(), "saliency")
@@ -71,7 +71,7 @@ def test_a_doubt_is_kept_shown_and_saved_and_its_argument_settles_it():
     )
 
 
-def test_logits_that_lie_between_0_and_1_by_chance_are_not_doubted():
+def test_logits_that_lie_between_0_and_1_by_chance_are_not_warned_of():
     for squash in (lambda z: 0.5 + z / 100, lambda z: 0.3 + z.tanh() / 10):
         assert not xt.compare(behind(cnn(1, 1), squash), dataset(), "saliency").settings["warnings"]
 
@@ -103,7 +103,7 @@ def test_more_channels_than_steps_need_a_data_format():
         lambda m: xt.CaptumAdapter(lambda x: m(x), "saliency"),
     ],
 )
-def test_an_explainer_of_another_model_is_doubted(bind):
+def test_an_explainer_of_another_model_gives_a_warning(bind):
     model, other = cnn(), cnn()
     with pytest.warns(xt.ValidityWarning, match="bound to another model"):
         xt.compare(model, dataset(), [bind(other)], "rma")

@@ -92,7 +92,7 @@ def test_a_method_that_skips_the_hard_data_set_is_not_ranked():
     assert results.table("m").data["m"].isna().to_dict() == {"b": False, "a": True}
 
 
-def test_concat_refuses_or_doubts_what_it_would_mix():
+def test_concat_refuses_or_warns_of_what_it_would_mix():
     one, two = run({"a": 0}), xt.Results.concat({0: run({"a": 0}), 1: run({"a": 0})}, by="seed")
     for parts, by, message in [
         ({5: two}, "seed", "several"),
@@ -153,7 +153,7 @@ def test_a_table_is_escaped_for_each_target_and_marks_the_best(ten_sets):
     assert run({"a": 0, "b": 1}).table("m").data.shape == (2, 1)
 
 
-def test_the_report_leads_with_the_answer_and_the_doubts(ten_sets):
+def test_the_report_leads_with_the_answer_and_the_warnings(ten_sets):
     scores = ten_sets.scores.assign(predicted_class=0)
     xt.Results(scores, ten_sets.settings | {"warnings": ["<i>odd</i>"]}).report("deep/r.html")
     page = Path("deep/r.html").read_text(encoding="utf-8")

@@ -7,8 +7,17 @@ from pathlib import Path
 import pytest
 
 import xts_torch as xt
-from tests.helpers import FIXTURES, cnn, dataset, start_python
-from tests.study.test_runner import ONE_SET, arguments, contents, scores, write
+from tests.helpers import (
+    FIXTURES,
+    ONE_SET,
+    arguments,
+    cnn,
+    contents,
+    dataset,
+    scores,
+    start_python,
+    write,
+)
 from xts_torch.cli import main
 from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Study
@@ -74,7 +83,7 @@ def test_a_whole_table_is_never_replaced_by_a_partial_one(capsys):
     assert Path("out/scores.csv").read_bytes() == whole
 
 
-def test_saved_results_that_lost_rows_are_doubted():
+def test_saved_results_that_lost_rows_give_a_warning():
     xt.compare(cnn(), dataset(), "random").save("out")
     cut_lines(Path("out"))
     with pytest.warns(xt.ValidityWarning, match="has 3 rows, and 36 were saved"):

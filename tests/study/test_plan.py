@@ -9,9 +9,7 @@ import pytest
 import torch
 
 import xts_torch as xt
-from tests.data.recorded.test_dataset import regression
-from tests.helpers import dataset, task, write_ts
-from tests.study.test_runner import ONE_SET, arguments, scores, write
+from tests.helpers import ONE_SET, arguments, dataset, regression, scores, task, write, write_ts
 from xts_torch.cli import main
 from xts_torch.data.synthetic.registry import _COMPONENT_TYPES
 from xts_torch.metrics.registry import METRICS

@@ -7,41 +7,27 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-import yaml
 
 import xts_torch as xt
-from tests.helpers import CARD, ROOT, run_python, start_python, task, torchrun
+from tests.helpers import (
+    CARD,
+    ONE_SET,
+    ROOT,
+    STUDY,
+    arguments,
+    contents,
+    run_python,
+    scores,
+    start_python,
+    task,
+    torchrun,
+    write,
+)
 from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.study.plan import Study
 from xts_torch.support.intervals import t_interval
-
-STUDY = {
-    "datasets": {"inline": task().to_config(), "short": {"preset": "cbf", "n_timesteps": 16}},
-    "models": [{"model": "fcn", "n_filters": 4}],
-    "splits": {"train": 32, "val": 8, "test": 9},
-    "training": {"max_epochs": 2, "batch_size": 16},
-    "methods": ["saliency", "random"],
-    "metrics": ["auc_pr_norm", "ds_gaussian"],
-}
-ONE_SET = {"inline": STUDY["datasets"]["inline"]}
-
-
-def write(**changes):
-    Path("study.yaml").write_text(yaml.safe_dump(STUDY | changes, sort_keys=False))
-
-
-def arguments(*flags, out="out"):
-    return ["run", "study.yaml", "--out", out, "--device", "cpu", *flags]
-
-
-def scores(out="out"):
-    return xt.Results.load(out).scores
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.mark.slow

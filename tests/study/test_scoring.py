@@ -8,8 +8,7 @@ import pytest
 import yaml
 
 import xts_torch as xt
-from tests.helpers import ROOT, task
-from tests.study.test_runner import ONE_SET, STUDY, arguments, contents, scores, write
+from tests.helpers import ONE_SET, ROOT, STUDY, arguments, contents, scores, task, write
 from xts_torch.cli import main
 from xts_torch.study import cells
 from xts_torch.study.plan import Study

@@ -11,7 +11,7 @@ from scipy import stats
 from torch.utils.data import DataLoader, Subset
 
 import xts_torch as xt
-from tests.helpers import dataset, same, scores_of, write_ts
+from tests.helpers import dataset, regression, same, scores_of, write_ts
 from xts_torch.cli import main
 
 X, Y, MASK = dataset(n_dimensions=2)[:]
@@ -180,14 +180,6 @@ def test_an_audit_sees_recordings_that_differ_by_class():
 
     noise = torch.randn(10, 1, 50)
     assert (audited(noise).leaks, audited(noise + 1).leaks) == (False, True)
-
-
-def regression(**settings):
-    builder = xt.TimeSeriesBuilder(
-        30, **{"normalization": "none", "target": "amplitude"} | settings
-    )
-    builder.for_class(0).add_signal(xt.gaussian_noise(sigma=0.2))
-    return builder.add_feature(xt.gaussian_pulse(xt.Uniform(1, 3)), length=9, random_location=True)
 
 
 def test_a_regressions_target_is_the_drawn_parameter():
