@@ -1,5 +1,9 @@
 """What holds for every method and every metric."""
 
+import functools
+import inspect
+import itertools
+import math
 import warnings
 
 import pytest
@@ -17,9 +21,10 @@ from tests.helpers import (
     dicts,
     same,
     scores_of,
+    with_decoys,
 )
 from xts_torch.attribution.registry import METHODS
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.registry import EXPORTED, METRICS
 
 QUICK = {
     "integrated_gradients": {"n_steps": 5},
@@ -141,3 +146,57 @@ def test_sound_models_raise_no_warning(name, n_outputs):
         for model in [*untrained, learned, lambda x: 1000 * learned(x)]:
             results = xt.compare(model, dataset(), "saliency", "rma", n_samples=4)
             assert results.settings["warnings"] == []
+
+
+def good_and_bad_maps(data):
+    mask, noise = data["mask"].float(), torch.rand(len(data), 2, 24)
+    graded = {f"noise {level}": mask + level * noise for level in (1.5, 3, 30)}
+    return {"perfect": 7 * mask, "inverted": 1 - mask, "flat": 0 * mask, **graded}
+
+
+OPTIONS = {
+    "normalize": [False, True],
+    "ties": ["interpolated", "linear"],
+    "scope": ["sample", "channel"],
+    "ground_truth_only": [True, False],
+    "fraction": [0.1, 1],
+    "perturbation": ["zero", 50.0],
+}
+
+
+@pytest.mark.parametrize("name", [name for name in METRIC_NAMES if name != "runtime"])
+def test_the_declared_range_holds_under_every_option(name):
+    data, model = with_decoys(4), cnn(2)
+    own = [key for key in inspect.signature(METRICS[name].function).parameters if key in OPTIONS]
+    own = [key for key in own if not (key == "normalize" and name.endswith("_norm"))]
+    variants = {
+        str(values): {"metric": name, **dict(zip(own, values, strict=True))}
+        for values in itertools.product(*(OPTIONS[key] for key in own))
+    }
+    methods = good_and_bad_maps(data) | {"saliency": "saliency", "random": "random"}
+    results = xt.compare(lambda x: 30 * model(x), data, methods, variants)
+    for label, scale in results.settings["scales"].items():
+        values = results.scores["value"][results.scores["metric"] == label].dropna()
+        assert len(values)
+        assert values.between(
+            scale.get("min", -math.inf) - 1e-6, scale.get("max", math.inf) + 1e-6
+        ).all()
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_a_function_and_its_list_name_rank_methods_alike(name):
+    function, data, model = getattr(xt.metrics, name), with_decoys(), cnn(2)
+    short = "ds_zero" if name == "degradation_score" else EXPORTED[name].name
+    maps = good_and_bad_maps(data)
+    maps = {label: values / (values.amax((1, 2), True) + 1e-9) for label, values in maps.items()}
+    entries = {
+        "short": short,
+        "name": name.upper(),
+        "function": function,
+        "partial": functools.partial(function, average="per_sample"),
+    }
+    results = xt.compare(model, data, maps, entries)
+    expected = results.leaderboard("short")
+    assert expected["mean"].nunique() > 2
+    for label in entries:
+        assert results.leaderboard(label)["method"].tolist() == expected["method"].tolist(), label

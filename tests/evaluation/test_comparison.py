@@ -14,10 +14,12 @@ from tests.helpers import (
     dataset,
     mid_training,
     peak_tensor_bytes,
+    same,
+    scores_of,
     snapshot,
+    with_decoys,
 )
 from xts_torch import metrics
-from xts_torch.metrics.ranking import Ranking
 from xts_torch.metrics.registry import METRICS
 
 
@@ -26,7 +28,7 @@ def values(results, metric):
 
 
 def test_every_name_gives_what_its_function_gives():
-    model, data = cnn(2), dataset(7, n_dimensions=2)
+    model, data = cnn(2), with_decoys(7)
     x, y, mask = data[:]
     results = xt.compare(model, data, "saliency", METRIC_NAMES, batch_size=5, seed=3)
     maps = xt.CaptumAdapter(model, "saliency").attribute(x)
@@ -58,25 +60,19 @@ def test_every_name_gives_what_its_function_gives():
             expected = function(
                 unit if name in ("mae", "mse") else maps, mask, average=None, **options
             )
-        assert values(results, name) == pytest.approx(expected.tolist(), abs=1e-5, nan_ok=True), (
-            name
-        )
+        assert values(results, name) == pytest.approx(expected.tolist(), abs=1e-5), name
     first = results.scores.drop_duplicates("sample")
     assert list(first) == ["sample", "true_class", "predicted_class", "method", "metric", "value"]
     assert first["true_class"].tolist() == y.tolist()
     assert first["predicted_class"].tolist() == model.eval()(x).argmax(1).tolist()
 
 
-def test_one_sort_serves_all_rank_metrics(monkeypatch):
-    calls, rank = [], Ranking.of
-    monkeypatch.setattr(Ranking, "of", lambda *arguments: calls.append(1) or rank(*arguments))
-    xt.compare(
-        cnn(),
-        dataset(),
-        ["random"],
-        ["auc_pr", "auc_pr_norm", "average_precision", "auc_roc", "rra"],
-    )
-    assert calls == [1]
+def test_a_metric_scores_the_same_alone_as_among_others():
+    names = ["auc_pr", "mae", "auc_pr_norm", "cpd", "ds_zero", "sufficiency", "rra", "cpp"]
+    model, method = cnn(), {"method": "input_x_gradient", "sign": "signed"}
+    together = xt.compare(model, dataset(), method, names)
+    for name in names:
+        same(values(together, name), scores_of(model, dataset(), method, name))
 
 
 def test_scores_do_not_depend_on_batching_and_leave_no_trace():
@@ -169,6 +165,23 @@ def test_a_dataset_that_augments_at_random_draws_privately():
         xt.compare(model, Noisy(), "saliency").scores
     )
     assert snapshot(model, torch.ones(1)) == before
+
+
+def test_selectivity_without_a_decoy_says_so():
+    with pytest.warns(xt.ValidityWarning, match="decoy, and this data has none"):
+        results = xt.compare(None, dataset(), "random", "selectivity")
+    assert results.scores["value"].isna().all()
+
+
+def test_a_users_label_does_not_displace_a_reference():
+    methods = {"energy": np.ones((12, 1, 24)), "random": "random"}
+    board = xt.compare(None, dataset(), methods, "rma", references=True).leaderboard()
+    assert dict(zip(board["method"], board["reference"], strict=True)) == {
+        "energy": False,
+        "energy_reference": True,
+        "magnitude": True,
+        "random": True,
+    }
 
 
 def test_the_progress_bar(capsys):

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 
@@ -6,7 +8,7 @@ from tests.helpers import Masked, cnn, dataset, dicts, same, scores_of
 from xts_torch import metrics
 from xts_torch.cli import main
 from xts_torch.metrics import Explained, register_metric
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.registry import METRICS, parse_metrics
 
 X, Y, MASK = dataset(n_dimensions=2)[:]
 LENGTHS = torch.arange(13, 25)
@@ -107,3 +109,41 @@ def test_calling_the_class_counts_ids_on_as_updating_it_does():
     expected = metrics.degradation_score(model, X, X, perturbation="gaussian", average=None)
     same([metric(model, part, part) for part in X.split(4)], expected.view(3, 4).mean(1))
     same(metric.compute(), expected.mean())
+
+
+@pytest.mark.parametrize("name", ["mean_absolute_error", "mean_squared_error"])
+def test_errors_rank_the_perfect_map_first_however_they_are_given(name):
+    function, maps = getattr(metrics, name), {"inverted": 1.0 * ~MASK, "perfect": 1.0 * MASK}
+    for entry in (name, function, {"metric": function, "average": "per_sample"}):
+        results = xt.compare(None, dataset(n_dimensions=2), maps, {"error": entry})
+        assert results.leaderboard()["method"].tolist() == ["perfect", "inverted"]
+    assert getattr(metrics, name.title().replace("_", "")).higher_is_better is False
+
+
+def test_an_option_that_widens_the_range_widens_the_interval():
+    asked = {"option": {"metric": "auc_roc", "normalize": True}, "name": "auc_roc_norm"}
+    poor = torch.rand(MASK.shape) - 0.05 * MASK + 1
+    summary = xt.compare(None, dataset(n_dimensions=2), {"poor": poor}, asked).summary()
+    assert summary["low"][0] == summary["low"][1] < summary["mean"][0] < 0
+
+
+def test_a_users_metric_may_have_the_name_of_one_of_our_functions():
+    register_metric(name="degradation_score")(lambda e: e.x.new_full((len(e.x),), 7))
+    assert set(scores_of(cnn(), dataset(), "random", "degradation_score")) == {7}
+
+
+def test_a_users_metric_can_do_what_ours_do():
+    @register_metric(needs=("model",), cropped=True)
+    def top_fifth(e):
+        scores = e.cached("drop", lambda: e.scores_after(torch.tensor([0, 9]), orders=["morf"]))
+        e.attributions.zero_()
+        return e.change(*scores[0, range(len(e.x)), :, e.target].T)
+
+    got = scores_of(cnn(2), dataset(n_dimensions=2), "saliency", ["top_fifth", "comprehensiveness"])
+    same(got[::2], got[1::2])
+
+
+def test_functions_and_lists_of_them_can_be_sent_to_another_process():
+    assert pickle.loads(pickle.dumps(metrics.cpd)) is metrics.cpd
+    listed = parse_metrics([metrics.degradation_score, "auc_pr_norm", metrics.nac_score, "ds_mean"])
+    assert pickle.loads(pickle.dumps(listed)) == listed

@@ -22,7 +22,6 @@ from tests.helpers import (
     snapshot,
 )
 from xts_torch.metrics import perturbation_curves
-from xts_torch.predict import edited_outputs
 from xts_torch.predict.incremental import passes
 
 
@@ -144,20 +143,22 @@ def random_network(seed, n_channels):
     return nn.Sequential(*trunk, Wired(POOLS[seed % len(POOLS)]), head)
 
 
-@pytest.fixture
-def ran(monkeypatch):
-    """Lists the kinds of edit that the engine did, beyond checking itself."""
-    kinds, is_worth = [], passes.is_worth
-    monkeypatch.setattr(
-        passes, "is_worth", lambda plan, e: is_worth(plan, e) and not kinds.append(type(e).__name__)
-    )
-    return kinds
+def counted(work, model, incremental=True):
+    """Return what `work` gives, and how many whole series the model had to read for it."""
+    rows = []
+
+    def forward(model, x):
+        rows.append(len(x))
+        return model(x)
+
+    return work(xt.Predictor(model, forward=forward, incremental=incremental)), sum(rows)
 
 
 def both(work, model):
-    torch.testing.assert_close(
-        work(model), work(xt.Predictor(model, incremental=False)), atol=1e-5, rtol=0, equal_nan=True
-    )
+    (fast, few), (whole, many) = (counted(work, model, flag) for flag in (True, False))
+    assert all(part.isfinite().all() for part in (whole if isinstance(whole, tuple) else [whole]))
+    torch.testing.assert_close(fast, whole, atol=1e-5, rtol=0)
+    assert few < many / 2
 
 
 def occluded(x, **options):
@@ -166,7 +167,7 @@ def occluded(x, **options):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("seed", range(48))
-def test_random_networks(seed, ran):
+def test_random_networks(seed):
     n_channels, n_steps = 1 + seed % 3, 250 + seed
     model, x = random_network(seed, n_channels), torch.randn(2, n_channels, n_steps)
     both(occluded(x, baseline="gaussian", window=1 + seed % 4, stride=1 + seed % 4 // 2), model)
@@ -177,35 +178,36 @@ def test_random_networks(seed, ran):
         lambda m: perturbation_curves(m, x, edges_first, n_points=70, perturbation="gaussian"),
         model,
     )
-    assert ran == ["Patches", "Walks"]
 
 
 @pytest.mark.parametrize("name", ["FCN", "ResNet", "InceptionTime"])
-def test_a_whole_curve_of_1000_steps(name, ran, monkeypatch):
+def test_a_whole_curve_of_1000_steps(name, monkeypatch):
     model, x = getattr(xt.models, name)(1, 2, n_filters=2), torch.randn(1, 1, 1000)
     model.head.weight.data *= 30
     if name == "FCN":  # in one leg, so that any drift adds up
         monkeypatch.setattr(passes, "_stretches", lambda first, last, _: [(first, last)])
     both(lambda m: perturbation_curves(m, x, x.flip(-1), fraction=1, perturbation="inverse"), model)
-    assert ran == ["Orderings"]
 
 
 @pytest.mark.parametrize("incremental", [True, False])
-def test_windows_segments_and_channels_as_in_captum(incremental, ran):
+def test_windows_segments_and_channels_as_in_captum(incremental):
     model, x, baseline = (
         xt.models.FCN(3, 2, n_filters=4).eval(),
         torch.randn(2, 3, 83),
         torch.randn(1, 3, 83),
     )
-    predictor, groups = (
-        xt.Predictor(model, incremental=incremental),
-        torch.arange(83).div(4).long() * 3 + 5,
-    )
+    groups = torch.arange(83).div(4).long() * 3 + 5
 
     def ours(method, **options):
-        return xt.CaptumAdapter(
-            predictor, method, sign="signed", baseline=baseline, **options
-        ).attribute(x, 1)
+        def work(predictor):
+            adapter = xt.CaptumAdapter(
+                predictor, method, sign="signed", baseline=baseline, **options
+            )
+            return adapter.attribute(x, 1)
+
+        maps, n_rows = counted(work, model, incremental)
+        assert (n_rows < 30) == incremental
+        return maps
 
     for sides, strides in [((2, 7), (1, 3)), ((3, 5), (3, 5)), ((2, 1), (2, 1))]:
         expected = captum.Occlusion(model).attribute(
@@ -216,10 +218,9 @@ def test_windows_segments_and_channels_as_in_captum(incremental, ran):
         x, baseline, 1, feature_mask=groups.expand(1, 3, 83)
     )
     same(ours("feature_ablation", feature_mask=groups), expected, 1e-6)
-    assert len(ran) == 4 * incremental
 
 
-def test_functions_layouts_padding_and_new_weights(ran):
+def test_functions_layouts_padding_and_new_weights():
     model, data = xt.models.FCN(2, 2, n_filters=4), dataset(3, n_timesteps=80, n_dimensions=2)
     x, y, mask = data[:]
     methods = [
@@ -288,7 +289,7 @@ UNKNOWN = {
 
 @pytest.mark.filterwarnings("ignore::xts_torch.ValidityWarning")
 @pytest.mark.parametrize("kind", UNKNOWN)
-def test_what_is_unknown_means_whole_passes_and_leaves_no_trace(kind, ran):
+def test_what_is_unknown_means_whole_passes_and_leaves_no_trace(kind):
     model = nn.Sequential(
         nn.Conv1d(1, 4, 3),
         nn.BatchNorm1d(4),
@@ -301,35 +302,33 @@ def test_what_is_unknown_means_whole_passes_and_leaves_no_trace(kind, ran):
     mid_training(model)._forward_hooks.clear()
     before = snapshot(model, data["X"])
     expected = scores_of(xt.Predictor(model, incremental=False), data, "occlusion", None)
-    assert scores_of(model, data, "occlusion", None).tolist() == expected.tolist()
-    assert (snapshot(model, data["X"]), ran) == (before, [])
+    results = xt.compare(model, data, "occlusion")
+    assert results.scores["value"].tolist() == expected.tolist()
+    assert (snapshot(model, data["X"]), results.settings["incremental"]) == (before, False)
     model[2] = nn.Identity()
     assert xt.compare(model, data, "occlusion").settings["incremental"]
     assert not xt.compare(Recurrent(1), data, "occlusion").settings["incremental"]
 
 
-def test_few_looks_along_a_curve_are_whole_passes(ran):
-    x = torch.randn(2, 1, 200)
-    perturbation_curves(xt.models.FCN(1, 2), x, x, step_size=50)
-    assert ran == []
+def test_few_looks_along_a_curve_are_whole_passes():
+    model, data = xt.models.FCN(1, 2), dataset(2, n_timesteps=200)
+    for step_size in (1, 50):
+        metric = {"metric": "ds_zero", "n_points": 100, "step_size": step_size}
+        assert xt.compare(model, data, "random", metric).settings["incremental"] == (step_size == 1)
 
 
-def test_a_curve_is_computed_once_for_all_metrics(monkeypatch):
-    looks = []
-
-    def counted(outputs, x, fill, walks, rows):
-        looks.append(int(walks.wanted.sum()))
-        return edited_outputs.outputs_under(outputs, x, fill, walks, rows)
-
-    monkeypatch.setattr("xts_torch.metrics.curves.outputs_under", counted)
+def test_metrics_on_one_curve_cost_as_much_as_the_longest_alone():
     model, data = xt.models.FCN(1, 2), dataset(3, n_timesteps=80)
-    metrics = {
-        f"{n} by {k}": {"metric": "ds_zero", "n_points": n, "step_size": k}
+    metrics = [
+        {f"{n} by {k}": {"metric": "ds_zero", "n_points": n, "step_size": k}}
         for n, k in [(20, 1), (12, 5), (30, 1)]
-    }
-    together = scores_of(model, data, "saliency", metrics).reshape(3, 3)
-    assert looks == [2 * 3 * 20, 2 * 3 * 10]
-    same(together[:, 2], scores_of(model, data, "saliency", metrics["30 by 1"]))
+    ]
+    (together, n_rows), (alone, n_rows_alone) = (
+        counted(lambda m, some=some: scores_of(m, data, "saliency", some), model, False)
+        for some in (metrics, metrics[2:])
+    )
+    assert n_rows == n_rows_alone
+    same(together[2::3], alone)
 
 
 def test_memory_follows_the_batch_size_and_not_the_samples():
@@ -351,8 +350,7 @@ def test_memory_follows_the_batch_size_and_not_the_samples():
 @pytest.mark.cuda
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("seed", range(8))
-def test_cuda_runs_incrementally(seed, ran):
+def test_cuda_runs_incrementally(seed):
     model, x = random_network(seed, 2).to(CARD), torch.randn(2, 2, 250)
     both(occluded(x, window=2, stride=2), model)
     both(lambda m: perturbation_curves(m, x, x, n_points=30), model)
-    assert ran == ["Patches", "Walks"]

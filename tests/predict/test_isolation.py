@@ -8,7 +8,6 @@ from torch import nn
 
 import xts_torch as xt
 from tests.helpers import CARD, Recurrent, cnn, dataset, mid_training, same, scores_of, snapshot
-from xts_torch.predict import runner
 from xts_torch.predict.isolation import full_precision
 
 X = dataset()["X"]
@@ -91,13 +90,18 @@ def test_lrp_rules_serve_every_batch():
     torch.testing.assert_close(got, captum.LRP(model).attribute(X.clone().requires_grad_(), 1))
 
 
-def test_one_comparison_is_isolated_once(monkeypatch):
-    entered, isolated = [], runner.isolated
-    monkeypatch.setattr(runner, "isolated", lambda device: entered.append(1) or isolated(device))
-    model = cnn()
+def test_a_comparison_switches_the_models_mode_once_each_way():
+    modes = []
+
+    class Noting(nn.Sequential):
+        def train(self, mode=True):
+            modes.append(mode)
+            return super().train(mode)
+
+    model = Noting(cnn())
     methods = ["saliency", "occlusion", xt.CaptumAdapter(model, "random")]
     xt.compare(model, dataset(), methods, ["ds_zero", "ds_gaussian"], batch_size=4)
-    assert entered == [1]
+    assert modes == [False, True]
 
 
 def with_weight_norm():

@@ -268,3 +268,37 @@ def test_cuda_gives_the_same_scores_twice():
     for out in ("first", "second"):
         assert main(["run", "study.yaml", "--out", out, "--device", CARD]) == 0
     assert Path("first/scores.csv").read_bytes() == Path("second/scores.csv").read_bytes()
+
+
+def test_run_study_writes_nothing_unless_asked_and_scores_as_the_command_does():
+    flags = torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark
+    in_memory = xt.run_study(STUDY | {"seeds": (0,)}, device="cpu")
+    assert list(Path().iterdir()) == []
+    assert flags == (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark)
+    write()
+    assert main(arguments()) == 0
+    resumed = xt.run_study("study.yaml", "out", device="cpu")
+    pd.testing.assert_frame_equal(in_memory.scores, resumed.scores, check_exact=True)
+    assert str(in_memory) == str(resumed)
+    with pytest.raises(FileExistsError, match="other settings"):
+        xt.run_study(STUDY | {"n_samples": 3}, "out")
+
+
+def test_run_study_warns_of_a_failed_cell_and_raises_if_all_fail():
+    models = {"fcn": STUDY["models"][0], "gru": {"model": "gru", "n_hidden": 2}}
+    study = STUDY | {"datasets": ONE_SET, "models": models, "methods": "grad_cam"}
+    with pytest.warns(xt.ValidityWarning, match="inline / gru / seed 0 failed"):
+        results = xt.run_study(study, device="cpu")
+    assert set(results.scores["model"]) == {"fcn"}
+    assert "gru / seed 0 failed" in str(results)
+    with pytest.raises(RuntimeError, match="grad_cam needs a layer"):
+        xt.run_study(study | {"models": [models["gru"]]}, device="cpu")
+
+
+def test_the_report_leads_with_the_metric_that_the_study_now_lists_first(capsys):
+    write(datasets=ONE_SET)
+    assert main(arguments()) == 0
+    write(datasets=ONE_SET, metrics=STUDY["metrics"][::-1])
+    assert main(arguments()) == main(["report", "out"]) == 0
+    assert re.findall(r"Leaderboard: (\w+)", capsys.readouterr().out) == STUDY["metrics"]
+    assert "<h2>Leaderboard: ds_gaussian" in Path("out/report.html").read_text(encoding="utf-8")
