@@ -49,29 +49,11 @@ class Method:
 METHODS: dict[str, Method] = {}
 
 
-def method(
-    captum_class: type | None = None,
-    *,
-    batching: Batching = "rows",
-    gradients: bool = False,
-    baseline: bool = True,
-    reference: bool = False,
-    needs_model: bool = True,
-    check: Check | None = None,
-) -> Callable[[Run], Run]:
-    """Declare a built-in method under its function's name."""
+def method(captum_class: type | None = None, **facts: Any) -> Callable[[Run], Run]:
+    """Declare a built-in method under its function's name. The `facts` are fields of `Method`."""
 
     def declare(run: Run) -> Run:
-        METHODS[run.__name__] = Method(
-            run,
-            captum_class,
-            batching,
-            gradients,
-            reference,
-            check,
-            needs_model=needs_model,
-            baseline=baseline,
-        )
+        METHODS[run.__name__] = Method(run, captum_class, **facts)
         return run
 
     return declare
