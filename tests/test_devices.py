@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import xts_torch as xt
@@ -332,3 +333,26 @@ def test_cuda_draws_the_same_recordings_and_targets():
     with no_waiting():
         got = data.to(CARD)[:]
     torch.testing.assert_close([column.cpu() for column in got], list(data[:]))
+
+
+class NoOverlappingWrites(TorchDispatchMode):
+    """With deterministic algorithms, CUDA writes to a copy of a view, and copies all of it back."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func._schema.is_mutable and torch.Tag.inplace_view not in func.tags and args[0].numel():
+            target = args[0]
+            reach = 1 + sum(
+                (n - 1) * step for n, step in zip(target.shape, target.stride(), strict=True)
+            )
+            assert target.numel() <= reach, func
+        return func(*args, **(kwargs or {}))
+
+
+def test_nothing_is_written_through_a_view_that_overlaps_itself():
+    data = xt.SyntheticTSDataset(every_component(), 40)
+    with NoOverlappingWrites():
+        data[:], data.components([0, 1]), xt.SyntheticTSDataset("pulse_not_sine", 4, seed=0)[:]
+        results = xt.compare(xt.models.FCN(1, 2), dataset(2, n_timesteps=99), "occlusion")
+        with pytest.raises(AssertionError):
+            torch.zeros(9).unfold(0, 3, 1).index_put_((torch.tensor([0]),), torch.ones(3))
+    assert results.settings["incremental"]

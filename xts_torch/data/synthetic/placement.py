@@ -134,28 +134,12 @@ class Placement:
             return canvas
         canvas = values.new_zeros(self.spare_cell + 1) if canvas is None else canvas
         replaces = isinstance(self.part, Feature) and self.part.mode == "replace"
-        if not self._is_solid():
-            scatter = canvas.scatter_ if replaces else canvas.scatter_add_
-            return scatter(0, self._cells, values.flatten())
-        # A row of this view for each possible window, so that one index moves a whole one.
-        windows, firsts = canvas.unfold(0, self._shape[2], 1), self._firsts.flatten()
-        if not replaces:
-            values = windows.index_select(0, firsts).view(self._shape).add_(values)
-        windows.index_put_((firsts,), values.flatten(0, 1))
-        return canvas
+        scatter = canvas.scatter_ if replaces else canvas.scatter_add_
+        return scatter(0, self._cells, values.flatten())
 
     def mark(self, canvas: Tensor) -> None:
         """Set the part's points to True."""
-        if self._is_solid():
-            windows = canvas.unfold(0, self._shape[2], 1)
-            windows.index_put_((self._firsts.flatten(),), canvas.new_ones(()))
-        else:
-            canvas.index_fill_(0, self._cells, True)
-
-    def _is_solid(self) -> bool:
-        """Tell whether every window has all L steps."""
-        gappy = isinstance(self.part, Feature) and self.part.mask == "support"
-        return isinstance(self.length, int) and not gappy
+        canvas.index_fill_(0, self._cells, True)
 
     def _is_plain_signal(self) -> bool:
         in_order = self.part.dimensions is None and isinstance(self.length, int)
