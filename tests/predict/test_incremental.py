@@ -1,5 +1,6 @@
 """Recomputing only what an edit changes gives what whole passes give."""
 
+import copy
 import random
 
 import captum.attr as captum
@@ -354,3 +355,49 @@ def test_cuda_runs_incrementally(seed):
     model, x = random_network(seed, 2).to(CARD), torch.randn(2, 2, 250)
     both(occluded(x, window=2, stride=2), model)
     both(lambda m: perturbation_curves(m, x, x, n_points=30), model)
+
+
+READOUTS = [
+    lambda maps: (maps.square().mean(-1) + 1e-12).log(),
+    lambda maps: maps.square().sum(-1).sqrt().tanh(),
+    lambda maps: (maps.pow(4).mean(-1) + 1e-12).log(),
+    lambda maps: maps.abs().mean(-1).pow(0.3),
+]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_removing_most_of_a_sum_loses_no_precision(seed):
+    torch.manual_seed(seed)
+    trunk = [nn.Conv1d(1, 8, 3 + seed % 3, 1 + seed % 2, bias=False)]
+    trunk += [nn.LeakyReLU(), nn.Conv1d(8, 8, 3, dilation=2, padding=2, bias=False)] * (
+        seed % 3 > 0
+    )
+    model = nn.Sequential(*trunk, Wired(READOUTS[seed % 4]), nn.Linear(8, 2))
+    x = torch.randn(3, 1, 200)
+    x[1, 0, 70 + seed], x[2, 0, 3 + seed :] = (-9999, 1e6)[seed // 8], 0
+    exact = xt.Predictor(copy.deepcopy(model).double(), incremental=False)
+    for work in (
+        lambda m, x: occluded(x, window=1 + seed % 3)(m),
+        lambda m, x: perturbation_curves(m, x, x.abs(), n_points=40, target=0).morf,
+    ):
+        got, n_rows = counted(lambda m, work=work: work(m, x), model)
+        assert n_rows < 60
+        torch.testing.assert_close(got.double(), work(exact, x.double()), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::xts_torch.ValidityWarning")
+def test_half_precision_takes_whole_passes():
+    for _ in range(4):
+        model = xt.models.FCN(1, 2, n_filters=8).to(torch.bfloat16)
+        model.head.weight.data.zero_()  # so that rounding cannot be what gives it away
+        assert not xt.compare(model, dataset(2, n_timesteps=99), "occlusion").settings[
+            "incremental"
+        ]
+
+
+def test_one_batch_norm_over_all_of_a_convolutions_channels():
+    norm = [nn.Unflatten(1, (1, 16)), nn.BatchNorm2d(1), nn.Flatten(1, 2), nn.ReLU()]
+    trunk = [nn.Conv1d(1, 16, 5), nn.ReLU(), nn.Conv1d(16, 16, 5, bias=False), *norm]
+    both(
+        occluded(torch.randn(64, 1, 120)), nn.Sequential(*trunk, Wired(POOLS[0]), nn.Linear(16, 2))
+    )

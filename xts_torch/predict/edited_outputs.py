@@ -72,7 +72,9 @@ def _plan(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan | N
             try:
                 known[shape] = known.get(shape) or passes.graph_of(outputs, whole)
                 plan = EditPlan(known[shape], width, model.device)
-                if plan.cost < plan.graph.cost and _agrees(outputs, plan, whole[:1], width, rows):
+                if plan.cost < plan.graph.cost and _agrees(
+                    outputs, plan, whole[[0, -1]], width, rows
+                ):
                     known[shape, width] = plan
             except Exception:
                 known[shape] = None
@@ -81,13 +83,13 @@ def _plan(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan | N
 
 
 def _agrees(outputs: BatchModel, plan: EditPlan, x: Tensor, width: int, rows: int) -> bool:
-    """Try large edits at both ends and in the middle."""
+    """Try edits at both ends and in the middle: one that adds much, and one that removes."""
     model, last = outputs.model, x.shape[-1] - width
     starts = torch.tensor([0, last // 2, last], device="cpu").to(x.device)
     edits = Patches(starts, width, lambda edit, steps: steps[:, None] >= 0)
     x = x.to(model.dtype)
-    fill = x + 3 * x.abs().amax() + 1
-    unpadded = BatchModel(model, dataclasses.replace(outputs.batch[:1], valid=None))
+    fill = torch.stack([x[0] + 3 * x[0].abs().amax() + 1, 0 * x[1]])
+    unpadded = BatchModel(model, dataclasses.replace(outputs.batch, valid=None))
     expected = _by_whole_passes(unpadded, x, fill, edits, rows)
     error = passes.under_patches(model, plan, x, fill, edits, rows) - expected
     return bool(error.abs().max() <= 1e-5 * expected.abs().max() + 1e-6)

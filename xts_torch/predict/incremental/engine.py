@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.predict.incremental.graph import Graph, Layer, LayerInput, Steps
+from xts_torch.predict.incremental.sums import PooledSum, put_rows
 from xts_torch.predict.incremental.windows import cost_of, windows_of
 from xts_torch.support.devices import send
 
@@ -45,14 +46,19 @@ class _Tables:
                 direct = np.array_equal(steps, windows[source.layer].steps)
                 self.columns[layer, source] = None if direct else self._add(source.layer, steps)
         self.gathered = {layer for layer, _ in self._reads}
-        self.summed = {readout.layer for readout in plan.graph.readouts if readout.scale}
+        self.firsts = {
+            readout.layer: send(torch.from_numpy(windows[readout.layer].starts), plan.device)
+            for readout in plan.graph.readouts
+            if readout.scale
+        }
         n_reads = len(self._reads)
-        stored = [layer for layer in windows if layer in self.gathered | self.summed]
+        stored = [layer for layer in windows if layer in self.gathered]
         self.own = {layer: self._add(layer, windows[layer].steps) for layer in stored}
 
         def table(blocks: list[Steps]) -> Tensor:
             return send(torch.from_numpy(np.concatenate(blocks, -1)), plan.device)
 
+        self._add(plan.graph.layers[0], windows[plan.graph.layers[0]].steps[:, :0])  # never empty
         offsets = [steps - windows[layer].starts[:, None] for layer, steps in self._reads]
         self.steps, self.offsets = table([steps for _, steps in self._reads]), table(offsets)
         # By column: the width of the window that hides the clean steps, and the rows of a series.
@@ -100,6 +106,10 @@ class Activations:
                     padded[layer][:, place] = fill
                 self.stores[layer] = store
                 values[layer] = padded[layer][:, : layer.length]
+        self.sums = {
+            layer: PooledSum(values[layer], plan.windows[layer].width)
+            for layer in self.tables.firsts
+        }
         self.pooled = [values[readout.layer].sum(1) for readout in plan.graph.readouts]
 
     def under_edits(self, sample: Tensor, starts: Tensor, edited: Tensor) -> list[Tensor]:
@@ -117,38 +127,29 @@ class Activations:
                 first = self.n * (layer.length + len(layer.fills))
                 self.stores[layer][first : first + len(new) * new.shape[1]].view_as(new).copy_(new)
 
-        changes = self._advance(edited, index, write)
-        return [
-            change + clean.index_select(0, sample) if readout.scale else change
-            for readout, change, clean in zip(
-                self.plan.graph.readouts, changes, self.pooled, strict=True
-            )
-        ]
+        new = self._advance(edited, index, write)
+        return self._pooled(new, starts, lambda total, *window: total.with_window(sample, *window))
 
     def apply_edits(self, starts: Tensor, edited: Tensor) -> list[Tensor]:
         """Make S edits `(S, N, width, C)` in turn and for good; return what is pooled."""
         tables, series = self.tables, torch.arange(self.n, device=starts.device)[:, None]
         indices = tables.steps[starts] + series * tables.heights
         turns = []
-        for index, values in zip(indices, edited, strict=True):
+        for index, start, values in zip(indices, starts, edited, strict=True):
 
             def write(layer: Layer, new: Tensor, index: Tensor = index) -> None:
                 if layer in tables.own:
                     own = index[:, tables.own[layer]].flatten()
-                    _put(self.stores[layer], own, new.flatten(0, 1))
+                    put_rows(self.stores[layer], own, new.flatten(0, 1))
 
-            turns.append(self._advance(values, index, write))
-        found = []
-        for k, changes in enumerate(map(torch.stack, zip(*turns, strict=True))):
-            if self.plan.graph.readouts[k].scale:
-                changes = changes.cumsum(0) + self.pooled[k]
-                self.pooled[k] = changes[-1]
-            found.append(changes.flatten(0, 1))
-        return found
+            turns.append(
+                self._pooled(self._advance(values, index, write), start, PooledSum.replace)
+            )
+        return [torch.cat(column) for column in zip(*turns, strict=True)]
 
-    def _advance(self, edited: Tensor, index: Tensor, write: Write) -> list[Tensor]:
-        """Return for each readout the change in its sum, or else its new value."""
-        tables, new, gained = self.tables, dict[Layer, Tensor](), {}
+    def _advance(self, edited: Tensor, index: Tensor, write: Write) -> dict[Layer, Tensor]:
+        """Return each layer's new window."""
+        tables, new = self.tables, dict[Layer, Tensor]()
         for layer in self.plan.windows:
             inputs = [
                 new[source.layer]
@@ -157,22 +158,21 @@ class Activations:
                 for source in layer.sources
             ]
             new[layer] = layer.apply(*inputs) if inputs else edited
-            if layer in tables.summed:
-                old = _gather(self.stores[layer], index[:, tables.own[layer]])
-                gained[layer] = old.sub_(new[layer]).sum(1).neg_()
             write(layer, new[layer])
+        return new
+
+    def _pooled(
+        self, new: dict[Layer, Tensor], starts: Tensor, add_up: Callable[..., Tensor]
+    ) -> list[Tensor]:
+        """Return each readout's sum, or else its one step."""
+        totals = {
+            layer: add_up(total, self.tables.firsts[layer].index_select(0, starts), new[layer])
+            for layer, total in self.sums.items()
+        }
         return [
-            gained[r.layer] if r.scale else new[r.layer][:, 0] for r in self.plan.graph.readouts
+            totals[r.layer] if r.scale else new[r.layer][:, 0] for r in self.plan.graph.readouts
         ]
 
 
 def _gather(store: Tensor, rows: Tensor) -> Tensor:
     return store.index_select(0, rows.flatten()).view(*rows.shape, -1)
-
-
-def _put(store: Tensor, rows: Tensor, values: Tensor) -> None:
-    # A CPU copies element by element, so 16 bytes at a time is up to three times as fast.
-    packed = values.stride() == store.stride() and not values.storage_offset()
-    if packed and store.is_cpu and store.stride(0) * store.itemsize % 16 == 0:
-        store, values = store.view(torch.complex128), values.view(torch.complex128)
-    store.index_copy_(0, rows, values)

@@ -35,7 +35,11 @@ class Convolution:
 
     def scaled(self, scale: Tensor, shift: Tensor) -> "Convolution":
         """Return one that also does the BatchNorm after it."""
-        bias = shift if self.bias is None else self.bias * scale + shift
+        bias = (
+            shift.expand(len(self.weight)).clone()
+            if self.bias is None
+            else self.bias * scale + shift
+        )
         weight = self.weight * scale.view(-1, 1, 1)
         return Convolution(weight, bias, self.stride, self.dilation, self.groups)
 

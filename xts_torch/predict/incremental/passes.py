@@ -22,8 +22,15 @@ _TURNS = 64  # along a curve, whose indices are worked out together
 def graph_of(outputs: BatchModel, x: Tensor) -> Graph:
     """Record the model on series like the whole `x`, or raise `UnsupportedError`."""
     model = outputs.model
-    if model.extras or model.rows < 2 or not model.differentiable or x.itemsize < 4:
-        raise UnsupportedError("the model takes further inputs, or is none of torch's")
+    if (
+        model.extras
+        or model.rows < 2
+        or not model.differentiable
+        or (model.dtype or x.dtype).itemsize < 4
+    ):
+        raise UnsupportedError(
+            "the model takes further inputs, is none of torch's, or has half precision"
+        )
     modules = [module for part in model.parts for module in part.modules()]
     two = torch.cat([x[:1], x[:1]]).to(model.dtype)
     return lower(
@@ -64,7 +71,9 @@ def along_orderings(
     model: ModelRunner, plan: EditPlan, x: Tensor, fill: Tensor, edits: Orderings, rows: int
 ) -> Tensor:
     """Return `(R, M, K)`. Each ordering is cut into stretches, which run side by side."""
-    per_series = sum(layer.length * layer.channels for layer in plan.tables.own)
+    per_series = sum(
+        layer.length * layer.channels for layer in [*plan.tables.own, *plan.tables.firsts]
+    )
     side_by_side = max(rows, min(4 * rows, _HELD // per_series))
     first, last = edits.ends()
     # More stretches mean more whole passes, and fewer turns to pay the fixed cost of.
