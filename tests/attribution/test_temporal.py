@@ -120,7 +120,7 @@ def test_dynamask(model, options):
             ideal = torch.arange(24) >= int((1 - area) * 24)
             optimizer = torch.optim.SGD([mask], 0.5, momentum=0.9)
             for step in range(20):
-                size = (mask.flatten().sort(stable=True).values - ideal.double()).square().mean()
+                size = (mask.mT.flatten().sort(stable=True).values - ideal.double()).square().mean()
                 loss = (
                     error(mask)
                     + 0.5 * 100 ** (step / 20) * size

@@ -113,7 +113,8 @@ def dynamask(
         velocity = torch.zeros_like(mask)
         for step in range(n_steps):
             mask.requires_grad_()
-            size = (mask.flatten(2).sort(stable=True).values - ideal).square().mean(-1)
+            # Step by step, as the authors lay it out, so that ties favour no channel.
+            size = (mask.mT.flatten(2).sort(stable=True).values - ideal).square().mean(-1)
             total = errors(mask) + size_weight * size_growth ** (step / n_steps) * size
             if smoothness and inputs.n_steps > 1:
                 total = total + smoothness * mask.diff().abs().mean((2, 3))
