@@ -2,11 +2,12 @@ import copy
 
 import captum.attr as captum
 import pytest
+import torch
 from torch import nn
 from torch.utils.data import TensorDataset
 
 import xts_torch as xt
-from tests.helpers import cnn, dataset
+from tests.helpers import cnn, dataset, dicts
 from xts_torch.metrics import degradation_score
 
 pytestmark = pytest.mark.filterwarnings("error::xts_torch.ValidityWarning")
@@ -131,3 +132,38 @@ def test_a_model_that_is_undefined_at_the_baseline():
     with pytest.warns(xt.ValidityWarning, match="at the baseline"):
         xt.CaptumAdapter(scaled, "integrated_gradients").attribute(X)
     xt.CaptumAdapter(scaled, "integrated_gradients", baseline="gaussian").attribute(X)
+
+
+def test_a_model_that_keeps_its_state_starts_each_pass_afresh():
+    class Carried(nn.GRU):
+        last = None
+
+        def forward(self, x):
+            fits = self.last is not None and self.last.shape[1] == len(x)
+            last = super().forward(x.mT, self.last if fits else None)[1]
+            self.last = last.detach()
+            return last[0]
+
+    model, x = Carried(1, 2, batch_first=True), torch.randn(4, 1, 3, requires_grad=True)
+    [expected] = torch.autograd.grad(nn.GRU.forward(model, x.mT)[1][0, :, 0].sum(), x)
+    torch.testing.assert_close(xt.CaptumAdapter(model, "saliency").attribute(x, 0), expected.abs())
+    assert model.last is None
+
+
+def test_batch_dependence_is_found_in_data_that_is_sorted_by_class():
+    x = torch.tensor([1.0] * 5 + [3.0] * 5).view(10, 1, 1).expand(10, 1, 8)
+    with pytest.warns(xt.ValidityWarning, match="other rows"):
+        xt.CaptumAdapter(lambda x: x[:, 0, :2] * x.amax(), "saliency").attribute(x)
+
+
+def test_a_padding_mask_is_not_silently_taken_for_the_ground_truth():
+    def model(x, mask=None):
+        return x[:, 0, :2]
+
+    x, y, mask = dataset(4)[:]
+    padding = torch.arange(24) < torch.tensor([24, 9, 4, 6]).view(4, 1, 1)
+    with pytest.warns(xt.ValidityWarning) as caught:
+        xt.compare(model, dicts(x=x, y=y, mask=padding), "saliency", "rma")
+    assert "looks like a padding mask" in str(caught[0].message)
+    assert "covers every point in 1 of 4" in str(caught[1].message)
+    assert not xt.compare(model, dicts(x=x, y=y, mask=mask), "saliency").settings["warnings"]

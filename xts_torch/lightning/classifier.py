@@ -40,7 +40,7 @@ class TimeSeriesClassifier(LightningModule):
             self.save_hyperparameters()
         self.network = network
         predictor = as_predictor(network)
-        self._takes_length = bool(wanted_extras(predictor, {"length": None}))
+        self._length_names = wanted_extras(predictor, {"length": None})
         self._output = predictor.output
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
@@ -54,7 +54,7 @@ class TimeSeriesClassifier(LightningModule):
         Returns:
             The network's outputs.
         """
-        extras = {"length": length} if length is not None and self._takes_length else {}
+        extras = {} if length is None else dict.fromkeys(self._length_names, length)
         outputs: Tensor = self.network(x, **extras)
         return outputs
 

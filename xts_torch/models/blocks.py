@@ -106,7 +106,10 @@ class PooledClassifier(nn.Module):
             Logits `(N, n_classes)`.
         """
         if isinstance(length, Tensor):
-            return self._without_padding(x, length)
+            if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+                return self._without_padding(x, length)
+            each = [self._maps(x[k : k + 1, :, : int(length[k])]).mean(-1) for k in range(len(x))]
+            return self.head(torch.cat(each))  # type: ignore[no-any-return]
         # A plain mean: the backward pass of adaptive pooling is not repeatable on CUDA.
         logits: Tensor = self.head(self._maps(x).mean(-1))
         return logits

@@ -18,6 +18,8 @@ from xts_torch.predict.seeding import private_generators
 # Where a module keeps its weights, children and hooks.
 _TABLES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
 
+Weights = list[tuple[Tensor, Tensor]]
+
 
 def is_writable(tensor: Tensor) -> bool:
     """Tell whether a tensor can be edited in place; a sparse or an expanded one cannot."""
@@ -74,6 +76,8 @@ class Isolation:
         # Weakly, since a model may make a new module in every pass.
         self._states: WeakKeyDictionary[nn.Module, _State] = WeakKeyDictionary()
         self._moved: dict[Tensor, Tensor] = {}
+        self._undo_moves = ExitStack()
+        self._attributes: WeakKeyDictionary[nn.Module, dict[str, Any]] = WeakKeyDictionary()
 
     def adopt(self, root: nn.Module) -> None:
         """Note the state of a module and its children, and make them ready."""
@@ -90,6 +94,13 @@ class Isolation:
                 parameter.grad = None  # a user's own method may call backward()
             if self.device is not None:
                 self._move(module)
+            self._attributes[module] = dict(vars(module))
+
+    def reset_attributes(self) -> None:
+        """Forget what earlier passes left in the modules' attributes, such as a hidden state."""
+        for module, attributes in self._attributes.items():
+            vars(module).clear()
+            vars(module).update(attributes)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -118,7 +129,7 @@ class Isolation:
         with ExitStack() as stack:
             stack.enter_context(torch.enable_grad())
             # cuDNN has none for an RNN in eval mode. cudnn.flags() would reset other flags.
-            if any(isinstance(module, nn.RNNBase) for module in self._states):
+            if any(map(_is_recurrent, self._states)):
                 cudnn = torch.backends.cudnn
                 stack.callback(setattr, cudnn, "enabled", cudnn.enabled)
                 cudnn.enabled = False
@@ -126,6 +137,7 @@ class Isolation:
 
     def release(self) -> None:
         """Put everything back."""
+        self._undo_moves.close()
         states = list(self._states.items())
         # Parents come first, so a frozen BatchNorm that one thaws is frozen again after it.
         for module, state in states:
@@ -140,12 +152,47 @@ class Isolation:
         for table in tables:
             for name, tensor in table.items():
                 if tensor is not None and tensor.device != self.device:
-                    if tensor not in self._moved:  # tied weights stay tied
-                        there = tensor.detach().to(self.device)
-                        if isinstance(tensor, nn.Parameter):
-                            there = nn.Parameter(there, tensor.requires_grad)
-                        self._moved[tensor] = there
-                    table[name] = self._moved[tensor]
+                    self._undo_moves.callback(table.__setitem__, name, tensor)
+                    table[name] = self._copy_there(tensor)
+        if isinstance(vars(module).get("_device"), torch.device):  # Lightning's `self.device`
+            vars(module)["_device"] = self.device
+        if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "_flat_weights"):
+            weights: Any = module._flat_weights  # a scripted RNN reads this list, and no table
+            self._undo_moves.callback(setattr, module, "_flat_weights", weights)
+            module._flat_weights = [self._moved.get(w, w) for w in weights]
+
+    def _copy_there(self, tensor: Tensor) -> Tensor:
+        if is_lazy(tensor):
+            raise ValueError("a lazy model cannot be moved before its first pass; call it once")
+        if tensor not in self._moved:  # tied weights stay tied
+            there = tensor.detach().to(self.device).requires_grad_(tensor.requires_grad)
+            is_parameter = isinstance(tensor, nn.Parameter)
+            self._moved[tensor] = (
+                nn.Parameter(there, there.requires_grad) if is_parameter else there
+            )
+        return self._moved[tensor]
+
+
+def _is_recurrent(module: nn.Module) -> bool:
+    """A scripted or an exported RNN has lost its class, but not the names of its weights."""
+    return isinstance(module, nn.RNNBase) or "weight_hh_l0" in module._parameters
+
+
+def copy_weights(module: nn.Module) -> Weights:
+    """Return each parameter and buffer beside a copy of its present values."""
+    tensors = filter(is_writable, (*module.parameters(), *module.buffers()))
+    return [(tensor, tensor.detach().clone()) for tensor in tensors]
+
+
+@contextmanager
+def weights_as(earlier: Weights) -> Iterator[None]:
+    """Give tensors their earlier values for the block, such as averaged weights that are gone."""
+    with ExitStack() as undo:
+        for tensor, values in earlier:
+            if tensor.shape == values.shape:
+                undo.callback(tensor.data.copy_, tensor.data.clone())
+                tensor.data.copy_(values)
+        yield
 
 
 @contextmanager
@@ -196,7 +243,7 @@ def full_precision(device: torch.device, seed: int) -> Iterator[None]:
 
 def turn_off_tf32(undo: ExitStack) -> None:
     """Switch TF32 off until `undo` closes."""
-    # Reading a flag fails once the user has chosen through `fp32_precision`; that choice stands.
+    # Reading these two older flags fails once the user has chosen through `fp32_precision`.
     with suppress(RuntimeError):
         if torch.backends.cudnn.allow_tf32:
             undo.callback(setattr, torch.backends.cudnn, "allow_tf32", True)
@@ -206,3 +253,12 @@ def turn_off_tf32(undo: ExitStack) -> None:
         if (precision := torch.get_float32_matmul_precision()) != "highest":
             undo.callback(torch.set_float32_matmul_precision, precision)
             torch.set_float32_matmul_precision("highest")
+    cudnn = torch.backends.cudnn
+    backends: Any = (
+        torch.backends.cuda.matmul,
+        *(getattr(cudnn, k, None) for k in ("conv", "rnn")),
+    )
+    for backend in backends:
+        if getattr(backend, "fp32_precision", None) == "tf32":
+            undo.callback(setattr, backend, "fp32_precision", "tf32")
+            backend.fp32_precision = "ieee"

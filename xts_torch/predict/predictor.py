@@ -23,6 +23,8 @@ class Estimator(Protocol):
 
 Model = nn.Module | Callable[..., Any] | Estimator
 
+LENGTHS = ("length", "lengths")  # under either name, a model is given the steps before the padding
+
 
 class Predictor(nn.Module):
     """Says how to call a model. It is accepted wherever a model is, and takes `(N, C, T)`.
@@ -115,24 +117,50 @@ def is_bare(predictor: Predictor) -> bool:
     return predictor._pick is None and predictor._estimator is None
 
 
-def wanted_extras(predictor: Predictor, offered: Mapping[str, Any]) -> list[str]:
-    """Return the further inputs that the model takes: those offered, and a required `length`."""
+def estimator_classes(predictor: Predictor) -> list[Any]:
+    """Return the labels of an estimator's columns; none for any other model."""
+    return list(getattr(predictor._estimator, "classes_", ()))
+
+
+def unwrapped(model: Any) -> Any:
+    """Return the model inside any nesting of DataParallel, DDP and `torch.compile`."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    compiled = isinstance(model, nn.Module) and "_orig_mod" in model._modules
+    return unwrapped(model._orig_mod) if compiled else model
+
+
+def further_parameters(predictor: Predictor) -> list[inspect.Parameter]:
+    """Return the parameters that follow the series, of the model or of its `forward=`."""
     function, n_fixed = predictor._pick, 2
     if function is None:
-        model = getattr(predictor.model, "_orig_mod", predictor.model)  # under torch.compile
+        model = unwrapped(predictor.model)
         function, n_fixed = model.forward if isinstance(model, nn.Module) else model, 1
+    if schema := getattr(function, "schema", None):  # TorchScript
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        return [
+            inspect.Parameter(a.name, kind, default=None if a.has_default_value() else empty)
+            for a in schema.arguments
+            if a.name != "self"
+        ][n_fixed:]
     try:
-        parameters = list(inspect.signature(function).parameters.values())[n_fixed:]
-    except (TypeError, ValueError):  # an estimator, or a compiled function
+        return list(inspect.signature(function).parameters.values())[n_fixed:]
+    except (TypeError, ValueError):  # an estimator, or a built-in function
         return []
+
+
+def wanted_extras(predictor: Predictor, offered: Mapping[str, Any]) -> list[str]:
+    """Return the further inputs that the model takes: those offered, and the series' lengths."""
+    parameters = further_parameters(predictor)
     # A model's own **kwargs is no promise that it understands a key.
-    if predictor._pick and any(p.kind is p.VAR_KEYWORD for p in parameters):
-        return list(offered)
-    return [
+    takes_all = predictor._pick and any(p.kind is p.VAR_KEYWORD for p in parameters)
+    named = [
         p.name
         for p in parameters
-        if p.name in offered or (p.name, p.default) == ("length", p.empty)
+        if p.name in offered
+        or (p.name in LENGTHS and ("length" in offered or p.default is p.empty))
     ]
+    return [*dict.fromkeys([*named, *offered])] if takes_all else named
 
 
 def call(predictor: Predictor, x: Tensor, extras: Mapping[str, Any]) -> Any:
@@ -140,7 +168,7 @@ def call(predictor: Predictor, x: Tensor, extras: Mapping[str, Any]) -> Any:
     if predictor._pick is not None:
         return predictor._pick(predictor.model, x, **extras)
     if (estimator := predictor._estimator) is None:
-        return predictor.model(x, **extras)
+        return unwrapped(predictor.model)(x, **extras)
     if x.shape[1:] == (1, getattr(estimator, "n_features_in_", None)):  # fitted on a table
         x = x[:, 0]
     return np.asarray(estimator.predict_proba(x.detach().cpu().numpy()))
@@ -150,6 +178,8 @@ def as_outputs(out: Any, x: Tensor) -> Tensor:
     """Check a model's answer to `x`; return it beside `x`, in float32 or wider."""
     if isinstance(out, np.ndarray):
         out = as_tensor(out)
+    if isinstance(out, Tensor) and len(x) == 1 and out.ndim < 2 and out.shape != (1,):
+        out = out[None]  # a `.squeeze()` took the only row's axis too
     if not isinstance(out, Tensor) or out.ndim not in (1, 2) or len(out) != len(x):
         got = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
         raise ValueError(

@@ -1,5 +1,6 @@
 """A few passes that look for what would make a score plausible and wrong."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from xts_torch.batch import Batch
 from xts_torch.predict.isolation import calls
-from xts_torch.predict.predictor import Predictor
+from xts_torch.predict.predictor import Predictor, further_parameters
 from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators
 from xts_torch.support.validity import warn
@@ -29,27 +30,76 @@ _RESHAPES = (
 )
 
 
+def spread_rows(n: int, count: int = N_ROWS) -> list[int]:
+    """Return a few of n rows, from first to last. In sorted data, neighbours are too alike."""
+    return sorted({k * (n - 1) // max(1, count - 1) for k in range(count)})
+
+
 def probe(model: ModelRunner, batch: Batch) -> None:
-    """Warn of a model that is random, mixes its rows, or returns probabilities as logits."""
-    few = batch[: min(N_ROWS, model.rows)].to(model.device)
+    """Warn of a model that is random, mixes the rows of a batch, or is described wrongly."""
+    rows = torch.tensor(spread_rows(len(batch), min(N_ROWS, model.rows)), device="cpu")
+    few = batch[rows].to(model.device)
     outputs = BatchModel(model, few)
-    # A model may refuse a pass that the call itself never asks for, and that is no fault.
+    _probe_arguments(model, few)
+    # A model may fail, or draw, in a pass that the call itself never asked for.
     with private_generators(0, model.device), suppress(Exception):
-        first = outputs.raw(few.x)
-        if gap := _gap(first, outputs.raw(few.x), model):
+        x = few.x if len(few) > 1 or model.rows < 2 else torch.cat([few.x, few.x / 2])
+
+        def alone(row: int) -> Tensor:
+            copies = torch.full((min(2, model.rows),), row, device=x.device)
+            return outputs.raw(few.x[copies], copies)
+
+        once = alone(0)
+        if _gap(once, alone(0), model):
+            model.keeps_state = True  # if that is the cause, it is also the cure
+            once = alone(0)
+        gap = _gap(once, alone(0), model) if model.keeps_state else 0
+        together = outputs.raw(x)
+        if gap:
+            model.keeps_state = False
             warn(
                 "random",
                 f"the model stays random in eval mode: two passes over the same rows differ by "
                 f"{gap:.2g}, so the scores hold that noise. Look for F.dropout without "
-                "training=self.training, or for sampling; a Predictor's forward= can go round it",
+                "training=self.training, for sampling, or for a state that one pass leaves to the "
+                "next; a Predictor's forward= can go round it",
             )
         elif model.rows > 1:
-            _probe_batch_dependence(outputs, first)
-        if model.kind.name == "logits" and (sign := _signs_of_probabilities(outputs, first)):
+            last = alone(len(few) - 1) if len(few) > 1 else once
+            _warn_batch_dependence(
+                _gap(together[[0, len(few) - 1]], torch.stack([once[0], last[0]]), model)
+            )
+        if model.kind.name == "logits" and (sign := _signs_of_probabilities(outputs, together)):
             warn(
                 "probabilities",
                 f"the model's outputs {sign}, but are read as logits; pass output='probabilities'",
             )
+
+
+def _probe_arguments(model: ModelRunner, few: Batch) -> None:
+    """Warn if the model seems to ask where the padding is, and is not told."""
+    unused = [p.name for p in further_parameters(model.predictor) if p.name not in model.extras]
+    asking = [name for name in unused if re.search(r"(^|_)len|pad|mask", name)]
+    if "mask" in unused and few.mask is not None and _looks_like_padding(few.mask):
+        warn(
+            "padding_mask",
+            "the samples' `mask` looks like a padding mask, and the model has an argument of that "
+            "name. Here `mask` is the ground truth, and never reaches the model. Give the samples "
+            "a `length` in its place, and build the model's mask in a Predictor's forward=",
+        )
+    elif few.valid is not None and asking and not model.extras:
+        warn(
+            "padding",
+            f"the series are padded, and the model's argument {asking[0]} is not given, so it "
+            "reads the padding as data. Pass it on with Predictor(model, forward=lambda model, x, "
+            f"length: model(x, {asking[0]}=...))",
+        )
+
+
+def _looks_like_padding(mask: Tensor) -> bool:
+    """Tell whether every mask is one run from the start, or every mask one run to the end."""
+    changes = mask.to(torch.int8).diff()
+    return bool((changes <= 0).all() | (changes >= 0).all())
 
 
 def _gap(a: Tensor, b: Tensor, model: ModelRunner) -> float:
@@ -59,12 +109,8 @@ def _gap(a: Tensor, b: Tensor, model: ModelRunner) -> float:
     return gap if gap > rounding * float(a.detach().abs().max()) + 2e-6 else 0
 
 
-def _probe_batch_dependence(outputs: BatchModel, among_others: Tensor) -> None:
-    x = outputs.batch.x
-    twice = torch.zeros(2, dtype=torch.long, device=x.device)
-    if len(x) == 1:
-        among_others = outputs.raw(torch.cat([x, x / 2]), twice)
-    if gap := _gap(among_others[:1], outputs.raw(x[twice], twice)[:1], outputs.model):
+def _warn_batch_dependence(gap: float) -> None:
+    if gap:
         warn(
             "batch_dependent",
             f"the model's output for a sample changes by {gap:.2g} with the other rows of its "

@@ -11,7 +11,14 @@ from torch import Tensor, nn
 from xts_torch.batch import Batch, Layout, RowIndex
 from xts_torch.predict.isolation import Isolation, calls, full_precision, isolated
 from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.predictor import Predictor, as_outputs, call, is_bare, wanted_extras
+from xts_torch.predict.predictor import (
+    Predictor,
+    as_outputs,
+    call,
+    is_bare,
+    unwrapped,
+    wanted_extras,
+)
 from xts_torch.predict.seeding import private_generators
 from xts_torch.support.devices import send
 from xts_torch.support.tensors import TensorLike, require_finite, whole_numbers
@@ -53,12 +60,15 @@ class ModelRunner:
         self.parts: list[nn.Module] = []
         self.plans: dict[Any, Any] = {}  # for incremental passes; they hold the present weights
         self.ran_incrementally = False
+        self.keeps_state = False  # from pass to pass, so that each must start afresh
+        self.columns: list[int] | None = None  # the model's own, in the order of the data's classes
         self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
 
     def modules(self) -> Iterator[tuple[str, nn.Module]]:
         """Yield the model's modules with their paths."""
         for part in self.parts:
-            yield from getattr(part, "_orig_mod", part).named_modules()  # under torch.compile
+            yield from unwrapped(part).named_modules()
+            yield from part.named_modules() if unwrapped(part) is not part else ()
 
     def owns(self, other: object) -> bool:
         """Tell whether `other` is a module that shares a weight with the model."""
@@ -72,10 +82,13 @@ class ModelRunner:
     def raw(self, x: Tensor, batch: Batch) -> Tensor:
         """Return the model's own `(N, n_outputs)` for whole series, one for each of `batch`."""
         extras = {name: self._extra(name, x, batch) for name in self.extras}
+        if self.keeps_state:
+            self.isolation.reset_attributes()
         with self.isolation.watching():
             out = call(self.predictor, self.native(x), extras)
         self.differentiable = isinstance(out, Tensor)
-        return as_outputs(out, x).reshape(len(x), -1)
+        outputs = as_outputs(out, x).reshape(len(x), -1)
+        return outputs if self.columns is None else outputs[:, self.columns]
 
     def scores(self, outputs: Tensor) -> Tensor:
         """Turn outputs `(..., K)` into the numbers that metrics follow, such as probabilities."""
@@ -129,9 +142,9 @@ class ModelRunner:
         return True
 
     def _extra(self, name: str, x: Tensor, batch: Batch) -> Any:
-        if name not in batch.extras:  # a required `length`, for samples without padding
+        value = batch.extras.get(name, batch.extras.get("length"))
+        if value is None:  # a required length, for samples without padding
             return torch.full((len(x),), x.shape[-1], device=self.device)
-        value = batch.extras[name]
         if not isinstance(value, Tensor):
             return value
         dtype = (self.dtype or x.dtype) if value.is_floating_point() else None

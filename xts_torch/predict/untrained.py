@@ -10,13 +10,20 @@ from xts_torch.predict.isolation import is_writable, isolated
 from xts_torch.predict.runner import ModelRunner
 from xts_torch.predict.seeding import private_generators
 from xts_torch.streams import digest
+from xts_torch.support.validity import muted
 
 _HOST = torch.device("cpu")
 
 
 def has_weights(model: ModelRunner) -> bool:
-    """Tell whether there is anything to re-initialise."""
-    return any(True for _ in nn.ModuleList(model.parts).parameters())
+    """Tell whether the model has weights, and all of them can be drawn anew."""
+    whole = nn.ModuleList(model.parts)
+    # Quantised weights are packed away, where no reset reaches them.
+    packed = any(
+        hasattr(module, "_packed_params") or hasattr(module, "_all_weight_values")
+        for module in whole.modules()
+    )
+    return not packed and any(True for _ in whole.parameters())
 
 
 def _tensors(parts: list[nn.Module]) -> list[Tensor]:
@@ -53,10 +60,12 @@ def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
 def reinitialised(model: ModelRunner, seed: int) -> Iterator[None]:
     """Give the model new weights for the block: the same ones for a seed, and every one of them."""
     if not has_weights(model):
-        raise ValueError("this needs a model with torch weights, which it draws anew")
+        raise ValueError(
+            "this needs a model with torch weights that are not quantised, since it draws them anew"
+        )
     if seed not in model.fresh_weights:
         model.fresh_weights[seed] = _fresh_values(model.parts, seed)
-    with model.isolation.undoing(), ExitStack() as undo:
+    with model.isolation.undoing(), muted(), ExitStack() as undo:
         undo.callback(setattr, model, "plans", model.plans)
         model.plans = {}
         for tensor, values in zip(_tensors(model.parts), model.fresh_weights[seed], strict=True):

@@ -60,6 +60,16 @@ def collect_warnings(known: Collection[tuple[str, str]] = ()) -> Iterator[Warnin
             warnings.warn(warning.message, ValidityWarning, stacklevel=_callers_level())
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """Drop the block's warnings, which are about something that the user did not bring."""
+    token = _COLLECTED.set({})
+    try:
+        yield
+    finally:
+        _COLLECTED.reset(token)
+
+
 def _callers_level() -> int:
     """Count the frames up to the user's own line."""
     level, ours = 1, (_PACKAGE, contextmanager.__code__.co_filename)
