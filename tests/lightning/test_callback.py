@@ -1,9 +1,10 @@
+import copy
 import pickle
 
 import pandas as pd
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader
@@ -16,6 +17,7 @@ from tests.helpers import (
     dataset,
     generator_states,
     loader,
+    same,
     task,
     trainer,
 )
@@ -210,3 +212,18 @@ def test_it_can_be_sent_to_spawned_processes():
     copy = pickle.loads(pickle.dumps(callback(metrics=METRIC_NAMES, n_samples=2)))
     [logged] = trainer(copy).validate(Module(), loader(), verbose=False)
     assert {key.split("/")[2] for key in logged} == set(METRIC_NAMES) - {"selectivity"}  # no decoy
+
+
+def test_it_explains_the_averaged_weights_that_were_validated():
+    class Noting(Module):
+        def validation_step(self, batch):
+            validated[:] = [copy.deepcopy(self.net)]
+
+    validated, callback = [], xt.AttributionCallback(metrics="ds_zero")
+    watched, alone = Noting(), Noting()
+    for module, more in ((alone, []), (watched, [callback])):
+        torch.manual_seed(0)
+        trainer(EMAWeightAveraging(decay=0.99), *more).fit(module, loader(), loader())
+    expected = xt.compare(validated[0], loader().dataset, "saliency").scores["value"]
+    same(callback.history.query("epoch == 1")["value"], expected)
+    torch.testing.assert_close(watched.state_dict(), alone.state_dict(), rtol=0, atol=0)

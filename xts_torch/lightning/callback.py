@@ -17,6 +17,7 @@ from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
 from xts_torch.lightning.loggers import log_picture, log_scores
 from xts_torch.lightning.validation import ValidationSamples
 from xts_torch.plots.scores import plot_history
+from xts_torch.predict.isolation import Weights, copy_weights, weights_as
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.support.docstrings import shares_arguments
@@ -82,6 +83,7 @@ class AttributionCallback(Callback):
         self._history = pd.DataFrame()
         self._taken: set[str] = set()
         self._stage = "fit"
+        self._validated: Weights = []
 
     @property
     def history(self) -> pd.DataFrame:
@@ -158,6 +160,8 @@ class AttributionCallback(Callback):
     ) -> None:
         if dataloader_idx == 0 and not trainer.sanity_checking:
             self._samples.see(trainer, batch, batch_idx)
+            if batch_idx == 0 and self._is_due(trainer):
+                self._validated = copy_weights(pl_module)
 
     on_test_batch_start = on_validation_batch_start
 
@@ -168,8 +172,12 @@ class AttributionCallback(Callback):
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._evaluate(trainer, pl_module)
 
+    def _is_due(self, trainer: Trainer) -> bool:
+        return self._stage != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0
+
     def _evaluate(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._stage == "fit" and (trainer.current_epoch + 1) % self._every_n_epochs:
+        validated, self._validated = self._validated, []
+        if not self._is_due(trainer):
             return
         predictor = as_predictor(self._find_network(pl_module), self._output)
         processes = Processes.current() if trainer.world_size > 1 else Processes()
@@ -183,6 +191,7 @@ class AttributionCallback(Callback):
         try:
             with (
                 collect_warnings(known=self._warned) as found,  # once a run, not once an epoch
+                weights_as(validated),
                 self._samples.source(*reading) as (source, rows),
             ):
                 outcome = evaluate(self._evaluation, predictor, source, processes, eligible=rows)
