@@ -226,3 +226,21 @@ def test_localisation_needs_no_model():
     for methods, metrics in (("saliency", "rma"), (maps, "ds_zero")):
         with pytest.raises(ValueError, match="needs a model"):
             xt.compare(None, data, methods, metrics)
+
+
+def test_a_method_that_lacks_a_seed_is_not_ranked():
+    runs = {0: run({"always": 5, "once": 5}), 1: run({"always": 0}), 2: run({"always": 0})}
+    results = xt.Results.concat(runs, by="seed")
+    with pytest.warns(xt.ValidityWarning, match="or seed that the others have: once"):
+        board = results.leaderboard()
+    assert board["rank"].isna().tolist() == [False, True]
+    assert results.table("m").data["m"].isna().tolist() == [False, True]
+
+
+def test_a_weak_model_is_shown_wherever_scores_are():
+    results = run({"a": 0})
+    assert "Weak" not in str(results)
+    results.scores["predicted_class"] = 0
+    assert "Weak model: the model has accuracy 0.50" in str(results)
+    with pytest.warns(xt.ValidityWarning, match="weak model: the model has accuracy 0.50"):
+        results.leaderboard()

@@ -65,11 +65,6 @@ class Findings:
         ]
         reasons = [
             (
-                "Weak model",
-                self.weak_models,
-                "{}. One that has not learned the task need not use the features.",
-            ),
-            (
                 "Leak",
                 leaky,
                 "in {} the class leaks outside the mask, so a faithful map may point there.",
@@ -82,11 +77,12 @@ class Findings:
             ),
         ]
         found = [(heading, text.format(_some(names))) for heading, names, text in reasons if names]
+        found = [("Weak model", self.weakness)] * bool(self.weakness) + found
         return found + [("Warning", message) for message in self._warnings()]
 
     @cached_property
-    def weak_models(self) -> list[str]:
-        """Words such as "fcn has accuracy 0.52", for each model that has not learned its task."""
+    def weakness(self) -> str:
+        """Name the models that have not learned their task, if there are any."""
         keys, weak = run_keys(self.scores), dict[str, str]()
         runs = self.scores.groupby(keys, sort=False) if keys else None
         for row in self.performance.to_dict("records"):
@@ -95,7 +91,8 @@ class Findings:
             if weakness := kind.weakness(row, rows[kind.columns[0]].to_numpy()):
                 where = " / ".join(str(row[key]) for key in SETTING if key in keys) or "the model"
                 weak.setdefault(where, f"{where} has {weakness}")
-        return list(weak.values())
+        reason = ". One that has not learned the task need not use the features."
+        return _some([*weak.values()]) + reason if weak else ""
 
     def _warnings(self) -> list[str]:
         """Return the messages. One that several runs share is given once, with their names."""

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from xts_torch.results.columns import SETTING
-from xts_torch.results.pooling import by_method, means_by, pooled_mean, rows_of_metric
+from xts_torch.results.pooling import CELL, by_method, means_by, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record
 from xts_torch.results.statistics import holm, wilcoxon
 from xts_torch.support.intervals import ANYWHERE
@@ -21,14 +20,14 @@ class Leaderboard:
 
     Attributes:
         table: See `Results.leaderboard`.
-        unranked: The methods without a score on some data set or model that others have.
+        unranked: The methods without a score in some run where others have one.
     """
 
     def __init__(self, scores: pd.DataFrame, record: Record, metric: str | None) -> None:
         rows = rows_of_metric(scores, metric)
         self.metric: str = rows["metric"].iloc[0]
         self.scale, self._values = record.scale(self.metric), by_method(rows)
-        scored = self._values.notna().groupby(SETTING).any()
+        scored = self._values.notna().groupby(CELL).any()
         self.unranked = [str(name) for name in scored if not scored[name].all()]
         self.datasets: list[str] = list(scored.index.unique("dataset"))
         known = record.references
@@ -95,7 +94,7 @@ def listed(names: list[str]) -> str:
 def unranked_sentence(methods: list[str], metric: str) -> str:
     """Say why methods have no rank, if there are any."""
     return (
-        f"Not ranked, for lack of {metric} on a data set or model that the others have: "
+        f"Not ranked, for lack of {metric} on a data set, model or seed that the others have: "
         f"{listed(methods)}."
     ) * bool(methods)
 

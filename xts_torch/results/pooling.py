@@ -71,15 +71,15 @@ def _variance(replicates: "pd.Series[float]", key: str, n_settings: int) -> tupl
 def means_by(rows: pd.DataFrame, keys: list[str]) -> "pd.Series[float]":
     """Return the mean for each value of `keys`.
 
-    It is NaN for a method that lacks a data set or model which another has: its mean over the
+    It is NaN for a method that lacks a data set, model or seed which another has: its mean over the
     rest would not be comparable.
     """
     others = [key for key in keys if key != "method"]
     means = rows.groupby([*dict.fromkeys([*others, *CELL]), "method"], sort=False)["value"].mean()
     order = means.droplevel("method").index.unique()  # which unstack would sort
     wide = means.unstack("method").reindex(order).dropna(how="all")
+    complete = wide.notna().groupby(others, sort=False).all()
     wide = wide.groupby([*dict.fromkeys([*others, *SETTING])], sort=False).mean()
-    groups = wide.groupby(others, sort=False)
-    whole = groups.mean().where(groups.count().eq(groups.size(), axis=0))
+    whole = wide.groupby(others, sort=False).mean().where(complete)
     stacked: Any = whole[rows["method"].unique()].stack(future_stack=True)
     return pd.Series(stacked)

@@ -51,6 +51,7 @@ class Run(BaseModel):
         dataset: A description of the data. In a study or joined results, its label.
         methods: By label, each method's name and options. Likewise `metrics`.
         position: A cell's place among the study's data sets and models.
+        sources: For a study's own `methods` and `metrics`, by label, the hash of their code.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -70,6 +71,7 @@ class Run(BaseModel):
     audit: Audit | None = None
     sweep: Sweep | None = None
     position: list[int] = []
+    sources: dict[str, dict[str, str]] = {}
 
     @property
     def settings(self) -> dict[str, Any]:

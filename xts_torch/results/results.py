@@ -63,8 +63,8 @@ class Results:
         """Rank the methods by their mean score.
 
         Data sets and models weigh equally. An interval is over the seeds where there are several,
-        and otherwise over the samples. A method that lacks a data set or a model which others have
-        is not ranked.
+        and otherwise over the samples. A method that lacks a data set, a model or a seed which
+        others have is not ranked. That gives a `ValidityWarning`, and so does a weak model.
 
         Args:
             metric: The metric's label; by default the first.
@@ -74,8 +74,10 @@ class Results:
             `beats_references`. That is true if the interval of the method's paired lead over every
             reference lies above 0, and missing if there are no references.
         """
-        board = Leaderboard(self.scores, self._record, metric)
+        board = Leaderboard(self.scores, record := self._record, metric)
         warn_unranked(board.unranked, board.metric)
+        if weakness := Findings(self.scores, record).weakness:
+            warn("weak_model", f"weak model: {weakness}")
         return board.table
 
     def summary(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:

@@ -26,7 +26,7 @@ def overview(findings: Findings) -> tuple[pd.DataFrame, list[str]]:
         for row in table.itertuples()
     ]
     rows = [*run_keys(table), "method"]
-    notes = [*findings.notes, *(f"Warning: {message}" for message in findings.record.messages)]
+    notes = [*findings.notes, *(f"{kind}: {sentence}" for kind, sentence in findings.caveats)]
     return spread(set_apart(table, findings.record), rows, ["metric"], "score"), notes
 
 
