@@ -146,6 +146,8 @@ def test_sound_models_raise_no_warning(name, n_outputs):
         for model in [*untrained, learned, lambda x: 1000 * learned(x)]:
             results = xt.compare(model, dataset(), "saliency", "rma", n_samples=4)
             assert results.settings["warnings"] == []
+        for model in (untrained[0], learned):
+            xt.compare(model, dataset(), "integrated_gradients", "rma", n_samples=2)
 
 
 def good_and_bad_maps(data):

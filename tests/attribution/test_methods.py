@@ -220,3 +220,38 @@ def test_grad_cam_stretches_a_named_layer_and_refuses_one_without_time():
 def test_permutation_refuses_a_lone_sample():
     with pytest.raises(ValueError, match="two or more"):
         adapter(cnn(), "feature_permutation").attribute(torch.randn(1, 1, 8))
+
+
+def test_integrated_gradients_that_do_not_add_up_give_a_warning():
+    linear, x = torch.nn.Linear(16, 1), torch.randn(6, 1, 16) + 5
+
+    def centred(x, detach):
+        level = x.mean(-1).detach() if detach else x.mean(-1)
+        return linear(x[:, 0] - level) + level
+
+    def explain(detach):
+        model = xt.Predictor(lambda x: centred(x, detach), output="regression")
+        return xt.CaptumAdapter(model, "integrated_gradients").attribute(x)
+
+    with pytest.warns(xt.ValidityWarning, match="do not add up"):
+        explain(detach=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        explain(detach=False)
+
+
+def test_constant_maps_give_a_warning():
+    model, x = (
+        xt.Predictor(lambda x: 1.0 * (x.sum((1, 2)) > 0), output="probabilities"),
+        torch.rand(4, 1, 9),
+    )
+    with pytest.warns(xt.ValidityWarning, match="occlusion are constant.* 4 of 4 samples"):
+        xt.CaptumAdapter(model, "occlusion").attribute(x + 1)
+    with pytest.warns(xt.ValidityWarning, match="occlusion are constant.* 4 of 4 samples"):
+        xt.compare(model, [(one + 1, 1) for one in x], "occlusion", batch_size=1)
+
+
+def test_dynamask_favours_no_channel_where_the_model_is_indifferent():
+    adapter = xt.CaptumAdapter(lambda x: 0 * x[:, :, 0], "dynamask", n_steps=100)
+    first, second = adapter.attribute(torch.randn(1, 2, 20))[0].mean(1).tolist()
+    assert 0.2 < first == pytest.approx(second, abs=0.06)

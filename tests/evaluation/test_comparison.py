@@ -234,3 +234,21 @@ def test_memory_grows_only_by_the_score_table():
 def test_bad_input(changes, message):
     with pytest.raises((ValueError, TypeError), match=message):
         xt.compare(cnn(), **{"dataset": dataset(), "methods": "random"} | changes)
+
+
+@pytest.mark.parametrize(
+    ("value", "words"), [(True, "covers every point"), (False, "every mask is empty")]
+)
+def test_masks_that_make_a_metric_meaningless_give_a_warning(value, words):
+    x, y, mask = dataset()[:]
+    with pytest.warns(xt.ValidityWarning, match=words):
+        xt.compare(None, TensorDataset(x, y, torch.full_like(mask, value)), "random", "rma")
+    with pytest.warns(xt.ValidityWarning, match=words):
+        metrics.relevance_mass_accuracy(x, torch.full_like(mask, value))
+    mask[0] = False
+    assert not xt.compare(None, TensorDataset(x, y, mask), "random", "rma").settings["warnings"]
+
+
+def test_too_many_samples_to_score_are_refused_at_once():
+    with pytest.raises(MemoryError, match="Explain fewer with n_samples"):
+        xt.compare(cnn(), dataset(10**12), "saliency", "rma")

@@ -117,3 +117,22 @@ def test_a_regression_explains_the_output_in_its_own_units():
     assert xt.Results.load("out").scores.equals(results.scores)
     with pytest.raises(ValueError, match="one number a sample"):
         xt.compare(cnn(), TensorDataset(X, targets), "saliency", output="regression")
+
+
+def test_an_estimators_columns_follow_its_own_classes():
+    which = np.arange(48) % 12
+    x, labels = 5 * np.eye(12)[which], (which + 1).astype(str)  # '1', '10', '11', '12', '2', ...
+    data = xt.RecordedTSDataset(x, labels)
+    for y in (labels, data["y"].numpy()):
+        results = xt.compare(LogisticRegression().fit(x, y), data, "occlusion", target="true")
+        assert results.performance()["accuracy"].item() == 1
+    with pytest.warns(xt.ValidityWarning, match="the estimator's classes are x1, x10"):
+        xt.compare(LogisticRegression().fit(x, np.char.add("x", labels)), data, "occlusion")
+
+
+def test_a_model_may_squeeze_its_output():
+    model = nn.Linear(24, 3)
+    same(
+        scores_of(lambda x: model(x).squeeze(), dataset(3), "lime", batch_size=1),
+        scores_of(lambda x: model(x)[:, 0], dataset(3), "lime", batch_size=1),
+    )

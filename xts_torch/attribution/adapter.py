@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.explainer import Explainer, Sign
+from xts_torch.attribution.explainer import Explainer, Sign, warn_constant
 from xts_torch.attribution.precomputed import precomputed
 from xts_torch.batch import Batch, Layout
 from xts_torch.fills import Fill
@@ -107,6 +107,7 @@ class CaptumAdapter:
                 explainer.require_finite(maps, explainer.name, model, batch, classes)
             except NonFiniteError as error:
                 warn("undefined", str(error))
+            warn_constant(explainer.name, explainer.count_constant(maps, batch), len(batch))
         return layout.from_standard(maps).to(like.device).to(like.dtype)
 
 

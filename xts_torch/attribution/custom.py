@@ -25,10 +25,10 @@ from xts_torch.support.validity import warn
 def as_method(given: Any) -> Method:
     """Declare a user's class, object or function."""
     if not hasattr(given, "attribute"):
-        return Method(partial(_from_function, given), custom=True)
+        return Method(partial(_from_function, given), custom=given)
     gradients = any(base.__name__ == "GradientAttribution" for base in _classes(given))
     run = _from_class if isinstance(given, type) else _from_object
-    return Method(partial(run, given), gradients=gradients, custom=True)
+    return Method(partial(run, given), gradients=gradients, custom=given)
 
 
 def _classes(given: Any) -> tuple[type, ...]:

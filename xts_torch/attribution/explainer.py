@@ -2,9 +2,10 @@
 
 import dataclasses
 import inspect
+import re
 import warnings
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -21,9 +22,16 @@ from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.streams import digest
 from xts_torch.support.entries import name_of
-from xts_torch.support.errors import DefinitionError, NonFiniteError, choose, located
+from xts_torch.support.errors import (
+    DefinitionError,
+    NonFiniteError,
+    NotApplicableError,
+    choose,
+    located,
+)
 from xts_torch.support.schema import Count, Integer, parse, parse_options
 from xts_torch.support.tensors import as_float, as_tensor, require_finite
+from xts_torch.support.validity import collect_warnings, warn
 
 Sign = Literal["abs", "positive", "signed"]
 
@@ -56,7 +64,7 @@ class Explainer:
     ) -> "Explainer":
         """Validate a user's method and options."""
         name, method = _find(given)
-        if not method.custom:
+        if method.custom is None:
             # Captum's spelling of `baseline`, for methods that take only one.
             if "baselines" not in inspect.signature(method.run).parameters:
                 spelled = [key for key in options if key.casefold() == "baselines"]
@@ -83,7 +91,7 @@ class Explainer:
     def fitted(self, layout: Layout, n_channels: int, n_steps: int) -> "Explainer":
         """Convert options from the data's layout to `(N, C, T)`, and check that they fit."""
         options = dict(self.options)
-        for name, value in () if self.method.custom else self.options.items():
+        for name, value in () if self.method.custom is not None else self.options.items():
             if name == "reference" and value is not None:
                 with located(name):
                     options[name] = _reference(value, layout)
@@ -120,12 +128,14 @@ class Explainer:
         Another `draw` gives a random method other noise, at the same baseline.
         """
         if self.method.gradients and not model.differentiable:
-            raise ValueError(
+            raise NotApplicableError(
                 f"{self.name} needs gradients, and this model answers with arrays, as "
                 "predict_proba does. Use a method that only runs it forwards, such as occlusion"
             )
         with (
-            model.isolation.gradients(),
+            self._gradients(model)
+            if self.method.gradients or self.method.custom is not None
+            else nullcontext(),
             private_generators(self.seed, model.device),
             warnings.catch_warnings(),
         ):
@@ -150,15 +160,54 @@ class Explainer:
             cause = self.inputs(model, batch, target).undefined_baseline()
             raise NonFiniteError(f"{error}; {cause}" if cause else str(error)) from None
 
+    def count_constant(self, maps: Tensor, batch: Batch) -> int:
+        """Count the maps that are the same at every point, and so say nothing."""
+        if self.method.reference or maps[0].numel() == 1:
+            return 0
+        return int((batch.padded(maps, maps[:, :1, :1]) == maps[:, :1, :1]).flatten(1).all(1).sum())
+
+    @contextmanager
+    def _gradients(self, model: ModelRunner) -> Iterator[None]:
+        try:
+            with model.isolation.gradients():
+                yield
+        except RuntimeError as error:
+            if not re.search("does not require grad|not have been used in the graph", str(error)):
+                raise
+            raise NotApplicableError(
+                f"{self.name} needs gradients, and this model's output has none. Look for "
+                "torch.no_grad or .detach() in it, or use a method that only runs it forwards, "
+                "such as occlusion"
+            ) from error
+
     def _run(self, inputs: AttributionInput) -> Tensor:
         # A user's explainer repeats rows in its own order, which only one sample survives.
-        alone = self.method.custom and inputs.outputs.per_sample
+        alone = self.method.custom is not None and inputs.outputs.per_sample
         maps = []
         for part in inputs.split(1 if alone else self.method.samples_per_call(inputs.rows)):
             seed_generators(digest(inputs.seed, int(part.ids[0])), part.x.device)
-            with inputs.model.isolation.undoing() if self.method.custom else nullcontext():
+            with (
+                inputs.model.isolation.undoing()
+                if self.method.custom is not None
+                else nullcontext()
+            ):
                 maps.append(self.method.run(part, **self.options).detach().to(part.x))
         return inputs.outputs.batch.padded(torch.cat(maps), 0)
+
+
+def warn_constant(label: str, n_constant: int, n: int) -> None:
+    """Warn if a method's maps are constant for more than a few samples."""
+    with collect_warnings() as found:
+        is_random = ("random", "") in found  # which is the likelier cause
+    if (n_constant == n or n_constant > max(1, n / 4)) and not is_random:
+        warn(
+            "constant_map",
+            f"the maps of {label} are constant, such as 0 everywhere, for {n_constant} of {n} "
+            "samples, so they point at nothing. The model's output may be saturated or only 0 and "
+            "1, or the series may equal the baseline. Explain logits, or try a wider window or "
+            "another baseline",
+            label,
+        )
 
 
 def _without_padding(inputs: AttributionInput) -> AttributionInput:

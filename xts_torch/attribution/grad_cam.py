@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
 from xts_torch.attribution.time_axes import TimeAxes
-from xts_torch.support.errors import choose
+from xts_torch.support.errors import NotApplicableError, choose
 
 
 def _feature_maps(inputs: AttributionInput) -> dict[nn.Module, int]:
@@ -40,7 +40,7 @@ def _layer(inputs: AttributionInput, layer: Any) -> nn.Module:
         named = paths[choose("layer", layer, paths)] if isinstance(layer, str) else layer
         chosen = [module for module in maps if module is named]
     if not chosen:
-        raise ValueError(
+        raise NotApplicableError(
             "grad_cam needs a layer that runs once and gives (N, filters, time) as a Conv1d does; "
             + ("this model has none" if layer is None else "the chosen layer does not")
         )

@@ -65,16 +65,37 @@ def integrated_gradients(
     if cause := inputs.undefined_baseline():  # the path may step round it, and still be wrong
         warn("baseline", cause)
     explainer = captum.attr.IntegratedGradients(inputs.outputs, multiply_by_inputs)
-    return _tensor(
-        explainer.attribute(
-            inputs.x,
-            inputs.baseline,
-            inputs.target,
-            n_steps=n_steps,
-            method=rule,
-            internal_batch_size=inputs.rows,
+    found = explainer.attribute(
+        inputs.x,
+        inputs.baseline,
+        inputs.target,
+        n_steps=n_steps,
+        method=rule,
+        internal_batch_size=inputs.rows,
+    )
+    maps = _tensor(found).to(inputs.x.dtype)
+    _check_sum(inputs, maps if multiply_by_inputs else maps * (inputs.x - inputs.baseline))
+    return maps
+
+
+@torch.no_grad()
+def _check_sum(inputs: AttributionInput, maps: Tensor) -> None:
+    """Warn unless the maps add up to the change in the output, as integrated gradients must."""
+    ends = inputs.outputs.in_passes(torch.cat([inputs.x, inputs.baseline]), inputs.rows)
+    after, before = ends.gather(1, inputs.target.repeat(2)[:, None]).view(2, -1)
+    missing, change = (
+        (maps.sum((1, 2)) - (after - before)).abs().sum(),
+        (after - before).abs().sum(),
+    )
+    # The second term allows for a small change that is the sum of large ones.
+    if missing > 0.25 * change + 0.02 * maps.abs().sum() + 1e-5 * after.abs().sum():
+        warn(
+            "incomplete",
+            "integrated gradients do not add up to the change in the output: they miss it by "
+            f"{float(missing / change):.0%}. The model may hide a path from the gradient, as a "
+            "detached mean does, or change too sharply for this n_steps. Raise n_steps, try "
+            "another baseline, or use occlusion",
         )
-    ).to(inputs.x.dtype)
 
 
 def _reused_module(inputs: AttributionInput) -> str:

@@ -27,7 +27,7 @@ class Method:
         needs_model: Whether it runs the model at all.
         precomputed: Whether its maps were made elsewhere, so that it cannot be run again.
         check: `check(options, n_channels, n_steps)` refuses what cannot work, before any work.
-        custom: Whether it is a user's own code, which may leave the model changed.
+        custom: A user's own function, class or object, which may leave the model changed.
     """
 
     run: Callable[..., Tensor]
@@ -36,7 +36,7 @@ class Method:
     gradients: bool = False
     reference: bool = False
     check: Check | None = None
-    custom: bool = False
+    custom: Any = None
     needs_model: bool = True
     precomputed: bool = False
     baseline: bool = True

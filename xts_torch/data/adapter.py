@@ -26,6 +26,7 @@ from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.predict.outputs import OutputKind
 from xts_torch.support.indexing import resolve_indices
 from xts_torch.support.tensors import TensorLike, as_mask, as_tensor
+from xts_torch.support.validity import warn
 
 _OURS = (SyntheticTSDataset, RecordedTSDataset)
 _FORMS = "(x, y), (x, y, mask) or a dict with the keys 'x' and 'y'"
@@ -106,6 +107,7 @@ class DatasetSource(Source):
         if known is not None:
             self.layout, self.fields = known.layout, known.fields - {"x"}
             self.is_ours, self.is_recorded = known.is_ours, known.is_recorded
+            self.classes = known.classes
             return
         self.is_ours = isinstance(dataset, GroundTruth)
         self.layout = Layout.named(dataset.data_format if self.is_ours else data_format)
@@ -209,6 +211,12 @@ def as_batch(
     columns: Mapping[str, Any], ids: list[int], data_format: str | None, kind: OutputKind | None
 ) -> tuple[Batch, Layout]:
     """Check a user's named columns. Return them as a batch, and the layout that they had."""
+    if "lengths" in columns and "length" not in columns:
+        warn(
+            "lengths",
+            "the samples have the key `lengths`, so their padding is explained and scored like "
+            "data. Call the key `length`; a model's argument `lengths` still gets it",
+        )
     given = as_tensor(columns["x"])
     layout = Layout.of(given, data_format, "x")
     series = {"x": (x := layout.to_standard(given))}

@@ -25,12 +25,14 @@ class Source(Protocol):
         fields: What `columns` can give: any of `x`, `y`, `mask`, `decoy_mask`, `twin` and `length`.
         is_ours: Whether it is a dataset of ours, or acts like one, and so knows its own layout.
         is_recorded: Whether its samples were recorded. Such data is often sorted by class.
+        classes: The labels that `y` numbers, if they are known.
     """
 
     layout: Layout
     fields: frozenset[str]
     is_ours: bool = True
     is_recorded: bool = False
+    classes: Sequence[Any] = ()
 
     def __len__(self) -> int: ...
 
@@ -91,6 +93,7 @@ class SubsetSource(Source):
         self.whole, self.indices = whole, indices
         self.layout, self.fields = whole.layout, whole.fields
         self.is_ours, self.is_recorded = whole.is_ours, whole.is_recorded
+        self.classes = whole.classes
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -11,15 +11,16 @@ import pandas as pd
 import torch
 
 from xts_torch.batch import Batch
+from xts_torch.data.recorded.classes import columns_of
 from xts_torch.data.source import Source
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
-from xts_torch.evaluation.scorer import Scorer, join_shards
+from xts_torch.evaluation.scorer import Scorer, join_shards, warn_of_counts
 from xts_torch.evaluation.selection import select_rows, warn_missing_classes
 from xts_torch.metrics.registry import Metric
 from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.predictor import Predictor
-from xts_torch.predict.probes import N_ROWS, probe
+from xts_torch.predict.predictor import Predictor, estimator_classes
+from xts_torch.predict.probes import probe, spread_rows
 from xts_torch.predict.runner import ModelRunner, prepare_model
 from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.untrained import has_weights
@@ -27,10 +28,12 @@ from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
 from xts_torch.results.record import Run
 from xts_torch.results.storage import as_json
+from xts_torch.support.devices import require_memory
 from xts_torch.support.entries import name_of
 from xts_torch.support.validity import collect_warnings
 
 _HOST = torch.device("cpu")
+_ROW_BYTES = 100  # of the score table, while it is built
 _LACKING = {
     "mask": "masks, and the samples have none",
     "decoy_mask": "the masks of decoys, and the samples have none",
@@ -63,16 +66,19 @@ def evaluate(
     eligible = range(len(source)) if eligible is None else eligible
     n, kind = min(len(eligible), plan.n_samples or len(eligible)), output_kind(predictor.output)
     select = plan.select or ("stratified" if source.is_recorded else "first")  # files come sorted
+    n_bytes = n * len(plan.methods) * len(plan.metrics) * _ROW_BYTES
+    require_memory(n_bytes, _HOST, f"the scores of {n:,} samples", "Explain fewer with n_samples=")
     with collect_warnings() as found, ExitStack() as stack:
         with private_generators(plan.seed, _HOST):  # a user's dataset may draw from them
             rows = select_rows(source, eligible, kind, n, select, plan.seed)
             wants_twin = any("twin" in m.needs for m in plan.metrics.values())
-            first = source.read(rows[:N_ROWS], kind, wants_twin)[0]
+            first = source.read([rows[k] for k in spread_rows(n)], kind, wants_twin)[0]
         explainers, metrics = plan.fitted(source.layout, len(source), *first.x.shape[1:])
         metrics = _usable(metrics, first, plan.default_metrics)
         preparation = (source.layout, first, plan.seed, plan.batch_size, device)
         model = stack.enter_context(prepare_model(predictor, *preparation))
         processes.copy_first_buffers(model.parts)
+        model.columns = columns_of(source.classes, estimator_classes(predictor))
         if plan.has_model:
             probe(model, first)
 
@@ -91,6 +97,7 @@ def evaluate(
             model.device,
         )
         scores = join_shards(shards, list(explainers), list(metrics), model.kind)
+        warn_of_counts(shards, metrics)
 
         labels = scores[model.kind.columns[0]].to_numpy()[:: len(explainers) * len(metrics)]
         if plan.has_model:

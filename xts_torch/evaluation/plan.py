@@ -92,7 +92,10 @@ class EvaluationPlan:
                         explainer, layout, (n_samples, n_channels, n_steps)
                     )
                     continue
-                if explainer.options.get("reference", True) is None and not explainer.method.custom:
+                if (
+                    explainer.options.get("reference", True) is None
+                    and explainer.method.custom is None
+                ):
                     options = {**explainer.options, "reference": self.reference}
                     explainer = dataclasses.replace(explainer, options=options)
                 explainers[label] = explainer.fitted(layout, n_channels, n_steps)

@@ -1,6 +1,7 @@
 """One rank's part of an evaluation: blocks of samples in, scores out."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,13 +12,14 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from xts_torch.attribution.custom import warn_other_model
-from xts_torch.attribution.explainer import Explainer
+from xts_torch.attribution.explainer import Explainer, warn_constant
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.source import Source
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import Explained, explained
 from xts_torch.metrics.registry import Metric
+from xts_torch.metrics.scoring import warn_masks
 from xts_torch.predict.outputs import Logits, OutputKind
 from xts_torch.predict.predictor import is_bare
 from xts_torch.predict.probes import is_same_model
@@ -35,12 +37,14 @@ class Shard:
         answers: `(n, 2)`, the true and the predicted class or value.
         values: `(n, methods, metrics)`.
         failures: By method, what went wrong.
+        counts: Of samples with a `constant` map by method, and with a `full` or `empty` mask.
     """
 
     samples: NDArray[np.int64]
     answers: NDArray[np.float64]
     values: NDArray[np.float64]
     failures: dict[str, str]
+    counts: Counter[tuple[str, str]]
     warnings: Warnings
     incremental: bool
     attributions: list[StoredAttributions]
@@ -60,6 +64,7 @@ class Scorer:
     examples: Examples = field(default_factory=Examples)
     _attributions: list[StoredAttributions] = field(default_factory=list)
     _adapter_models: dict[str, ModelRunner] = field(default_factory=dict)
+    _counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     _errors: dict[str, Exception] = field(default_factory=dict)
 
     def prepare_adapter_models(self, first: Batch) -> None:
@@ -106,6 +111,7 @@ class Scorer:
             pairs,
             values,
             failures,
+            self._counts,
             warnings,
             self.model.ran_incrementally,
             self._attributions,
@@ -118,6 +124,11 @@ class Scorer:
         target = kind.default_target(clean)
         if self.plan.target == "true" and kind.has_classes:
             target = self.model.targets(batch.y, len(batch), "the labels under target='true'")
+        if batch.mask is not None:
+            self._counts["full", ""] += int(batch.padded(batch.mask, True).flatten(1).all(1).sum())
+            self._counts["empty", ""] += int(
+                (~batch.padded(batch.mask, False)).flatten(1).all(1).sum()
+            )
         maps: dict[str, Tensor] = {}
         for column, label in enumerate(self.explainers):
             if label not in self._errors and (e := self._explain(label, batch, target, clean)):
@@ -155,8 +166,20 @@ class Scorer:
             if len(self._errors) == len(self.explainers):
                 raise next(iter(self._errors.values())) from None
             return None
+        self._counts["constant", label] += explainer.count_constant(maps, batch)
         context = MetricContext(batch, self.plan.seed, self.model, clean, explain, seconds)
         return explained(maps, target, context)
+
+
+def warn_of_counts(shards: list[Shard], metrics: dict[str, Metric]) -> None:
+    """Warn of constant maps, and of masks that leave a metric nothing to measure."""
+    counts, n = sum((s.counts for s in shards), Counter()), sum(len(s.samples) for s in shards)
+    for (what, label), count in counts.items():
+        if what == "constant":
+            warn_constant(label, count, n)
+    if any(metric.reads_mask for metric in metrics.values()):
+        localises = any("mask" in metric.needs for metric in metrics.values())
+        warn_masks(counts["full", ""] * localises, counts["empty", ""], n)
 
 
 def join_shards(

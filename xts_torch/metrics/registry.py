@@ -165,6 +165,12 @@ class Metric:
             else self.declaration.needs
         )
 
+    @property
+    def reads_mask(self) -> bool:
+        """Whether it needs the masks, or takes its number of points from their size."""
+        by_mask = self.options.get("n_points", 0) is None and self.options.get("fraction") is None
+        return "mask" in self.needs or by_mask
+
     def scale(self, kind: OutputKind) -> dict[str, Any]:
         """Return the direction and the finite ends of the range, as results store them."""
         declared = self.declaration

@@ -30,6 +30,23 @@ def averaged(scores: Tensor, average: str | None) -> Tensor:
     return scores.nanmean() if macro else scores
 
 
+def warn_masks(n_full: int, n_empty: int, n: int) -> None:
+    """Warn of masks that make scores meaningless. Some empty ones are usual, and are left out."""
+    if n_full:
+        warn(
+            "full_mask",
+            f"the mask covers every point in {n_full} of {n} series, so any map lies inside it and "
+            "their scores say nothing of the method. Mark only the features, or leave those series "
+            "out",
+        )
+    if n_empty == n:
+        warn(
+            "empty_mask",
+            "every mask is empty, so there is nothing to find and the scores are NaN. Mark the "
+            "features with 1, or leave the masks out",
+        )
+
+
 def without_mask(
     formula: Callable[[Explained], Tensor],
     /,
@@ -134,15 +151,23 @@ def against_mask(
         require_match("decoy_mask", decoys.shape, "mask", truth.shape)
         decoys = as_mask(decoys, "decoy_mask") if validate else decoys.bool()
 
+    rows_seen: list[Maps] = []
+
     def of_rows(*series: Any) -> Tensor:
         maps = Maps.of(*series, scope=rows_are or "sample")  # type: ignore[misc]
         scores = maps.defined(formula(maps))
+        rows_seen.append(maps)
         return scores.view(series[0].shape[:2]) if rows_are == "channel" else scores
 
     def of_one_length(part: RowIndex, length: int) -> Tensor:
         return of_rows(*(s if s is None else s[part, :, :length] for s in (values, marked, decoys)))
 
     scores = padded.per_length(of_one_length) if padded else of_rows(values, marked, decoys)
+    if validate and scores.numel():
+        n_full = sum(int((maps.n_unmasked == 0).sum()) for maps in rows_seen)
+        # One batch may well have no feature at all, unless a mean is asked of it.
+        empty = mean == "macro" and not any(maps.n_masked.any() for maps in rows_seen)
+        warn_masks(n_full, scores.numel() * empty, scores.numel())
     if mean == "macro":
         return scores.nanmean()
     if mean is None or scores.ndim == 1:

@@ -28,6 +28,10 @@ class TooLargeError(DefinitionError, MemoryError):
     """A request that cannot fit in memory."""
 
 
+class NotApplicableError(ValueError):
+    """A method cannot serve this kind of model, as one that needs gradients or a convolution."""
+
+
 class NonFiniteError(ValueError):
     """A series, an attribution or a model's output holds NaN or infinity."""
 

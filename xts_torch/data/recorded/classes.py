@@ -12,6 +12,7 @@ from torch import Tensor
 from xts_torch.data.recorded.raw import RawSeries, as_number
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import plain
+from xts_torch.support.validity import warn
 
 Label = int | float | str
 
@@ -76,6 +77,26 @@ def encode(raw: RawSeries, classes: Sequence[Any] | None) -> tuple[Tensor, list[
         )
     positions = {label: found.index(known[label]) for label in distinct}
     return torch.tensor([positions[label] for label in labels], device="cpu"), found
+
+
+def columns_of(classes: Sequence[Any], own: Sequence[Any]) -> list[int] | None:
+    """Return an estimator's columns in the order of the data's `classes`. `own` labels them."""
+    # One that was fitted on `y` has the positions as its labels.
+    if not (classes and own) or [plain(label) for label in own] == list(range(len(own))):
+        return None
+    theirs = [str(_label(label)).casefold() for label in own]
+    ours = [str(_label(label)).casefold() for label in classes]
+    if len(set(theirs)) < len(theirs):
+        theirs, ours = ([str(_label(label)) for label in labels] for labels in (own, classes))
+    if not set(ours) <= set(theirs):
+        warn(
+            "classes",
+            f"the estimator's classes are {_braces(own)}, and the data's are {_braces(classes)}, "
+            "so its columns are taken in their own order. Pass classes=estimator.classes_ to the "
+            "data",
+        )
+        return None
+    return [theirs.index(label) for label in dict.fromkeys([*ours, *theirs])]
 
 
 def _has_decimal_comma(label: Label) -> bool:
