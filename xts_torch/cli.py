@@ -31,6 +31,14 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--n-samples", type=int, help="how many test samples to explain")
     run.add_argument("--device", default="auto", help="cpu, cuda or mps (default: cuda if present)")
     run.add_argument("--dry-run", action="store_true", help="validate, and list the cells")
+    run.add_argument(
+        "--rescore",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="LABEL",
+        help="score these methods or metrics again, on the stored weights",
+    )
     run.add_argument("--overwrite", action="store_true", help="replace results that conflict")
 
     report = command("report", "report", "write report.html again from a study's folder")

@@ -35,7 +35,7 @@ def run(args: Namespace) -> int:
     from xts_torch.study.runner import run_in_folder
 
     path = find_file(args.study)
-    study = Study(path, args.seeds, args.n_samples)
+    study = Study(path, args.seeds, args.n_samples, args.rescore)
     cells = study.cells(args.datasets, args.models)
     folder = StudyFolder(args.out or Path("runs", path.stem))
     if args.dry_run:

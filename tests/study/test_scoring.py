@@ -1,10 +1,14 @@
 """Sweeps, maps from files, and scores added to a finished study."""
 
+import importlib
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import xts_torch as xt
@@ -163,3 +167,54 @@ def test_maps_from_a_file(capsys):
         np.save("truth.npy", content)
         assert main(arguments("--dry-run")) == 1
         assert message in capsys.readouterr().err
+
+
+OWN = """
+def explain(model, x, target, power=1):
+    with open("calls.txt", "a") as calls:
+        calls.write("x")
+    return x.abs() ** power {}
+
+
+def size(attributions, mask):
+    return attributions.sum((1, 2))
+"""
+
+
+def test_scores_are_redone_when_the_users_code_changes_or_on_request(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(ending, *flags):
+        Path("edited.py").write_text(OWN.format(ending))
+        Path("calls.txt").write_text("")
+        monkeypatch.delitem(sys.modules, "edited", raising=False)
+        importlib.invalidate_caches()
+        assert main(arguments(*flags)) == 0
+        return scores().groupby("method")["value"].sum(), bool(Path("calls.txt").read_text())
+
+    own = {
+        "methods": [{"function": "edited.explain"}, "random"],
+        "metrics": {"function": "edited.size"},
+    }
+    write(datasets=ONE_SET, **own)
+    first, _ = run("")
+    assert not run("")[1]
+    assert not run("", "--rescore", "random")[1]
+    assert run("", "--rescore", "Explain")[1]
+    assert run("* 3")[0].tolist() == pytest.approx([3 * first["explain"], first["random"]])
+    assert capsys.readouterr().err.count("on the stored weights") == 3
+
+    write(datasets=ONE_SET, methods=[{"function": "edited.explain", "powr": 2}])
+    assert main(arguments(out="other")) == 1
+    assert "unknown option 'powr'; the nearest is 'power'" in capsys.readouterr().err
+    assert not Path("other").exists()
+
+
+def test_a_failed_write_names_its_path(monkeypatch, capsys):
+    def full(*_):
+        raise RuntimeError("unexpected pos 64 vs 0")
+
+    monkeypatch.setattr(torch, "save", full)
+    write(datasets=ONE_SET)
+    assert main(arguments()) == 1
+    assert re.search(r"unexpected pos.*out.cells.inline-fcn", capsys.readouterr().err)

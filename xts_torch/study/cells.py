@@ -62,7 +62,7 @@ def make_cell(
     info, architecture, remark = study.info[cell.dataset], study.models[cell.model], ""
     if earlier and not (architecture.weights or (earlier.folder / WEIGHTS).exists()):
         earlier, remark = None, f"; trained and scored anew, since {WEIGHTS} was gone"
-    stored = earlier.stored if earlier else None
+    stored = _still_valid(study, earlier.stored) if earlier else None
     with private_generators(cell.seed, device):
         network = architecture.build(info.n_channels, info.n_outputs)
         predictor = architecture.predictor(network, info.output)
@@ -85,6 +85,16 @@ def make_cell(
     ]
     record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     record |= {"sweep": study.sweeps[cell.dataset]} if cell.dataset in study.sweeps else {}
+    # A score of unknown code, from before hashes were stored, stays one of unknown code.
+    old = stored[1] if stored else Run()
+    record["sources"] = {
+        kind: {
+            k: v
+            for k, v in hashes.items()
+            if k not in getattr(old, kind) or k in old.sources.get(kind, ())
+        }
+        for kind, hashes in study.sources.items()
+    }
     plan, test = study.evaluation(cell), study.split(cell, "test")
     with collect_warnings() as found:
         scores, gained, pictures = score_cell(
@@ -96,12 +106,25 @@ def make_cell(
             gained["warning_records"] = [
                 w for w in gained["warning_records"] if w.code != "no_decoy"
             ]
-        audited = stored[1].audit if stored else None
+        audited = old.audit
         # The first release did not measure the shortcut.
         if isinstance(test, SyntheticTSDataset) and (not audited or audited.shortcut is None):
             audited = audit(test, predictor)
     run = Run(**record | gained, audit=audited)
     return FinishedCell(scores.assign(**vars(cell)), run, network.cpu(), pictures, remark)
+
+
+def _still_valid(study: Study, stored: Stored) -> Stored:
+    """Strike the outdated methods and metrics from a record, so that they are scored again."""
+    scores, run = stored
+    outdated = study.outdated(run)
+    valid = {
+        kind: {
+            label: options for label, options in getattr(run, kind).items() if label not in outdated
+        }
+        for kind in ("methods", "metrics")
+    }
+    return scores, run.model_copy(update=valid)
 
 
 def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:

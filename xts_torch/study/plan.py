@@ -23,6 +23,7 @@ from xts_torch.results.storage import as_json
 from xts_torch.study.datasets import parse_datasets
 from xts_torch.study.imports import import_name, with_functions
 from xts_torch.study.networks import Architecture, load_weights, parse_models
+from xts_torch.study.own_code import check_options, source_hashes
 from xts_torch.study.precomputed import with_maps
 from xts_torch.study.tasks import DatasetInfo, RecordedTask, Task
 from xts_torch.support.errors import DefinitionError, choose, located
@@ -126,13 +127,18 @@ def _as_yaml(content: Any) -> Any:
 
 
 class Study:
-    """A validated study, from a file or its content. `seeds` and `n_samples` replace the file's."""
+    """A validated study, from a file or its content.
+
+    `seeds` and `n_samples` replace the file's. The methods and metrics in `rescore` are scored
+    again.
+    """
 
     def __init__(
         self,
         config: Path | Mapping[str, Any],
         seeds: Sequence[int] | None = None,
         n_samples: int | None = None,
+        rescore: Sequence[str] = (),
     ) -> None:
         path, folder = (config, config.parent) if isinstance(config, Path) else ("", Path())
         with located(file=path):
@@ -172,6 +178,9 @@ class Study:
             for name in self.datasets:
                 self._check_fit(name)
             self._check_one_test_set()
+            check_options(plan := self.evaluation(Cell("", "", 0)))
+        self.sources = source_hashes(plan)
+        self._rescore = {choose("label", name, [*plan.methods, *plan.metrics]) for name in rescore}
 
     def cells(
         self, datasets: Sequence[str] | None = None, models: Sequence[str] | None = None
@@ -249,10 +258,20 @@ class Study:
             settings[kind] = {k: v for k, v in settings[kind].items() if k in stored[kind]}
         return [key for key, value in settings.items() if stored.get(key, value) != value]
 
+    def outdated(self, run: Run) -> set[str]:
+        """Return the labels whose stored scores must be made again, as after a change of code."""
+        return self._rescore | {
+            label
+            for kind, hashes in self.sources.items()
+            for label, now in hashes.items()
+            if run.sources.get(kind, {}).get(label, now) != now
+        }
+
     def lacks(self, run: Run) -> bool:
-        """Tell whether this study has a method or a metric that a stored cell has not."""
+        """Tell whether a stored cell lacks valid scores of any of this study's labels."""
         own = self.settings(Cell.of(run))
-        return bool(own["methods"].keys() - run.methods or own["metrics"].keys() - run.metrics)
+        new = own["methods"].keys() - run.methods or own["metrics"].keys() - run.metrics
+        return bool(new or self.outdated(run))
 
     def trained_alike(self, run: Run) -> bool:
         """Tell whether a stored cell's weights are those that this study would train."""

@@ -68,7 +68,12 @@ def score_cell(
                 f"the stored weights now predict another class for {n} sample(s), so old and new "
                 "scores explain different targets there. Run the study into a new --out",
             )
-    standing = [w for w in old.warning_records if w.code != "failed" or w.subject in methods]
+    redone = plan.methods.keys() - methods
+    standing = [
+        w
+        for w in old.warning_records
+        if w.subject not in redone and (w.code != "failed" or w.subject in methods)
+    ]
     kind = output_kind(predictor.output)
     gained = {
         "references": plan.settings["references"],

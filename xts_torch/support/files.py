@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all, and locks on them."""
 
+import errno
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,11 +15,16 @@ _DRAFT_PREFIX = ".xts-draft-"
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft to write, as a file or a folder; it becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=path.parent) as scratch:
-        draft = Path(scratch) / path.name
-        yield draft
-        draft.replace(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=path.parent) as scratch:
+            draft = Path(scratch) / path.name
+            yield draft
+            draft.replace(path)
+    except OSError as error:  # which names the draft, or no file at all
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    except RuntimeError as error:  # torch.save's answer to a full disk
+        raise OSError(errno.EIO, str(error), str(path)) from error
 
 
 def discard(folder: Path) -> None:
