@@ -5,9 +5,31 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from xts_torch.support.version import __version__
+
+
+def _add_table_flags(parser: argparse.ArgumentParser) -> None:
+    """Offer the keywords of `RecordedTSDataset.from_file`."""
+    group = parser.add_argument_group("how to read a table", argument_default=argparse.SUPPRESS)
+    flag = partial(group.add_argument, metavar="COLUMN")
+    flag("--channels", "--columns", nargs="+", help="the values, if each row is one step")
+    flag("--label", help="the labels or targets")
+    flag("--id", nargs="+", help="what names each row's series")
+    flag("--time", help="what orders a series' rows")
+    flag("--mask", help="0 and 1, where the features are")
+    flag = partial(group.add_argument, type=int, metavar="N")
+    flag("--window", help="cut each series into samples of N steps")
+    flag("--stride", help="the steps from one window to the next")
+    flag("--horizon", help="forecast the label's next N values")
+    flag("--skip-rows", help="pass over the first N lines")
+    group.add_argument("--window-label", metavar="RULE", help="uniform, majority, max or per_step")
+    group.add_argument("--missing", metavar="RULE", help="error, interpolate or zero")
+    group.add_argument("--sampling-rate", type=float, metavar="HZ", help="steps in a second")
+    group.add_argument("--header", action=argparse.BooleanOptionalAction, help="default: guessed")
+    parser.set_defaults(table_keys=[action.dest for action in group._group_actions])
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -55,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         subparser.add_argument("--seed", type=int, help="default: the file's, or 0")
         subparser.add_argument("--normalization", help="zscore, minmax, background or none")
+        _add_table_flags(subparser)
     for subparser in (plot, generate):
         subparser.add_argument("--n-samples", type=int, help="default: the definition's")
         subparser.add_argument("--split", default="train", help="default: train")
@@ -74,6 +97,7 @@ def _show_warning(message: object, *_: object, **__: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     args = _parser().parse_args(argv)
+    args.table = {k: v for k, v in vars(args).items() if k in getattr(args, "table_keys", ())}
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names may outrun the locale
     try:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.recorded.formats import READERS
+from xts_torch.data.recorded.formats import SUFFIXES
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.data.synthetic.registry import list_components
@@ -110,10 +110,17 @@ def list_names(args: Namespace) -> int:
     return 0
 
 
+def read_recorded(path: Path, args: Namespace, **more: Any) -> RecordedTSDataset:
+    """Read a file with the keywords that were given as flags."""
+    normalization = args.normalization or "none"
+    return RecordedTSDataset.from_file(path, normalization=normalization, **args.table | more)
+
+
 def _datasets(args: Namespace, only_one: bool) -> dict[str, Dataset]:
-    if (path := Path(args.source)).suffix.casefold() in READERS:
-        normalization = args.normalization or "none"
-        return {path.stem: RecordedTSDataset.from_file(path, normalization=normalization)}
+    if (path := Path(args.source)).suffix.casefold() in SUFFIXES:
+        return {path.stem: read_recorded(path, args)}
+    if stated := args.table:
+        raise ValueError(f"--{next(iter(stated)).replace('_', '-')} is for a file of recorded data")
     tasks = load_source(args.source, first=only_one and args.name is None)
     names = tasks if args.name is None else [choose("data set", args.name, tasks)]
 

@@ -25,6 +25,7 @@ from xts_torch.data.source import (
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.predict.outputs import OutputKind
 from xts_torch.support.indexing import resolve_indices
+from xts_torch.support.names import Names
 from xts_torch.support.tensors import TensorLike, as_mask, as_tensor
 from xts_torch.support.validity import warn
 
@@ -107,9 +108,9 @@ class DatasetSource(Source):
         if known is not None:
             self.layout, self.fields = known.layout, known.fields - {"x"}
             self.is_ours, self.is_recorded = known.is_ours, known.is_recorded
-            self.classes = known.classes
+            self.names = known.names
             return
-        self.is_ours = isinstance(dataset, GroundTruth)
+        self.is_ours, self.names = isinstance(dataset, GroundTruth), Names.of(dataset)
         self.layout = Layout.named(dataset.data_format if self.is_ours else data_format)
         self.fields = frozenset(
             name for name, method in _METHODS.items() if self.is_ours and hasattr(dataset, method)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from xts_torch.batch import Batch, Layout
 from xts_torch.predict.outputs import OutputKind
+from xts_torch.support.names import Names
 from xts_torch.support.tensors import as_float, as_tensor, require_finite
 
 MASKS = ("mask", "decoy_mask")
@@ -25,14 +26,13 @@ class Source(Protocol):
         fields: What `columns` can give: any of `x`, `y`, `mask`, `decoy_mask`, `twin` and `length`.
         is_ours: Whether it is a dataset of ours, or acts like one, and so knows its own layout.
         is_recorded: Whether its samples were recorded. Such data is often sorted by class.
-        classes: The labels that `y` numbers, if they are known.
     """
 
     layout: Layout
     fields: frozenset[str]
     is_ours: bool = True
     is_recorded: bool = False
-    classes: Sequence[Any] = ()
+    names: Names = Names()
 
     def __len__(self) -> int: ...
 
@@ -72,6 +72,7 @@ class TensorSource(Source):
     tensors: dict[str, Tensor]
     layout: Layout
     is_ours: bool = True
+    names: Names = Names()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         self.fields = frozenset(self.tensors)
@@ -93,7 +94,7 @@ class SubsetSource(Source):
         self.whole, self.indices = whole, indices
         self.layout, self.fields = whole.layout, whole.fields
         self.is_ours, self.is_recorded = whole.is_ours, whole.is_recorded
-        self.classes = whole.classes
+        self.names = whole.names
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -115,8 +116,10 @@ class SubsetSource(Source):
 def checked_batch(columns: Mapping[str, Any], ids: list[int], kind: OutputKind | None) -> Batch:
     """Make a batch of `(n, C, T)` columns. Those that are no field are the model's extra inputs."""
     extras = dict(columns)
-    x, y, length = as_float(extras.pop("x")), extras.pop("y"), extras.pop("length", None)
+    x, y, length = as_float(extras.pop("x")), extras.pop("y", None), extras.pop("length", None)
     masks = {name: extras.pop(name, None) for name in MASKS}
+    if kind and y is None:
+        raise ValueError("dataset: the samples have no labels; name their column in label=")
     labels = kind and as_labels(y, len(x), kind)
     batch = Batch.of(x, ids, length, y=labels, extras=extras, **masks)
     batch.require_finite(x, "x")

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Subset
 from xts_torch.batch import Layout
 from xts_torch.data.adapter import as_source
 from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.recorded.windows import WindowSource
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.audit import audit
 from xts_torch.evaluation.selection import stratified
@@ -146,6 +147,9 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     data = task.train
     if predictor.data_format:
         data = RecordedTSDataset(dataclasses.replace(data.as_source(), layout=Layout()), None)
+    if isinstance(data.as_source(), WindowSource):  # a random split of windows may leak
+        sets = data.splits(train=1 - task.val, val=task.val)
+        return [DataLoader(part, size, shuffle=name == "train") for name, part in sets.items()]
     order = np.random.RandomState(cell.seed % 2**32).permutation(len(data))
     # The training part is the one that is chosen, so that it has every class.
     n_train = len(data) - max(1, round(task.val * len(data)))

@@ -7,19 +7,22 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.recorded.layout import TableLayout
 from xts_torch.data.synthetic.definition import Definition
 from xts_torch.predict.outputs import kind_for_labels
 from xts_torch.support.errors import DefinitionError, located
-from xts_torch.support.schema import Positive, Schema
+from xts_torch.support.schema import Positive
 
 
-class _Files(Schema):
+class _Files(TableLayout):
     train: str
     test: str
     val: Annotated[Positive, Field(lt=1)] = 0.2
     normalization: str = "none"
     missing: str = "error"
     data_format: str | None = None
+    channel_names: Any = None
+    sampling_rate: Any = None
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,10 @@ class RecordedTask:
 
     @classmethod
     def parse(cls, entry: Any, folder: Path) -> "RecordedTask":
-        files = _Files.parse(entry)
-        options = files.model_dump(exclude={"train", "test", "val"})
+        files = _Files.parse(
+            {"channels" if k.casefold() == "columns" else k: v for k, v in entry.items()}
+        )
+        options = files.model_dump(exclude={"train", "test", "val"}, exclude_unset=True)
         sets: list[RecordedTSDataset] = []
         for key in ("train", "test"):
             if not (path := folder / Path(getattr(files, key)).expanduser()).is_file():
@@ -41,6 +46,8 @@ class RecordedTask:
             classes = sets[0].classes if sets else None
             sets.append(RecordedTSDataset.from_file(path, classes=classes, **options))
         train, test = sets
+        if "y" not in train:
+            raise DefinitionError("expected the column of the labels", ("label",))
         with located("test"):
             if train.n_channels != test.n_channels:
                 raise DefinitionError(
@@ -80,9 +87,7 @@ class DatasetInfo:
     def of(cls, task: Task) -> "DatasetInfo":
         if isinstance(task, RecordedTask):
             test = task.test
-            hashes = {
-                k: getattr(task, k).as_source().describe()["sha256"] for k in ("train", "test")
-            }
+            hashes = {k: getattr(task, k).as_source().sha256() for k in ("train", "test")}
             definition = {"sha256": hashes, "val": task.val, "classes": test.classes}
             size = (test.n_channels, test.n_timesteps, len(test.classes) or 1)
             output, fields = kind_for_labels(test["y"]).name, test.as_source().fields

@@ -227,3 +227,31 @@ def test_memory_follows_the_files_size(n):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * path.stat().st_size
+
+
+def test_missing_values_that_end_every_channel_are_padding():
+    path = saved("a.ts", "@classLabel true a b\n@data\n1,2,3:5,4,3:a\n7,?,?:2,?,?:b\n")
+    assert read(path, missing="interpolate")["length"].tolist() == [3, 1]
+    with pytest.raises(ValueError, match=r"If NaN is padding, pass .* lengths="):
+        xt.RecordedTSDataset([[1, 2, 3], [4, np.nan, np.nan]], [0, 1])
+
+
+def test_labels_follow_the_header_of_a_ts_file():
+    with pytest.raises(
+        ValueError, match="line 4: the label 'ru' is not among those of @classLabel"
+    ):
+        read(saved("a.ts", "@classLabel true walk run\n@data\n1,2:walk\n5,6:ru"))
+    text = "@timeStamps false\n@classLabel true g(1,2) g(3,2)\n@data\n1,2:g(1,2)\n1,4:g(3,2)\n"
+    assert read(saved("a.ts", text)).classes == ["g(1,2)", "g(3,2)"]
+
+
+@pytest.mark.parametrize("kind", ["zscore", "minmax"])
+@pytest.mark.parametrize("unit", [1e-13, 1e-25])
+def test_series_in_very_small_units_are_normalised(kind, unit):
+    plain, small = (xt.RecordedTSDataset(X * k, LABELS, normalization=kind)["x"] for k in (1, unit))
+    torch.testing.assert_close(small, plain)
+
+
+def test_a_frame_with_a_series_in_each_cell():
+    frame = pd.DataFrame({c: [pd.Series(row + c) for row in X] for c in range(2)})
+    assert xt.RecordedTSDataset(frame, LABELS)["x"].tolist() == np.stack([X, X + 1], 1).tolist()

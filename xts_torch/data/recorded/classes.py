@@ -60,6 +60,12 @@ def encode(raw: RawSeries, classes: Sequence[Any] | None) -> tuple[Tensor, list[
     folded = {str(label).casefold(): label for label in declared}
     known = {v: v if v in declared else folded.get(str(v).casefold(), v) for v in distinct}
     if classes is None:
+        if declared:
+            refuse(
+                lambda v: known[v] not in declared,
+                f"the label {{!r}} is not among those of @classLabel, {_braces(declared)}. Is the "
+                "line cut short? Correct the label, or add it there",
+            )
         found = sorted(set(known.values()), key=None if numeric else str)
         cased = {str(v).casefold(): v for v in reversed(known.values()) if v not in declared}
         if raw.lines is not None:

@@ -3,8 +3,8 @@
 import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,10 +12,10 @@ from torch import Tensor
 
 from xts_torch.batch import Batch, Layout, require_match
 from xts_torch.data.normalization import normalize
-from xts_torch.data.recorded.classes import encode
-from xts_torch.data.recorded.raw import RawSeries
+from xts_torch.data.recorded.raw import RawSeries, fill_in
+from xts_torch.data.recorded.splits import divide
 from xts_torch.data.source import MASKS, TensorSource
-from xts_torch.support.errors import DefinitionError, choose, located
+from xts_torch.support.errors import DefinitionError
 from xts_torch.support.tensors import as_mask
 
 Missing = Literal["error", "interpolate", "zero"]
@@ -25,45 +25,44 @@ _BLOCK = 2**20  # points looked at at once, so that checking takes little memory
 
 @dataclass
 class RecordedSource(TensorSource):
-    """`y` holds positions in `classes`, or real targets if there are no classes."""
+    """`y` holds positions in `names.classes`, or real targets if there are no classes."""
 
-    classes: list[Any] = field(default_factory=list)
     is_recorded: bool = True
+    n_dropped: int = 0
 
     @classmethod
     def of(
         cls,
         raw: RawSeries,
-        classes: Sequence[Any] | None,
-        data_format: str | None,
+        y: Tensor | None,
+        layout: Layout,
         normalization: str,
         missing: str,
     ) -> "RecordedSource":
-        """See `RecordedTSDataset` for the arguments."""
-        if raw.labels is None:
-            raise DefinitionError(
-                "there are no labels; such series can still serve in recordings()"
-            )
-        layout = Layout(channels_last=Layout.named(data_format).channels_last)
-        y, classes = encode(raw, classes)
+        """Complete and normalise series whose labels `y` are encoded already."""
         batch = completed(raw, missing)
-        with located("normalization"):
-            kind = choose("normalization", normalization, ("zscore", "minmax", "none"))
-        for rows, length in batch.by_length() if kind != "none" else ():
-            normalize(kind, series := batch.x[rows, :, :length])
+        for rows, length in batch.by_length() if normalization != "none" else ():
+            normalize_recorded(normalization, series := batch.x[rows, :, :length])
             batch.x[rows, :, :length] = series
         found = {"x": batch.x, "y": y, **{name: getattr(batch, name) for name in MASKS}}
         tensors = {name: column for name, column in found.items() if column is not None}
-        return cls(tensors | dict(batch.extras), layout, classes=classes)
+        return cls(tensors | dict(batch.extras), layout, names=raw.names)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The channels and the steps of a sample."""
+        return self.tensors["x"].shape[1], self.tensors["x"].shape[2]
 
     @property
     def lengths(self) -> Tensor:
         """Each series' own number of steps."""
-        whole = torch.full((len(self),), self.tensors["x"].shape[-1], device="cpu")
-        return self.tensors.get("length", whole)
+        return self.tensors.get("length", torch.full((len(self),), self.shape[1], device="cpu"))
+
+    def sha256(self) -> str:
+        return content_hash(self.tensors)
 
     def describe(self) -> dict[str, Any]:
-        identity = {"classes": self.classes, "sha256": content_hash(self.tensors)}
+        identity = {"classes": list(self.names.classes), "sha256": self.sha256()}
         return {"type": "RecordedTSDataset", "n_samples": len(self), **identity}
 
     def padded_to(self, n_steps: int) -> "RecordedSource":
@@ -71,14 +70,46 @@ class RecordedSource(TensorSource):
         series = {
             name: torch.nn.functional.pad(column, (0, n_steps - column.shape[-1]))
             for name, column in self.tensors.items()
-            if column.ndim == 3
+            if column.ndim > 1
         }
         return dataclasses.replace(self, tensors=self.tensors | series | {"length": self.lengths})
 
+    def split(self, shares: Sequence[float]) -> list["RecordedSource"]:
+        """Give each split whole series or, if there are too few, a block of every series."""
+        y, (_, n_steps), found = self.tensors.get("y"), self.shape, []
+        labels = y.numpy() if y is not None and y.ndim == 1 else None
+        for firsts, lengths in divide(
+            np.arange(len(self)) * n_steps, self.lengths.numpy(), shares, labels
+        ):
+            rows, begins = np.divmod(firsts[lengths > 0], n_steps)
+            tensors = {name: column[rows] for name, column in self.tensors.items()}
+            if len(self) < len(shares) and len(rows):
+                tensors = _blocks(tensors, begins, lengths[lengths > 0])
+            found.append(dataclasses.replace(self, tensors=tensors))
+        return found
 
-def content_hash(tensors: Mapping[str, Tensor]) -> str:
+
+def _blocks(tensors: dict[str, Tensor], begins: Any, lengths: Any) -> dict[str, Tensor]:
+    """Cut one block of steps out of each sample."""
+    found = {name: column for name, column in tensors.items() if name != "length"}
+    for name, column in ((name, column) for name, column in tensors.items() if column.ndim > 1):
+        found[name] = column.new_zeros(*column.shape[:-1], lengths.max())
+        for out, one, begin, length in zip(found[name], column, begins, lengths, strict=True):
+            out[..., :length] = one[..., begin : begin + length]
+    return found | ({"length": torch.from_numpy(lengths)} if lengths.min() < lengths.max() else {})
+
+
+def normalize_recorded(kind: str, series: Tensor) -> None:
+    """Normalise `(N, C, T)` in place, however small its units are."""
+    if kind != "none":
+        # By a power of two, which is exact, so that the squares do not vanish.
+        tiny = series.abs().amax(-1, keepdim=True) < 1e-6
+        normalize(kind, series.mul_(torch.where(tiny, 2.0**60, 1.0)), epsilon=0)
+
+
+def content_hash(tensors: Mapping[str, Tensor], note: str = "") -> str:
     """Return the SHA-256 of samples, whatever file they came from. Result folders store it."""
-    digest = hashlib.sha256(repr(tuple(tensors["x"].shape)).encode())
+    digest = hashlib.sha256((repr(tuple(tensors["x"].shape)) + note).encode())
     for name in ("x", "y", *MASKS, "length"):
         digest.update(tensors[name].contiguous().numpy().data if name in tensors else b"")
     return digest.hexdigest()
@@ -86,8 +117,6 @@ def content_hash(tensors: Mapping[str, Tensor]) -> str:
 
 def completed(raw: RawSeries, missing: str) -> Batch:
     """Return the series in float32, with zeros in the padding and no missing value."""
-    with located("missing"):
-        missing = choose("treatment", missing, get_args(Missing))
     masks = {
         name: as_mask(torch.from_numpy(given), name)
         for name in MASKS
@@ -105,23 +134,12 @@ def completed(raw: RawSeries, missing: str) -> Batch:
                     column.masked_fill_(~part.valid, 0)
         for row, channel in np.argwhere(~np.isfinite(part.x.numpy()).all(-1)):
             length = int(part.extras["length"][row]) if part.extras else None
-            where = f"{raw.where(first + row)}, channel {channel}"
-            _fill_in(part.x[row, channel, :length].numpy(), missing, where)
+            series = part.x[row, :, :length].numpy()
+            if problem := fill_in(series[channel], missing):
+                step, text = problem
+                padded = missing == "error" and np.isnan(series[:, step:]).all()
+                raise DefinitionError(
+                    f"{raw.where(first + row)}, channel {channel}: {text.format(f'step {step}')}"
+                    + ". If NaN is padding, pass each series' own steps as lengths=" * bool(padded)
+                )
     return batch
-
-
-def _fill_in(series: Any, missing: str, where: str) -> None:
-    absent = np.isnan(series)
-    if np.isinf(series).any():
-        raise DefinitionError(f"{where}: a value is infinite, or too large for float32; correct it")
-    if missing == "error":
-        raise DefinitionError(
-            f"{where}: step {absent.argmax()} is missing (NaN). Fill it in, or read the data with "
-            "missing='interpolate' or 'zero'"
-        )
-    if missing == "interpolate" and absent.all():
-        raise DefinitionError(f"{where}: there is no value to interpolate from; use missing='zero'")
-    known = np.flatnonzero(~absent)
-    series[absent] = (
-        0 if missing == "zero" else np.interp(np.flatnonzero(absent), known, series[known])
-    )

@@ -8,7 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from xts_torch.data.recorded.raw import RawSeries, as_number, not_a_number, numbered_lines, pad
+from xts_torch.data.recorded.raw import (
+    RawSeries,
+    as_number,
+    not_a_number,
+    numbered_lines,
+    pad,
+    without_trailing_nan,
+)
 from xts_torch.support.errors import DefinitionError
 
 # (time,value): a time may hold colons, and the value follows the last comma.
@@ -54,7 +61,7 @@ def _read_channel(values: "array[float]", line: str, start: int, end: int, numbe
         except ValueError:
             for field in fields:
                 if (value := as_number(field)) is None:
-                    raise not_a_number(number, field) from None
+                    raise DefinitionError(f"line {number}: {not_a_number(field)}") from None
                 values.append(value)
     return len(values) - before
 
@@ -81,20 +88,22 @@ def read_ts(path: Path, data_format: str | None) -> RawSeries:
     classes, targets = _flag(tags, "classlabel"), _flag(tags, "targetlabel")
     labelled = classes or targets or (classes is None and targets is None)
     n_channels, equal = _count(tags, "dimensions", "dimension"), _flag(tags, "equallength")
+    stamped, declared_labels = _flag(tags, "timestamps"), tags.get("classlabel", [])[1:]
     values, lengths, lines, labels = array("f"), array("q"), array("q"), []
     for number, line in numbered:
         if line[:80].lstrip().startswith(("#", "%")):
             continue
-        line = _STAMPED.sub(r"\1", line) if "(" in line else line
+        line = _STAMPED.sub(r"\1", line) if "(" in line and stamped is not False else line
         end = _end(line, len(line), " \t\n:,")
         if labelled:
             colon = line.rfind(":", 0, end)
-            if colon < 0 or line.find(",", colon, end) >= 0:
+            label = line[colon + 1 : end].strip().strip("\"'") if colon >= 0 else ""
+            if colon < 0 or ("," in label and label not in declared_labels):
                 raise DefinitionError(
                     f"line {number}: expected a label after the last colon. Is the line cut short, "
                     "or has the label a decimal comma? Without labels, write @classLabel false"
                 )
-            labels.append(sys.intern(line[colon + 1 : end].strip().strip("\"'")))
+            labels.append(sys.intern(label))
             end = colon
         counts = _read_channels(values, line, end, number)
         n_channels = n_channels or len(counts)
@@ -121,11 +130,15 @@ def read_ts(path: Path, data_format: str | None) -> RawSeries:
             f"line {lines[0]}: {steps[0]} whole numbers, and @seriesLength is {declared}. Write "
             "decimal points, not commas; or correct that tag"
         )
+    x = pad(flat, n_channels or 1, steps)
+    if not equal and steps.min() == steps.max():  # so the shorter cases may be padded with ?
+        own = without_trailing_nan(x)
+        steps = own if own.min() > 0 and own.max() == steps.max() else steps
     return RawSeries(
-        pad(flat, n_channels or 1, steps),
+        x,
         labels if labelled else None,
         steps if steps.min() < steps.max() else None,
         lines,
         regression=bool(targets),
-        declared=tags.get("classlabel", [])[1:],
+        declared=declared_labels,
     )

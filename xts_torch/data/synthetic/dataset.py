@@ -56,6 +56,9 @@ class SyntheticTSDataset(Dataset[Sample]):
         (torch.Size([8, 1, 150]), torch.Size([8]), 60)
     """
 
+    channel_names: None = None
+    sampling_rate: None = None
+
     def __init__(
         self,
         source: DefinitionBuilder | Definition | str,

@@ -17,6 +17,7 @@ from xts_torch.data.synthetic.drawing import Drawing, DrawingPlan
 from xts_torch.data.synthetic.labels import Labelling
 from xts_torch.support.devices import require_memory
 from xts_torch.support.indexing import Indices, resolve_indices
+from xts_torch.support.names import Names
 
 _INDEX_BYTES = 64  # per sample, for the index and label arithmetic
 
@@ -43,6 +44,8 @@ class SyntheticSource(Source):
         self.definition = self.plan.definition
         self.layout = Layout(channels_last=self.definition.data_format == "channels_last")
         self.fields = self.definition.fields
+        ids = sorted(spec.id for spec in self.definition.classes)
+        self.names = Names(ids if self.definition.target is None else ())
 
     def __len__(self) -> int:
         return self.labelling.n_samples

@@ -1,0 +1,71 @@
+"""What users call their classes and channels, and how fast their steps are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xts_torch.support.errors import DefinitionError
+from xts_torch.support.schema import Positive, parse, plain
+
+
+@dataclass(frozen=True)
+class Names:
+    """Each is empty where it is not known. `sampling_rate` is in Hz."""
+
+    classes: Sequence[Any] = ()
+    channels: Sequence[str] = ()
+    sampling_rate: float | None = None
+
+    @classmethod
+    def of(cls, dataset: object) -> "Names":
+        """Read them off any dataset that has them as attributes."""
+        classes, channels = (
+            plain(getattr(dataset, key, None)) for key in ("classes", "channel_names")
+        )
+        rate = plain(getattr(dataset, "sampling_rate", None))
+        return cls(
+            classes if isinstance(classes, list | tuple) else (),
+            [*map(str, channels)] if isinstance(channels, list | tuple) else (),
+            rate if isinstance(rate, int | float) and rate > 0 else None,
+        )
+
+    def replaced(
+        self,
+        n_channels: int,
+        class_names: Sequence[Any] | None = None,
+        channel_names: Sequence[str] | None = None,
+        sampling_rate: float | None = None,
+    ) -> "Names":
+        """Check the names that a user gave, and put them in the place of these."""
+        classes, channels = (
+            _listed(class_names, "class_names"),
+            _listed(channel_names, "channel_names"),
+        )
+        if channels and len(channels) != n_channels:
+            raise DefinitionError(
+                f"expected {n_channels} name(s), got {len(channels)}", ("channel_names",)
+            )
+        rate = parse(Positive | None, sampling_rate, "sampling_rate")
+        own = self.channels if len(self.channels) == n_channels else ()
+        return Names(classes or self.classes, channels or own, rate or self.sampling_rate)
+
+    @property
+    def names_classes(self) -> bool:
+        """Whether the classes are called anything but their numbers."""
+        return [*map(str, self.classes)] != [*map(str, range(len(self.classes)))]
+
+    def of_class(self, number: int) -> str:
+        """Return a class's name, such as "Running". A number becomes "class 2"."""
+        name = self.classes[number] if 0 <= number < len(self.classes) else number
+        return name if isinstance(name, str) else f"class {name}"
+
+    def of_channel(self, number: int) -> str:
+        return self.channels[number] if self.channels else f"channel {number}"
+
+
+def _listed(given: Any, keyword: str) -> list[str]:
+    listed = [given] if isinstance(given, str) else () if given is None else plain(given)
+    names = [*map(str, parse(list[Any], listed, keyword))]
+    if len(set(names)) < len(names):
+        raise DefinitionError("a name is listed twice", (keyword,))
+    return names
