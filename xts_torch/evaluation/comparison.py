@@ -1,5 +1,6 @@
 """Compare attribution methods on a model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -32,6 +33,9 @@ def compare(
     device: str | torch.device | None = None,
     output: str = "logits",
     data_format: str | None = None,
+    class_names: Sequence[str] | None = None,
+    channel_names: Sequence[str] | None = None,
+    sampling_rate: float | None = None,
     progress: bool | None = None,
     distributed: bool = True,
 ) -> Results:
@@ -67,6 +71,10 @@ def compare(
             and put back.
         output: `probabilities` or `regression`, if the model does not return logits.
         data_format: `channels_last` for samples `(T, C)`.
+        class_names: A name for each class, for tables, plots and reports. By default the dataset's
+            `classes`, if it has any.
+        channel_names: Likewise, a name for each channel.
+        sampling_rate: Likewise, the steps in a second.
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         distributed: Under `torch.distributed` the ranks share the samples, so all must call this
             and all get the whole result. Pass False to call it on one rank alone.
@@ -92,6 +100,9 @@ def compare(
         batch_size=batch_size,
         seed=seed,
         output=output,
+        class_names=class_names,
+        channel_names=channel_names,
+        sampling_rate=sampling_rate,
     )
     if model is None:
         plan, model = plan.without_model(), _no_model

@@ -26,7 +26,7 @@ from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.untrained import has_weights
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
-from xts_torch.results.record import Run
+from xts_torch.results.record import Run, name_settings
 from xts_torch.results.storage import as_json
 from xts_torch.support.devices import require_memory
 from xts_torch.support.entries import name_of
@@ -78,13 +78,32 @@ def evaluate(
         preparation = (source.layout, first, plan.seed, plan.batch_size, device)
         model = stack.enter_context(prepare_model(predictor, *preparation))
         processes.copy_first_buffers(model.parts)
-        model.columns = columns_of(source.classes, estimator_classes(predictor))
+        model.columns = columns_of(source.names.classes, estimator_classes(predictor))
         if plan.has_model:
             probe(model, first)
 
         if not has_weights(model):
             explainers.pop(plan.added.get("untrained", ""), None)
-        scorer = Scorer(plan, model, source.to(model.device), explainers, metrics, wants_twin, keep)
+        names = source.names.replaced(first.x.shape[1], **plan.names)
+        if (
+            model.kind.has_classes
+            and plan.has_model
+            and plan.names["class_names"] is not None
+            and len(names.classes) < model.n_targets
+        ):
+            raise ValueError(
+                f"class_names: expected one for each of the model's {model.n_targets} classes"
+            )
+        scorer = Scorer(
+            plan,
+            model,
+            source.to(model.device),
+            explainers,
+            metrics,
+            wants_twin,
+            keep,
+            Examples(names),
+        )
         scorer.prepare_adapter_models(first)
         # Where the other samples shape a result, blocks must not depend on the number of ranks.
         batch_dependent = any(
@@ -111,6 +130,7 @@ def evaluate(
             settings[key] = {label: settings[key][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)
         settings["references"] = [k for k in settings["references"] if k in explainers]
+        settings |= name_settings(names)
         settings |= {"keep_attributions": True} if keep else {}
         run = Run(**settings, warning_records=list(found.values()))
     parts = [part for shard in shards for part in shard.attributions]

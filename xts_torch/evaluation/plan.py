@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -39,6 +39,9 @@ class EvaluationPlan:
         batch_size: int | None = None,
         seed: int = 0,
         output: str = "logits",
+        class_names: Sequence[str] | None = None,
+        channel_names: Sequence[str] | None = None,
+        sampling_rate: float | None = None,
     ) -> None:
         self.n_samples: int | None = parse(Count | None, n_samples, "n_samples")
         self.batch_size: int | None = parse(Count | None, batch_size, "batch_size")
@@ -49,6 +52,11 @@ class EvaluationPlan:
             # YAML reads a bare `true` as a boolean, which spells the same.
             self.target = choose("target", target, get_args(Target))
         self.output = output_kind(output).name
+        self.names: dict[str, Any] = {
+            "class_names": class_names,
+            "channel_names": channel_names,
+            "sampling_rate": sampling_rate,
+        }
         self.reference: Any = None  # for the methods that take one, and were given none
         self.default_metrics, self.has_model = metrics is None, True
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)

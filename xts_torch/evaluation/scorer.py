@@ -61,7 +61,7 @@ class Scorer:
     metrics: dict[str, Metric]
     wants_twin: bool
     keep: bool
-    examples: Examples = field(default_factory=Examples)
+    examples: Examples
     _attributions: list[StoredAttributions] = field(default_factory=list)
     _adapter_models: dict[str, ModelRunner] = field(default_factory=dict)
     _counts: Counter[tuple[str, str]] = field(default_factory=Counter)

@@ -13,13 +13,16 @@ from xts_torch.data.source import MASKS
 from xts_torch.metrics.perturbation import PerturbationCurves
 from xts_torch.plots.canvas import (
     MAX_LINES,
+    add_channel_legend,
     draw_heat_map,
     draw_series,
     grid,
     hatch_decoys,
+    label_time,
     shade_mask,
     text,
 )
+from xts_torch.support.names import Names
 from xts_torch.support.tensors import TensorLike, as_tensor
 
 
@@ -33,6 +36,8 @@ def plot_attributions(
     sample_indices: Sequence[int] | None = None,
     titles: Sequence[str] | None = None,
     data_format: str | None = None,
+    channel_names: Sequence[str] | None = None,
+    sampling_rate: float | None = None,
 ) -> Figure:
     """Plot series and their attributions over the mask: a column per sample, a row per method.
 
@@ -47,6 +52,8 @@ def plot_attributions(
         sample_indices: The samples to show; by default the first four.
         titles: One for each sample shown.
         data_format: `channels_last` for `(N, T, C)`. A dataset brings its own.
+        channel_names: A name for each channel. A dataset brings its own.
+        sampling_rate: The steps in a second, to show time. A dataset brings its own.
 
     Returns:
         The figure.
@@ -61,6 +68,9 @@ def plot_attributions(
         require_match(name, values.shape, "x", series.shape)
     rows = list(range(min(4, len(series))) if sample_indices is None else sample_indices)
 
+    names = (masks.names if masks else Names()).replaced(
+        series.shape[1], None, channel_names, sampling_rate
+    )
     height = 2.0 if series.shape[1] > MAX_LINES else 1.2
     figure, axes = grid(1 + len(maps), len(rows), (3.8, height), sharex="col")
     for column, row in enumerate(rows):
@@ -70,22 +80,27 @@ def plot_attributions(
         end = None if lengths is None else int(as_tensor(lengths)[row])
         line, marked, decoys = (m if m is None else m[0, :, :end] for m in (series[[row]], *marks))
         assert line is not None
-        draw_series(axes[0, column], line, marked, decoys)
+        draw_series(axes[0, column], line, marked, decoys, names)
         axes[0, column].set_title(text(titles[column]) if titles else f"sample {row}")
         for ax, values in zip(axes[1:, column], maps.values(), strict=True):
-            _draw_attribution(ax, values[row, :, :end], line, marked, decoys)
-        axes[-1, column].set_xlabel("step")
+            _draw_attribution(ax, values[row, :, :end], line, marked, decoys, names)
+        label_time(axes[-1, column], names)
+    add_channel_legend(figure, axes[0, 0])
     for ax, name in zip(axes[:, 0], ["series", *maps], strict=True):
         ax.set_ylabel(text(name), rotation=0, ha="right", va="center")
     return figure
 
 
 def _draw_attribution(
-    ax: Axes, values: Tensor, series: Tensor, mask: Tensor | None, decoys: Tensor | None
+    ax: Axes,
+    values: Tensor,
+    series: Tensor,
+    mask: Tensor | None,
+    decoys: Tensor | None,
+    names: Names,
 ) -> None:
     if len(values) > 1:
-        draw_heat_map(ax, values, mask, decoys)
-        ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        draw_heat_map(ax, values, mask, decoys, names)
         return
     heights, line = values[0].cpu().double().numpy(), series[0].cpu().double().numpy()
     scaled = np.interp(line, (line.min(), line.max()), (min(0, heights.min()), heights.max()))

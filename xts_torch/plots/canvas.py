@@ -1,6 +1,7 @@
 """What all figures share."""
 
 import io
+import math
 import warnings
 from functools import partial
 from typing import Any
@@ -9,9 +10,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
+from xts_torch.support.names import Names
+
 MASK_COLOR, DECOY_COLOR = "#e69f00", "0.45"
+UNNAMED = Names()
+_UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}  # in seconds
 MAX_LINES = 4  # more channels than this become a heat map
 
 
@@ -55,20 +61,48 @@ def text(label: object) -> str:
 
 
 def draw_series(
-    ax: Axes, series: Tensor, mask: Tensor | None, decoys: Tensor | None = None
+    ax: Axes,
+    series: Tensor,
+    mask: Tensor | None,
+    decoys: Tensor | None = None,
+    names: Names = UNNAMED,
 ) -> None:
     """Draw `(C, T)` as lines over the shaded mask, or as a heat map with the mask outlined."""
     if len(series) > MAX_LINES:
-        draw_heat_map(ax, series, mask, decoys)
+        draw_heat_map(ax, series, mask, decoys, names)
         return
     for channel, values in enumerate(series.cpu().double().numpy()):
         color = "0.15" if len(series) == 1 else f"C{channel}"
-        ax.plot(values, color=color, linewidth=1, label=f"channel {channel}")
+        ax.plot(values, color=color, linewidth=1, label=text(names.of_channel(channel)))
         if mask is not None:
             shade_mask(ax, mask[channel], MASK_COLOR if len(series) == 1 else color)
         if decoys is not None:
             hatch_decoys(ax, decoys[channel], DECOY_COLOR if len(series) == 1 else color)
     ax.set_xlim(-0.5, series.shape[1] - 0.5)
+
+
+def label_time(ax: Axes, names: Names) -> None:
+    """Label an axis of steps: in units of time, if the sampling rate is known."""
+    if not names.sampling_rate:
+        ax.set_xlabel("step")
+        return
+    seconds = ax.get_xlim()[1] / names.sampling_rate
+    unit = next((k for k in _UNITS if seconds >= 3 * _UNITS[k]), "s")
+    per_unit = names.sampling_rate * _UNITS[unit]
+    ticks = [
+        t
+        for t in MaxNLocator(6).tick_values(0, seconds / _UNITS[unit])
+        if t * _UNITS[unit] <= seconds
+    ]
+    ax.set_xticks([tick * per_unit for tick in ticks], [f"{tick:g}" for tick in ticks])
+    ax.set_xlabel(f"time ({unit})")
+
+
+def add_channel_legend(figure: Figure, ax: Axes) -> None:
+    """Name the lines of `draw_series`, if there are several."""
+    if len(ax.lines) > 1:
+        labels = [str(line.get_label()) for line in ax.lines]
+        figure.legend(ax.lines, labels, loc="outside upper right", ncols=4, frameon=False)
 
 
 def _runs(mask: Tensor) -> Any:
@@ -89,15 +123,26 @@ def hatch_decoys(ax: Axes, decoys: Tensor, color: str = DECOY_COLOR) -> None:
 
 
 def draw_heat_map(
-    ax: Axes, values: Tensor, mask: Tensor | None, decoys: Tensor | None = None
+    ax: Axes,
+    values: Tensor,
+    mask: Tensor | None,
+    decoys: Tensor | None = None,
+    names: Names = UNNAMED,
 ) -> None:
     """Draw `(C, T)` in colour, with the mask outlined, and the decoys in dots."""
     image = values.cpu().double().numpy()
     reach, signed = np.abs(image).max() or 1, image.min() < 0
     colors = "RdBu_r" if signed else "Blues"
-    ax.imshow(
+    shown = ax.imshow(
         image, colors, aspect="auto", interpolation="nearest", vmin=-reach * signed, vmax=reach
     )
+    # In an inset, so that the time axis stays aligned with those above and below.
+    bar = ax.figure.colorbar(shown, cax=ax.inset_axes((1.015, 0, 0.025, 1)), ticks=MaxNLocator(3))
+    bar.ax.tick_params(labelsize="x-small")
+    bar.ax.yaxis.get_offset_text().set_fontsize("x-small")
+    rows = range(0, len(image), math.ceil(len(image) / 12))
+    labels = [text(names.channels[k]) if names.channels else str(k) for k in rows]
+    ax.set_yticks(rows, labels, fontsize="small" if len(rows) < 8 else "x-small")
     for marked, color, style in ((decoys, "0.15", "dotted"), (mask, MASK_COLOR, "solid")):
         if marked is not None:
             ax.add_collection(

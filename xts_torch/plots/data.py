@@ -13,8 +13,16 @@ from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.frame import stages
 from xts_torch.data.synthetic.registry import Component, component_from_dict, find_component_type
-from xts_torch.plots.canvas import MAX_LINES, draw_series, grid, text
+from xts_torch.plots.canvas import (
+    MAX_LINES,
+    add_channel_legend,
+    draw_series,
+    grid,
+    label_time,
+    text,
+)
 from xts_torch.support.errors import choose
+from xts_torch.support.names import Names
 from xts_torch.support.tensors import TensorLike, as_tensor
 
 _TITLES = {"background": "Background", "features": "Features", "aggregated": "Sum"}
@@ -69,23 +77,30 @@ def _first_of_each(y: torch.Tensor) -> list[int]:
     return [int((y == label).nonzero()[0]) for label in y.unique()[:_MAX_ROWS]]
 
 
-def _named(label: float, classes: Sequence[Any]) -> str:
-    return f"target {label:.3g}" if isinstance(label, float) else text(f"class {classes[label]}")
+def _named(label: Any, classes: Sequence[Any]) -> str:
+    return (
+        f"target {label:.3g}" if isinstance(label, float) else text(Names(classes).of_class(label))
+    )
 
 
 def plot_recorded(dataset: RecordedTSDataset, rows: Sequence[int] | None = None) -> Figure:
     """Plot recorded series without their padding; by default the first of each class."""
-    chosen = list(_first_of_each(dataset["y"]) if rows is None else rows)
+    one_label = "y" in dataset and dataset.as_source().columns(["y"], [0])["y"].ndim == 1
+    y = dataset["y"] if one_label else None
+    first = range(min(3, len(dataset))) if y is None else _first_of_each(y)
+    chosen = list(first if rows is None else rows)
     source, lengths = dataset.as_source(), dataset["length"][chosen]
     series = [source.column(name, chosen) for name in ("x", *MASKS)]
     height = 2.2 if dataset.n_channels > MAX_LINES else 1.4
     figure, axes = grid(len(chosen), 1, (6, height), sharex=True)
-    for row, (ax, label) in enumerate(zip(axes[:, 0], dataset["y"][chosen].tolist(), strict=True)):
+    for row, (ax, sample) in enumerate(zip(axes[:, 0], chosen, strict=True)):
         x, mask, decoys = (s if s is None else s[row, :, : lengths[row]] for s in series)
         assert x is not None
-        draw_series(ax, x, mask, decoys)
-        ax.set(ylabel=_named(label, dataset.classes), xlim=(-0.5, int(lengths.max()) - 0.5))
-    axes[-1, 0].set_xlabel("step")
+        draw_series(ax, x, mask, decoys, source.names)
+        title = f"sample {sample}" if y is None else _named(y[sample].item(), dataset.classes)
+        ax.set(ylabel=title, xlim=(-0.5, int(lengths.max()) - 0.5))
+    label_time(axes[-1, 0], source.names)
+    add_channel_legend(figure, axes[0, 0])
     return figure
 
 
@@ -132,12 +147,16 @@ def plot_components(
         for ax, name in zip(axes[row], names, strict=True):
             marked = show_indicators and name != "background"
             mask, decoys = (values[k][row] if marked and k in values else None for k in MASKS)
-            draw_series(ax, values[name][row], mask, decoys)
+            draw_series(
+                ax,
+                values[name][row],
+                mask,
+                decoys,
+                Names(channels=[f"channel {k}" for k in channels]),
+            )
             ax.set_title(titles[name] if row == 0 else "")
         axes[row, 0].set_ylabel(_named(label, dataset.classes))
-    if 1 < len(channels) <= MAX_LINES:
-        labels = [f"channel {channel}" for channel in channels]
-        figure.legend(axes[0, 0].lines, labels, loc="outside upper right", ncols=4, frameon=False)
+    add_channel_legend(figure, axes[0, 0])
     figure.supxlabel("step", fontsize="medium")
     return figure
 

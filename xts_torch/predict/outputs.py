@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from xts_torch.support.errors import choose
+from xts_torch.support.names import Names
 from xts_torch.support.validity import warn
 
 Values = NDArray[Any]
@@ -119,7 +120,7 @@ class OutputKind:
         weak = performance[name] < _GOOD + (1 - _GOOD) * self.chance(true)
         return f"{title} {performance[name]:.2f}" if weak else ""
 
-    def describe(self, true: Any, predicted: Any) -> str:
+    def describe(self, true: Any, predicted: Any, names: Names) -> str:
         """Name one sample's label, for the title of a picture."""
         return f"target {true:.3g}"
 
@@ -202,9 +203,11 @@ class Logits(OutputKind):
         counts = np.unique(true, return_counts=True)[1]
         return float(counts.max() / len(true)) if len(counts) > 1 else 0.5
 
-    def describe(self, true: Any, predicted: Any) -> str:
-        right = predicted in (true, self.unknown)
-        return f"class {true}" if right else f"class {true} (predicted {predicted})"
+    def describe(self, true: Any, predicted: Any, names: Names) -> str:
+        said = names.of_class(predicted).removeprefix("class ")
+        return names.of_class(true) + f" (predicted {said})" * (
+            predicted not in (true, self.unknown)
+        )
 
     def _logits(self, raw: Tensor) -> Tensor:
         # softmax(0, z) is the sigmoid of z.

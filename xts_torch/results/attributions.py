@@ -13,6 +13,7 @@ from torch import Tensor
 from xts_torch.batch import Batch, Layout
 from xts_torch.results.examples import plot_batch
 from xts_torch.support.files import atomic
+from xts_torch.support.names import Names
 
 ATTRIBUTIONS = "attributions.pt"
 _HOST = torch.device("cpu")
@@ -45,10 +46,10 @@ class StoredAttributions:
         maps = {name: torch.cat([part.maps[name] for part in parts])[order] for name in whole}
         return cls(samples[order], maps, parts[0].layout)
 
-    def plot(self, method: str, ids: Sequence[int], titles: Sequence[str]) -> Figure:
+    def plot(self, method: str, ids: Sequence[int], titles: Sequence[str], names: Names) -> Figure:
         """Plot a method's maps of some samples."""
         rows = torch.searchsorted(self.samples.ids, torch.tensor(ids, device=_HOST))
-        return plot_batch(self.samples[rows], {method: self.maps[method][rows]}, titles)
+        return plot_batch(self.samples[rows], {method: self.maps[method][rows]}, titles, names)
 
     def save(self, folder: Path) -> None:
         plain = {"samples": vars(self.samples), "maps": self.maps, "layout": vars(self.layout)}

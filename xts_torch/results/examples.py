@@ -9,12 +9,15 @@ from torch import Tensor
 
 from xts_torch.batch import Batch
 from xts_torch.plots.attributions import plot_attributions
+from xts_torch.support.names import Names
 
 _MAX_EXAMPLES = 4
 _HOST = torch.device("cpu")
 
 
-def plot_batch(batch: Batch, maps: Mapping[str, Tensor], titles: Sequence[str]) -> Figure:
+def plot_batch(
+    batch: Batch, maps: Mapping[str, Tensor], titles: Sequence[str], names: Names
+) -> Figure:
     """Plot every sample of a batch under its maps."""
     return plot_attributions(
         batch.x,
@@ -24,6 +27,8 @@ def plot_batch(batch: Batch, maps: Mapping[str, Tensor], titles: Sequence[str]) 
         lengths=None if batch.valid is None else batch.valid.sum((1, 2)),
         sample_indices=range(len(batch)),
         titles=titles,
+        channel_names=names.channels or None,
+        sampling_rate=names.sampling_rate,
     )
 
 
@@ -31,6 +36,7 @@ def plot_batch(batch: Batch, maps: Mapping[str, Tensor], titles: Sequence[str]) 
 class Examples:
     """The first sample of each class that this rank explained; of a regression, the first few."""
 
+    names: Names
     samples: dict[int, Batch] = field(default_factory=dict)
     maps: dict[str, dict[int, Tensor]] = field(default_factory=dict)
     kind: str = "class"
@@ -55,5 +61,6 @@ class Examples:
         return plot_batch(
             Batch.join([self.samples[label] for label in labels]),
             {name: torch.stack([maps[k] for k in labels]) for name, maps in self.maps.items()},
-            [f"{self.kind} {label}" for label in labels],
+            [self.names.of_class(k) if self.kind == "class" else f"sample {k}" for k in labels],
+            self.names,
         )

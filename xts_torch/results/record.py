@@ -13,7 +13,9 @@ from xts_torch.predict.outputs import KINDS, Logits, OutputKind
 from xts_torch.results.audit import Audit
 from xts_torch.results.columns import run_keys
 from xts_torch.results.migration import list_key, migrated
+from xts_torch.results.storage import as_json
 from xts_torch.support.intervals import Bounds
+from xts_torch.support.names import Names
 from xts_torch.support.validity import WarningRecord
 
 
@@ -71,6 +73,9 @@ class Run(BaseModel):
     audit: Audit | None = None
     sweep: Sweep | None = None
     position: list[int] = []
+    class_names: list[Any] = []
+    channel_names: list[str] = []
+    sampling_rate: float | None = None
     sources: dict[str, dict[str, str]] = {}
 
     @property
@@ -78,10 +83,24 @@ class Run(BaseModel):
         messages = [warning.message for warning in self.warning_records]
         return self.model_dump(exclude_unset=True) | {"warnings": messages}
 
+    @property
+    def names(self) -> Names:
+        return Names(self.class_names, self.channel_names, self.sampling_rate)
+
     def name(self, keys: Sequence[str]) -> str:
         """Name the run by its labels in those columns."""
         labels = {key: label for key in keys if (label := getattr(self, key)) is not None}
         return " / ".join(f"seed {v}" if k == "seed" else str(v) for k, v in labels.items())
+
+
+def name_settings(names: Names) -> dict[str, Any]:
+    """Return a run's fields for those names that are known."""
+    known = {
+        "class_names": as_json(list(names.classes)) if names.names_classes else [],
+        "channel_names": list(names.channels),
+        "sampling_rate": names.sampling_rate,
+    }
+    return {key: value for key, value in known.items() if value}
 
 
 @dataclass(frozen=True)
@@ -134,6 +153,20 @@ class Record:
         labels = {key: rows[key].iloc[0] for key in self.keys}
         same = (r for r in self.runs if all(getattr(r, k) == v for k, v in labels.items()))
         return next(same, Run())
+
+    def with_class_names(self, table: pd.DataFrame, **columns: str) -> pd.DataFrame:
+        """Add, under each keyword, the names of a column's classes; if any run has names."""
+        if table.empty or not any(run.class_names for run in self.runs):
+            return table
+        runs = {tuple(getattr(run, key) for key in self.keys): run.names for run in self.runs}
+        names = [runs.get(tuple(row), Names()) for row in table[self.keys].to_numpy(object)]
+        return table.assign(
+            **{
+                new: [own.of_class(k) for own, k in zip(names, table[old], strict=True)]
+                for new, old in columns.items()
+                if old in table
+            }
+        )
 
     def kind_of(self, rows: pd.DataFrame) -> OutputKind:
         """Return the kind of output in one run's rows."""

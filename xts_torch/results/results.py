@@ -87,7 +87,8 @@ class Results:
             by: Further columns of `scores` to group by, such as `"true_class"`.
 
         Returns:
-            A table with `mean, low, high`, the number `n` of defined scores, and `n_undefined`.
+            A table with `mean, low, high`, the number `n` of defined scores, and `n_undefined`. If
+            it has `true_class` and the classes have names, those are in `class_name`.
         """
         return summaries.summary(self.scores, self._record, by or ())
 
@@ -98,7 +99,8 @@ class Results:
             One row for each method, metric, `class_a` and `class_b`. `gap` is the mean of the first
             class less that of the second. `adjusted_mean` is the mean over all samples, made worse
             by half the mean absolute gap. Sampling noise alone makes class means differ, so that
-            estimate is too harsh, and its interval reaches further to the better side.
+            estimate is too harsh, and its interval reaches further to the better side. If the
+            classes have names, those are in `name_a` and `name_b`.
         """
         return summaries.class_gaps(self.scores, self._record)
 
@@ -112,7 +114,7 @@ class Results:
         Returns:
             For each method and true class, Spearman's `correlation` with `low, high` and `n`.
         """
-        return summaries.correlations(self.scores, a, b)
+        return summaries.correlations(self.scores, self._record, a, b)
 
     def differences(self) -> pd.DataFrame:
         """Compare each pair of methods, sample by sample.

@@ -103,6 +103,16 @@ def styled(
                 axis=axis,  # type: ignore[arg-type]
                 level=labels.names.index("method"),
             )
+        for key in {"true_class", "predicted_class"}.intersection(labels.names):
+            if (
+                len({tuple(run.class_names) for run in record.runs}) == 1
+                and record.runs[0].class_names
+            ):
+                styler.format_index(
+                    lambda number: _escaped(record.runs[0].names.of_class(int(str(number)))),
+                    axis=axis,  # type: ignore[arg-type]
+                    level=labels.names.index(key),
+                )
     bold = best.map(lambda is_best: "font-weight: bold" * is_best).to_numpy()
     return styler.format(precision=3, na_rep="--").apply(lambda _: bold, axis=None)
 

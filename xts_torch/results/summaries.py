@@ -21,7 +21,7 @@ def summary(scores: pd.DataFrame, record: Record, by: str | Sequence[str] = ()) 
         return [statistics.mean_row(part["value"].to_numpy(), bounds)]
 
     keys = [*run_keys(scores), "method", "metric", *choose_columns(by, scores)]
-    return per_group(scores, keys, mean)
+    return record.with_class_names(per_group(scores, keys, mean), class_name="true_class")
 
 
 def class_gaps(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
@@ -30,10 +30,11 @@ def class_gaps(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
         scale = record.scale(part["metric"].iloc[0])
         return statistics.gap_rows(by_class, scale.sign, scale.bounds)
 
-    return per_group(scores, [*run_keys(scores), "method", "metric"], gaps)
+    table = per_group(scores, [*run_keys(scores), "method", "metric"], gaps)
+    return record.with_class_names(table, name_a="class_a", name_b="class_b")
 
 
-def correlations(scores: pd.DataFrame, a: str, b: str) -> pd.DataFrame:
+def correlations(scores: pd.DataFrame, record: Record, a: str, b: str) -> pd.DataFrame:
     a, b = (choose("metric", name, scores["metric"].unique().tolist()) for name in (a, b))
 
     def correlate(part: pd.DataFrame) -> list[Row]:
@@ -42,7 +43,8 @@ def correlations(scores: pd.DataFrame, a: str, b: str) -> pd.DataFrame:
             return []
         return [statistics.correlation_row(wide[a].to_numpy(), wide[b].to_numpy())]
 
-    return per_group(scores, [*run_keys(scores), "method", "true_class"], correlate)
+    table = per_group(scores, [*run_keys(scores), "method", "true_class"], correlate)
+    return record.with_class_names(table, class_name="true_class")
 
 
 def differences(scores: pd.DataFrame, record: Record) -> pd.DataFrame:

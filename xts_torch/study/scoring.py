@@ -21,7 +21,14 @@ from xts_torch.support.validity import collect_warnings, warn
 Pictures = dict[str, bytes | None]  # by file name
 
 _MAX_KEPT = 2**27  # values of attributions held at once, for a picture of the extremes
-_MEASURED = {"batch_size", "incremental", "n_classes"}
+_MEASURED = {
+    "batch_size",
+    "incremental",
+    "n_classes",
+    "class_names",
+    "channel_names",
+    "sampling_rate",
+}
 
 
 def score_cell(
@@ -55,7 +62,7 @@ def score_cell(
                 keep = draw and size <= _MAX_KEPT
                 new = evaluate(part, predictor, test, Processes(), progress=progress, keep=keep)
                 tables.append(new.scores)
-                measured |= new.run.model_dump(include=_MEASURED)
+                measured |= new.run.model_dump(include=_MEASURED, exclude_unset=True)
                 if draw:
                     pictures[FIGURE] = render(new.examples.plot(), "png")
                 if new.attributions:

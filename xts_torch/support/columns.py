@@ -42,4 +42,6 @@ def label_in(row: Mapping[Any, Any], column: str) -> str:
         return ""
     if column == "method":
         return method_label(row[column], row.get("reference") is True)
-    return f"{'class ' * (column == 'true_class')}{row[column]}"
+    return str(
+        row.get("class_name", f"class {row[column]}") if column == "true_class" else row[column]
+    )

@@ -38,14 +38,15 @@ def plot_samples(
         "value", ascending=record.scale(metric).higher_is_better, kind="stable"
     )
     worst, best = rising[:n_worst], rising[n_worst:][::-1][:n_best]
-    truth = record.kind_of(rows)
+    truth, names = record.kind_of(rows), record.run_of(rows).names
     titles = [
         f"{kind * bool(n_best)}sample {row['sample']}, "
-        f"{truth.describe(*row[list(truth.columns)])}\n{metric} {row['value']:.3f}"
+        f"{truth.describe(row[truth.columns[0]], row[truth.columns[1]], names)}\n{metric} "
+        f"{row['value']:.3f}"
         for kind, part in (("best: ", best), ("worst: ", worst))
         for _, row in part.iterrows()
     ]
-    return stored.plot(method, [*best["sample"], *worst["sample"]], titles)
+    return stored.plot(method, [*best["sample"], *worst["sample"]], titles, names)
 
 
 def extremes(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> bytes | None:

@@ -1,5 +1,6 @@
 """The report's tables, as text. With several seeds an interval is over those, else over samples."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -61,25 +62,32 @@ def by_class(findings: Findings) -> dict[str, pd.DataFrame]:
         summaries.summary(scores, record, "true_class"),
         summaries.class_gaps(scores, record),
     )
-    means["column"] = "class " + means["true_class"].astype(str)
+    means["column"], means["place"] = (
+        _class_names(means, "true_class", "class_name"),
+        means["true_class"],
+    )
     parts: list[tuple[pd.DataFrame, str, Callable[[Bounds], Bounds]]] = [
         (means, "mean", lambda bounds: bounds)
     ]
     if len(gaps) and scores["true_class"].nunique() <= 4:  # more have too many pairs
-        gaps["column"] = (
-            "gap " + gaps["class_a"].astype(str) + " \N{MINUS SIGN} " + gaps["class_b"].astype(str)
+        a, b = (
+            _class_names(gaps, f"class_{k}", f"name_{k}").str.removeprefix("class ") for k in "ab"
         )
+        gaps["column"], gaps["place"] = "gap " + a + " \N{MINUS SIGN} " + b, math.inf
         parts.append((gaps, "gap", of_differences))
-    rows, tables = _varying(findings.scores), {}
+    rows, tables = _varying(findings.scores), dict[str, pd.DataFrame]()
     for metric in findings.metrics:
         scale = record.scale(metric)
         texts = pd.concat(
             _over_seeds(
-                table[table["metric"] == metric], [*rows, "column"], value, ends(scale.bounds)
+                table[table["metric"] == metric],
+                [*rows, "place", "column"],
+                value,
+                ends(scale.bounds),
             )
             for table, value, ends in parts
         )
-        tables[f"{metric} ({scale.better})"] = _spread(findings, texts, rows)
+        tables |= _spread(findings, texts, rows, f"{metric} ({scale.better})")
     return tables
 
 
@@ -88,17 +96,34 @@ def correlations(findings: Findings) -> dict[str, pd.DataFrame]:
     entries = (entry for run in findings.record.runs for entry in run.metrics.items())
     names = {label: options["metric"] for label, options in entries if label in findings.metrics}
     perturbing = [k for k, m in METRICS.items() if m.perturbs]
-    rows, tables = _varying(findings.scores), {}
+    rows, tables = _varying(findings.scores), dict[str, pd.DataFrame]()
     for a in (label for label in names if names[label] == "auc_pr_norm"):
         for b in (label for label in names if names[label] in perturbing):
-            table = summaries.correlations(findings.scores, a, b)
-            table["column"] = "class " + table["true_class"].astype(str)
-            texts = _over_seeds(table, [*rows, "column"], "correlation", (-1, 1))
-            tables[f"{a} with {b}"] = _spread(findings, texts, rows)
+            table = summaries.correlations(findings.scores, findings.record, a, b)
+            table["column"], table["place"] = (
+                _class_names(table, "true_class", "class_name"),
+                table["true_class"],
+            )
+            texts = _over_seeds(table, [*rows, "place", "column"], "correlation", (-1, 1))
+            tables |= _spread(findings, texts, rows, f"{a} with {b}")
     return tables
 
 
-def _spread(findings: Findings, texts: pd.DataFrame, rows: list[str]) -> pd.DataFrame:
-    defined = texts[texts["text"] != "undefined"]
-    table = spread(summaries.set_apart(defined, findings.record), rows, ["column"], "text")
-    return table[sorted(table.columns, key=lambda name: (len(name), name))]  # classes, then gaps
+def _class_names(table: pd.DataFrame, numbers: str, names: str) -> "pd.Series[str]":
+    return table[names] if names in table else "class " + table[numbers].astype(str)
+
+
+def _spread(
+    findings: Findings, texts: pd.DataFrame, rows: list[str], title: str
+) -> dict[str, pd.DataFrame]:
+    """Return a table with a column for each class; one for each data set, if they name theirs."""
+    defined = summaries.set_apart(texts[texts["text"] != "undefined"], findings.record)
+    parts = {title: defined}
+    if "dataset" in rows and any(run.class_names for run in findings.record.runs):
+        parts = {f"{title}, {name}": part for name, part in defined.groupby("dataset", sort=False)}
+    return {
+        name: spread(part, rows, ["column"], "text")[
+            part.sort_values("place", kind="stable")["column"].unique()
+        ]
+        for name, part in parts.items()
+    }
