@@ -26,7 +26,7 @@ plugins:
 
 nav:
   - index.md
-  - Begin here: [tutorial.md, reading_scores.md, own_models.md]
+  - Begin here: [tutorial.md, reading_scores.md, own_models.md, loading.md]
   - Data: [data.md, components.md, presets.md, real_data.md, audit.md]
   - Scoring: [attribution.md, metrics.md, comparing.md, lightning.md, studies.md]
   - Evidence: [leaderboard.md, published.md, class_effects.md, performance.md]

@@ -1,23 +1,26 @@
 import argparse
 import platform
+from importlib import import_module
 
 import torch
 
-from benchmarks import attribution, edits, generation, overhead, published, scaling, scoring
-
-TOPICS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (generation, scoring, attribution, edits, published, overhead, scaling)
-}
+TOPICS = [
+    "generation",
+    "tables",
+    "scoring",
+    "attribution",
+    "edits",
+    "published",
+    "overhead",
+    "scaling",
+]
 
 
 def main():
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description="Time xts_torch beside its peers."
     )
-    parser.add_argument(
-        "topics", nargs="*", default=list(TOPICS), help=f"any of {', '.join(TOPICS)}"
-    )
+    parser.add_argument("topics", nargs="*", default=TOPICS, help=f"any of {', '.join(TOPICS)}")
     parser.add_argument("--device", default="cpu", type=torch.device)
     args = parser.parse_args()
     if unknown := set(args.topics) - set(TOPICS):
@@ -34,7 +37,7 @@ def main():
     print(f"{hardware}, torch {torch.__version__}, Python {platform.python_version()}\n")
     print("| work | xts_torch | against | ratio |\n|---|---|---|---|")
     for topic in args.topics:
-        for row in TOPICS[topic].rows(args.device):
+        for row in import_module(f"benchmarks.{topic}").rows(args.device):
             print("|", " | ".join(row), "|", flush=True)
 
 

@@ -61,6 +61,8 @@ def test_the_code_on_a_page_runs(page):
     for text in blocks(page, "yaml"):
         files.append(re.match(r"# (\w+\.yaml)\n", text)[1])
         Path(files[-1]).write_text(text, encoding="utf-8")
+    for text in blocks(page, "csv"):
+        Path(re.match(r"# (\S+)\n", text)[1]).write_text(text, encoding="utf-8")
     exec("\n".join(blocks(page, "python")), {"__name__": __name__})
     for name in files:
         is_study = "\nmethods:" in Path(name).read_text(encoding="utf-8")
