@@ -10,6 +10,7 @@ TOPICS = [
     "scoring",
     "attribution",
     "edits",
+    "sets",
     "published",
     "overhead",
     "scaling",

@@ -16,7 +16,9 @@ def _once(work):
 
 def race(*contenders, rounds=5):
     """Return each contender's median seconds. A quick one repeats for 0.15 s in each round."""
-    repeats = [max(1, min(200, int(0.15 / _once(work)))) for work in contenders]
+    first = [_once(work) for work in contenders]
+    repeats = [max(1, min(200, int(0.15 / seconds))) for seconds in first]
+    rounds = 1 if max(first) > 5 else rounds  # so long a run is steady enough
     times = [[] for _ in contenders]
     for _ in range(rounds):
         for work, count, kept in zip(contenders, repeats, times, strict=True):

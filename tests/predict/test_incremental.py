@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import xts_torch as xt
+from benchmarks.sets import eeg_net
 from tests.helpers import (
     CARD,
     Recurrent,
@@ -22,8 +23,15 @@ from tests.helpers import (
     scores_of,
     snapshot,
 )
+from xts_torch.batch import Batch, Layout
 from xts_torch.metrics import perturbation_curves
+from xts_torch.predict.edited_outputs import graph_of
+from xts_torch.predict.edits import Orderings, Segments
 from xts_torch.predict.incremental import passes
+from xts_torch.predict.incremental.engine import EditPlan
+from xts_torch.predict.incremental.table import Table, TablePlan
+from xts_torch.predict.runner import BatchModel, prepare_model
+from xts_torch.predict.sets import SetOutputs
 
 
 class Wired(nn.Module):
@@ -400,4 +408,147 @@ def test_one_batch_norm_over_all_of_a_convolutions_channels():
     trunk = [nn.Conv1d(1, 16, 5), nn.ReLU(), nn.Conv1d(16, 16, 5, bias=False), *norm]
     both(
         occluded(torch.randn(64, 1, 120)), nn.Sequential(*trunk, Wired(POOLS[0]), nn.Linear(16, 2))
+    )
+
+
+def trunk(n_in=1):
+    return nn.Sequential(
+        nn.Conv1d(n_in, 24, 5, padding=2), nn.ReLU(), nn.Conv1d(24, 24, 7), nn.GELU()
+    )
+
+
+def mean_over_time(*layers, width=24):
+    return nn.Sequential(*layers, Wired(POOLS[0]), nn.Linear(width, 2))
+
+
+def with_old_weight_norm():
+    model = mean_over_time(trunk())
+    nn.utils.weight_norm(model[0][2])
+    return model
+
+
+def conv_next(x, mix, norm, widen, narrow):
+    return x + narrow(F.gelu(widen(norm(mix(x).transpose(1, 2))))).transpose(1, 2)
+
+
+def gate(x):
+    values, gates = x.chunk(2, 1)
+    return values.tanh() * gates.sigmoid()
+
+
+DESIGNS = {
+    "flatten and linear": lambda: nn.Sequential(
+        trunk(), nn.MaxPool1d(2), nn.Flatten(), nn.Linear(24 * 97, 2)
+    ),
+    "several positions": lambda: nn.Sequential(
+        trunk(), nn.AdaptiveAvgPool1d(3), nn.Flatten(), nn.Linear(72, 2)
+    ),
+    "eeg net": lambda: eeg_net(3, 2, 200),
+    "time down an image": lambda: nn.Sequential(
+        Wired(lambda x: x.mT[:, None]),
+        nn.Conv2d(1, 8, (9, 2), (2, 1), (3, 1)),
+        Wired(lambda x: x.relu().amax(2).flatten(1)),
+        nn.Linear(16, 2),
+    ),
+    "conv next": lambda: mean_over_time(
+        trunk(),
+        Wired(
+            conv_next,
+            nn.Conv1d(24, 24, 7, padding=3, groups=24),
+            nn.LayerNorm(24),
+            nn.Linear(24, 40),
+            nn.Linear(40, 24),
+        ),
+    ),
+    "glu": lambda: mean_over_time(trunk(), nn.GLU(1), width=12),
+    "chunk": lambda: mean_over_time(trunk(), Wired(gate), width=12),
+    "mean and deviation": lambda: nn.Sequential(
+        trunk(), Wired(lambda x: torch.cat([x.mean(-1), x.std(-1)], 1)), nn.Linear(48, 2)
+    ),
+    "share of positives": lambda: nn.Sequential(
+        trunk(),
+        Wired(lambda x: torch.cat([(x > 0).float().mean(-1), x.amax(-1)], 1)),
+        nn.Linear(48, 2),
+    ),
+    "weight norm": with_old_weight_norm,
+    "squeeze": lambda: nn.Sequential(
+        trunk(), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(24, 1), Wired(torch.squeeze)
+    ),
+    "stack and sum": lambda: mean_over_time(
+        Wired(lambda x, *paths: torch.stack([path(x) for path in paths]).sum(0), trunk(), trunk())
+    ),
+    "softmax over channels": lambda: mean_over_time(trunk(), nn.Softmax(1)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm`")
+@pytest.mark.parametrize("design", DESIGNS)
+def test_common_designs_run_incrementally(design):
+    model, x = DESIGNS[design](), torch.randn(2, 3 if design == "eeg net" else 1, 200)
+    both(occluded(x), model)
+    both(lambda m: perturbation_curves(m, x, x, n_points=100), model)
+
+
+def test_the_settings_say_what_stopped_the_engine():
+    for model, reason in [
+        (Recurrent(1), "LSTM is not local in time"),
+        (mean_over_time(nn.GroupNorm(1, 1), trunk()), "native_group_norm is not local in time"),
+    ]:
+        assert (
+            reason in xt.compare(model, dataset(2), "occlusion").settings["incremental_stopped_by"]
+        )
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:`torch.nn.utils.weight_norm`")
+@pytest.mark.parametrize("seed", range(24))
+def test_the_three_ways_to_sets_of_segments_agree(seed):
+    n_channels, design = 1 + (seed % 6 == 5), [*DESIGNS][seed % 13]
+    model = random_network(seed, n_channels) if seed < 16 else DESIGNS[design]()
+    x, fill = torch.randn(2, 2, n_channels if seed < 16 else 1, 200)
+    cuts = torch.tensor([1, 2, 3, 4]) * 40 + torch.randint(-12, 12, (4,))
+    numbers = torch.bucketize(torch.arange(200), cuts) + 5 * torch.arange(x.shape[1])[:, None]
+    segments = Segments.of(torch.randperm(int(numbers.max()) + 2)[numbers])  # one may be empty
+    order = torch.rand(2, 3, segments.count).argsort(-1)
+    batch = Batch.of(x)
+    with prepare_model(xt.Predictor(model), Layout(), batch) as runner:
+        outputs = BatchModel(runner, batch)
+        turns = segments.points(order.argsort(-1).flatten(0, 1)).view(2, 3, 1, *x.shape[1:])
+        replaced = turns < torch.arange(segments.count + 1).view(-1, 1, 1)
+        series = torch.where(replaced, fill[:, None, None], x[:, None, None])
+        whole = outputs(series.flatten(0, 2)).view(*series.shape[:3], -1)
+        torch.testing.assert_close(SetOutputs(outputs, x, fill, segments, 8, 1).along(order), whole)
+
+        graph, patches = graph_of(outputs, x), segments.patches
+        table = Table(TablePlan(graph, segments.numbers, segments.count), x, fill, 8)
+        sets = order.argsort(-1)[:, :, None] < torch.arange(segments.count + 1)[:, None]
+        by_table = table.outputs(
+            torch.arange(2).repeat_interleave(sets[0, ..., 0].numel()), sets.flatten(0, 2)
+        )
+        torch.testing.assert_close(runner.kind.as_columns(by_table).view_as(whole), whole)
+
+        wanted = torch.ones(6, segments.count + 1, dtype=torch.bool)
+        edits = Orderings(
+            torch.arange(6) // 3,
+            turns.flatten(0, 2),
+            wanted,
+            patches.starts[order.flatten(0, 1)],
+            patches.width,
+        )
+        edited = passes.along_orderings(
+            runner, EditPlan(graph, patches.width, x.device), x, fill, edits, 8
+        )
+        torch.testing.assert_close(edited.view_as(whole), whole)
+
+
+@pytest.mark.parametrize("method", ["shapley_value_sampling", "kernel_shap", "lime"])
+@pytest.mark.parametrize(
+    "options", [{"baseline": "gaussian"}, {"feature_mask": torch.arange(200) ** 2 // 4000}]
+)
+def test_sampling_methods_read_few_whole_series(method, options):
+    x = torch.randn(3, 1, 200)
+    both(
+        lambda m: xt.CaptumAdapter(m, method, sign="signed", **options).attribute(
+            x, lengths=[200, 200, 170]
+        ),
+        mean_over_time(trunk()),
     )

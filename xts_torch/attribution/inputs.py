@@ -10,6 +10,7 @@ from torch import Tensor
 from xts_torch.batch import RowIndex
 from xts_torch.fills import RANDOM_FILLS, Fill
 from xts_torch.predict.runner import BatchModel, ModelRunner
+from xts_torch.streams import digest
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,12 @@ class AttributionInput:
 
     def select(self, rows: RowIndex, n_steps: int | None = None) -> "AttributionInput":
         """Return the input for some of the samples, cut to `n_steps`."""
+        if (
+            isinstance(rows, slice)
+            and len(self.x[rows]) == len(self.x)
+            and n_steps in (None, self.n_steps)
+        ):
+            return self
         x, baseline = (series[rows][..., :n_steps] for series in (self.x, self.baseline))
         return dataclasses.replace(
             self,
@@ -83,6 +90,11 @@ class AttributionInput:
             return self.baseline[None]
         draws = [self.outputs.batch.fill(self.fill, self.seed, "baselines", k) for k in range(n)]
         return torch.stack(draws)[..., : self.n_steps]
+
+    def generators(self) -> list[torch.Generator]:
+        """Return one for each sample, on the host, so that its draws do not depend on the batch."""
+        seeds = (digest(self.seed, sample) % 2**32 for sample in self.ids.tolist())
+        return [torch.Generator().manual_seed(seed) for seed in seeds]
 
     def features(self, segment: int | None, feature_mask: Tensor | None) -> Tensor:
         """Number the `(1, C, T)` points by the groups that are replaced together.

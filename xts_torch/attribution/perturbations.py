@@ -10,16 +10,12 @@ from torch import Tensor
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
 from xts_torch.predict.edited_outputs import outputs_under
-from xts_torch.predict.edits import Patches
+from xts_torch.predict.edits import Patches, Segments
+from xts_torch.predict.sets import SetOutputs
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import Count
 
-
-def _attribute(explainer: Any, inputs: AttributionInput, **options: Any) -> Tensor:
-    result: Tensor = explainer(inputs.outputs).attribute(
-        inputs.x, target=inputs.target, perturbations_per_eval=inputs.copies, **options
-    )
-    return result
+_HELD = 2**23  # numbers that describe the orders of some samples
 
 
 def check_features(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
@@ -118,21 +114,8 @@ def feature_ablation(
     inputs: AttributionInput, *, segment: Count = 1, feature_mask: Tensor | None = None
 ) -> Tensor:
     """The drop in output as each segment of steps is replaced by the baseline."""
-    names, groups = inputs.features(segment, feature_mask)[0].unique(return_inverse=True)
-    steps = torch.arange(inputs.n_steps, device=groups.device).repeat(inputs.n_channels)
-    first, last = (
-        steps.new_zeros(len(names)).scatter_reduce_(
-            0, groups.flatten(), steps, end, include_self=False
-        )
-        for end in ("amin", "amax")
-    )
-    width = int((last - first).max()) + 1
-    patches = Patches(
-        first.clamp(max=inputs.n_steps - width),
-        width,
-        lambda edit, steps: groups.T[steps].mT == edit.view(-1, 1, 1),
-    )
-    return _drops(inputs, inputs.baseline, patches)[:, groups]
+    segments = Segments.of(inputs.features(segment, feature_mask)[0].unique(return_inverse=True)[1])
+    return segments.points(_drops(inputs, inputs.baseline, segments.patches))
 
 
 @method(
@@ -148,10 +131,13 @@ def feature_permutation(
             "and a batch_size of three or more"
         )
     features = inputs.features(segment, feature_mask)
-    return _attribute(captum.attr.FeaturePermutation, inputs, feature_mask=features)
+    maps: Tensor = captum.attr.FeaturePermutation(inputs.outputs).attribute(
+        inputs.x, target=inputs.target, feature_mask=features, perturbations_per_eval=inputs.copies
+    )
+    return maps
 
 
-@method(captum.attr.ShapleyValueSampling, batching="alone", check=check_features)
+@method(captum.attr.ShapleyValueSampling, check=check_features)
 def shapley_value_sampling(
     inputs: AttributionInput,
     *,
@@ -160,10 +146,25 @@ def shapley_value_sampling(
     feature_mask: Tensor | None = None,
 ) -> Tensor:
     """Shapley values of segments, from `n_samples` random orders."""
-    return _attribute(
-        captum.attr.ShapleyValueSampling,
-        inputs,
-        baselines=inputs.baseline,
-        feature_mask=inputs.features(segment, feature_mask),
-        n_samples=n_samples,
+    numbers = inputs.features(segment, feature_mask)[0]
+    segments = Segments.of(numbers - numbers.min().clamp(max=0))
+    size = max(1, _HELD // (n_samples * max(inputs.x[0].numel(), segments.count**2)))
+    return torch.cat([_shapley(part, segments, n_samples) for part in inputs.split(size)])
+
+
+def _shapley(inputs: AttributionInput, segments: Segments, n_orders: int) -> Tensor:
+    """Go from the baseline to the series, segment by segment, in the orders that Captum draws."""
+    orders = [
+        torch.randperm(segments.count, generator=generator, device="cpu")
+        for generator in inputs.generators()
+        for _ in range(n_orders)
+    ]
+    order = torch.stack(orders).view(len(inputs.x), n_orders, -1).to(inputs.x.device)
+    n_sets = n_orders * segments.count
+    sets = SetOutputs(
+        inputs.outputs, inputs.baseline, inputs.x, segments, inputs.rows, n_sets, stepwise=True
     )
+    gains = sets.along(order).take_along_dim(inputs.target.view(-1, 1, 1, 1), 3)[..., 0].diff()
+    values = gains.take_along_dim(order.argsort(-1), 2).mean(1)
+    # Segments that equal the baseline must tie at 0, whatever the rounding.
+    return segments.points(values.where(segments.sums((inputs.x - inputs.baseline).abs()) > 0, 0))

@@ -1,7 +1,8 @@
 """KernelShap and Lime: a linear model of the output, as segments are switched on and off.
 
-They draw the coalitions that Captum draws, but keep each as a row of bits and run whole passes of
-them, since Captum's loop takes most of a minute and gigabytes for a sample of many channels.
+They draw the coalitions that Captum draws, but keep each as a row of bits and run all
+samples' together, since Captum's loop takes most of a minute and gigabytes for a sample of many
+channels.
 """
 
 import math
@@ -16,12 +17,15 @@ from torch import Tensor
 from xts_torch.attribution.inputs import AttributionInput, segment_steps
 from xts_torch.attribution.perturbations import check_features
 from xts_torch.attribution.registry import method
+from xts_torch.predict.edits import Segments
+from xts_torch.predict.sets import SetOutputs
 from xts_torch.support.devices import require_memory
 from xts_torch.support.schema import Count, NonNegative
 
 _HOST = torch.device("cpu")
 _ANCHOR_WEIGHT = 1e6  # of the full and the empty coalition, which KernelShap has to fit exactly
 _DIRECT = 500  # features; more are solved by iteration, at a cost of n d and not n d^2
+_HELD = 2**23  # bits of the coalitions of some samples
 _COSTLY = 2e8  # coalitions x segments
 
 
@@ -93,35 +97,41 @@ def ridge(bits: Tensor, y: Tensor, weights: Tensor, alpha: float) -> Tensor:
     return solution
 
 
-@torch.no_grad()
 def _fit(
     inputs: AttributionInput,
-    features: Tensor,
-    bits: Tensor,
-    weigh: Callable[[Tensor, Tensor], Tensor],
+    segments: Segments,
+    n: int,
+    draw: Callable[[Tensor, torch.Generator], None],
+    weigh: Callable[[Tensor, AttributionInput], Tensor],
     alpha: float,
 ) -> Tensor:
-    values, weights = [], []
-    for coalitions in bits.split(inputs.rows):
-        kept = coalitions.to(inputs.x.device).index_select(1, features.flatten())
-        series = torch.where(kept.view(-1, *inputs.x.shape[1:]), inputs.x, inputs.baseline)
-        values.append(inputs.outputs(series).index_select(1, inputs.target)[:, 0])
-        weights.append(weigh(coalitions, series))
-    y, w = (torch.cat(column).cpu().double() for column in (values, weights))
-    if not y.isfinite().all():
-        return torch.full_like(inputs.x, torch.nan)
-    return ridge(bits, y, w, alpha).to(inputs.x.dtype).to(inputs.x.device)[features]
+    """Fit each sample's surrogate to `n` coalitions, which `draw` writes into `(n, d)` bits."""
+    maps = []
+    for part in inputs.split(max(1, _HELD // (n * segments.count))):
+        bits = torch.zeros(len(part.x), n, segments.count, dtype=torch.bool, device=_HOST)
+        for own, generator in zip(bits, part.generators(), strict=True):
+            draw(own, generator)
+        sets = SetOutputs(part.outputs, part.baseline, part.x, segments, part.rows, n)
+        outputs = sets.of(bits.to(part.x.device)).take_along_dim(part.target.view(-1, 1, 1), 2)
+        for k, y in enumerate(outputs[..., 0].cpu().double()):
+            weights = weigh(bits[k], part.select(slice(k, k + 1)))
+            defined = y.isfinite().all()
+            maps.append(
+                ridge(bits[k], y, weights, alpha)
+                if defined
+                else y.new_full(bits.shape[2:], torch.nan)
+            )
+    return segments.points(torch.stack(maps).to(inputs.x.dtype).to(inputs.x.device))
 
 
-def _numbered(
+def _segments(
     inputs: AttributionInput, segment: int | None, feature_mask: Tensor | None
-) -> tuple[Tensor, int]:
-    features = inputs.features(segment, feature_mask).long()
-    features = features - features.min()
-    return features, int(features.max()) + 1
+) -> Segments:
+    numbers = inputs.features(segment, feature_mask)[0]
+    return Segments.of(numbers - numbers.min())
 
 
-@method(captum.attr.KernelShap, batching="alone", check=_check_cost)
+@method(captum.attr.KernelShap, check=_check_cost)
 def kernel_shap(
     inputs: AttributionInput,
     *,
@@ -130,26 +140,27 @@ def kernel_shap(
     feature_mask: Tensor | None = None,
 ) -> Tensor:
     """Shapley values of segments by regression, on five samples a segment and at least 100."""
-    features, d = _numbered(inputs, segment, feature_mask)
-    # One segment has only the full and the empty coalition.
-    n = max(2, _n_coalitions(n_samples, d)) if d > 1 else 2
-    bits = torch.zeros(n, d, dtype=torch.bool, device=_HOST)
-    bits[0] = True
+    d = (segments := _segments(inputs, segment, feature_mask)).count
     sizes = torch.arange(d, dtype=torch.float32, device=_HOST)
     shares = ((d - 1) / (sizes * (d - sizes))).where(sizes > 0, 0)
     shares /= shares.sum()
-    for row in bits[2:]:
-        size = int(torch.multinomial(shares, 1, replacement=True))
-        noise = torch.randn(d, device=_HOST)
-        torch.gt(noise, noise.kthvalue(d - size).values, out=row)
 
-    def weigh(coalitions: Tensor, _: Tensor) -> Tensor:
-        return torch.where(coalitions.all(1) | ~coalitions.any(1), _ANCHOR_WEIGHT, 1.0)
+    def draw(bits: Tensor, generator: torch.Generator) -> None:
+        bits[0] = True
+        for row in bits[2:]:
+            size = int(torch.multinomial(shares, 1, replacement=True, generator=generator))
+            noise = torch.randn(d, generator=generator, device=_HOST)
+            torch.gt(noise, noise.kthvalue(d - size).values, out=row)
 
-    return _fit(inputs, features, bits, weigh, 0)
+    def weigh(bits: Tensor, _: AttributionInput) -> Tensor:
+        return torch.where(bits.all(1) | ~bits.any(1), _ANCHOR_WEIGHT, 1.0).double()
+
+    # One segment has only the full and the empty coalition.
+    n = max(2, _n_coalitions(n_samples, d)) if d > 1 else 2
+    return _fit(inputs, segments, n, draw, weigh, 0)
 
 
-@method(captum.attr.Lime, batching="alone", check=_check_cost)
+@method(captum.attr.Lime, check=_check_cost)
 def lime(
     inputs: AttributionInput,
     *,
@@ -159,13 +170,23 @@ def lime(
     alpha: NonNegative = 1.0,
 ) -> Tensor:
     """A local ridge regression on segments, on five samples a segment and at least 100."""
-    features, d = _numbered(inputs, segment, feature_mask)
-    bits = torch.zeros(_n_coalitions(n_samples, d), d, dtype=torch.bool, device=_HOST)
-    for rows in bits.split(inputs.rows):
-        rows.copy_(torch.full(rows.shape, 0.5, device=_HOST).bernoulli())
+    segments = _segments(inputs, segment, feature_mask)
 
-    def weigh(_: Tensor, series: Tensor) -> Tensor:
-        distance = 1 - torch.cosine_similarity(series.flatten(1), inputs.x.flatten(1))
-        return (-distance.square() / 2).exp()
+    def draw(bits: Tensor, generator: torch.Generator) -> None:
+        for rows in bits.split(inputs.rows):
+            rows.copy_(torch.full(rows.shape, 0.5, device=_HOST).bernoulli(generator=generator))
 
-    return _fit(inputs, features, bits, weigh, alpha)
+    def weigh(bits: Tensor, sample: AttributionInput) -> Tensor:
+        """By the cosine between the sample and each coalition's series, from sums by segment."""
+        x, baseline = (series.cpu().double() for series in (sample.x, sample.baseline))
+        products = torch.cat([x * x, x * baseline, baseline * baseline])
+        kept, *dropped = Segments(segments.numbers.cpu(), segments.count).sums(products)
+        sums = [
+            torch.stack([rows.double() @ kept + (~rows).double() @ v for v in dropped])
+            for rows in bits.split(inputs.rows)
+        ]
+        dot, square = torch.cat(sums, 1)
+        cosine = dot / square.sqrt().clamp(min=1e-8) / x.norm().clamp(min=1e-8)
+        return (-(1 - cosine).square() / 2).exp()  # type: ignore[no-any-return]
+
+    return _fit(inputs, segments, _n_coalitions(n_samples, segments.count), draw, weigh, alpha)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.predict.incremental.graph import Graph, Layer, LayerInput, Steps
-from xts_torch.predict.incremental.sums import PooledSum, put_rows
+from xts_torch.predict.incremental.graph import Graph, Layer, LayerInput, Steps, with_fills
+from xts_torch.predict.incremental.readouts import KINDS, put_rows
 from xts_torch.predict.incremental.windows import cost_of, windows_of
 from xts_torch.support.devices import send
 
@@ -24,7 +24,7 @@ class EditPlan:
 
     def __init__(self, graph: Graph, width: int, device: torch.device) -> None:
         self.graph, self.device, self.windows = graph, device, windows_of(graph, width)
-        self.cost = cost_of(self.windows)
+        self.cost = cost_of(self.windows) + graph.head_cost
 
     @cached_property
     def tables(self) -> "_Tables":
@@ -46,11 +46,8 @@ class _Tables:
                 direct = np.array_equal(steps, windows[source.layer].steps)
                 self.columns[layer, source] = None if direct else self._add(source.layer, steps)
         self.gathered = {layer for layer, _ in self._reads}
-        self.firsts = {
-            readout.layer: send(torch.from_numpy(windows[readout.layer].starts), plan.device)
-            for readout in plan.graph.readouts
-            if readout.scale
-        }
+        starts = np.stack([windows[readout.layer].starts for readout in plan.graph.readouts], -1)
+        self.firsts = send(torch.from_numpy(starts), plan.device)  # of each readout's window
         n_reads = len(self._reads)
         stored = [layer for layer in windows if layer in self.gathered]
         self.own = {layer: self._add(layer, windows[layer].steps) for layer in stored}
@@ -83,37 +80,23 @@ class Activations:
 
     def __init__(self, plan: EditPlan, x: Tensor, spare: int = 0) -> None:
         self.plan, self.tables, self.n = plan, plan.tables, len(x)
+        readouts = plan.graph.readouts
+        values = plan.graph.run(x, {*self.tables.own, *(readout.layer for readout in readouts)})
+        self.readouts = [
+            KINDS[r.kind](values[r.layer], plan.windows[r.layer].width) for r in readouts
+        ]
         self.stores: dict[Layer, Tensor] = {}
-        values: dict[Layer, Tensor] = {}
-        padded: dict[Layer, Tensor] = {}
+        for layer in self.tables.own:
+            steps = with_fills(values.pop(layer), layer).flatten(0, 1)
+            room = steps.new_empty(spare * plan.windows[layer].width, layer.channels)
+            self.stores[layer] = torch.cat([steps, room]) if spare else steps
 
-        def read(source: LayerInput) -> Tensor:
-            if source.is_whole:
-                return values[source.layer]
-            places = send(torch.from_numpy(self.tables.places[source]), x.device)
-            whole = padded.get(source.layer, values[source.layer])
-            rows = torch.arange(len(x), device=x.device)[:, None] * whole.shape[1] + places
-            return _gather(whole.flatten(0, 1), rows)
+    def clean(self) -> Tensor:
+        """Return the outputs for the series as they were given."""
+        return self.plan.graph.finish([readout.clean() for readout in self.readouts])
 
-        for layer, window in plan.windows.items():
-            values[layer] = own = layer.apply(*map(read, layer.sources)) if layer.sources else x.mT
-            if layer in self.tables.own or layer.fills:
-                height = layer.length + len(layer.fills)
-                store = own.new_empty(len(x) * height + spare * window.width, layer.channels)
-                padded[layer] = store[: len(x) * height].view(len(x), height, -1)
-                padded[layer][:, : layer.length] = own
-                for place, fill in enumerate(layer.fills, layer.length):
-                    padded[layer][:, place] = fill
-                self.stores[layer] = store
-                values[layer] = padded[layer][:, : layer.length]
-        self.sums = {
-            layer: PooledSum(values[layer], plan.windows[layer].width)
-            for layer in self.tables.firsts
-        }
-        self.pooled = [values[readout.layer].sum(1) for readout in plan.graph.readouts]
-
-    def under_edits(self, sample: Tensor, starts: Tensor, edited: Tensor) -> list[Tensor]:
-        """Return what is pooled under each edit `(rows, width, C)`. The series stay."""
+    def under_edits(self, sample: Tensor, starts: Tensor, edited: Tensor, head_rows: int) -> Tensor:
+        """Return the outputs under each edit `(rows, width, C)`. The series stay."""
         tables, rows = self.tables, torch.arange(len(sample), device=sample.device)[:, None]
         index = torch.where(
             tables.is_new.index_select(0, starts),
@@ -127,28 +110,37 @@ class Activations:
                 first = self.n * (layer.length + len(layer.fills))
                 self.stores[layer][first : first + len(new) * new.shape[1]].view_as(new).copy_(new)
 
-        new = self._advance(edited, index, write)
-        return self._pooled(new, starts, lambda total, *window: total.with_window(sample, *window))
+        windows, firsts = self._advance(edited, index, write), tables.firsts.index_select(0, starts)
+        found = []
+        for part in (slice(k, k + head_rows) for k in range(0, len(sample), head_rows)):
+            taken = [
+                readout.with_window(sample[part], firsts[part, k], windows[k][part])
+                for k, readout in enumerate(self.readouts)
+            ]
+            found.append(self.plan.graph.finish(taken))
+        return torch.cat(found)
 
-    def apply_edits(self, starts: Tensor, edited: Tensor) -> list[Tensor]:
-        """Make S edits `(S, N, width, C)` in turn and for good; return what is pooled."""
+    def apply_edits(self, starts: Tensor, edited: Tensor) -> Tensor:
+        """Make S edits `(S, N, width, C)` in turn and for good; return `(S N, K)` outputs."""
         tables, series = self.tables, torch.arange(self.n, device=starts.device)[:, None]
         indices = tables.steps[starts] + series * tables.heights
-        turns = []
-        for index, start, values in zip(indices, starts, edited, strict=True):
+        graph, turns = self.plan.graph, []
+        for index, firsts, values in zip(indices, tables.firsts[starts], edited, strict=True):
 
             def write(layer: Layer, new: Tensor, index: Tensor = index) -> None:
                 if layer in tables.own:
                     own = index[:, tables.own[layer]].flatten()
                     put_rows(self.stores[layer], own, new.flatten(0, 1))
 
-            turns.append(
-                self._pooled(self._advance(values, index, write), start, PooledSum.replace)
-            )
-        return [torch.cat(column) for column in zip(*turns, strict=True)]
+            edits = zip(self.readouts, firsts.T, self._advance(values, index, write), strict=True)
+            taken = [readout.replace(first, window) for readout, first, window in edits]
+            # A head on pooled values is run once for all turns.
+            turns.append([graph.finish(taken).clone()] if graph.first_global else taken)
+        joined = [torch.cat(column) for column in zip(*turns, strict=True)]
+        return joined[0] if graph.first_global else graph.finish(joined)
 
-    def _advance(self, edited: Tensor, index: Tensor, write: Write) -> dict[Layer, Tensor]:
-        """Return each layer's new window."""
+    def _advance(self, edited: Tensor, index: Tensor, write: Write) -> list[Tensor]:
+        """Return the new window of each readout's layer."""
         tables, new = self.tables, dict[Layer, Tensor]()
         for layer in self.plan.windows:
             inputs = [
@@ -159,19 +151,7 @@ class Activations:
             ]
             new[layer] = layer.apply(*inputs) if inputs else edited
             write(layer, new[layer])
-        return new
-
-    def _pooled(
-        self, new: dict[Layer, Tensor], starts: Tensor, add_up: Callable[..., Tensor]
-    ) -> list[Tensor]:
-        """Return each readout's sum, or else its one step."""
-        totals = {
-            layer: add_up(total, self.tables.firsts[layer].index_select(0, starts), new[layer])
-            for layer, total in self.sums.items()
-        }
-        return [
-            totals[r.layer] if r.scale else new[r.layer][:, 0] for r in self.plan.graph.readouts
-        ]
+        return [new[readout.layer] for readout in self.plan.graph.readouts]
 
 
 def _gather(store: Tensor, rows: Tensor) -> Tensor:

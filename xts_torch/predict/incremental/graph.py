@@ -1,17 +1,23 @@
-"""A network as layers that are local in time, and a head on what is pooled from them."""
+"""A network as layers that are local in time, and a head that reads them."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from xts_torch.predict.incremental.recording import Operation, Traced
+from xts_torch.support.devices import send
 
 Steps = NDArray[np.int64]
 
-_MOVE = 24  # multiply-adds that take as long as moving one number
+N_RECORDED = 2  # rows in the recorded pass
+MOVE = 24  # multiply-adds that take as long as moving one number
 
 
 @dataclass(eq=False)
@@ -38,7 +44,7 @@ class Layer:
     @property
     def cost(self) -> int:
         """For each step, in multiply-adds."""
-        return self.products + _MOVE * self.channels
+        return self.products + MOVE * self.channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,14 @@ class LayerInput:
     @classmethod
     def of(cls, layer: Layer) -> "LayerInput":
         return cls(layer, np.arange(layer.length))
+
+    @cached_property
+    def padding(self) -> tuple[int, int] | None:
+        """The steps of fill before and after the whole layer, if that is all there is to it."""
+        left = int((self.steps >= 0).argmax())
+        right = len(self.steps) - left - self.layer.length
+        plain = np.pad(np.arange(self.layer.length), (left, max(0, right)), constant_values=-1)
+        return (left, right) if np.array_equal(plain, self.steps) else None
 
     @property
     def is_whole(self) -> bool:
@@ -68,39 +82,147 @@ class LayerInput:
 
 
 @dataclass(frozen=True)
+class Axes:
+    """Where a tensor of the model has its rows and its time; both may be merged in one axis.
+
+    A layer's channels are all the other axes, flattened.
+    """
+
+    shape: torch.Size
+    row: int
+    time: int
+
+    @cached_property
+    def others(self) -> list[int]:
+        return [size for k, size in enumerate(self.shape) if k not in (self.row, self.time)]
+
+    def to_model(self, values: Tensor) -> Tensor:
+        """View `(rows, steps, channels)` as the model has it."""
+        values = values.unflatten(2, self.others) if self.others else values.squeeze(2)
+        if self.row == self.time:
+            return values.flatten(0, 1).movedim(0, self.row)
+        return values.movedim((0, 1), (self.row, self.time))
+
+    def to_layer(self, values: Tensor, n_rows: int) -> Tensor:
+        """Do the reverse."""
+        if self.row == self.time:
+            values = values.movedim(self.row, 0)
+        else:
+            values = values.movedim((self.row, self.time), (0, 1))
+        return values.reshape(n_rows, -1, math.prod(self.others)).contiguous()
+
+
+@dataclass(frozen=True, eq=False)
 class Readout:
-    """What the head takes of a layer: its sum over time by `scale`, or else its one step."""
+    """What the head takes of a layer: its `sum` over time, its one `step`, or the `whole` of it.
+
+    Attributes:
+        scale: Of a sum.
+        maximum_of: For a step that is a maximum over time, the layer that it is taken over.
+        axes: Of a whole layer.
+    """
 
     value: Traced
     layer: Layer
-    scale: float | None = None
+    kind: Literal["sum", "step", "whole"]
+    scale: float = 1
+    maximum_of: Layer | None = None
+    axes: Axes | None = None
+
+    def to_model(self, taken: Tensor) -> Tensor:
+        if self.axes:
+            return self.axes.to_model(taken)
+        scaled = taken if self.scale == 1 else taken * self.scale
+        return scaled.view(len(taken), *self.value.shape[1:])
 
 
 @dataclass(frozen=True)
 class Graph:
-    """`layers` are in the order of work, and the first is the series."""
+    """`layers` are in the order of work, and the first is the series.
+
+    Attributes:
+        first_global: The operation that made the head read a whole layer, if one did.
+    """
 
     layers: list[Layer]
     readouts: list[Readout]
     head: list[Operation]
     output: Traced
+    first_global: str
 
-    @property
+    @cached_property
     def cost(self) -> int:
         """Of a whole pass."""
-        return sum(layer.cost * layer.length for layer in self.layers)
+        return sum(layer.cost * layer.length for layer in self.layers) + self.head_cost
 
-    def finish(self, pooled: list[Tensor]) -> Tensor:
-        """Return the outputs, given `(rows, channels)` for each readout."""
-        n, recorded = len(pooled[0]), self.output.shape[0]
-        known = {
-            readout.value: (one * readout.scale if readout.scale else one).view(
-                n, *readout.value.shape[1:]
-            )
-            for readout, one in zip(self.readouts, pooled, strict=True)
-        }
+    @cached_property
+    def head_cost(self) -> int:
+        """For one row. A head on pooled values costs next to nothing."""
+        if not self.first_global:
+            return 0
+        total = sum(r.layer.length * r.layer.channels * MOVE for r in self.readouts if r.axes)
+        for operation in (one for one in self.head if not one.function.is_view):
+            size = max(value.shape.numel() for value in (*operation.inputs, *operation.results))
+            total += (size * MOVE + products_of(operation)) // N_RECORDED
+        return total
+
+    @cached_property
+    def _places(self) -> dict[LayerInput, Steps]:
+        return {source: source.places() for layer in self.layers for source in layer.sources}
+
+    def run(self, x: Tensor, wanted: Collection[Layer]) -> dict[Layer, Tensor]:
+        """Return the `wanted` layers for series `(N, C, T)`. The others are dropped when done."""
+        places, values = self._places, {self.layers[0]: x.mT.contiguous()}
+        last_use = {source.layer: layer for layer in self.layers for source in layer.sources}
+
+        def read(source: LayerInput) -> Tensor:
+            own = values[source.layer]
+            if source.is_whole:
+                return own
+            if (ends := source.padding) is not None:
+                return torch.nn.functional.pad(own, (0, 0, *ends), value=source.fill)
+            steps = send(torch.from_numpy(places[source]), x.device)
+            return with_fills(own, source.layer).index_select(1, steps)
+
+        for layer in self.layers[1 : 1 + max(map(self.layers.index, wanted))]:
+            values[layer] = layer.apply(*map(read, layer.sources))
+            for done in {s.layer for s in layer.sources if last_use[s.layer] is layer} - {*wanted}:
+                del values[done]
+        return values
+
+    def finish(self, taken: Sequence[Tensor]) -> Tensor:
+        """Return the outputs, given what each readout takes."""
+        n = len(taken[0])
+        known = {r.value: r.to_model(one) for r, one in zip(self.readouts, taken, strict=True)}
         for operation in self.head:
-            sizes = {k: v for k, v in operation.arguments.items() if k in ("size", "shape")}
-            resized = {k: [n, *v[1:]] for k, v in sizes.items() if v[:1] == [recorded]}
-            known.update(zip(operation.results, operation.run(known, **resized), strict=True))
+            if operation.name in ("view", "_unsafe_view", "squeeze"):
+                # With one row, a squeeze would take that axis too.
+                [result], [given] = operation.results, operation.inputs
+                known[result] = known[given].reshape(_resized(result.shape, n))
+                continue
+            sizes = {
+                k: _resized(v, n) for k, v in operation.arguments.items() if k in ("size", "shape")
+            }
+            known.update(zip(operation.results, operation.run(known, **sizes), strict=True))
         return known[self.output]
+
+
+def _resized(sizes: Sequence[int], n_rows: int) -> list[int]:
+    """Return a recorded shape for another number of rows, which lie along its first axis."""
+    if not sizes or sizes[0] % N_RECORDED:
+        return list(sizes)
+    return [sizes[0] // N_RECORDED * n_rows, *sizes[1:]]
+
+
+def products_of(operation: Operation) -> int:
+    """Return the multiply-adds of a recorded convolution or matrix product."""
+    given, size = operation.arguments, operation.results[0].shape.numel()
+    if operation.name == "convolution":
+        return int(size * given["weight"].shape[1:].numel())
+    return int(size * given["mat2"].shape[-2]) if "mat2" in given else 0
+
+
+def with_fills(values: Tensor, layer: Layer) -> Tensor:
+    """Append the values that a layer is padded with, as further steps."""
+    steps = [values.new_full((len(values), 1, layer.channels), fill) for fill in layer.fills]
+    return torch.cat([values, *steps], 1)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.predict.incremental.recording import Traced
+from xts_torch.predict.incremental.graph import Axes
+from xts_torch.predict.incremental.recording import Operation, Traced
 
 _SMALL = 2**18
 
@@ -35,11 +36,7 @@ class Convolution:
 
     def scaled(self, scale: Tensor, shift: Tensor) -> "Convolution":
         """Return one that also does the BatchNorm after it."""
-        bias = (
-            shift.expand(len(self.weight)).clone()
-            if self.bias is None
-            else self.bias * scale + shift
-        )
+        bias = shift if self.bias is None else self.bias * scale + shift
         weight = self.weight * scale.view(-1, 1, 1)
         return Convolution(weight, bias, self.stride, self.dilation, self.groups)
 
@@ -83,6 +80,24 @@ class Pointwise:
                 name: next(given) if isinstance(v, Traced) else v
                 for name, v in self.arguments.items()
             }
+        )
+
+
+@dataclass(frozen=True)
+class AsRecorded:
+    """A recorded operation that is local in time, run on a stretch of steps."""
+
+    operation: Operation
+    inputs: list[Axes]
+    result: Traced
+    axes: Axes
+    changes: dict[str, Any]
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        given = zip(self.operation.inputs, self.inputs, values, strict=True)
+        results = self.operation.run({k: axes.to_model(v) for k, axes, v in given}, **self.changes)
+        return self.axes.to_layer(
+            results[self.operation.results.index(self.result)], len(values[0])
         )
 
 

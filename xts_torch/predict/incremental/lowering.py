@@ -1,257 +1,306 @@
-"""From recorded operations to layers. Padding, slices and changes of layout cost nothing."""
+"""From recorded operations to layers. Padding, slices and changes of layout cost nothing.
+
+An operation that is not local in time begins the head, which then reads its input whole.
+"""
 
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.predict.incremental.graph import Graph, Layer, LayerInput, Readout
-from xts_torch.predict.incremental.kernels import Convolution, Pointwise, pooling, then
+from xts_torch.predict.incremental.graph import (
+    N_RECORDED,
+    Axes,
+    Graph,
+    Layer,
+    LayerInput,
+    Readout,
+    products_of,
+)
+from xts_torch.predict.incremental.kernels import AsRecorded, Convolution, Pointwise, pooling, then
 from xts_torch.predict.incremental.recording import Operation, Traced, UnsupportedError
 
 # Pointwise, though not every release of torch tags them so.
 _ACTIVATIONS = """_prelu_kernel celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu
-mish silu softplus softshrink threshold""".split()  # noqa: SIM905
+mish silu softplus softshrink threshold _to_copy""".split()  # noqa: SIM905
+_ACROSS_CHANNELS = """cat stack split split_with_sizes unbind glu addmm mm native_layer_norm
+_softmax _log_softmax var std linalg_vector_norm"""
 _BATCH_NORMS = "native_batch_norm _native_batch_norm_legit_no_training cudnn_batch_norm"
-_RESHAPES = "view _unsafe_view _reshape_alias unsqueeze squeeze expand alias detach clone _to_copy"
+_RESHAPES = "view _unsafe_view _reshape_alias unsqueeze squeeze expand alias detach clone"
 
 
 @dataclass(frozen=True)
 class _Series:
-    """A value that still has time. Its rows are on axis 0, and its other axes have size 1.
+    """A value that still has time.
 
     Attributes:
-        channel: None if there is only one.
         exclusive: Nothing else reads its layer, which may therefore take on further work.
     """
 
     source: LayerInput
-    time: int
-    channel: int | None
+    axes: Axes
     exclusive: bool = False
 
     @property
     def length(self) -> int:
         return len(self.source.steps)
 
+    @property
+    def channels(self) -> int:
+        return self.source.layer.channels
 
-def _require(condition: object, what: str) -> None:
+    def with_steps(self, steps: Any) -> "_Series":
+        return dataclasses.replace(self, source=dataclasses.replace(self.source, steps=steps))
+
+
+def _require(condition: object) -> None:
     if not condition:
-        raise UnsupportedError(what)
+        raise UnsupportedError
 
 
 class _Lowering:
+    """Each rule takes an operation, its first input, its arguments and one of its results."""
+
     def __init__(self, first: Traced, operations: list[Operation]) -> None:
         _, n_channels, n_steps = first.shape
         self.layers = [Layer(n_steps, n_channels)]
-        self.series = {
-            first: _Series(LayerInput.of(self.layers[0]), 2, 1 if n_channels > 1 else None)
-        }
+        self.series = {first: _Series(LayerInput.of(self.layers[0]), Axes(first.shape, 0, 2))}
         self.readouts: list[Readout] = []
         self.head: list[Operation] = []
-        self._pooled: set[Traced] = set()
+        self.first_global = ""
+        self._in_head: set[Traced] = set()
         self._uses = Counter(value for operation in operations for value in operation.inputs)
 
     def take(self, operation: Operation) -> None:
-        if self._pooled.issuperset(operation.inputs):
-            self.head.append(operation)
-            self._pooled.update(operation.results)
-            return
-        _require(self.series.keys() >= set(operation.inputs), "what is pooled goes back into time")
+        if self.series.keys() >= set(operation.inputs):
+            with suppress(UnsupportedError):
+                return self._take_local(operation)
+        for value in operation.inputs:
+            self.read_whole(value, operation.name)
+        self.head.append(operation)
+        return self._in_head.update(operation.results)
+
+    def read_whole(self, value: Traced, reason: str) -> None:
+        if value not in self._in_head:
+            x, self.first_global = self.series[value], self.first_global or reason
+            self._read_out(Readout(value, self._own_layer(x), "whole", axes=x.axes))
+
+    def _take_local(self, operation: Operation) -> None:
         rule = _RULES.get(operation.name)
         if torch.Tag.pointwise in operation.function.tags or operation.name in _ACTIVATIONS:
             rule = rule or _Lowering.pointwise
-        if rule is None:
-            raise UnsupportedError(f"{operation.name} is not known to be local in time")
-        out, x = operation.results[0], self.series[operation.inputs[0]]
-        if (series := rule(self, operation, x, operation.arguments)) is None:
-            return
-        if series.length == 1:
-            self._read_out(out, self._own_layer(series))
-        else:
-            exclusive = series.exclusive and self._uses[out] == 1
-            self.series[out] = dataclasses.replace(series, exclusive=exclusive)
+        used = [out for out in operation.results if self._uses[out]] or operation.results[:1]
+        _require(rule and (used == operation.results[:1] or rule is _Lowering.across_channels))
+        assert rule is not None
+        for out in used:
+            series = rule(
+                self, operation, self.series[operation.inputs[0]], operation.arguments, out
+            )
+            if series and series.length == 1:
+                _require(series.axes.row == 0)
+                self._read_out(Readout(out, self._own_layer(series), "step"))
+            elif series:
+                exclusive = series.exclusive and self._uses[out] == 1
+                axes = dataclasses.replace(series.axes, shape=out.shape)
+                self.series[out] = _Series(series.source, axes, exclusive)
 
-    def reshape(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        """Axes of size 1 come and go, and nothing else changes."""
-        before, after = operation.inputs[0], operation.results[0]
-        old, new = ([k for k, n in enumerate(v.shape) if n > 1] for v in (before, after))
-        same = [before.shape[k] for k in old] == [after.shape[k] for k in new]
-        _require(same and new[0] == 0 and before.dtype == after.dtype, "axes are merged or cast")
-        return _moved(x, dict(zip(old, new, strict=True)))
+    def reshape(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        """The other axes may be split or joined. Rows and time may be merged, as Linear does."""
+        old, new = x.axes, out.shape
+        _require(old.shape.numel() == new.numel())
+        before_row = old.shape[: old.row].numel()
+        before_time = (
+            N_RECORDED * before_row if old.row == old.time else old.shape[: old.time].numel()
+        )
+        axes = {(new[:k].numel(), size): k for k, size in enumerate(new)}
+        row, time = axes.get((before_row, N_RECORDED)), axes.get((before_time, x.length))
+        if (row is None or time is None) and before_time == N_RECORDED * before_row:
+            row = time = axes.get((before_row, N_RECORDED * x.length))
+        if row is None or time is None:
+            raise UnsupportedError
+        return dataclasses.replace(x, axes=Axes(new, row, time))
 
-    def permute(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        order = list(range(len(operation.inputs[0].shape)))
+    def permute(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        order = list(range(len(out.shape)))
         if "dims" in given:
             order = [order[k] for k in given["dims"]]
         else:
             a, b = given["dim0"], given["dim1"]
             order[a], order[b] = order[b], order[a]
-        _require(order[0] == 0, "the rows leave the first axis")
-        return _moved(x, {old: new for new, old in enumerate(order)})
+        axes = Axes(out.shape, order.index(x.axes.row), order.index(x.axes.time))
+        others = [k for k in order if k not in (x.axes.row, x.axes.time) and x.axes.shape[k] > 1]
+        if others == sorted(others):
+            return dataclasses.replace(x, axes=axes)
+        return self._as_recorded(operation, out, axes)
 
-    def slice(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        if operation.results[0].shape == operation.inputs[0].shape:
+    def slice(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        if out.shape == x.axes.shape:
             return x
-        axis, part = (
-            _axis(operation, given["dim"]),
-            slice(given["start"], given["end"], given["step"]),
-        )
-        if axis == x.channel:
-            return self._pointwise(operation, x, [x], lambda values: values[..., part])
-        _require(axis == x.time, "rows are sliced")
-        layer, steps = x.source.layer, x.source.steps[part]
+        if not _is_time(x, given["dim"]):
+            return self.across_channels(operation, x, given, out)
+        layer, steps = x.source.layer, x.source.steps[given["start"] : given["end"] : given["step"]]
         if not (x.exclusive and x.source.is_whole and given["step"] == 1):
-            return dataclasses.replace(x, source=dataclasses.replace(x.source, steps=steps))
+            return x.with_steps(steps)
         # As after a causal convolution: what is cut off need not be computed.
         read = slice(steps[0] * layer.stride, steps[-1] * layer.stride + layer.span)
         layer.sources = [dataclasses.replace(s, steps=s.steps[read]) for s in layer.sources]
         layer.length = len(steps)
         return dataclasses.replace(x, source=LayerInput.of(layer))
 
-    def select(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        axis, index = _axis(operation, given["dim"]), given["index"]
-        if axis == x.time:
-            source = dataclasses.replace(x.source, steps=x.source.steps[[index]])
-            return dataclasses.replace(x, source=source)
-        if axis == x.channel:
-            layer = self._layer([x.source], 1, lambda values: values[..., index, None])
-            x = _Series(LayerInput.of(layer), x.time, None)
-        _require(axis, "a row is picked")
-        return _moved(x, {k: k - (k > axis) for k in range(len(operation.inputs[0].shape))})
+    def select(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        if _is_time(x, given["dim"]):
+            return x.with_steps(x.source.steps[[given["index"]]])
+        return self.across_channels(operation, x, given, out)
 
-    def pad(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        sizes, last = given.get("pad") or given["padding"], len(operation.inputs[0].shape) - 1
+    def pad(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        sizes, last = given.get("pad") or given["padding"], len(out.shape) - 1
         pairs = {last - k // 2: sizes[k : k + 2] for k in range(0, len(sizes), 2)}
-        left, right = pairs.pop(x.time, (0, 0))
-        _require(not any(map(any, pairs.values())) and min(left, right) >= 0, "channels are padded")
+        left, right = pairs.pop(x.axes.time, (0, 0))
+        _require(
+            not any(map(any, pairs.values())) and min(left, right) >= 0 and _is_time(x, x.axes.time)
+        )
         if operation.name == "constant_pad_nd":
             return dataclasses.replace(x, source=self._padded(x, left, right, given["value"]))
-        mode: Any = "reflect" if operation.name == "reflection_pad1d" else "edge"
-        steps = np.pad(x.source.steps, (left, right), mode)
-        return dataclasses.replace(x, source=dataclasses.replace(x.source, steps=steps))
+        mode: Any = "reflect" if operation.name.startswith("reflection") else "edge"
+        return x.with_steps(np.pad(x.source.steps, (left, right), mode))
 
-    def convolution(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        weight, (stride,), (padding,), (dilation,) = (
-            given["weight"],
-            *(given[name][-1:] for name in ("stride", "padding", "dilation")),
-        )
-        plain = (
+    def convolution(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        weight = given["weight"]
+        _require(
             len(operation.inputs) == 1 and isinstance(weight, Tensor) and not given["transposed"]
         )
-        _require(plain and weight.ndim == 3 and x.time == 2, "this convolution is not over time")
-        kernel = Convolution(weight, given["bias"], stride, dilation, given["groups"])
-        span = (weight.shape[-1] - 1) * dilation + 1
-        source = self._padded(x, padding, padding, 0)
-        layer = self._layer([source], len(weight), kernel, span, stride, weight.numel())
-        return _Series(LayerInput.of(layer), 2, 1 if len(weight) > 1 else None, exclusive=True)
-
-    def pool(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        """torch pools over time as over an image that is one pixel high."""
-        size, stride = given["kernel_size"][-1], (given["stride"] or given["kernel_size"])[-1]
-        padding, dilation = given["padding"][-1], given.get("dilation", [1])[-1]
-        before, after = operation.inputs[0].shape, operation.results[0].shape
-        flat = len(before) == 4 and before[2] == after[2] == given["kernel_size"][0] == 1
-        _require(flat and x.time == 3, "this pooling is not over time")
-        largest, span = operation.name != "avg_pool2d", (size - 1) * dilation + 1
-        overhang = max(0, (after[-1] - 1) * stride + span - x.length - 2 * padding)
-        evenly = not overhang and (not padding or given.get("count_include_pad"))
-        _require(largest or (evenly and not given["divisor_override"]), "the divisor varies")
-        source = self._padded(x, padding, padding + overhang, -math.inf if largest else 0)
-        channels = x.source.layer.channels
-        layer = self._layer(
-            [source],
-            channels,
-            pooling(largest, size, stride, dilation),
-            span,
-            stride,
-            8 * size * channels,
+        _require(x.axes.row == 0 and x.axes.time > 1)
+        axis = x.axes.time - 2
+        stride, padding, dilation = (
+            _by_axis(given[k], weight.ndim - 2) for k in ("stride", "padding", "dilation")
         )
-        return dataclasses.replace(x, source=LayerInput.of(layer), exclusive=True)
+        span = (weight.shape[2 + axis] - 1) * dilation[axis] + 1
+        source = self._padded(x, padding[axis], padding[axis], 0)
+        if weight.ndim > 3:
+            padding[axis] = 0
+            axes = Axes(out.shape, 0, x.axes.time)
+            return self._as_recorded(
+                operation, out, axes, [source], span, stride[axis], padding=padding
+            )
+        kernel = Convolution(weight, given["bias"], stride[0], dilation[0], given["groups"])
+        layer = self._layer([source], len(weight), kernel, span, stride[0], weight.numel())
+        return _Series(LayerInput.of(layer), x.axes, exclusive=True)
 
-    def batch_norm(self, operation: Operation, x: _Series, given: Any) -> _Series:
+    def pool(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        """torch pools over time as over an image that is one pixel high."""
+        sizes, strides = (
+            _by_axis(v, 2) for v in (given["kernel_size"], given["stride"] or given["kernel_size"])
+        )
+        size, stride = sizes[1], strides[1]
+        padding, dilation = given["padding"][-1], given.get("dilation", [1])[-1]
+        flat = len(out.shape) == 4 and x.axes.shape[2] == out.shape[2] and sizes[0] == 1
+        _require(flat and (x.axes.row, x.axes.time) == (0, 3))
+        largest, span = operation.name != "avg_pool2d", (size - 1) * dilation + 1
+        overhang = max(0, (out.shape[-1] - 1) * stride + span - x.length - 2 * padding)
+        evenly = not overhang and (not padding or given.get("count_include_pad"))
+        _require(largest or (evenly and not given["divisor_override"]))
+        source = self._padded(x, padding, padding + overhang, -math.inf if largest else 0)
+        layer = self._pooled(source, largest, size, stride, dilation)
+        return _Series(LayerInput.of(layer), x.axes, exclusive=True)
+
+    def batch_norm(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
         fixed = len(operation.inputs) == 1 and not given.get("training") and not given.get("update")
-        _require(fixed and x.time != 1, "this normalisation takes statistics over time")
+        _require(fixed and 1 not in (x.axes.row, x.axes.time))
         scale = (given["running_var"] + given.get("eps", given.get("epsilon"))).rsqrt()
         scale = scale if given["weight"] is None else scale * given["weight"]
         shift = (0 if given["bias"] is None else given["bias"]) - given["running_mean"] * scale
+        scale, shift = (
+            _by_channel(v.view(-1, *[1] * (len(out.shape) - 2)), x.axes) for v in (scale, shift)
+        )
         layer = x.source.layer
         if x.exclusive and x.source.is_whole and isinstance(layer.apply, Convolution):
             layer.apply = layer.apply.scaled(scale, shift)
             return x
-        return self._pointwise(
-            operation, x, [x], lambda values: torch.addcmul(shift, values, scale)
-        )
+        return self._pointwise([x], x.axes, lambda values: torch.addcmul(shift, values, scale))
 
-    def pointwise(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        shape, inputs = operation.results[0].shape, [self.series[v] for v in operation.inputs]
-        aligned = all(len(value.shape) == len(shape) for value in operation.inputs)
-        _require(aligned and len({(s.time, s.length) for s in inputs}) == 1, "axes are crossed")
-        others = [k for k, n in enumerate(shape) if n > 1 and k not in (0, x.time)]
-        _require(len(others) <= 1, "axes are crossed")
+    def pointwise(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        axes, inputs = dataclasses.replace(x.axes, shape=out.shape), self._aligned(operation)
+        _require(len(x.axes.shape) == len(out.shape))
+        constants = {
+            k: _by_channel(v, axes) for k, v in given.items() if isinstance(v, Tensor) and v.ndim
+        }
+        if any(one.channels not in (1, math.prod(axes.others)) for one in inputs):
+            return self._as_recorded(operation, out, axes)
+        return self._pointwise(inputs, axes, Pointwise(operation.function, given | constants))
 
-        def by_channel(argument: Any) -> Any:
-            if not isinstance(argument, Tensor) or not argument.ndim:
-                return argument
-            sizes = (1,) * (len(shape) - argument.ndim) + argument.shape
-            _require(sizes[0] == sizes[x.time] == 1, "a constant varies with time or with the row")
-            return argument.flatten()
+    def across_channels(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
+        """Work along other axes than the rows and time, as a gate, a norm or a Linear does."""
+        old, n_axes = x.axes, len(x.axes.shape)
+        if "mat2" in given:
+            by_weights = operation.inputs == [given.get("mat1", given["self"])]
+            _require(by_weights and ("mat1" not in given or given["self"].ndim == 1))
+            dims = [n_axes - 1]
+        elif "normalized_shape" in given:
+            dims = list(range(n_axes - len(given["normalized_shape"]), n_axes))
+        else:
+            dims = _listed(
+                given.get("dim"), len(out.shape) if operation.name == "stack" else n_axes
+            )
+        _require(len(given.get("tensors", operation.inputs)) == len(self._aligned(operation)))
+        if operation.name == "stack":
+            return self._as_recorded(
+                operation, out, Axes(out.shape, *(k + (k >= dims[0]) for k in (old.row, old.time)))
+            )
+        _require(old.row not in dims and old.time not in dims)
+        gone = dims if len(out.shape) < n_axes else []
+        row, time = (k - sum(dim < k for dim in gone) for k in (old.row, old.time))
+        return self._as_recorded(operation, out, Axes(out.shape, row, time))
 
-        kernel = Pointwise(operation.function, {k: by_channel(v) for k, v in given.items()})
-        return self._pointwise(
-            operation, dataclasses.replace(x, channel=next(iter(others), None)), inputs, kernel
-        )
-
-    def cat(self, operation: Operation, x: _Series, given: Any) -> _Series:
-        axis, inputs = _axis(operation, given["dim"]), [self.series[v] for v in operation.inputs]
-        alike = all(s.time == x.time and s.channel in (None, axis) for s in inputs)
-        _require(
-            alike and axis not in (0, x.time) and len(inputs) == len(given["tensors"]),
-            "this joins no channels",
-        )
-        return self._pointwise(
-            operation,
-            dataclasses.replace(x, channel=axis),
-            inputs,
-            lambda *parts: torch.cat(parts, -1),
-        )
-
-    def reduce(self, operation: Operation, x: _Series, given: Any) -> _Series | None:
+    def reduce(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series | None:
         """A mean, a sum or a maximum over all of time."""
-        out, channels = operation.results[0], x.source.layer.channels
-        axes = given.get("dim") if "output_size" not in given else [-1, -2]
-        axes = [_axis(operation, k) for k in ([axes] if isinstance(axes, int) else axes or [0])]
-        whole = x.time in axes and 0 not in axes and math.prod(out.shape[1:]) == channels
-        _require(whole and out.dtype == operation.inputs[0].dtype, "this does not pool over time")
+        dims = _listed([-1, -2] if "output_size" in given else given.get("dim"), len(x.axes.shape))
+        if x.axes.time not in dims and "output_size" not in given:
+            return self.across_channels(operation, x, given, out)
+        _require(x.axes.row == 0 and 0 not in dims and x.axes.time in dims)
+        _require(out.shape[1:].numel() == x.channels and out.dtype == operation.inputs[0].dtype)
+        _require(set(given.get("output_size", [1])) == {1} and out.dtype.is_floating_point)
+        own = self._own_layer(x)
         if "max" not in operation.name:
-            self._read_out(out, self._own_layer(x), 1 if operation.name == "sum" else 1 / x.length)
+            self._read_out(Readout(out, own, "sum", 1 if operation.name == "sum" else 1 / x.length))
             return None
         # By blocks, so that an edit needs the maxima of some and not of every step.
-        size = math.isqrt(x.length)
-        source = self._padded(x, 0, -x.length % size, -math.inf)
-        blocks = self._layer(
-            [source], channels, pooling(True, size, size, 1), size, size, 8 * size * channels
-        )
-        amax = partial(torch.amax, dim=1, keepdim=True)
-        self._read_out(
-            out,
-            self._layer(
-                [LayerInput.of(blocks)],
-                channels,
-                amax,
-                blocks.length,
-                1,
-                8 * blocks.length * channels,
-            ),
-        )
+        size, whole = math.isqrt(x.length), _Series(LayerInput.of(own), x.axes)
+        blocks = self._pooled(self._padded(whole, 0, -x.length % size, -math.inf), True, size, size)
+        top = self._pooled(LayerInput.of(blocks), True, blocks.length, 1)
+        self._read_out(Readout(out, top, "step", maximum_of=own))
         return None
+
+    def _aligned(self, operation: Operation) -> list[_Series]:
+        """Return the inputs, if they all have their rows and their time in the same places."""
+        inputs = [self.series[value] for value in operation.inputs]
+        _require(len({(len(x.axes.shape), x.axes.row, x.axes.time, x.length) for x in inputs}) == 1)
+        return inputs
+
+    def _as_recorded(
+        self,
+        operation: Operation,
+        out: Traced,
+        axes: Axes,
+        sources: list[LayerInput] | None = None,
+        span: int = 1,
+        stride: int = 1,
+        **changes: Any,
+    ) -> _Series:
+        """Return a layer that runs the operation itself, on a stretch of steps."""
+        inputs = [self.series[value] for value in operation.inputs]
+        kernel = AsRecorded(operation, [x.axes for x in inputs], out, axes, changes)
+        layer = self._layer(
+            sources or [x.source for x in inputs], math.prod(axes.others), kernel, span, stride
+        )
+        layer.products = products_of(operation) // (N_RECORDED * layer.length)
+        return _Series(LayerInput.of(layer), axes, exclusive=not operation.function.is_view)
 
     def _layer(
         self,
@@ -266,9 +315,20 @@ class _Lowering:
         self.layers.append(Layer(length, channels, sources, apply, span, stride, products))
         return self.layers[-1]
 
+    def _pooled(
+        self, source: LayerInput, largest: bool, size: int, stride: int, dilation: int = 1
+    ) -> Layer:
+        kernel, channels = pooling(largest, size, stride, dilation), source.layer.channels
+        return self._layer(
+            [source], channels, kernel, (size - 1) * dilation + 1, stride, 8 * size * channels
+        )
+
     def _own_layer(self, x: _Series) -> Layer:
-        layer = x.source.layer
-        return layer if x.source.is_whole else self._layer([x.source], layer.channels, Tensor.clone)
+        return (
+            x.source.layer
+            if x.source.is_whole
+            else self._layer([x.source], x.channels, Tensor.clone)
+        )
 
     def _padded(self, x: _Series, left: int, right: int, fill: float) -> LayerInput:
         source = x.source
@@ -281,34 +341,43 @@ class _Lowering:
         )
 
     def _pointwise(
-        self, operation: Operation, x: _Series, inputs: list[_Series], apply: Callable[..., Tensor]
+        self, inputs: list[_Series], axes: Axes, apply: Callable[..., Tensor]
     ) -> _Series:
-        """Return a layer with the axes of `x`, whose step t needs only step t of each input."""
-        out, layer = operation.results[0], x.source.layer
-        channels = math.prod(out.shape[1:]) // x.length
+        """Return a layer whose step t needs only step t of each input."""
+        x, channels, layer = inputs[0], math.prod(axes.others), inputs[0].source.layer
         if len(inputs) == 1 and x.exclusive and x.source.is_whole and channels == layer.channels:
             layer.apply = then(layer.apply, apply)
         else:
             layer = self._layer([series.source for series in inputs], channels, apply)
-        return _Series(
-            LayerInput.of(layer), x.time, x.channel if channels > 1 else None, exclusive=True
-        )
+        return _Series(LayerInput.of(layer), axes, exclusive=True)
 
-    def _read_out(self, value: Traced, layer: Layer, scale: float | None = None) -> None:
-        self.readouts.append(Readout(value, layer, scale))
-        self._pooled.add(value)
+    def _read_out(self, readout: Readout) -> None:
+        self.readouts.append(readout)
+        self._in_head.add(readout.value)
 
 
-def _axis(operation: Operation, axis: int) -> int:
-    return axis % len(operation.inputs[0].shape)
+def _is_time(x: _Series, axis: int) -> bool:
+    return axis % len(x.axes.shape) == x.axes.time != x.axes.row
 
 
-def _moved(x: _Series, places: dict[int, int]) -> _Series:
-    channel = None if x.channel is None else places[x.channel]
-    return dataclasses.replace(x, time=places[x.time], channel=channel)
+def _listed(dims: int | Sequence[int] | None, n_axes: int) -> list[int]:
+    """Return the axes that an argument `dim` names; an empty one names all."""
+    return [k % n_axes for k in ([dims] if isinstance(dims, int) else dims or range(n_axes))]
 
 
-_RULES: dict[str, Callable[[_Lowering, Operation, _Series, Any], _Series | None]] = {
+def _by_axis(sizes: Sequence[int], n_axes: int) -> list[int]:
+    return list(sizes) * (n_axes // len(sizes))
+
+
+def _by_channel(constant: Tensor, axes: Axes) -> Tensor:
+    """Return a constant that broadcasts to the model's tensor as one for a layer's channels."""
+    constant = constant[(None,) * (len(axes.shape) - constant.ndim)]
+    _require(constant.shape[axes.row] == constant.shape[axes.time] == 1)
+    sizes = [1 if k in (axes.row, axes.time) else size for k, size in enumerate(axes.shape)]
+    return constant.expand(sizes).flatten()
+
+
+_RULES: dict[str, Callable[[_Lowering, Operation, _Series, Any, Traced], _Series | None]] = {
     name: rule
     for rule, names in {
         _Lowering.reshape: _RESHAPES,
@@ -319,7 +388,7 @@ _RULES: dict[str, Callable[[_Lowering, Operation, _Series, Any], _Series | None]
         _Lowering.convolution: "convolution",
         _Lowering.pool: "avg_pool2d max_pool2d max_pool2d_with_indices",
         _Lowering.batch_norm: _BATCH_NORMS,
-        _Lowering.cat: "cat",
+        _Lowering.across_channels: _ACROSS_CHANNELS,
         _Lowering.reduce: "mean sum amax max _adaptive_avg_pool2d adaptive_max_pool2d",
     }.items()
     for name in names.split()
@@ -327,9 +396,9 @@ _RULES: dict[str, Callable[[_Lowering, Operation, _Series, Any], _Series | None]
 
 
 def lower(first: Traced, operations: list[Operation], last: Traced) -> Graph:
-    """Return the graph of a recorded pass, or raise `UnsupportedError`."""
+    """Return the graph of a recorded pass."""
     lowering = _Lowering(first, operations)
     for operation in operations:
         lowering.take(operation)
-    _require(last not in lowering.series, "the output is not pooled")
-    return Graph(lowering.layers, lowering.readouts, lowering.head, last)
+    lowering.read_whole(last, "the output")
+    return Graph(lowering.layers, lowering.readouts, lowering.head, last, lowering.first_global)

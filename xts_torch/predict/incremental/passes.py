@@ -7,7 +7,7 @@ from torch import Tensor
 
 from xts_torch.predict.edits import Orderings, Patches
 from xts_torch.predict.incremental.engine import Activations, EditPlan
-from xts_torch.predict.incremental.graph import Graph
+from xts_torch.predict.incremental.graph import N_RECORDED, Graph
 from xts_torch.predict.incremental.lowering import lower
 from xts_torch.predict.incremental.recording import UnsupportedError, record
 from xts_torch.predict.runner import BatchModel, ModelRunner
@@ -22,33 +22,34 @@ _TURNS = 64  # along a curve, whose indices are worked out together
 def graph_of(outputs: BatchModel, x: Tensor) -> Graph:
     """Record the model on series like the whole `x`, or raise `UnsupportedError`."""
     model = outputs.model
-    if (
-        model.extras
-        or model.rows < 2
-        or not model.differentiable
-        or (model.dtype or x.dtype).itemsize < 4
+    for obstacle, reason in (
+        (model.extras, "the model takes further inputs"),
+        (model.rows < N_RECORDED, "batch_size is 1"),
+        (not model.differentiable, "the model does not return a tensor"),
+        ((model.dtype or x.dtype).itemsize < 4, "the model has half precision"),
     ):
-        raise UnsupportedError(
-            "the model takes further inputs, is none of torch's, or has half precision"
-        )
+        if obstacle:
+            raise UnsupportedError(reason)
     modules = [module for part in model.parts for module in part.modules()]
-    two = torch.cat([x[:1], x[:1]]).to(model.dtype)
+    two = torch.cat([x[:1]] * N_RECORDED).to(model.dtype)
     return lower(
         *record(lambda series: model.raw(series, outputs.batch), two, dict.fromkeys(modules))
     )
 
 
+def margin_of(graph: Graph) -> float:
+    """Return the saving that makes edits worth while. A large head's cost is known less well."""
+    return 2 if graph.first_global else _WORTH
+
+
 def is_worth(plan: EditPlan, edits: Patches | Orderings) -> bool:
     """Decide by the count of operations, never by timing, so that results repeat."""
+    margin = margin_of(plan.graph)
     if isinstance(edits, Patches):
-        return plan.graph.cost >= _WORTH * plan.cost
+        return plan.graph.cost >= margin * plan.cost
     first, last = edits.ends()
     own = int((last - first).sum()) * plan.cost + int(edits.wanted.any(1).sum()) * plan.graph.cost
-    return int(edits.wanted.sum()) * plan.graph.cost >= _WORTH * own
-
-
-def _finish(model: ModelRunner, plan: EditPlan, pooled: list[Tensor]) -> Tensor:
-    return model.kind.as_columns(plan.graph.finish(pooled))
+    return int(edits.wanted.sum()) * plan.graph.cost >= margin * own
 
 
 def under_patches(
@@ -60,11 +61,13 @@ def under_patches(
     size = rows * max(layer.length * layer.channels for layer in plan.windows) // widest
     size = max(1, min(size, len(x) * len(edits), _CACHED // widest if x.is_cpu else size))
     held = Activations(plan, x, spare=size)
-    found = [_finish(model, plan, held.pooled)]
+    found = [held.clean()]
+    head_rows = 2 * rows if plan.graph.first_global else size
     for sample, edit in edits.pairs(len(x), size):
         edited = edits.apply(x, fill, sample, edit).mT
-        found.append(_finish(model, plan, held.under_edits(sample, edits.starts[edit], edited)))
-    return torch.cat([found[0][:, None], torch.cat(found[1:]).view(len(x), len(edits), -1)], 1)
+        found.append(held.under_edits(sample, edits.starts[edit], edited, head_rows))
+    clean, under = (model.kind.as_columns(t) for t in (found[0], torch.cat(found[1:])))
+    return torch.cat([clean[:, None], under.view(len(x), len(edits), -1)], 1)
 
 
 def along_orderings(
@@ -72,7 +75,8 @@ def along_orderings(
 ) -> Tensor:
     """Return `(R, M, K)`. Each ordering is cut into stretches, which run side by side."""
     per_series = sum(
-        layer.length * layer.channels for layer in [*plan.tables.own, *plan.tables.firsts]
+        layer.length * layer.channels
+        for layer in [*plan.tables.own, *(r.layer for r in plan.graph.readouts)]
     )
     side_by_side = max(rows, min(4 * rows, _HELD // per_series))
     first, last = edits.ends()
@@ -85,7 +89,7 @@ def along_orderings(
         for stretch in _stretches(*ends, n_turns)
     ]
     stretches.sort(key=lambda stretch: stretch[1] - stretch[2])
-    order = edits.ranks.flatten(1).argsort(dim=1)
+    starts, within = edits.first_steps(), torch.arange(edits.width, device=x.device)
     found = x.new_full((*edits.wanted.shape, model.n_targets), torch.nan)
     for group in torch.tensor(stretches, device="cpu").tensor_split(
         -(-len(stretches) // side_by_side)
@@ -93,17 +97,15 @@ def along_orderings(
         longest = int(group[0, 2] - group[0, 1])
         ordering, begin, end = group.to(x.device).unbind(1)
         held = Activations(plan, edits.apply(x, fill, ordering, begin))
-        found[ordering, begin] = _finish(model, plan, held.pooled).to(found)
+        found[ordering, begin] = model.kind.as_columns(held.clean()).to(found)
         for done in range(0, longest, _TURNS):
             turns = torch.arange(done + 1, min(done + _TURNS, longest) + 1, device=x.device)
-            counts = torch.minimum(
-                begin + turns[:, None], end
-            )  # one that has ended repeats its end
-            steps = order[ordering, (counts - 1).clamp(min=0)] % x.shape[-1]
-            replaced = edits.ranks[ordering, :, steps] < counts[..., None]
-            sample = edits.sample[ordering]
+            counts = torch.minimum(begin + turns[:, None], end)  # one that has ended repeats that
+            firsts = starts[ordering, (counts - 1).clamp(min=0)]
+            steps, sample = firsts[..., None] + within, edits.sample[ordering, None]
+            replaced = edits.ranks[ordering[:, None], :, steps] < counts[..., None, None]
             edited = torch.where(replaced, fill[sample, :, steps], x[sample, :, steps])
-            outputs = _finish(model, plan, held.apply_edits(steps, edited[:, :, None]))
+            outputs = model.kind.as_columns(held.apply_edits(firsts, edited))
             real = begin + turns[:, None] <= end
             found[ordering.expand_as(counts)[real], counts[real]] = outputs[real.flatten()].to(
                 found

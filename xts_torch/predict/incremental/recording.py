@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.weight_norm import WeightNorm
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -139,7 +140,11 @@ class _Watcher(TorchFunctionMode):
 
 def _require_plain(module: nn.Module, undo: ExitStack) -> None:
     """Refuse a module whose user counts on its own code running for every row."""
-    if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
+    # The old `weight_norm` is a hook too, but it only computes a weight.
+    own_hooks = [
+        hook for hook in module._forward_pre_hooks.values() if not isinstance(hook, WeightNorm)
+    ]
+    if module._forward_hooks or own_hooks or "forward" in vars(module):
         raise UnsupportedError("a module has a hook")
     if isinstance(module, nn.RNNBase | nn.MultiheadAttention | torch.jit.ScriptModule):
         raise UnsupportedError(f"{type(module).__name__} is not local in time")
