@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from tests.helpers import cnn, mid_training, snapshot
+import xts_torch as xt
+from tests.helpers import Watched, cnn, mid_training, snapshot
 from xts_torch import CaptumAdapter
 
 X = torch.linspace(-9, 9, 64).sin().view(4, 2, 8)
@@ -142,3 +143,32 @@ def test_scripted_models_and_unusual_buffers():
     model.register_buffer("expanded", torch.ones(3).expand(2, 3))
     model.register_buffer("sparse", torch.eye(2).to_sparse())
     assert torch.equal(signed(model, "saliency"), expected)
+
+
+def test_a_second_call_runs_the_model_only_for_the_map_and_still_warns():
+    model, x = Watched(torch.nn.Sequential(cnn(), torch.nn.Softmax(1))), torch.randn(1, 1, 24)
+    adapter = xt.CaptumAdapter(model, "saliency")
+    for _ in range(2):
+        model.rows.clear()
+        with pytest.warns(xt.ValidityWarning, match="read as logits"):
+            adapter.attribute(x, 0)
+    assert model.rows == [1]
+    model.model = cnn(1, 3).double()  # another model, in the same object
+    expected = xt.CaptumAdapter(model, "saliency").attribute(x, 2)
+    assert torch.equal(adapter.attribute(x, 2), expected)
+
+
+@pytest.mark.parametrize("through_data", [False, True])
+def test_weights_that_a_pass_may_write_to_are_restored_in_every_call(through_data):
+    class Constrained(torch.nn.Linear):
+        def forward(self, x):
+            with torch.no_grad():
+                (self.weight.data if through_data else self.weight).clamp_(-1, 1)
+            return x[:, 0] @ self.weight.clone().T
+
+    model = Constrained(24, 2)
+    adapter = xt.CaptumAdapter(model, "saliency")
+    adapter.attribute(torch.randn(1, 1, 24))
+    model.weight.data.fill_(5)
+    adapter.attribute(torch.randn(1, 1, 24))
+    assert model.weight.unique().tolist() == [5]

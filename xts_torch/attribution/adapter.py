@@ -11,8 +11,7 @@ from xts_torch.attribution.precomputed import precomputed
 from xts_torch.batch import Batch, Layout
 from xts_torch.fills import Fill
 from xts_torch.predict.predictor import Model, Predictor, as_predictor
-from xts_torch.predict.probes import probe
-from xts_torch.predict.runner import prepare_model
+from xts_torch.predict.remembered import Remembered
 from xts_torch.support.errors import DefinitionError, NonFiniteError
 from xts_torch.support.tensors import TensorLike, as_float, as_tensor
 from xts_torch.support.validity import collect_warnings, warn
@@ -60,6 +59,7 @@ class CaptumAdapter:
     ) -> None:
         self._explainer = Explainer.parse(method, sign, baseline, batch_size, seed, **options)
         self.model, self.__name__ = model, self._explainer.name
+        self._remembered = Remembered()
         self._output, self._data_format = as_predictor(model, output).output, data_format
 
     def attribute(
@@ -93,10 +93,11 @@ class CaptumAdapter:
         explainer = self._explainer.fitted(layout, *batch.x.shape[1:])
         with (
             collect_warnings(),
-            prepare_model(predictor, layout, batch, explainer.seed, explainer.batch_size) as model,
+            self._remembered.prepare(
+                predictor, layout, batch, explainer.seed, explainer.batch_size
+            ) as model,
         ):
             batch = batch.to(model.device)
-            probe(model, batch)
             classes = (
                 model.kind.default_target(model.predict(batch))
                 if target is None

@@ -136,7 +136,7 @@ class Explainer:
             self._gradients(model)
             if self.method.gradients or self.method.custom is not None
             else nullcontext(),
-            private_generators(self.seed, model.device),
+            private_generators(self.seed, model.device) if self._draws(model) else nullcontext(),
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", _CAPTUM_CHATTER)
@@ -166,6 +166,11 @@ class Explainer:
             return 0
         return int((batch.padded(maps, maps[:, :1, :1]) == maps[:, :1, :1]).flatten(1).all(1).sum())
 
+    def _draws(self, model: ModelRunner) -> bool:
+        """Tell whether the global generators may be used. Seeding them takes as long as a pass."""
+        users_code = self.method.custom is not None or callable(self.fill)
+        return users_code or model.may_draw or self.method.batching in ("alone", "batch_dependent")
+
     @contextmanager
     def _gradients(self, model: ModelRunner) -> Iterator[None]:
         try:
@@ -185,7 +190,8 @@ class Explainer:
         alone = self.method.custom is not None and inputs.outputs.per_sample
         maps = []
         for part in inputs.split(1 if alone else self.method.samples_per_call(inputs.rows)):
-            seed_generators(digest(inputs.seed, int(part.ids[0])), part.x.device)
+            if self._draws(inputs.model):
+                seed_generators(digest(inputs.seed, int(part.ids[0])), part.x.device)
             with (
                 inputs.model.isolation.undoing()
                 if self.method.custom is not None

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import captum.attr
 import torch
 from captum.attr._core.deep_lift import SUPPORTED_NON_LINEAR
+from captum.attr._utils.approximation_methods import approximation_parameters
 from torch import Tensor, nn
 
 from xts_torch.attribution.inputs import AttributionInput
@@ -26,6 +27,15 @@ def _tensor(result: object) -> Tensor:
     return result.detach()
 
 
+def _gradient(inputs: AttributionInput, points: Tensor) -> Tensor:
+    """Return the gradient of the target's output, at one or more copies of the samples."""
+    points = points.detach().requires_grad_()
+    own = inputs.outputs(points).gather(
+        1, inputs.target.repeat(len(points) // len(inputs.x))[:, None]
+    )
+    return torch.autograd.grad(own.sum(), points)[0]
+
+
 def _pool(inputs: AttributionInput, baselines: Tensor) -> Tensor:
     return baselines[..., : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device, copy=True)
 
@@ -33,17 +43,13 @@ def _pool(inputs: AttributionInput, baselines: Tensor) -> Tensor:
 @method(captum.attr.Saliency, gradients=True, baseline=False)
 def saliency(inputs: AttributionInput) -> Tensor:
     """The gradient."""
-    return _tensor(
-        captum.attr.Saliency(inputs.outputs).attribute(inputs.leaf(), inputs.target, abs=False)
-    )
+    return _gradient(inputs, inputs.x)
 
 
 @method(captum.attr.InputXGradient, gradients=True, baseline=False)
 def input_x_gradient(inputs: AttributionInput) -> Tensor:
     """The gradient times the input."""
-    return _tensor(
-        captum.attr.InputXGradient(inputs.outputs).attribute(inputs.leaf(), inputs.target)
-    )
+    return inputs.x * _gradient(inputs, inputs.x)
 
 
 def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
@@ -62,26 +68,26 @@ def integrated_gradients(
     multiply_by_inputs: bool = True,
 ) -> Tensor:
     """The gradient, integrated from the baseline to the input."""
-    if cause := inputs.undefined_baseline():  # the path may step round it, and still be wrong
-        warn("baseline", cause)
-    explainer = captum.attr.IntegratedGradients(inputs.outputs, multiply_by_inputs)
-    found = explainer.attribute(
-        inputs.x,
-        inputs.baseline,
-        inputs.target,
-        n_steps=n_steps,
-        method=rule,
-        internal_batch_size=inputs.rows,
+    with torch.no_grad():
+        ends = inputs.outputs.in_passes(torch.cat([inputs.x, inputs.baseline]), inputs.rows)
+    if not ends.isfinite().all():  # the path may step round it, and still be wrong
+        warn("baseline", inputs.undefined_baseline())
+    weights, shares = (
+        torch.tensor(find(n_steps), dtype=inputs.x.dtype, device="cpu").to(inputs.x.device)
+        for find in approximation_parameters(rule)
     )
-    maps = _tensor(found).to(inputs.x.dtype)
-    _check_sum(inputs, maps if multiply_by_inputs else maps * (inputs.x - inputs.baseline))
-    return maps
+    difference, total = inputs.x - inputs.baseline, torch.zeros_like(inputs.x)
+    copies = max(1, inputs.model.widened(inputs.rows) // len(inputs.x))
+    for weight, share in zip(weights.split(copies), shares.split(copies), strict=True):
+        points = torch.addcmul(inputs.baseline, share.view(-1, 1, 1, 1), difference)
+        gradients = _gradient(inputs, points.flatten(0, 1)).view_as(points)
+        total += (weight.view(-1, 1, 1, 1) * gradients).sum(0)
+    _check_sum(inputs, total * difference, ends)
+    return total * difference if multiply_by_inputs else total
 
 
-@torch.no_grad()
-def _check_sum(inputs: AttributionInput, maps: Tensor) -> None:
+def _check_sum(inputs: AttributionInput, maps: Tensor, ends: Tensor) -> None:
     """Warn unless the maps add up to the change in the output, as integrated gradients must."""
-    ends = inputs.outputs.in_passes(torch.cat([inputs.x, inputs.baseline]), inputs.rows)
     after, before = ends.gather(1, inputs.target.repeat(2)[:, None]).view(2, -1)
     missing, change = (
         (maps.sum((1, 2)) - (after - before)).abs().sum(),

@@ -79,6 +79,8 @@ def evaluate(
         model = stack.enter_context(prepare_model(predictor, *preparation))
         processes.copy_first_buffers(model.parts)
         model.columns = columns_of(source.names.classes, estimator_classes(predictor))
+        if any(explainer.batch_size for explainer in explainers.values()):
+            model.wide_rows = 0  # the user has set a cap
         if plan.has_model:
             probe(model, first)
 
@@ -129,6 +131,8 @@ def evaluate(
         for key, used in (("methods", explainers), ("metrics", metrics)):
             settings[key] = {label: settings[key][label] for label in used}
         settings["incremental"] = any(shard.incremental for shard in shards)
+        if not settings["incremental"] and (reason := max(shard.stopped_by for shard in shards)):
+            settings["incremental_stopped_by"] = reason
         settings["references"] = [k for k in settings["references"] if k in explainers]
         settings |= name_settings(names)
         settings |= {"keep_attributions": True} if keep else {}

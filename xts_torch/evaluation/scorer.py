@@ -47,6 +47,7 @@ class Shard:
     counts: Counter[tuple[str, str]]
     warnings: Warnings
     incremental: bool
+    stopped_by: str
     attributions: list[StoredAttributions]
 
 
@@ -114,6 +115,7 @@ class Scorer:
             self._counts,
             warnings,
             self.model.ran_incrementally,
+            self.model.stopped_by,
             self._attributions,
         )
 

@@ -1,6 +1,8 @@
 """One operation, the model's outputs under edits, by whole passes or incrementally."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -8,7 +10,9 @@ from torch import Tensor
 from xts_torch.predict.edits import Orderings, Patches
 from xts_torch.predict.incremental import passes
 from xts_torch.predict.incremental.engine import EditPlan
-from xts_torch.predict.runner import BatchModel
+from xts_torch.predict.incremental.graph import Graph
+from xts_torch.predict.incremental.recording import UnsupportedError
+from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators
 
 
@@ -22,8 +26,9 @@ def outputs_under(
     NaN where none was wanted. Memory stays in proportion to a pass of `rows`.
     """
     model, batch = outputs.model, outputs.batch
-    plan = _plan(outputs, x, edits.width if isinstance(edits, Patches) else 1, rows)
+    plan = plan_of(outputs, x, edits.width, rows)
     if plan is None or not passes.is_worth(plan, edits):
+        model.stopped_by = model.stopped_by or (_why_no_gain(plan.graph) if plan else "")
         return _by_whole_passes(outputs, x, fill, edits, rows)
     model.ran_incrementally = True
     x, fill = (batch.padded(series, batch.x).to(model.dtype) for series in (x, fill))
@@ -40,6 +45,7 @@ def outputs_under(
 def _by_whole_passes(
     outputs: BatchModel, x: Tensor, fill: Tensor, edits: Patches | Orderings, rows: int
 ) -> Tensor:
+    rows = outputs.model.widened(rows)
     if isinstance(edits, Patches):
         found = []
         for sample, edit in edits.pairs(len(x), rows):
@@ -59,30 +65,55 @@ def _by_whole_passes(
     return table.index_put_((orderings, counts), torch.cat(found))
 
 
-def _plan(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan | None:
-    """Return a plan that has been seen to agree with whole passes, if the model allows one."""
+def graph_of(outputs: BatchModel, x: Tensor) -> Graph | None:
+    """Return the model's graph for series like `x`, if it has one."""
     model, whole = outputs.model, outputs.batch.padded(x, outputs.batch.x)
-    if not model.predictor.incremental:
-        return None
-    shape, known = whole.shape[1:], model.plans
-    if (shape, width) not in known and known.get(shape, True):
-        known[shape, width] = None
-        # A model may fail, or draw, in a pass that the call itself never asked for.
-        with private_generators(0, model.device):
-            try:
-                known[shape] = known.get(shape) or passes.graph_of(outputs, whole)
-                plan = EditPlan(known[shape], width, model.device)
-                if plan.cost < plan.graph.cost and _agrees(
-                    outputs, plan, whole[[0, -1]], width, rows
-                ):
-                    known[shape, width] = plan
-            except Exception:
-                known[shape] = None
-    found: EditPlan | None = known.get((shape, width))
+    if model.predictor.incremental and whole.shape[1:] not in model.plans:
+        model.plans[whole.shape[1:]] = None
+        with trying(model):
+            model.plans[whole.shape[1:]] = passes.graph_of(outputs, whole)
+    graph: Graph | None = model.plans.get(whole.shape[1:])
+    return graph
+
+
+def plan_of(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan | None:
+    """Return a plan that has been seen to agree with whole passes, if the model allows one."""
+    model, graph = outputs.model, graph_of(outputs, x)
+    if graph and (key := (id(graph), width)) not in model.plans:
+        model.plans[key] = None
+        with trying(model):
+            plan = EditPlan(graph, width, model.device)
+            if passes.margin_of(graph) * plan.cost > graph.cost:
+                raise UnsupportedError(_why_no_gain(graph))
+            _check(outputs, plan, outputs.batch.padded(x, outputs.batch.x)[[0, -1]], width, rows)
+            model.plans[key] = plan
+    found: EditPlan | None = model.plans.get((id(graph), width))
     return found
 
 
-def _agrees(outputs: BatchModel, plan: EditPlan, x: Tensor, width: int, rows: int) -> bool:
+@contextmanager
+def trying(model: ModelRunner) -> Iterator[None]:
+    """Note why a shortcut fails. A model may also draw, in a pass that the call never asked for."""
+    with private_generators(0, model.device):
+        try:
+            yield
+        except Exception as error:
+            model.stopped_by = str(error)
+
+
+def require_equal(found: Tensor, expected: Tensor) -> None:
+    """Refuse a shortcut whose outputs are not those of whole passes, to rounding."""
+    if not (found - expected).abs().max() <= 1e-5 * expected.abs().max() + 1e-6:
+        raise UnsupportedError("the result differed from that of whole passes")
+
+
+def _why_no_gain(graph: Graph) -> str:
+    if graph.first_global:
+        return f"{graph.first_global} is not local in time, and too little work comes before it"
+    return "the edits reach too much of the series, or too few outputs are needed"
+
+
+def _check(outputs: BatchModel, plan: EditPlan, x: Tensor, width: int, rows: int) -> None:
     """Try edits at both ends and in the middle: one that adds much, and one that removes."""
     model, last = outputs.model, x.shape[-1] - width
     starts = torch.tensor([0, last // 2, last], device="cpu").to(x.device)
@@ -91,5 +122,4 @@ def _agrees(outputs: BatchModel, plan: EditPlan, x: Tensor, width: int, rows: in
     fill = torch.stack([x[0] + 3 * x[0].abs().amax() + 1, 0 * x[1]])
     unpadded = BatchModel(model, dataclasses.replace(outputs.batch, valid=None))
     expected = _by_whole_passes(unpadded, x, fill, edits, rows)
-    error = passes.under_patches(model, plan, x, fill, edits, rows) - expected
-    return bool(error.abs().max() <= 1e-5 * expected.abs().max() + 1e-6)
+    require_equal(passes.under_patches(model, plan, x, fill, edits, rows), expected)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -41,18 +42,67 @@ class Patches:
 
 
 @dataclass(frozen=True)
+class Segments:
+    """Groups of points that are replaced together. `numbers` is `(C, T)`, from 0 to `count - 1`."""
+
+    numbers: Tensor
+    count: int
+
+    @classmethod
+    def of(cls, numbers: Tensor) -> "Segments":
+        return cls(numbers.long(), int(numbers.max()) + 1)
+
+    @cached_property
+    def patches(self) -> Patches:
+        """Each segment as an edit."""
+        n_channels, n_steps = self.numbers.shape
+        steps = torch.arange(n_steps, device=self.numbers.device).repeat(n_channels)
+        first, last = (
+            steps.new_zeros(self.count).scatter_reduce_(
+                0, self.numbers.flatten(), steps, end, include_self=False
+            )
+            for end in ("amin", "amax")
+        )
+        width = int((last - first).max()) + 1
+
+        def covers(edit: Tensor, steps: Tensor) -> Tensor:
+            return self.numbers.T[steps].mT == edit.view(-1, 1, 1)
+
+        return Patches(first.clamp(max=n_steps - width), width, covers)
+
+    def points(self, by_segment: Tensor) -> Tensor:
+        """Spread `(n, count)` values over their segments' points, as `(n, C, T)`."""
+        return by_segment.index_select(1, self.numbers.flatten()).view(-1, *self.numbers.shape)
+
+    def sums(self, values: Tensor) -> Tensor:
+        """Add up `(n, C, T)` within each segment."""
+        return values.new_zeros(len(values), self.count).index_add_(
+            1, self.numbers.flatten(), values.flatten(1)
+        )
+
+
+@dataclass(frozen=True)
 class Orderings:
-    """R orders in which to replace one point after another.
+    """R orders in which to replace one point, or one segment, after another.
 
     Attributes:
         sample: `(R,)`: whose series.
         ranks: `(R, C, T)`: each point's turn, from 0.
         wanted: `(R, M)`: whether the output after m replacements is asked for.
+        starts: For segments, `(R, M - 1)`: each turn lies within the `width` steps from there.
     """
 
     sample: Tensor
     ranks: Tensor
     wanted: Tensor
+    starts: Tensor | None = None
+    width: int = 1
+
+    def first_steps(self) -> Tensor:
+        """Return `starts`; for points, each one's step."""
+        if self.starts is not None:
+            return self.starts
+        return self.ranks.flatten(1).argsort(dim=1) % self.ranks.shape[-1]
 
     def ends(self) -> tuple[Tensor, Tensor]:
         """Return each ordering's first and last wanted count; 0 if there is none."""

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
 
 from xts_torch.predict.seeding import private_generators
 
@@ -36,15 +37,19 @@ def _own_tensors(module: nn.Module) -> list[Tensor]:
 class _State:
     """One module as it is now, without its children."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, copy_weights: bool = True) -> None:
         tensors = _own_tensors(module)
         self.training = module.training
         # A lazy module's first pass makes its weights, and that has to last.
         self.attributes = {} if any(map(is_lazy, tensors)) else dict(vars(module))
         tables = (self.attributes.get(name) for name in _TABLES)
-        self.tables: list[Any] = [(t, t.copy()) for t in tables if isinstance(t, dict | set)]
+        self.tables: list[Any] = [
+            (t, t.copy() if t else ()) for t in tables if isinstance(t, dict | set)
+        ]
         # Through `.data`, restoring does not invalidate a graph that has saved the tensor.
-        self.values = [(t, t.data, t.data.clone()) for t in tensors if is_writable(t)]
+        self.values = [
+            (t, t.data, t.data.clone()) for t in tensors if copy_weights and is_writable(t)
+        ]
         self.gradients = [(p, p.grad, p.requires_grad) for p in tensors if _is_weight(p)]
 
     def restore(self, module: nn.Module) -> None:
@@ -53,8 +58,9 @@ class _State:
             vars(module).update(self.attributes)
         module.training = self.training
         for table, content in self.tables:
-            table.clear()
-            table.update(content)
+            if table or content:
+                table.clear()
+                table.update(content)
         for tensor, data, values in self.values:
             tensor.data = data.copy_(values)
         for parameter, gradient, trainable in self.gradients:
@@ -71,7 +77,8 @@ class Isolation:
     They are moved, not copied, so a function, an explainer or a `layer=` that holds one follows.
     """
 
-    def __init__(self, device: torch.device | None) -> None:
+    def __init__(self, device: torch.device | None, copy_weights: bool = True) -> None:
+        self._copy_weights = copy_weights
         self.device, self._thread = device, threading.get_ident()
         # Weakly, since a model may make a new module in every pass.
         self._states: WeakKeyDictionary[nn.Module, _State] = WeakKeyDictionary()
@@ -84,7 +91,7 @@ class Isolation:
         if root in self._states:
             return
         new = [module for module in root.modules() if module not in self._states]
-        self._states.update({module: _State(module) for module in new})
+        self._states.update({module: _State(module, self._copy_weights) for module in new})
         # An exported model refuses `eval`, and some classes mean another thing by `train`.
         with suppress(Exception):
             root.eval()
@@ -95,6 +102,10 @@ class Isolation:
             if self.device is not None:
                 self._move(module)
             self._attributes[module] = dict(vars(module))
+
+    @property
+    def has_recurrence(self) -> bool:
+        return any(map(_is_recurrent, self._states))
 
     def reset_attributes(self) -> None:
         """Forget what earlier passes left in the modules' attributes, such as a hidden state."""
@@ -129,7 +140,7 @@ class Isolation:
         with ExitStack() as stack:
             stack.enter_context(torch.enable_grad())
             # cuDNN has none for an RNN in eval mode. cudnn.flags() would reset other flags.
-            if any(map(_is_recurrent, self._states)):
+            if self.has_recurrence:
                 cudnn = torch.backends.cudnn
                 stack.callback(setattr, cudnn, "enabled", cudnn.enabled)
                 cudnn.enabled = False
@@ -195,6 +206,25 @@ def weights_as(earlier: Weights) -> Iterator[None]:
         yield
 
 
+class WriteWatcher(TorchFunctionMode):
+    """Tells whether a block may have written to some tensors, even if their values stayed."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._versions = [(t, t._version) for t in tensors if is_writable(t)]
+        self._bypassed = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A write through `.data` leaves the version as it was, and so do BatchNorm's statistics.
+        self._bypassed |= getattr(getattr(func, "__self__", None), "__name__", "") == "data"
+        self._bypassed |= func is nn.functional.batch_norm and bool((kwargs or {}).get("training"))
+        return func(*args, **(kwargs or {}))
+
+    @property
+    def may_have_written(self) -> bool:
+        return self._bypassed or any(t._version != version for t, version in self._versions)
+
+
 @contextmanager
 def calls() -> Iterator[Counter[nn.Module]]:
     """Count how often the block calls each module."""
@@ -204,13 +234,13 @@ def calls() -> Iterator[Counter[nn.Module]]:
 
 
 @contextmanager
-def isolated(device: torch.device | None) -> Iterator[Isolation]:
+def isolated(device: torch.device | None, copy_weights: bool = True) -> Iterator[Isolation]:
     """Leave the caller's modes behind, and restore every adopted module afterwards.
 
     Tensors from outside must be copied inside before they enter a graph: the caller may have made
     them in inference mode.
     """
-    isolation = Isolation(device)
+    isolation = Isolation(device, copy_weights)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())

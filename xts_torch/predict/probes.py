@@ -54,7 +54,7 @@ def probe(model: ModelRunner, batch: Batch) -> None:
             model.keeps_state = True  # if that is the cause, it is also the cure
             once = alone(0)
         gap = _gap(once, alone(0), model) if model.keeps_state else 0
-        together = outputs.raw(x)
+        together, model.may_draw = outputs.raw(x), model.keeps_state
         if gap:
             model.keeps_state = False
             warn(

@@ -60,6 +60,9 @@ class ModelRunner:
         self.parts: list[nn.Module] = []
         self.plans: dict[Any, Any] = {}  # for incremental passes; they hold the present weights
         self.ran_incrementally = False
+        self.stopped_by = ""  # why edits took whole passes, if they did
+        self.wide_rows = 0  # for a recurrent model, if the user set no cap
+        self.may_draw = True  # random numbers, until a probe finds that its passes repeat
         self.keeps_state = False  # from pass to pass, so that each must start afresh
         self.columns: list[int] | None = None  # the model's own, in the order of the data's classes
         self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
@@ -69,6 +72,10 @@ class ModelRunner:
         for part in self.parts:
             yield from unwrapped(part).named_modules()
             yield from part.named_modules() if unwrapped(part) is not part else ()
+
+    def widened(self, rows: int) -> int:
+        """Return the rows for a pass whose size shapes no result."""
+        return max(rows, self.wide_rows) if rows == self.rows else rows
 
     def owns(self, other: object) -> bool:
         """Tell whether `other` is a module that shares a weight with the model."""
@@ -227,6 +234,9 @@ def start_runner(
         model.inspect_model(first[: min(2, batch_size or 2)])
     model.n_targets = model.kind.n_targets(model.n_outputs)
     model.rows = batch_size or rows_per_pass(n_channels, n_steps, model.device)
+    # A recurrent layer starts many small operations, so it needs more rows to pay for them.
+    if not batch_size and model.device.type == "cpu" and model.isolation.has_recurrence:
+        model.wide_rows = 4 * model.rows
     return model
 
 

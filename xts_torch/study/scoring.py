@@ -24,6 +24,7 @@ _MAX_KEPT = 2**27  # values of attributions held at once, for a picture of the e
 _MEASURED = {
     "batch_size",
     "incremental",
+    "incremental_stopped_by",
     "n_classes",
     "class_names",
     "channel_names",
