@@ -26,7 +26,7 @@ MAX_SAMPLES = 10**12
 
 Normalization = Literal["zscore", "minmax", "background", "none"]
 Windows = Literal["free", "disjoint", "ordered"]
-Channels = Literal["free", "disjoint"]
+Channels = Literal["free", "disjoint", "same"]
 Role = Literal["feature", "decoy"]
 SampleCount = Annotated[Count, Field(le=MAX_SAMPLES)]
 
@@ -133,6 +133,10 @@ class ClassDefinition(Schema):
         if self.channels == "free":
             return None
         sizes = [part.n_channels or 0 for part in self.windowed.values()]
+        if self.channels == "same":
+            if not all(sizes) or len(set(sizes)) > 1:
+                raise DefinitionError("expected each feature and decoy to have the same n_channels")
+            return None
         if not all(sizes) or sum(sizes) > n_dimensions:
             raise DefinitionError(
                 f"expected each feature and decoy to have n_channels, in all at most {n_dimensions}"

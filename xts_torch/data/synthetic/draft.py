@@ -44,7 +44,7 @@ class DefinitionBuilder:
         weight: float = 1.0,
         *,
         windows: Windows = "free",
-        channels: Literal["free", "disjoint"] = "free",
+        channels: Literal["free", "disjoint", "same"] = "free",
     ) -> Self:
         """Begin a class. The signals, features and decoys that are added next belong to it.
 
@@ -55,7 +55,8 @@ class DefinitionBuilder:
             windows: `free` windows may overlap. With `disjoint`, the class's features and decoys
                 share no step, and every arrangement is equally likely. `ordered` is disjoint, in
                 the order in which they are added.
-            channels: With `disjoint`, their blocks of `n_channels` share no channel.
+            channels: With `disjoint`, their blocks of `n_channels` share no channel. With `same`,
+                they all lie in the same random channels.
 
         Returns:
             This builder, so that calls can be chained.
@@ -82,6 +83,7 @@ class DefinitionBuilder:
         n_channels: int | None = None,
         mode: Literal["add", "replace"] = "add",
         mask: Literal["window", "support"] = "window",
+        scale: Sequence[float] | None = None,
     ) -> Self:
         """Add a feature, which the mask marks.
 
@@ -104,6 +106,8 @@ class DefinitionBuilder:
             mode: `add` adds it to the series, and `replace` overwrites what is there.
             mask: `window` marks the whole window. `support` marks only the steps where the
                 component is not zero.
+            scale: A factor for each channel of the series, by which the component's values there
+                are multiplied.
 
         Returns:
             This builder, so that calls can be chained.
@@ -147,6 +151,7 @@ class DefinitionBuilder:
         n_channels: int | None = None,
         mode: Literal["add", "replace"] = "add",
         mask: Literal["window", "support"] = "window",
+        scale: Sequence[float] | None = None,
     ) -> Self:
         """Add a decoy: as striking as a feature and placed like one, but outside the mask.
 

@@ -84,6 +84,7 @@ class DrawingPlan:
                 for position, part in enumerate(getattr(spec, f"{role}s")):
                     fields = dict(part) | {"function": part.function.kind}
                     arranged = tuple(sorted(m[0] for m in moved if m[1:] == (role, position)))
+                    arranged += ("same",) * (spec.channels == "same" and role != "signal")
                     slot = _Slot(role, position, part, nowhere(), arranged)
                     key = (role, position, slot.arranged, *fields.values())
                     identity = _identity((*key, *part.function.params.items()))
@@ -194,6 +195,12 @@ class _Block:
                 name, own = (slot.role, slot.position), _send(found, self.device)
                 placement = self._placement(slot.part, name, own, keys, slot.shapes)
                 for what in slot.arranged:
+                    if what == "same":  # from the sample's own stream, which all parts share
+                        n_places = self.shape[1] - slot.part.n_covered(self.shape[1]) + 1
+                        placement.first_channel = Stream(placement.stream.keys, ("channel",)).below(
+                            n_places
+                        )
+                        continue
                     drawn = starts[what, slot.role, slot.position].index_select(0, own)[:, None]
                     setattr(placement, what, drawn[..., None] if what == "start" else drawn)
                 if slot.role != "signal":  # weakly, or a cycle would hold on to every batch

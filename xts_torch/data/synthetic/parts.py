@@ -171,6 +171,7 @@ class Feature(Signal):
     n_channels: Count | None = None
     mode: Annotated[_Mode, any_case("mode", _Mode)] = "add"
     mask: Annotated[_Mask, any_case("mask", _Mask)] = "window"
+    scale: tuple[Number, ...] | None = None
 
     def _placement_keys(self) -> tuple[str, ...]:
         return (*super()._placement_keys(), "length", "start")
@@ -195,6 +196,10 @@ class Feature(Signal):
         return self.n_channels or super().n_covered(n_dimensions)
 
     def check_fit(self, n_timesteps: int, n_dimensions: int) -> None:
+        if self.scale is not None and len(self.scale) != n_dimensions:
+            raise DefinitionError(
+                f"expected a factor for each of {n_dimensions} channel(s)", ("scale",)
+            )
         if self.n_channels and self.dimensions:
             raise DefinitionError("expected n_channels or dimensions, got both")
         if self.n_channels and self.n_channels > n_dimensions:

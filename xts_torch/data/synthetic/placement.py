@@ -126,6 +126,9 @@ class Placement:
     def paint(self, canvas: Tensor | None) -> Tensor:
         """Add the part to the series on `canvas`, or overwrite them with it. None is blank."""
         values = self.values()
+        if isinstance(self.part, Feature) and self.part.scale:
+            factors = torch.tensor(self.part.scale, dtype=self.dtype, device="cpu")
+            values = values * send(factors, values.device)[self.channels]
         if self._is_plain_signal() and values.numel() == self.spare_cell:  # no scatter needed
             values = values.flatten()
             if canvas is None:

@@ -1,5 +1,6 @@
 """Benchmarks, each a plain definition. docs/presets.md credits their sources."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -154,3 +155,24 @@ PRESETS: dict[str, Callable[[], DefinitionBuilder]] = {
 def preset(name: str) -> Definition:
     """Return the definition of that name."""
     return PRESETS[choose("preset", name, PRESETS)]()._define()
+
+
+# By a pattern of names. The first that matches counts.
+_DESCRIPTIONS = {
+    "amplitude_(.*)": r"A \1 in noise, which is twice as high in class 1 as in class 0.",
+    "length_(.*)": r"A \1 in noise, which is twice as long in class 1 as in class 0.",
+    "cbf": "Cylinder, bell and funnel: a level, a rise or a fall in noise.",
+    "ismail_positional_.*": "Fifty channels of noise, with a raised box whose place is the class.",
+    "ismail_.*": "Fifty channels of noise, with a box whose sign is the class.",
+    "freq_shapes": "Regular spikes in noise. The class is their sign and their period.",
+    "low_var": "Noise with a quiet stretch. The class is its channel and its level.",
+    "seq_comb_.*": "Two ramps in noise. The class is whether each rises or falls.",
+    "(pulse|sine)_not_(.*)": r"A pulse and a sine. The \1 gives the class; the \2 is a decoy.",
+    "(first|second)_not_(.*)": r"A pulse in each of two channels. Only the \1 gives the class.",
+}
+
+
+def describe(name: str) -> str:
+    """Say in one line what a preset is."""
+    found = ((re.fullmatch(pattern, name), text) for pattern, text in _DESCRIPTIONS.items())
+    return next(match.expand(text) for match, text in found if match)
