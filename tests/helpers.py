@@ -21,12 +21,15 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import xts_torch as xt
 from xts_torch import metrics
+from xts_torch.attribution.registry import METHODS
 from xts_torch.metrics.registry import METRICS
 
 ROOT = Path(__file__).parents[1]
 CARD = "sim" if os.environ.get("XTS_SIMULATE") else "cuda"  # what the `cuda` tests run on
 FIXTURES = Path(__file__).parent / "fixtures"
 METRIC_NAMES = list(METRICS)
+# An untrained model may have no donors, so what needs them has tests of its own.
+METHOD_NAMES = [name for name, method in METHODS.items() if method.fill != "donor"]
 REFERENCE = xt.RecordedTSDataset(torch.linspace(-9, 9, 180).sin().view(3, 2, 30), [0, 1, 0])
 # Options that make the slow methods quick, or that a method cannot do without.
 FEW_STEPS = {

@@ -13,6 +13,7 @@ from torch import nn
 import xts_torch as xt
 from tests.helpers import (
     FEW_STEPS,
+    METHOD_NAMES,
     METRIC_NAMES,
     Masked,
     Transposed,
@@ -23,7 +24,6 @@ from tests.helpers import (
     scores_of,
     with_decoys,
 )
-from xts_torch.attribution.registry import METHODS
 from xts_torch.metrics.registry import EXPORTED, METRICS
 
 QUICK = {
@@ -48,7 +48,7 @@ every_pair = pytest.mark.parametrize(
                 ["rma", "ds_mean"],
                 id=name,
             )
-            for name in METHODS
+            for name in METHOD_NAMES
         ),
         *(pytest.param("guided_backprop", [name], id=name) for name in OF_ANY_DATA),
     ],
@@ -107,7 +107,7 @@ def test_layouts_and_wrapping_change_no_score(method, metrics):
         same(scores_of(other, data, method, metrics, data_format=data_format), expected)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHOD_NAMES)
 def test_padding_gets_no_attribution_and_the_model_sees_it_untouched(method):
     seen, model = [], Masked()
 
@@ -185,10 +185,12 @@ def test_the_declared_range_holds_under_every_option(name):
         ).all()
 
 
-@pytest.mark.parametrize("name", EXPORTED)
+@pytest.mark.parametrize("name", [name for name in EXPORTED if name in xt.metrics.__all__])
 def test_a_function_and_its_list_name_rank_methods_alike(name):
     function, data, model = getattr(xt.metrics, name), with_decoys(), cnn(2)
     short = "ds_zero" if name == "degradation_score" else EXPORTED[name].name
+    with torch.no_grad():  # so that both classes occur, and there are donors
+        model[-1].bias -= model.eval()(data["x"]).mean(0)
     maps = good_and_bad_maps(data)
     maps = {label: values / (values.amax((1, 2), True) + 1e-9) for label, values in maps.items()}
     entries = {

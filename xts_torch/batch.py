@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from xts_torch.fills import Fill, broadcast_fill, fill_values
+from xts_torch.fills import Fill, broadcast_fill, fill_values, is_named
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
@@ -29,6 +29,8 @@ class Batch:
         valid: `(N, 1, T)`, False in the padding; None if there is none.
         extras: Further inputs of the model, one entry a sample.
         twin: The series without its features.
+        donors: `(N, 2, D, C, T)`: D donors for the methods, and D others for the metrics.
+        has_donor: `(N,)`. A sample without one has copies of itself in `donors`.
     """
 
     x: Tensor
@@ -39,6 +41,8 @@ class Batch:
     valid: Tensor | None = None
     extras: Mapping[str, Any] = field(default_factory=dict)
     twin: Tensor | None = None
+    donors: Tensor | None = None
+    has_donor: Tensor | None = None
 
     @classmethod
     def of(
@@ -127,10 +131,17 @@ class Batch:
         steps = torch.arange(n_steps or int(lengths.max()), device=series.device) % lengths
         return series.gather(2, steps.expand(-1, series.shape[1], -1))
 
+    def per_donor(self) -> list["Batch"]:
+        """Return a batch for each donor, in which the fill `donor` is that one."""
+        assert self.donors is not None
+        return [dataclasses.replace(self, donors=one) for one in self.donors.split(1, dim=2)]
+
     def fill(self, fill: Fill, seed: int, *purpose: str | int) -> Tensor:
         """Return what replaces each point. Padding stays as it is, and is in no statistic."""
-        if isinstance(fill, str) and fill == "background" and self.twin is not None:
+        if is_named(fill, "background") and self.twin is not None:
             fill = self.twin
+        if is_named(fill, "donor") and self.donors is not None:
+            fill = self.donors[:, int(purpose == ("fill",)), 0]
         if isinstance(fill, Tensor):
             return self.padded(broadcast_fill(fill, self.x), self.x)
 

@@ -49,6 +49,11 @@ def _fixed_uniform(clean: _FillInput) -> Tensor:
     return Stream.for_rows(channels, clean.seed, "fixed_uniform").uniform(clean.n_steps)
 
 
+def _donor(clean: _FillInput) -> Tensor:
+    # A batch with donors answers this name itself.
+    raise ValueError("the fill 'donor' needs donors; declare the metric with needs=('donors',)")
+
+
 def _background(clean: _FillInput) -> Tensor:
     # A batch with twins answers this name itself.
     raise ValueError("the fill 'background' needs the twins of a SyntheticTSDataset as `mask`")
@@ -64,8 +69,14 @@ FILLS: dict[str, Callable[[_FillInput], Tensor]] = {
     "subsequence_mean": _subsequence_mean,
     "fixed_uniform": _fixed_uniform,
     "background": _background,
+    "donor": _donor,
 }
 RANDOM_FILLS = ("gaussian", "uniform")
+
+
+def is_named(fill: object, *names: str) -> bool:
+    """Tell whether a fill, which may also be an array, is one of those names."""
+    return isinstance(fill, str) and fill in names
 
 
 def parse_fill(fill: Any) -> str | float | Tensor | Callable[[Tensor], Tensor]:

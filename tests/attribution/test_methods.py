@@ -9,8 +9,16 @@ import torch
 from torch import nn
 
 import xts_torch as xt
-from tests.helpers import FEW_STEPS, MODELS, Transposed, Watched, cnn, mid_training, snapshot
-from xts_torch.attribution.registry import METHODS
+from tests.helpers import (
+    FEW_STEPS,
+    METHOD_NAMES,
+    MODELS,
+    Transposed,
+    Watched,
+    cnn,
+    mid_training,
+    snapshot,
+)
 from xts_torch.metrics import auc_pr_score, average_precision_score, relevance_mass_accuracy
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -48,7 +56,7 @@ def close(got, expected):
     torch.testing.assert_close(got, expected, atol=1e-5, rtol=1e-4, check_dtype=False)
 
 
-@pytest.mark.parametrize(("method", "kind"), list(product(METHODS, MODELS)))
+@pytest.mark.parametrize(("method", "kind"), list(product(METHOD_NAMES, MODELS)))
 def test_every_method_on_every_model(method, kind):
     model, x = mid_training(MODELS[kind](2)), torch.randn(5, 2, 8)
     before = snapshot(model, x)
@@ -75,7 +83,7 @@ def test_every_method_on_every_model(method, kind):
 
 
 @pytest.mark.parametrize(
-    "method", [name for name in METHODS if name not in ("random", "magnitude", "energy")]
+    "method", [name for name in METHOD_NAMES if name not in ("random", "magnitude", "energy")]
 )
 def test_a_failed_call_leaves_no_trace(method):
     class Failing(nn.Module):
@@ -93,14 +101,14 @@ def test_a_failed_call_leaves_no_trace(method):
     assert snapshot(model, x) == before
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHOD_NAMES)
 def test_the_cap_on_rows_holds(method):
     model = Watched(cnn(2))
     adapter(model, method, batch_size=4).attribute(torch.randn(9, 2, 8))
     assert max(model.rows) <= 4
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "feature_permutation"])
+@pytest.mark.parametrize("method", [name for name in METHOD_NAMES if name != "feature_permutation"])
 def test_attributions_follow_the_sample_not_the_batch(method):
     model, x = cnn(2), torch.randn(5, 2, 8)
     whole = adapter(model, method, baseline="gaussian").attribute(x)

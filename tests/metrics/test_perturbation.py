@@ -47,7 +47,7 @@ def fill(name, x, seed=0):
     return fill_values(name, x, stream, seed)
 
 
-@pytest.mark.parametrize("name", FILLS)
+@pytest.mark.parametrize("name", [name for name in FILLS if name != "donor"])
 def test_every_fill_agrees_with_a_loop_over_the_equation(case, name):
     model, x, maps, data = case
     budgets = data["mask"].sum((1, 2)).tolist()

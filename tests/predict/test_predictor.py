@@ -8,7 +8,17 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import xts_torch as xt
-from tests.helpers import FEW_STEPS, Masked, Transposed, cnn, dataset, dicts, same, scores_of
+from tests.helpers import (
+    FEW_STEPS,
+    METHOD_NAMES,
+    Masked,
+    Transposed,
+    cnn,
+    dataset,
+    dicts,
+    same,
+    scores_of,
+)
 from xts_torch.attribution.registry import METHODS
 from xts_torch.metrics import degradation_score, perturbation_curves
 
@@ -46,7 +56,7 @@ def test_an_estimator_is_explained_by_its_probabilities(bound):
 
 
 @pytest.mark.filterwarnings("error::xts_torch.ValidityWarning", "ignore:with one fixed baseline")
-@pytest.mark.parametrize("method", [*METHODS, "own class", "own function"])
+@pytest.mark.parametrize("method", [*METHOD_NAMES, "own class", "own function"])
 def test_further_inputs_follow_their_rows(method):
     class Own(captum.GradientShap):  # repeats each row in place, where most methods tile
         pass

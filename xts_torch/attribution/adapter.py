@@ -9,10 +9,12 @@ from torch import Tensor
 from xts_torch.attribution.explainer import Explainer, Sign, warn_constant
 from xts_torch.attribution.precomputed import precomputed
 from xts_torch.batch import Batch, Layout
+from xts_torch.donors import N_DONORS, DonorPool
 from xts_torch.fills import Fill
 from xts_torch.predict.predictor import Model, Predictor, as_predictor
 from xts_torch.predict.remembered import Remembered
 from xts_torch.support.errors import DefinitionError, NonFiniteError
+from xts_torch.support.schema import Count, parse
 from xts_torch.support.tensors import TensorLike, as_float, as_tensor
 from xts_torch.support.validity import collect_warnings, warn
 
@@ -27,7 +29,9 @@ class CaptumAdapter:
         method: A name (`xts list` shows them with their options), a Captum class, an object with
             Captum's `attribute`, or a function `(model, x, target) -> attributions`.
         sign: `abs` takes the absolute value of the map, `positive` sets negative values to 0, and
-            `signed` leaves it as the method gave it.
+            `signed` leaves it as the method gave it. `auto` keeps the sign where it means evidence
+            for or against a class. It takes the absolute value of a sensitivity, such as saliency,
+            and in a regression. It leaves your own function or array as it is.
         baseline: What stands for an absent point: a fill's name, a number, a tensor or a function
             of x. The fill `background` is refused, since with it even an untrained network finds
             the mask.
@@ -36,6 +40,11 @@ class CaptumAdapter:
         seed: The seed of the method's random numbers and of a random baseline.
         output: `probabilities` or `regression`, if the model does not return logits.
         data_format: `channels_last` for series `(N, T, C)`.
+        donors: The pool for the fill `donor`: a dataset or an array of series. A donor is a series
+            that the model puts in another class than the target; in a regression, one on the other
+            side of the median. By default the pool is the data that is being explained. Of a large
+            pool, a seeded 1024 are used.
+        n_donors: How many donors each sample gets. A map or a score is the mean over them.
         **options: The method's own options.
 
     Examples:
@@ -55,10 +64,13 @@ class CaptumAdapter:
         seed: int = 0,
         output: str = "logits",
         data_format: str | None = None,
+        donors: Any = None,
+        n_donors: int = N_DONORS,
         **options: Any,
     ) -> None:
         self._explainer = Explainer.parse(method, sign, baseline, batch_size, seed, **options)
         self.model, self.__name__ = model, self._explainer.name
+        self._donors, self._n_donors = donors, parse(Count, n_donors, "n_donors")
         self._remembered = Remembered()
         self._output, self._data_format = as_predictor(model, output).output, data_format
 
@@ -98,17 +110,25 @@ class CaptumAdapter:
             ) as model,
         ):
             batch = batch.to(model.device)
+            clean = model.predict(batch) if target is None or explainer.uses_donors else batch.x
             classes = (
-                model.kind.default_target(model.predict(batch))
+                model.kind.default_target(clean)
                 if target is None
                 else model.targets(target, len(batch))
             )
+            if explainer.uses_donors:
+                pool = DonorPool.for_batch(
+                    model, self._donors, batch, layout, explainer.seed, self._n_donors
+                )
+                batch = pool.attach(batch, clean, classes)
             maps = explainer.explain(model, batch, classes)
             try:
                 explainer.require_finite(maps, explainer.name, model, batch, classes)
             except NonFiniteError as error:
                 warn("undefined", str(error))
             warn_constant(explainer.name, explainer.count_constant(maps, batch), len(batch))
+        if batch.has_donor is not None:
+            maps = batch.padded(maps.where(batch.has_donor.view(-1, 1, 1), torch.nan), 0)
         return layout.from_standard(maps).to(like.device).to(like.dtype)
 
 
@@ -119,15 +139,16 @@ class Entry:
     explainer: Explainer
     predictor: Predictor | None = None
     data_format: str | None = None
+    donors: Any = None
 
 
 def parse_entry(method: Any, written: dict[str, Any], **defaults: Any) -> Entry:
     """Validate one entry of a list of methods: an array, an adapter, or a method with options."""
     if hasattr(method, "shape") and not callable(method):
-        return Entry(precomputed(method, written))
+        return Entry(precomputed(method, written, defaults["sign"]))
     if isinstance(method, CaptumAdapter) and not written:
         predictor = as_predictor(method.model, method._output)
-        return Entry(method._explainer, predictor, method._data_format)
+        return Entry(method._explainer, predictor, method._data_format, method._donors)
     # A user's own options keep their letter case.
     options = {
         key.casefold() if key.casefold() in _SHARED_OPTIONS else key: value

@@ -17,7 +17,7 @@ from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.adapter import as_source
-from xts_torch.fills import Fill, parse_fill
+from xts_torch.fills import Fill, is_named, parse_fill
 from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.streams import digest
@@ -33,7 +33,7 @@ from xts_torch.support.schema import Count, Integer, parse, parse_options
 from xts_torch.support.tensors import as_float, as_tensor, require_finite
 from xts_torch.support.validity import collect_warnings, warn
 
-Sign = Literal["abs", "positive", "signed"]
+Sign = Literal["abs", "positive", "signed", "auto"]
 
 # Captum announces its hooks on every call; they are gone when the call ends.
 _CAPTUM_CHATTER = r"Setting (forward, )?backward hooks"
@@ -71,8 +71,8 @@ class Explainer:
                 baseline = options.pop(spelled[0]) if spelled else baseline
             options = parse_options(method.run, options)
         with located("baseline"):
-            fill = parse_fill(baseline)
-            if isinstance(fill, str) and fill == "background":
+            fill = method.fill or parse_fill(baseline)
+            if is_named(fill, "background"):
                 raise DefinitionError(
                     "'background' differs from x only inside the mask, so with it even an "
                     "untrained network would find the mask. Choose another fill"
@@ -87,6 +87,17 @@ class Explainer:
         """Every option that shapes the attributions."""
         shared = {"sign": self.sign, "baseline": self.fill, "seed": self.seed}
         return {"method": self.name, **shared, "batch_size": self.batch_size, **self.options}
+
+    @property
+    def uses_donors(self) -> bool:
+        """Whether it, or a method that it is built on, has donors as its baseline."""
+        inner = None if self.method.custom is not None else self.options.get("of")
+        given = inner.items() if isinstance(inner, Mapping) else ()
+        fills = [
+            self.fill,
+            *(value for key, value in given if key.casefold().startswith("baseline")),
+        ]
+        return self.method.baseline and any(is_named(parse_fill(fill), "donor") for fill in fills)
 
     def fitted(self, layout: Layout, n_channels: int, n_steps: int) -> "Explainer":
         """Convert options from the data's layout to `(N, C, T)`, and check that they fit."""
@@ -107,7 +118,8 @@ class Explainer:
         self, model: ModelRunner, batch: Batch, target: Tensor, x: Tensor | None = None
     ) -> AttributionInput:
         """Return the method's input. Given `x`, the baseline and target stay the batch's."""
-        baseline = batch.fill(self.fill, self.seed, "baseline").clone()
+        fill = "zero" if is_named(self.fill, "donor") and not self.method.baseline else self.fill
+        baseline = batch.fill(fill, self.seed, "baseline").clone()
         series = (batch.x if x is None else x).clone(memory_format=torch.contiguous_format)
         rows = self.batch_size or model.rows
         outputs = BatchModel(model, batch)
@@ -140,15 +152,27 @@ class Explainer:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", _CAPTUM_CHATTER)
-            inputs = self.inputs(model, batch, target, x)
-            inputs = dataclasses.replace(inputs, seed=digest(self.seed, draw)) if draw else inputs
-            if self.method.batching == "batch_dependent":
-                signed = self._run(_without_padding(inputs))
-            else:
-                signed = batch.per_length(lambda *group: self._run(inputs.select(*group)))
-        if self.sign == "signed":
+            parts = batch.per_donor() if self.uses_donors else [batch]
+            # Each donor gets new random numbers, and so does each further draw.
+            keys = ([draw] * bool(draw) + ["donor", k] * bool(k) for k in range(len(parts)))
+            maps = [
+                self._signed(self.inputs(model, part, target, x), key)
+                for part, key in zip(parts, keys, strict=True)
+            ]
+        signed = maps[0] if len(maps) == 1 else torch.stack(maps).mean(0)
+        # Without classes a change in either direction counts, so the sign says nothing of
+        # relevance.
+        is_evidence = self.method.signed and model.kind.has_classes
+        as_it_is = is_evidence or self.method.custom is not None or self.method.precomputed
+        if self.sign == "signed" or (self.sign == "auto" and as_it_is):
             return signed
-        return signed.abs() if self.sign == "abs" else signed.clamp(min=0)
+        return signed.clamp(min=0) if self.sign == "positive" else signed.abs()
+
+    def _signed(self, inputs: AttributionInput, key: list[Any]) -> Tensor:
+        inputs = dataclasses.replace(inputs, seed=digest(self.seed, *key)) if key else inputs
+        if self.method.batching == "batch_dependent":
+            return self._run(_without_padding(inputs))
+        return inputs.outputs.batch.per_length(lambda *group: self._run(inputs.select(*group)))
 
     def require_finite(
         self, maps: Tensor, label: str, model: ModelRunner, batch: Batch, target: Tensor
@@ -164,7 +188,9 @@ class Explainer:
         """Count the maps that are the same at every point, and so say nothing."""
         if self.method.reference or maps[0].numel() == 1:
             return 0
-        return int((batch.padded(maps, maps[:, :1, :1]) == maps[:, :1, :1]).flatten(1).all(1).sum())
+        constant = (batch.padded(maps, maps[:, :1, :1]) == maps[:, :1, :1]).flatten(1).all(1)
+        lacks_donor = batch.has_donor is not None and self.uses_donors and ~batch.has_donor
+        return int(constant.sum() - (constant & lacks_donor).sum())
 
     def _draws(self, model: ModelRunner) -> bool:
         """Tell whether the global generators may be used. Seeding them takes as long as a pass."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
+from xts_torch.fills import is_named
 from xts_torch.predict.isolation import calls
 from xts_torch.support.devices import require_memory
 from xts_torch.support.schema import Count, NonNegative, any_case
@@ -40,7 +41,7 @@ def _pool(inputs: AttributionInput, baselines: Tensor) -> Tensor:
     return baselines[..., : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device, copy=True)
 
 
-@method(captum.attr.Saliency, gradients=True, baseline=False)
+@method(captum.attr.Saliency, gradients=True, baseline=False, signed=False)
 def saliency(inputs: AttributionInput) -> Tensor:
     """The gradient."""
     return _gradient(inputs, inputs.x)
@@ -160,7 +161,7 @@ def deep_lift_shap(
         if baselines is None
         else _pool(inputs, baselines)[:, None]
     )
-    if len(draws) == 1:
+    if len(draws) == 1 and not is_named(inputs.fill, "donor"):
         warn(
             "deep_lift_shap",
             "with one fixed baseline, deep_lift_shap is deep_lift. "
@@ -195,7 +196,7 @@ def gradient_shap(
     return total / n_samples
 
 
-@method(captum.attr.NoiseTunnel, batching="alone", gradients=True, baseline=False)
+@method(captum.attr.NoiseTunnel, batching="alone", gradients=True, baseline=False, signed=False)
 def smoothgrad(
     inputs: AttributionInput,
     *,
@@ -219,13 +220,13 @@ def _through_relus(inputs: AttributionInput, explainer: type, name: str) -> Tens
     return _tensor(explainer(inputs.outputs).attribute(inputs.leaf(), inputs.target))
 
 
-@method(captum.attr.GuidedBackprop, gradients=True, baseline=False)
+@method(captum.attr.GuidedBackprop, gradients=True, baseline=False, signed=False)
 def guided_backprop(inputs: AttributionInput) -> Tensor:
     """The gradient, keeping only positive signals through active ReLUs."""
     return _through_relus(inputs, captum.attr.GuidedBackprop, "guided_backprop")
 
 
-@method(captum.attr.Deconvolution, gradients=True, baseline=False)
+@method(captum.attr.Deconvolution, gradients=True, baseline=False, signed=False)
 def deconvolution(inputs: AttributionInput) -> Tensor:
     """The gradient, keeping only positive signals through all ReLUs."""
     return _through_relus(inputs, captum.attr.Deconvolution, "deconvolution")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.batch import RowIndex
-from xts_torch.fills import RANDOM_FILLS, Fill
+from xts_torch.fills import RANDOM_FILLS, Fill, is_named
 from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.streams import digest
 
@@ -54,7 +54,7 @@ class AttributionInput:
 
     @property
     def has_own_baseline(self) -> bool:
-        return not (isinstance(self.fill, str) and self.fill == "zero")
+        return not (is_named(self.fill, "zero"))
 
     def select(self, rows: RowIndex, n_steps: int | None = None) -> "AttributionInput":
         """Return the input for some of the samples, cut to `n_steps`."""
@@ -86,7 +86,7 @@ class AttributionInput:
 
     def draw_baselines(self, n: int) -> Tensor:
         """Return `(n, *x.shape)` draws of a random fill, or `(1, *x.shape)` of a fixed one."""
-        if not (isinstance(self.fill, str) and self.fill in RANDOM_FILLS):
+        if not (is_named(self.fill, *RANDOM_FILLS)):
             return self.baseline[None]
         draws = [self.outputs.batch.fill(self.fill, self.seed, "baselines", k) for k in range(n)]
         return torch.stack(draws)[..., : self.n_steps]

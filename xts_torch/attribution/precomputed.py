@@ -21,9 +21,9 @@ def _look_up(inputs: AttributionInput, *, maps: Tensor) -> Tensor:
 _PRECOMPUTED = Method(_look_up, needs_model=False, precomputed=True)
 
 
-def precomputed(maps: Any, options: dict[str, Any]) -> Explainer:
+def precomputed(maps: Any, options: dict[str, Any], sign: str) -> Explainer:
     """Return the method whose map of a dataset's sample i is `maps[i]`."""
-    [sign] = known_keys("option", options, ["sign"]).values() or ["abs"]
+    [sign] = known_keys("option", options, ["sign"]).values() or [sign]
     template = Explainer.parse("magnitude", sign)
     values = as_float(as_tensor(maps)).detach()
     return dataclasses.replace(

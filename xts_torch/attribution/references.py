@@ -23,7 +23,7 @@ def random(inputs: AttributionInput) -> Tensor:
 
 @method(reference=True, needs_model=False, baseline=False)
 def magnitude(inputs: AttributionInput) -> Tensor:
-    """|x|: whatever is large."""
+    """The absolute value of the series: whatever is large."""
     return inputs.x.abs()
 
 
@@ -39,6 +39,12 @@ def moving_energy(x: Tensor, window: int | None = None) -> Tensor:
 def energy(inputs: AttributionInput, *, window: Count | None = None) -> Tensor:
     """The moving mean of x², by default over the odd number of steps nearest T / 7."""
     return moving_energy(inputs.x, window)
+
+
+@method(reference=True, fill="donor")
+def contrast(inputs: AttributionInput) -> Tensor:
+    """The mean of |x - donor|: where a series differs from those of other classes."""
+    return (inputs.x - inputs.baseline).abs()
 
 
 @method(reference=True, check=check_inner)

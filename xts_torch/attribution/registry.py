@@ -23,6 +23,10 @@ class Method:
             `batch_dependent`: like `rows`, but the batch shapes the result.
         gradients: Whether it differentiates the model.
         baseline: Whether it reads the input's baseline.
+        fill: The baseline that it always has, if any.
+        signed: Whether its sign means evidence for or against the target. That of a sensitivity
+            does not.
+        is_ceiling: Whether it is the search for the best order, which makes no map.
         reference: Whether it knows nothing of what the model learned.
         needs_model: Whether it runs the model at all.
         precomputed: Whether its maps were made elsewhere, so that it cannot be run again.
@@ -40,6 +44,9 @@ class Method:
     needs_model: bool = True
     precomputed: bool = False
     baseline: bool = True
+    fill: str | None = None
+    signed: bool = True
+    is_ceiling: bool = False
 
     def samples_per_call(self, rows: int) -> int:
         """Return how many samples to hand over at once."""

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
+from xts_torch.attribution.explainer import Sign
 from xts_torch.data.adapter import as_source
+from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, Target
 from xts_torch.evaluation.processes import Processes
@@ -27,6 +29,10 @@ def compare(
     select: Select | None = None,
     target: Target = "predicted",
     references: bool = False,
+    ceiling: bool = False,
+    sign: Sign = "abs",
+    donors: Any = None,
+    n_donors: int = N_DONORS,
     keep_attributions: bool = False,
     batch_size: int | None = None,
     seed: int = 0,
@@ -60,8 +66,21 @@ def compare(
             one (the default for a `RecordedTSDataset`). A stratified choice has each class in its
             share and at least once, or spans the targets of a regression.
         target: Explain the `predicted` class, or the `true` one.
-        references: Add the maps that know nothing of what the model learned: `random`, `magnitude`,
-            `energy` and, if the model has torch weights, `untrained`.
+        references: Add the maps that a method has to beat: `random`, `magnitude`, `energy` and, if
+            the model has torch weights, `untrained`. With `faithfulness` among the metrics,
+            `contrast` too.
+        ceiling: Add the `faithfulness` that a greedy search reaches, as the method `ceiling`. The
+            leaderboard then gives each method's `share` of it.
+        sign: The default for the methods. `abs` takes the absolute value of the map, `positive`
+            sets negative values to 0, and `signed` leaves it as the method gave it. `auto` keeps
+            the sign where it means evidence for or against a class. It takes the absolute value of
+            a sensitivity, such as saliency, and in a regression. It leaves your own function or
+            array as it is.
+        donors: The pool for the fill `donor`: a dataset or an array of series. A donor is a series
+            that the model puts in another class than the target; in a regression, one on the other
+            side of the median. By default the pool is the data that is being explained. Of a large
+            pool, a seeded 1024 are used.
+        n_donors: How many donors each sample gets. A map or a score is the mean over them.
         keep_attributions: Keep the maps, on the host, for `results.attributions` and `plot_worst`.
             They are saved and loaded with the rest.
         batch_size: The most rows in one forward pass; by default chosen for the device.
@@ -97,6 +116,10 @@ def compare(
         select=select,
         target=target,
         references=references,
+        ceiling=ceiling,
+        sign=sign,
+        donors=donors,
+        n_donors=n_donors,
         batch_size=batch_size,
         seed=seed,
         output=output,

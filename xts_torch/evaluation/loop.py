@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 import torch
 
+from xts_torch.attribution.explainer import Explainer
 from xts_torch.batch import Batch
 from xts_torch.data.recorded.classes import columns_of
 from xts_torch.data.source import Source
+from xts_torch.donors import DonorPool, pool_source, read_pool
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
-from xts_torch.evaluation.scorer import Scorer, join_shards, warn_of_counts
+from xts_torch.evaluation.scorer import Scorer
 from xts_torch.evaluation.selection import select_rows, warn_missing_classes
+from xts_torch.evaluation.shards import join_shards, notes_of, warn_of_counts
 from xts_torch.metrics.registry import Metric
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor, estimator_classes
@@ -25,6 +28,7 @@ from xts_torch.predict.runner import ModelRunner, prepare_model
 from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.untrained import has_weights
 from xts_torch.results.attributions import StoredAttributions
+from xts_torch.results.columns import CEILING
 from xts_torch.results.examples import Examples
 from xts_torch.results.record import Run, name_settings
 from xts_torch.results.storage import as_json
@@ -96,6 +100,17 @@ def evaluate(
             raise ValueError(
                 f"class_names: expected one for each of the model's {model.n_targets} classes"
             )
+        pool = None
+        if any(e.uses_donors for e in explainers.values()) or any(
+            "donors" in m.needs for m in metrics.values()
+        ):
+            given = None if plan.donors is None else pool_source(plan.donors, source.layout)
+            series = (
+                read_pool(source, plan.seed, eligible)
+                if given is None
+                else read_pool(given, plan.seed)
+            )
+            pool = DonorPool(model, series, first, plan.seed, plan.n_donors)
         scorer = Scorer(
             plan,
             model,
@@ -105,6 +120,7 @@ def evaluate(
             wants_twin,
             keep,
             Examples(names),
+            pool,
         )
         scorer.prepare_adapter_models(first)
         # Where the other samples shape a result, blocks must not depend on the number of ranks.
@@ -121,6 +137,9 @@ def evaluate(
         warn_of_counts(shards, metrics)
 
         labels = scores[model.kind.columns[0]].to_numpy()[:: len(explainers) * len(metrics)]
+        for label in {label for shard in shards for label in shard.unsuitable}:
+            del explainers[label]
+        scores = _without_empty_rows(scores, explainers, metrics)
         if plan.has_model:
             model.kind.check_labels(labels, model.n_targets)
         if model.kind.has_classes and select == "first" and n < len(eligible):
@@ -135,10 +154,25 @@ def evaluate(
             settings["incremental_stopped_by"] = reason
         settings["references"] = [k for k in settings["references"] if k in explainers]
         settings |= name_settings(names)
+        if notes := notes_of(shards, names):
+            settings["notes"] = notes
+        if pool and plan.donors is not None:
+            settings["donors"] = as_json(given and given.describe())
         settings |= {"keep_attributions": True} if keep else {}
         run = Run(**settings, warning_records=list(found.values()))
     parts = [part for shard in shards for part in shard.attributions]
     return Outcome(scores, run, scorer.examples, StoredAttributions.join(parts) if keep else None)
+
+
+def _without_empty_rows(
+    scores: pd.DataFrame, explainers: dict[str, Explainer], metrics: dict[str, Metric]
+) -> pd.DataFrame:
+    """Drop the methods that were left out, and the ceiling under metrics that have none."""
+    wanted = scores["method"].isin(list(explainers))
+    if CEILING in explainers and explainers[CEILING].method.is_ceiling:
+        with_ceiling = [label for label, metric in metrics.items() if metric.declaration.ceiling]
+        wanted &= (scores["method"] != CEILING) | scores["metric"].isin(with_ceiling)
+    return scores if wanted.all() else scores[wanted].reset_index(drop=True)
 
 
 def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dict[str, Metric]:

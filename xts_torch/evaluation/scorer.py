@@ -1,31 +1,32 @@
 """One rank's part of an evaluation: blocks of samples in, scores out."""
 
+import dataclasses
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from xts_torch.attribution.custom import warn_other_model
-from xts_torch.attribution.explainer import Explainer, warn_constant
+from xts_torch.attribution.explainer import Explainer
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.source import Source
+from xts_torch.donors import DonorPool
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import Explained, explained
-from xts_torch.metrics.registry import Metric
-from xts_torch.metrics.scoring import warn_masks
-from xts_torch.predict.outputs import Logits, OutputKind
+from xts_torch.metrics.registry import FILL_NEEDS, Metric
 from xts_torch.predict.predictor import is_bare
 from xts_torch.predict.probes import is_same_model
 from xts_torch.predict.runner import BatchModel, ModelRunner, start_runner
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
+from xts_torch.support.errors import NotApplicableError
 from xts_torch.support.validity import Warnings, warn
 
 
@@ -37,14 +38,17 @@ class Shard:
         answers: `(n, 2)`, the true and the predicted class or value.
         values: `(n, methods, metrics)`.
         failures: By method, what went wrong.
-        counts: Of samples with a `constant` map by method, and with a `full` or `empty` mask.
+        unsuitable: Why each optional method that was left out cannot serve the model.
+        counts: Of samples with a `constant` map by method, and with a `full` or `empty` mask. Also
+            by `target`, and of those that a fill puts in that class.
     """
 
     samples: NDArray[np.int64]
     answers: NDArray[np.float64]
     values: NDArray[np.float64]
     failures: dict[str, str]
-    counts: Counter[tuple[str, str]]
+    unsuitable: dict[str, str]
+    counts: Counter[tuple[str, Any]]
     warnings: Warnings
     incremental: bool
     stopped_by: str
@@ -63,9 +67,10 @@ class Scorer:
     wants_twin: bool
     keep: bool
     examples: Examples
+    pool: DonorPool | None
     _attributions: list[StoredAttributions] = field(default_factory=list)
     _adapter_models: dict[str, ModelRunner] = field(default_factory=dict)
-    _counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    _counts: Counter[tuple[str, Any]] = field(default_factory=Counter)
     _errors: dict[str, Exception] = field(default_factory=dict)
 
     def prepare_adapter_models(self, first: Batch) -> None:
@@ -98,20 +103,29 @@ class Scorer:
         samples = np.empty(n, np.int64)
         values = np.full((n, len(self.explainers), len(self.metrics)), np.nan)
         pairs = np.zeros((n, 2))
-        with tqdm(total=n, desc="explaining", unit="sample", leave=False, disable=hidden) as bar:
+        shape = "{l_bar}{bar}| {n:.0f}/{total} samples [{elapsed}<{remaining}{postfix}]"
+        with tqdm(total=n, desc="explaining", leave=False, disable=hidden, bar_format=shape) as bar:
             done = 0
             for block in blocks:
                 for batch in self.source.read(block.tolist(), self.model.kind, self.wants_twin):
                     rows = slice(done, done := done + len(batch))
                     samples[rows] = batch.ids.tolist()
-                    pairs[rows] = self._score_block(batch.to(self.model.device), values[rows])
-                bar.update(len(block))
-        failures = {label: f"{type(e).__name__}: {e}" for label, e in self._errors.items()}
+                    pairs[rows] = self._score_block(batch.to(self.model.device), values[rows], bar)
+        optional = self.plan.optional and {*self.plan.optional, *self.plan.added.values()}
+        unsuitable = {
+            k: str(e)
+            for k, e in self._errors.items()
+            if k in optional and isinstance(e, NotApplicableError)
+        }
+        failures = {
+            k: f"{type(e).__name__}: {e}" for k, e in self._errors.items() if k not in unsuitable
+        }
         return Shard(
             samples,
             pairs,
             values,
             failures,
+            unsuitable,
             self._counts,
             warnings,
             self.model.ran_incrementally,
@@ -119,35 +133,73 @@ class Scorer:
             self._attributions,
         )
 
-    def _score_block(self, batch: Batch, values: NDArray[np.float64]) -> NDArray[np.generic]:
+    def _score_block(
+        self, batch: Batch, values: NDArray[np.float64], bar: "tqdm[Any]"
+    ) -> NDArray[np.generic]:
         """Fill in `values`, and return the true and the predicted classes or targets."""
-        assert batch.y is not None
+        y = batch.y
+        assert y is not None
         kind, clean = self.model.kind, self.model.predict(batch)
         target = kind.default_target(clean)
         if self.plan.target == "true" and kind.has_classes:
-            target = self.model.targets(batch.y, len(batch), "the labels under target='true'")
+            target = self.model.targets(y, len(batch), "the labels under target='true'")
         if batch.mask is not None:
             self._counts["full", ""] += int(batch.padded(batch.mask, True).flatten(1).all(1).sum())
             self._counts["empty", ""] += int(
                 (~batch.padded(batch.mask, False)).flatten(1).all(1).sum()
             )
+        if self.pool:
+            batch = self.pool.attach(batch, clean, target)
+        self._count_fills(batch, target)
+        context = MetricContext(
+            batch, self.plan.seed, self.model, clean, n_methods=len(self.explainers)
+        )
         maps: dict[str, Tensor] = {}
-        for column, label in enumerate(self.explainers):
-            if label not in self._errors and (e := self._explain(label, batch, target, clean)):
+        # The ceiling asks for the most sets of segments, so it is the one to choose their way.
+        for column, label in sorted(
+            enumerate(self.explainers),
+            key=lambda item: not self.explainers[item[1]].method.is_ceiling,
+        ):
+            bar.set_postfix_str(label)
+            if self.explainers[label].method.is_ceiling:
+                self._score(label, explained(batch.x, target, context), values[:, column])
+            elif label not in self._errors and (e := self._explain(label, target, context)):
                 self.examples.keep(batch, label, e.attributions)
                 maps |= {label: e.attributions} if self.keep else {}
-                precomputed = self.explainers[label].method.precomputed
-                for place, metric in enumerate(self.metrics.values()):
-                    if not (precomputed and "method" in metric.needs):  # it cannot be run again
-                        values[:, column, place] = metric.score(e).cpu().double().numpy()
+                self._score(label, e, values[:, column])
+                if batch.has_donor is not None and self.explainers[label].uses_donors:
+                    values[~batch.has_donor.cpu().numpy(), column] = np.nan
+            bar.update(min(len(batch) / len(self.explainers), (bar.total or 0) - bar.n))
         if self.keep:
             self._attributions.append(StoredAttributions.of(batch, maps, self.source.layout))
         answers = kind.predictions(clean).cpu()
         if not self.plan.has_model:
             answers = torch.full_like(answers, kind.unknown)
-        return torch.stack([batch.y, answers.to(batch.y)], 1).numpy()
+        return torch.stack([y, answers.to(y)], 1).numpy()
 
-    def _explain(self, label: str, batch: Batch, target: Tensor, clean: Tensor) -> Explained | None:
+    def _score(self, label: str, e: Explained, values: NDArray[np.float64]) -> None:
+        method = self.explainers[label].method
+        for place, metric in enumerate(self.metrics.values()):
+            cannot_rerun = method.precomputed and "method" in metric.needs
+            if not cannot_rerun and (metric.declaration.ceiling or not method.is_ceiling):
+                values[:, place] = metric.score(e, method.is_ceiling).cpu().double().numpy()
+
+    def _count_fills(self, batch: Batch, target: Tensor) -> None:
+        """Count the samples that a fill by itself puts in the class that is being explained."""
+        fills = {
+            m.fill for m in self.metrics.values() if isinstance(m.fill, str)
+        } - FILL_NEEDS.keys()
+        if fills and self.model.kind.has_classes:
+            self._counts.update(("target", k) for k in target.tolist())
+            for fill in fills:
+                outputs = BatchModel(self.model, batch).in_passes(
+                    batch.fill(fill, self.plan.seed, "fill")
+                )
+                same = (outputs.argmax(1) == target) & outputs.isfinite().all(1)
+                self._counts.update(("fill", (fill, k)) for k in target[same].tolist())
+
+    def _explain(self, label: str, target: Tensor, context: MetricContext) -> Explained | None:
+        batch = context.batch
         explainer, own_model = self.explainers[label], self._adapter_models.get(label)
 
         def explain(batch: Batch, target: Tensor, x: Tensor | None, draw: int) -> Tensor:
@@ -165,47 +217,9 @@ class Scorer:
         except Exception as error:
             self._errors[label] = error
             self.examples.maps.pop(label, None)
-            if len(self._errors) == len(self.explainers):
+            if len(self._errors) == sum(not e.method.is_ceiling for e in self.explainers.values()):
                 raise next(iter(self._errors.values())) from None
             return None
         self._counts["constant", label] += explainer.count_constant(maps, batch)
-        context = MetricContext(batch, self.plan.seed, self.model, clean, explain, seconds)
-        return explained(maps, target, context)
-
-
-def warn_of_counts(shards: list[Shard], metrics: dict[str, Metric]) -> None:
-    """Warn of constant maps, and of masks that leave a metric nothing to measure."""
-    counts, n = sum((s.counts for s in shards), Counter()), sum(len(s.samples) for s in shards)
-    for (what, label), count in counts.items():
-        if what == "constant":
-            warn_constant(label, count, n)
-    if any(metric.reads_mask for metric in metrics.values()):
-        localises = any("mask" in metric.needs for metric in metrics.values())
-        warn_masks(counts["full", ""] * localises, counts["empty", ""], n)
-
-
-def join_shards(
-    shards: list[Shard], methods: list[str], metrics: list[str], kind: OutputKind
-) -> pd.DataFrame:
-    """Return the score table. A method that failed anywhere has no score at all."""
-    samples, answers, values = (
-        np.concatenate([getattr(shard, name) for shard in shards])
-        for name in ("samples", "answers", "values")
-    )
-    failures = {label: why for shard in reversed(shards) for label, why in shard.failures.items()}
-    if len(failures) == len(methods):
-        raise RuntimeError(f"every method failed: {failures}")
-    for warning in [warning for shard in shards for warning in shard.warnings.values()]:
-        warn(**vars(warning))
-    for label, why in failures.items():
-        values[:, methods.index(label)] = np.nan
-        warn("failed", f"the method {label} failed, so its scores are NaN. {why}", label)
-
-    order, each = np.argsort(samples), len(methods) * len(metrics)
-    table = pd.DataFrame({"sample": samples[order].repeat(each)} | dict.fromkeys(Logits.columns, 0))
-    for name, labels, run in (("method", methods, len(metrics)), ("metric", metrics, 1)):
-        table[name] = pd.Index(labels).take(np.arange(len(table)) // run % len(labels))
-    table["value"] = values[order].ravel()
-    for name, column in zip(kind.columns, answers[order].T, strict=True):
-        table[name] = column.astype(np.int64 if kind.has_classes else float).repeat(each)
-    return table
+        own = dataclasses.replace(context, explain=explain, seconds=seconds, cache={})
+        return explained(maps, target, own)

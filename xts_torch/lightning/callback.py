@@ -8,6 +8,8 @@ import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
+from xts_torch.attribution.explainer import Sign
+from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, Target
@@ -64,6 +66,10 @@ class AttributionCallback(Callback):
         seed: int = 0,
         output: str = "logits",
         data_format: str | None = None,
+        sign: Sign = "abs",
+        donors: Any = None,
+        n_donors: int = N_DONORS,
+        ceiling: bool = False,
     ) -> None:
         self._evaluation = EvaluationPlan(
             methods,
@@ -74,6 +80,10 @@ class AttributionCallback(Callback):
             batch_size=batch_size,
             seed=seed,
             output=output,
+            sign=sign,
+            donors=donors,
+            n_donors=n_donors,
+            ceiling=ceiling,
         )
         self._output, self._data_format = output, data_format
         self._warned: set[tuple[str, str]] = set()

@@ -39,3 +39,4 @@ from .perturbation import (
 )
 from .registry import register_metric as register_metric
 from .sparsity import complexity as complexity, sparseness as sparseness
+from .stretches import faithfulness as faithfulness

@@ -1,5 +1,6 @@
 """What lies behind an `Explained`: the batch, the model and the method."""
 
+import dataclasses
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +9,10 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from xts_torch.batch import Batch
+from xts_torch.fills import Fill
+from xts_torch.predict.edits import Segments
 from xts_torch.predict.runner import BatchModel, ModelRunner
+from xts_torch.predict.sets import SetOutputs
 
 Value = TypeVar("Value")
 
@@ -21,6 +25,7 @@ class MetricContext:
         clean: The model's `(N, K)` outputs for the batch.
         explain: `(batch, target, x, draw) -> maps` runs the method again.
         seconds: The time that the method took for a sample.
+        cache: For this method's metrics. `shared` serves all of the batch's `n_methods`.
     """
 
     batch: Batch
@@ -30,6 +35,8 @@ class MetricContext:
     explain: Callable[[Batch, Tensor, Tensor, int], Tensor] | None = None
     seconds: float = 0.0
     cache: dict[Hashable, Any] = field(default_factory=dict)
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    n_methods: int = 1
 
     @cached_property
     def outputs(self) -> BatchModel:
@@ -37,7 +44,28 @@ class MetricContext:
             raise ValueError("this metric needs the model, and there is none")
         return BatchModel(self.model, self.batch)
 
+    def part(self, key: Hashable, batch: Batch, clean: Tensor | None) -> "MetricContext":
+        """Return the context of some samples, or of one donor, with caches of its own."""
+        shared = self.shared.setdefault(key, {})
+        return dataclasses.replace(self, batch=batch, clean=clean, cache={}, shared=shared)
+
+    def sets(self, x: Tensor, fill: Fill, numbers: Tensor, n_sets: int) -> SetOutputs:
+        """Return the outputs for sets of segments. One table serves every method and metric."""
+        key = (fill_key(fill), numbers.cpu().numpy().tobytes())
+        if key not in self.shared:
+            values = self.batch.fill(fill, self.seed, "fill")[..., : x.shape[-1]]
+            work = (Segments.of(numbers), self.outputs.model.rows, n_sets * self.n_methods)
+            # The fill is kept too, so that its id stays its own.
+            self.shared[key] = SetOutputs(self.outputs, x, values, *work), fill
+        found: SetOutputs = self.shared[key][0]
+        return found
+
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         if key not in self.cache:
             self.cache[key] = compute()
         return self.cache[key]  # type: ignore[no-any-return]
+
+
+def fill_key(fill: Fill) -> Hashable:
+    """Return what tells fills apart in a cache."""
+    return fill if isinstance(fill, str | float) else ("object", id(fill))

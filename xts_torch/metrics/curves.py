@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from xts_torch.fills import Fill
-from xts_torch.metrics.context import MetricContext
+from xts_torch.fills import Fill, is_named
+from xts_torch.metrics.context import MetricContext, fill_key
 from xts_torch.predict.edited_outputs import outputs_under
 from xts_torch.predict.edits import Orderings
 from xts_torch.streams import Stream
@@ -40,7 +40,7 @@ def scores_along(
     outputs, n = context.outputs, len(x)
     assert context.clean is not None
     # (2 N, counts, K), for both orders. The fill is kept too, so that its id stays its own.
-    key = ("curves", is_absolute, fill if isinstance(fill, str | float) else id(fill))
+    key = ("curves", is_absolute, fill_key(fill))
     table, _ = context.cache.get(key) or (context.clean.repeat(2, 1)[:, None], fill)
     more = max(0, int(counts.max()) + 1 - table.shape[1])
     table = torch.nn.functional.pad(table, (0, 0, 0, more), value=torch.nan)
@@ -66,7 +66,7 @@ def _values(context: MetricContext, x: Tensor, fill: Fill) -> Tensor:
     """Return the fill's values, and warn if two fills turn out to be the same."""
     values = context.batch.fill(fill, context.seed, "fill")[..., : x.shape[-1]]
     zeros: set[str] = context.cached("fills that are 0", set)
-    named = isinstance(fill, str) and fill in ("zero", "mean")
+    named = is_named(fill, "zero", "mean")
     if named and values.abs().max() <= 1e-4 * x.abs().max():
         zeros.add(str(fill))
     if len(zeros) == 2:

@@ -16,6 +16,7 @@ from xts_torch.metrics.curves import ORDERS, scores_along
 from xts_torch.predict.untrained import reinitialised
 from xts_torch.streams import Stream
 from xts_torch.support.errors import choose
+from xts_torch.support.tensors import require_finite
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,7 @@ class Explained:
         Returns:
             `(orders, N, S, K)`: the probability of every class, or the output of a regression.
         """
-        if self._context.batch.valid is not None and not self.valid.all():
-            raise ValueError("scores_after cannot skip padding; declare the metric cropped=True")
+        self._require_cropped()
         counts = counts.to(self.x.device).expand(len(self.x), -1)
         if counts.min() < 0 or counts.max() > self.x[0].numel():
             raise ValueError(f"counts: expected 0 to {self.x[0].numel()} points")
@@ -92,6 +92,25 @@ class Explained:
         chosen = [choose("order", order, ORDERS) for order in orders]
         values = fill if isinstance(fill, Tensor) else parse_fill(fill)
         return scores_along(self._context, self.x, relevance, differs, values, counts, chosen)
+
+    def scores_without(self, segments: Tensor, replaced: Tensor, fill: Fill = "zero") -> Tensor:
+        """Replace sets of segments, and run the model.
+
+        In a convolutional network, a few passes serve all sets, and all methods. A metric that
+        calls this must be declared with `cropped=True` if the series are padded.
+
+        Args:
+            segments: `(C, T)`: the number of each point's segment, from 0.
+            replaced: `(N, M, segments)`: for each sample M sets, which are True where replaced.
+            fill: What replaces a point: a fill's name, a number, a tensor or a function of x.
+
+        Returns:
+            `(N, M)`: the target's probability, or the output of a regression.
+        """
+        self._require_cropped()
+        values = fill if isinstance(fill, Tensor) else parse_fill(fill)
+        sets = self._context.sets(self.x, values, segments.to(self.x.device), replaced.shape[1])
+        return target_scores(self, sets.of(replaced.to(self.x.device)))
 
     def change(self, before: Tensor, after: Tensor) -> Tensor:
         """Measure how much an edit of the series harmed the model's answer.
@@ -149,6 +168,10 @@ class Explained:
         """
         return self._context.cached(("of a metric", key), compute)
 
+    def _require_cropped(self) -> None:
+        if self._context.batch.valid is not None and not self.valid.all():
+            raise ValueError("this cannot skip the padding; declare the metric with cropped=True")
+
     def _checked(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.x.shape[1:] or not len(x) or len(x) % len(self.x):
             raise ValueError(
@@ -176,7 +199,7 @@ def cropped(e: Explained, rows: RowIndex, length: int) -> Explained:
 
     def crop() -> Explained:
         clean = None if context.clean is None else context.clean[rows]
-        part = dataclasses.replace(context, batch=context.batch[rows], clean=clean, cache={})
+        part = context.part(length, context.batch[rows], clean)
         series = {k: v for k, v in vars(e).items() if isinstance(v, Tensor) and v.ndim == 3}
         cut: Any = {name: v[rows][..., :length].contiguous() for name, v in series.items()}
         return dataclasses.replace(e, **cut, target=e.target[rows], _context=part)
@@ -189,8 +212,34 @@ def per_length(e: Explained, metric: Callable[[Explained], Tensor]) -> Tensor:
     return e._context.batch.per_length(lambda *group: metric(cropped(e, *group)))
 
 
+def per_donor(e: Explained, metric: Callable[[Explained], Tensor]) -> Tensor:
+    """Return the mean over the donors, and NaN for a sample that has none."""
+    context = e._context
+    assert context.batch.has_donor is not None
+
+    def each() -> list[Explained]:
+        parts = (
+            context.part(("donor", k), one, context.clean)
+            for k, one in enumerate(context.batch.per_donor())
+        )
+        return [dataclasses.replace(e, _context=part) for part in parts]
+
+    mean = torch.stack([metric(one) for one in context.cached("donors", each)]).mean(0)
+    return mean.where(context.batch.has_donor.view(-1, *[1] * (mean.ndim - 1)), torch.nan)
+
+
+def target_scores(e: Explained, outputs: Tensor) -> Tensor:
+    """Turn the model's outputs `(N, M, K)` into each target's `(N, M)` scores."""
+    require_finite(outputs, "the model's output", e._context.batch.ids)
+    scores = e._context.outputs.model.scores(outputs)
+    return scores.take_along_dim(e.target.view(-1, 1, 1), 2)[..., 0]
+
+
 def private_copy(e: Explained) -> Explained:
     """Return a copy for a user's metric, whose edits and cache cannot reach the built-in ones."""
     copies: Any = {name: v.clone() for name, v in vars(e).items() if isinstance(v, Tensor)}
-    context = dataclasses.replace(e._context, cache=e._context.cached("of users", dict))
+    caches: Any = {
+        k: getattr(e._context, k).setdefault("of users", {}) for k in ("cache", "shared")
+    }
+    context = dataclasses.replace(e._context, **caches)
     return dataclasses.replace(e, **copies, _context=context)

@@ -16,6 +16,7 @@ from xts_torch.metrics.maps import Maps, Scope
 from xts_torch.metrics.ranking import Ranking
 from xts_torch.metrics.registry import METRICS, UNBOUNDED, Bounds, Declaration
 from xts_torch.metrics.scoring import against_decoys, against_mask
+from xts_torch.support.docstrings import summary_of
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import any_case
 from xts_torch.support.validity import warn
@@ -67,7 +68,10 @@ def _localisation(
 
 def _list_normalised(plain: str) -> None:
     """List a metric a second time, with `normalize=True`."""
-    name, summary = f"{plain}_norm", f"`{plain}`, rescaled so that chance is 0."
+    name, summary = (
+        f"{plain}_norm",
+        f"{summary_of(METRICS[plain].function)} Rescaled so that chance is 0.",
+    )
 
     def check(options: Mapping[str, Any], _: int) -> None:
         if not options["normalize"]:
@@ -115,9 +119,10 @@ def auc_pr_score(
     normalize: bool = False,
     ties: Annotated[Ties, any_case("ties", Ties)] = "interpolated",
 ) -> Tensor:
-    """The area under the precision-recall curve, by trapezoids from the point (0, 1).
+    """How well the map ranks the masked points first: the area under the precision-recall curve.
 
-    That point raises the score of masks with few points. `average_precision_score` does without it.
+    It is found by trapezoids from the point (0, 1). That point raises the score of masks with few
+    points. `average_precision_score` does without it.
 
     Args:
         normalize: Give (AUC - p) / (1 - p), where p is the share of points that are masked.
@@ -195,10 +200,11 @@ def aur(maps: Maps) -> Tensor:
 
 @_localisation(against_decoys, "selectivity", bounds=(-1, 1))
 def selectivity(maps: Maps) -> Tensor:
-    """2 AUC - 1 of the feature's points against the decoy's. A tie counts half.
+    """How far the map ranks the feature above the decoy, which is as striking but means nothing.
 
-    It is 1 if the feature outranks the decoy throughout, 0 for a map that cannot tell them apart,
-    and NaN for a sample without a decoy.
+    It is 2 AUC - 1 of the feature's points against the decoy's, and a tie counts half. It is 1 if
+    the feature outranks the decoy throughout, 0 for a map that cannot tell them apart, and NaN for
+    a sample without a decoy.
 
     Examples:
         >>> selectivity([[0.9, 0.1, 0.5, 1.0]], [[1, 1, 0, 0]], [[0, 0, 1, 0]]).item()

@@ -13,7 +13,7 @@ from xts_torch.data.adapter import MaskLike
 from xts_torch.fills import FILLS, Fill, parse_fill
 from xts_torch.metrics.explained import Explained
 from xts_torch.metrics.exporting import export, metric, with_options
-from xts_torch.metrics.registry import EXPORTED, METRICS
+from xts_torch.metrics.registry import EXPORTED, FILL_NEEDS, METRICS
 from xts_torch.metrics.with_model import (
     check_budget,
     for_each_block,
@@ -101,16 +101,21 @@ def _joined_curves(
     **keywords: Any,
 ) -> PerturbationCurves:
     """Join the curves of all blocks. A sample with fewer steps is continued with NaN."""
-    parts = for_each_block(formula, model, x, attributions, mask, **keywords)
     kind = output_kind(as_predictor(model, keywords.get("output", "logits")).output)
-    width = max(curves.n_points.shape[1] for _, curves in parts)
 
-    def widen(curve: Tensor) -> Tensor:
-        last = curve[:, -1:].expand(-1, width - curve.shape[1])
-        return torch.cat([curve, last * torch.nan if curve.is_floating_point() else last], 1)
+    def stacked(e: Explained, **options: Any) -> Tensor:
+        morf, lerf, n_points = formula.func(e, **options)
+        return torch.stack([kind.curve(morf), kind.curve(lerf), n_points.to(morf)], 1)
 
-    morf, lerf, n_points = (in_order([(rows, widen(c[k])) for rows, c in parts]) for k in range(3))
-    return PerturbationCurves(kind.curve(morf), kind.curve(lerf), n_points)
+    parts = for_each_block(
+        partial(stacked, **formula.keywords), model, x, attributions, mask, **keywords
+    )
+    width = max(curves.shape[2] for _, curves in parts)
+    pad = partial(torch.nn.functional.pad, value=torch.nan)
+    morf, lerf, n_points = in_order(
+        [(rows, pad(c, (0, width - c.shape[2]))) for rows, c in parts]
+    ).unbind(1)
+    return PerturbationCurves(morf, lerf, n_points.nan_to_num().round().long().cummax(1).values)
 
 
 perturbation_curves = export(_joined_curves, _curves, name="perturbation_curves")
@@ -147,12 +152,13 @@ def degradation_score(
 
 
 for _fill in FILLS:
-    _summary = f"The degradation score under the fill `{_fill}`."
-    METRICS[f"ds_{_fill}"] = dataclasses.replace(
+    _summary = f"The degradation score, with points replaced by the fill `{_fill}`."
+    (EXPORTED if _fill == "donor" else METRICS)[f"ds_{_fill}"] = dataclasses.replace(
         with_options(
             EXPORTED["degradation_score"], f"ds_{_fill}", _summary, hidden=True, perturbation=_fill
         ),
-        needs=MODEL | {"twin"} if _fill == "background" else MODEL,
+        needs=MODEL | {FILL_NEEDS.get(_fill, "model")},
+        fill=_fill,
     )
 
 

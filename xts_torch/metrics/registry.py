@@ -12,7 +12,8 @@ from typing import Any, Literal, TypeVar, get_args, overload
 from torch import Tensor
 
 from xts_torch.batch import Layout
-from xts_torch.metrics.explained import Explained, per_length, private_copy
+from xts_torch.fills import is_named
+from xts_torch.metrics.explained import Explained, per_donor, per_length, private_copy
 from xts_torch.predict.outputs import OutputKind
 from xts_torch.support.devices import send
 from xts_torch.support.entries import name_of, parse_entries
@@ -21,11 +22,12 @@ from xts_torch.support.schema import parse, parse_options
 from xts_torch.support.tensors import as_float, as_tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Need = Literal["mask", "decoy_mask", "twin", "model", "method"]
+Need = Literal["mask", "decoy_mask", "twin", "model", "method", "donors"]
 DATA_NEEDS = frozenset(["mask", "decoy_mask", "twin"])
 Check = Callable[[Mapping[str, Any], int], None]
 Bounds = tuple[float, float]
 
+FILL_NEEDS = {"background": "twin", "donor": "donors"}
 UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -35,6 +37,8 @@ class Declaration:
 
     Attributes:
         normalised_bounds: The range under the option `normalize`, if it has one.
+        fill: The fill that its name stands for, if any.
+        ceiling: A function like `function` that gives the score of a search for the best order.
     """
 
     name: str
@@ -45,6 +49,8 @@ class Declaration:
     cropped: bool = True
     check: Check | None = None
     normalised_bounds: Bounds | None = None
+    fill: str | None = None
+    ceiling: Callable[..., Any] | None = None
 
     @property
     def is_ours(self) -> bool:
@@ -62,7 +68,8 @@ class Declaration:
 
 
 METRICS: dict[str, Declaration] = {}
-# By the names of our public functions. A user's metric may have such a name too, and then wins.
+# The names of our public functions, and of later metrics. A user's program may have taken such a
+# name already, so their metric wins.
 EXPORTED: dict[str, Declaration] = {}
 
 
@@ -109,7 +116,8 @@ def register_metric(
     Args:
         function: The metric, when this is used as a decorator without parentheses.
         needs: What a run must have for it: `mask`, `decoy_mask`, `twin` (synthetic data), `model`
-            (for `e.score`) or `method` (for `e.explain`).
+            (for `e.score`), `method` (for `e.explain`) or `donors` (for the fill `donor`; the
+            metric then runs once for each donor, and its values are averaged).
         higher_is_better: Which way leaderboards sort.
         name: Its name in lists; by default the function's.
         bounds: The range of its values, which intervals keep to.
@@ -157,13 +165,19 @@ class Metric:
         return {"metric": self.declaration.name, **self.options}
 
     @property
+    def fill(self) -> Any:
+        """What a built-in metric puts in the place of points, if it replaces any."""
+        return (
+            self.options.get("perturbation", self.declaration.fill)
+            if self.declaration.is_ours
+            else None
+        )
+
+    @property
     def needs(self) -> frozenset[str]:
         fill = self.options.get("perturbation")
-        return (
-            self.declaration.needs | {"twin"}
-            if isinstance(fill, str) and fill == "background"
-            else self.declaration.needs
-        )
+        by_fill = {need for name, need in FILL_NEEDS.items() if is_named(fill, name)}
+        return self.declaration.needs | by_fill
 
     @property
     def reads_mask(self) -> bool:
@@ -193,13 +207,14 @@ class Metric:
         function = dataclasses.replace(declared.function, layout=layout)
         return Metric(dataclasses.replace(declared, function=function), self.options)
 
-    def score(self, e: Explained) -> Tensor:
-        """Return one value per sample."""
+    def score(self, e: Explained, ceiling: bool = False) -> Tensor:
+        """Return one value per sample: of the maps, or else of the `ceiling`."""
         declared = self.declaration
+        function = (ceiling and declared.ceiling) or declared.function
 
         def work(part: Explained) -> Tensor:
             given = part if declared.is_ours else private_copy(part)
-            scores = as_tensor(declared.function(given, **self.options))
+            scores = as_tensor(function(given, **self.options))
             if scores.shape != (len(part.x),):
                 raise ValueError(
                     f"the metric {declared.name} must return one value per sample, "
@@ -207,7 +222,8 @@ class Metric:
                 )
             return send(as_float(scores), e.x.device)
 
-        return per_length(e, work) if declared.cropped else work(e)
+        whole = partial(per_length, metric=work) if declared.cropped else work
+        return per_donor(e, whole) if "donors" in self.needs else whole(e)
 
 
 @dataclass(frozen=True)

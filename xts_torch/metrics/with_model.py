@@ -3,16 +3,17 @@
 import dataclasses
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.adapter import MaskLike, mask_source
-from xts_torch.fills import broadcast_fill
+from xts_torch.donors import N_DONORS, DonorPool
+from xts_torch.fills import broadcast_fill, is_named
 from xts_torch.metrics.context import MetricContext
-from xts_torch.metrics.explained import cropped, explained
+from xts_torch.metrics.explained import cropped, explained, per_donor
 from xts_torch.metrics.scoring import Mean, averaged
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.probes import probe
@@ -24,11 +25,9 @@ from xts_torch.support.schema import Count, Integer, parse
 from xts_torch.support.tensors import TensorLike, as_float, as_mask, as_tensor
 from xts_torch.support.validity import collect_warnings
 
-Value = TypeVar("Value")
-
 
 def for_each_block(
-    formula: "partial[Value]",
+    formula: "partial[Tensor]",
     /,
     model: Model,
     x: TensorLike,
@@ -42,7 +41,9 @@ def for_each_block(
     sample_ids: TensorLike | None = None,
     batch_size: int | None = None,
     data_format: str | None = None,
-) -> list[tuple[Tensor, Value]]:
+    donors: Any = None,
+    n_donors: int = N_DONORS,
+) -> list[tuple[Tensor, Tensor]]:
     """Check the arguments, and apply `formula` to a few samples of one length at a time.
 
     Args:
@@ -57,6 +58,11 @@ def for_each_block(
             sample's random numbers, so that they do not depend on the rest of the batch.
         batch_size: The most rows in one forward pass. It bounds memory and changes no score.
         data_format: `"channels_last"` for `(N, T, C)`. A dataset brings its own.
+        donors: The pool for the fill `donor`: a dataset or an array of series. A donor is a series
+            that the model puts in another class than the target; in a regression, one on the other
+            side of the median. By default the pool is the data that is being explained. Of a large
+            pool, a seeded 1024 are used.
+        n_donors: How many donors each sample gets. A map or a score is the mean over them.
 
     Returns:
         The rows of each block, on the device of `x`, with what the formula gave.
@@ -80,12 +86,17 @@ def for_each_block(
     seed, batch_size = parse(Integer, seed, "seed"), parse(Count | None, batch_size, "batch_size")
     fill = layout.standard_fill(formula.keywords["perturbation"])
     per_sample = broadcast_fill(fill, series) if isinstance(fill, Tensor) else None
-    wants_twin = isinstance(fill, str) and fill == "background"
+    wants_twin = is_named(fill, "background")
 
     parts, places = [], torch.arange(len(whole), device=series.device)
     predictor = as_predictor(model, output)
     with collect_warnings(), prepare_model(predictor, layout, whole, seed, batch_size) as runner:
         probe(runner, whole)
+        pool = None
+        if is_named(fill, "donor"):
+            pool = DonorPool.for_batch(
+                runner, donors, whole, layout, seed, parse(Count, n_donors, "n_donors")
+            )
         targets = None if target is None else runner.targets(target, len(whole))
         for first in range(0, len(whole), runner.rows):
             rows = slice(first, first + runner.rows)
@@ -97,13 +108,15 @@ def for_each_block(
             batch = batch.to(runner.device)
             clean = runner.predict(batch)
             followed = runner.kind.default_target(clean) if targets is None else targets[rows]
+            batch = pool.attach(batch, clean, followed) if pool else batch
             e = explained(
                 send(maps[rows], runner.device), followed, MetricContext(batch, seed, runner, clean)
             )
             for group, length in batch.by_length():
                 own = places[rows][group if isinstance(group, slice) else group.to(places.device)]
                 values = fill if per_sample is None else per_sample[own]
-                parts.append((own, formula(cropped(e, group, length), perturbation=values)))
+                part, work = cropped(e, group, length), partial(formula, perturbation=values)
+                parts.append((own, per_donor(part, work) if pool else work(part)))
     return parts
 
 

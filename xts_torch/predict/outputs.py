@@ -93,6 +93,11 @@ class OutputKind:
         """Return how much harm an edit of the series did to a score."""
         return (before - after).abs()
 
+    def can_donate(self, pool: Tensor, clean: Tensor, target: Tensor) -> Tensor:
+        """Tell which of the pool's outputs `(N, P, K)` differ enough from a sample's `(N, K)`."""
+        middle = pool[..., 0].sort(1).values[:, (pool.shape[1] - 1) // 2, None]
+        return (pool[..., 0] > middle) != (clean > middle)
+
     def curve(self, scores: Tensor) -> Tensor:
         """Return what a perturbation curve shows. The clean scores are first on the last axis."""
         return self.change(scores[..., :1], scores)
@@ -177,6 +182,9 @@ class Logits(OutputKind):
 
     def change(self, before: Tensor, after: Tensor) -> Tensor:
         return before - after
+
+    def can_donate(self, pool: Tensor, clean: Tensor, target: Tensor) -> Tensor:
+        return pool.argmax(2) != target[:, None]
 
     def curve(self, scores: Tensor) -> Tensor:
         return scores

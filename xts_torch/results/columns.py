@@ -13,6 +13,7 @@ ITEM_KEYS: dict[str, type] = {"sample": np.int64}  # what was explained in that 
 SCORE_KEYS: dict[str, type] = {"method": str, "metric": str}
 
 COLUMNS = ("sample", "true_class", "predicted_class", *SCORE_KEYS, "value")  # in every table
+CEILING = "ceiling"  # the label of the search that shows how high a method could score
 SETTING = ["dataset", "model"]  # of which the seeds are replicates
 
 

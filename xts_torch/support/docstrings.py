@@ -17,6 +17,11 @@ def sections_of(documented: object) -> dict[str, str]:
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
+def summary_of(documented: object) -> str:
+    """Return a docstring's first line, as plain text."""
+    return sections_of(documented)[""].partition("\n")[0].replace("`", "")
+
+
 def arguments_of(documented: object) -> dict[str, str]:
     """Return the description of each argument."""
     text = sections_of(documented).get("Args", "")

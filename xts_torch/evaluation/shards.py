@@ -1,0 +1,67 @@
+"""Join what the ranks found: the score table, the warnings and the notes."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from xts_torch.attribution.explainer import warn_constant
+from xts_torch.evaluation.scorer import Shard
+from xts_torch.metrics.registry import Metric
+from xts_torch.metrics.scoring import warn_masks
+from xts_torch.predict.outputs import Logits, OutputKind
+from xts_torch.support.names import Names
+from xts_torch.support.validity import warn
+
+
+def notes_of(shards: list[Shard], names: Names) -> list[str]:
+    """Say which methods were left out, and which fills are themselves of some class."""
+    unsuitable = {label: why for shard in shards for label, why in shard.unsuitable.items()}
+    notes = [f"{label} was left out: {why}." for label, why in unsuitable.items()]
+    counts = sum((shard.counts for shard in shards), Counter())
+    for fill, target in sorted(subject for what, subject in counts if what == "fill"):
+        if counts["fill", (fill, target)] > counts["target", target] / 2:
+            notes.append(
+                f"The model takes a series of nothing but the fill {fill!r} for "
+                f"{names.of_class(target)}. Replacing points then cannot speak against that class, "
+                "so its scores say little. Donors avoid this: try the metric faithfulness."
+            )
+    return notes
+
+
+def warn_of_counts(shards: list[Shard], metrics: dict[str, Metric]) -> None:
+    """Warn of constant maps, and of masks that leave a metric nothing to measure."""
+    counts, n = sum((s.counts for s in shards), Counter()), sum(len(s.samples) for s in shards)
+    for (what, label), count in counts.items():
+        if what == "constant":
+            warn_constant(label, count, n)
+    if any(metric.reads_mask for metric in metrics.values()):
+        localises = any("mask" in metric.needs for metric in metrics.values())
+        warn_masks(counts["full", ""] * localises, counts["empty", ""], n)
+
+
+def join_shards(
+    shards: list[Shard], methods: list[str], metrics: list[str], kind: OutputKind
+) -> pd.DataFrame:
+    """Return the score table. A method that failed anywhere has no score at all."""
+    samples, answers, values = (
+        np.concatenate([getattr(shard, name) for shard in shards])
+        for name in ("samples", "answers", "values")
+    )
+    failures = {label: why for shard in reversed(shards) for label, why in shard.failures.items()}
+    if len(failures) == len(methods):
+        raise RuntimeError(f"every method failed: {failures}")
+    for warning in [warning for shard in shards for warning in shard.warnings.values()]:
+        warn(**vars(warning))
+    for label, why in failures.items():
+        values[:, methods.index(label)] = np.nan
+        warn("failed", f"the method {label} failed, so its scores are NaN. {why}", label)
+
+    order, each = np.argsort(samples), len(methods) * len(metrics)
+    table = pd.DataFrame({"sample": samples[order].repeat(each)} | dict.fromkeys(Logits.columns, 0))
+    for name, labels, run in (("method", methods, len(metrics)), ("metric", metrics, 1)):
+        table[name] = pd.Index(labels).take(np.arange(len(table)) // run % len(labels))
+    table["value"] = values[order].ravel()
+    for name, column in zip(kind.columns, answers[order].T, strict=True):
+        table[name] = column.astype(np.int64 if kind.has_classes else float).repeat(each)
+    return table
