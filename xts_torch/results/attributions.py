@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -34,7 +35,9 @@ class StoredAttributions:
             if batch.valid is not None
             else torch.ones_like(batch.x[:, :1], dtype=torch.bool)
         )
-        samples = dataclasses.replace(batch, valid=valid, extras={}, twin=None)
+        samples = dataclasses.replace(
+            batch, valid=valid, extras={}, twin=None, donors=None, has_donor=None
+        )
         return cls(samples.to(_HOST), {k: values.to(_HOST) for k, values in maps.items()}, layout)
 
     @classmethod
@@ -46,13 +49,21 @@ class StoredAttributions:
         maps = {name: torch.cat([part.maps[name] for part in parts])[order] for name in whole}
         return cls(samples[order], maps, parts[0].layout)
 
+    def items(self) -> pd.DataFrame:
+        """Return the key of each map."""
+        return pd.DataFrame({"sample": self.samples.ids.numpy()})
+
     def plot(self, method: str, ids: Sequence[int], titles: Sequence[str], names: Names) -> Figure:
         """Plot a method's maps of some samples."""
         rows = torch.searchsorted(self.samples.ids, torch.tensor(ids, device=_HOST))
         return plot_batch(self.samples[rows], {method: self.maps[method][rows]}, titles, names)
 
     def save(self, folder: Path) -> None:
-        plain = {"samples": vars(self.samples), "maps": self.maps, "layout": vars(self.layout)}
+        plain = {
+            "samples": {k: v for k, v in vars(self.samples).items() if v is not None},
+            "maps": self.maps,
+            "layout": vars(self.layout),
+        }
         with atomic(folder / ATTRIBUTIONS) as draft:
             torch.save(plain, draft)
 

@@ -1,5 +1,6 @@
 """What every account of some results says: the leaderboards, and the reasons for caution."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from xts_torch.results.audit import SHORTCUT
 from xts_torch.results.columns import SETTING, run_keys
 from xts_torch.results.leaderboard import Leaderboard, listed
 from xts_torch.results.pooling import defined_metrics
-from xts_torch.results.record import Record
+from xts_torch.results.record import Record, Run
 
 _NAMED = 4  # names in one sentence
 
@@ -21,6 +22,7 @@ class Findings:
 
     scores: pd.DataFrame
     record: Record
+    second_opinion: "Findings | None" = None
 
     @cached_property
     def metrics(self) -> list[str]:
@@ -38,10 +40,12 @@ class Findings:
 
     @cached_property
     def notes(self) -> list[str]:
-        """Say which maps were changed before they were scored."""
+        """Say which maps were changed before they were scored, and what the runs noted."""
         signs: dict[str, set[str | None]] = {}
         for run in self.record.runs:
             for label, options in run.methods.items():
+                if label == self.record.ceiling:
+                    continue
                 signs.setdefault(label, set()).add(options.get("sign"))
         notes = []
         for sign, what in (("abs", "made absolute"), ("positive", "cut off at 0")):
@@ -53,7 +57,7 @@ class Findings:
             if changed:
                 which = "Maps" if changed == list(signs) else f"The maps of {', '.join(changed)}"
                 notes.append(f"{which} were {what} before scoring (sign={sign!r}).")
-        return notes
+        return notes + self._by_run(lambda run: run.notes)
 
     @cached_property
     def caveats(self) -> list[tuple[str, str]]:
@@ -78,7 +82,22 @@ class Findings:
         ]
         found = [(heading, text.format(_some(names))) for heading, names, text in reasons if names]
         found = [("Weak model", self.weakness)] * bool(self.weakness) + found
-        return found + [("Warning", message) for message in self._warnings()]
+        messages = self._by_run(lambda run: [warning.message for warning in run.warning_records])
+        messages += [warning.message for warning in self.record.warnings]
+        return found + [("Warning", message) for message in messages]
+
+    def caveats_of(self, metric: str) -> list[tuple[str, str]]:
+        """Return those that concern a metric's table. Each stands where it first applies."""
+
+        def concern(label: str) -> set[str]:
+            declared = self.record.declaration(label)
+            return {"Leak", "Shortcut"} if declared is None or "mask" in declared.needs else set()
+
+        first = metric == self.boards[0].metric
+        earlier = self.metrics[: self.metrics.index(metric)] if metric in self.metrics else []
+        own = concern(metric).difference(*map(concern, earlier))
+        elsewhere = set().union(*map(concern, self.metrics))
+        return [c for c in self.caveats if c[0] in own or (first and c[0] not in elsewhere)]
 
     @cached_property
     def weakness(self) -> str:
@@ -94,16 +113,13 @@ class Findings:
         reason = ". One that has not learned the task need not use the features."
         return _some([*weak.values()]) + reason if weak else ""
 
-    def _warnings(self) -> list[str]:
-        """Return the messages. One that several runs share is given once, with their names."""
+    def _by_run(self, messages_of: Callable[[Run], list[str]]) -> list[str]:
+        """Return the runs' messages. One that several share is given once, with their names."""
         places: dict[str, list[str]] = {}
         for run in self.record.runs:
-            for warning in run.warning_records:
-                places.setdefault(warning.message, []).append(run.name(self.record.keys))
-        named = [
-            f"{_some(at)}: {message}" if any(at) else message for message, at in places.items()
-        ]
-        return named + [warning.message for warning in self.record.warnings]
+            for message in messages_of(run):
+                places.setdefault(message, []).append(run.name(self.record.keys))
+        return [f"{_some(at)}: {message}" if any(at) else message for message, at in places.items()]
 
 
 def _some(names: list[str]) -> str:

@@ -30,7 +30,8 @@ def rows_of(scores: pd.DataFrame, run: Run) -> pd.DataFrame:
     """Return a cell's rows of a table, or raise unless they are all there."""
     part = scores[(scores[list(RUN_KEYS)] == [getattr(run, key) for key in RUN_KEYS]).all(axis=1)]
     each = math.prod(part[key].nunique() for key in item_keys(part) if key != "sample")
-    expected = (run.n_samples or 0) * each * len(run.methods) * len(run.metrics)
+    no_ceiling = (len(run.metrics) - len(run.ceiling_metrics)) * run.has_ceiling
+    expected = (run.n_samples or 0) * each * (len(run.methods) * len(run.metrics) - no_ceiling)
     if len(part) != expected or part.duplicated([*item_keys(part), *SCORE_KEYS]).any():
         raise DamageError(f"{storage.SCORES} has {len(part)} of its {expected} rows")
     return part

@@ -42,12 +42,18 @@ class Leaderboard:
         table = pd.DataFrame(
             [(k, *v) for k, v in means.items()], columns=["method", "mean", "low", "high"]
         )
-        table["rank"] = (-self.scale.sign * table["mean"]).rank(method="min").astype("Int64")
+        is_ceiling = table["method"] == record.ceiling
+        table["rank"] = (
+            (-self.scale.sign * table["mean"].mask(is_ceiling)).rank(method="min").astype("Int64")
+        )
         table["reference"] = table["method"].isin(known)
         beats = [all(self.leads(name, r) for r in self.references) for name in table["method"]]
-        table["beats_references"] = table["mean"].notna() & ~table["reference"] & np.array(beats)
+        table["beats_references"] = table["rank"].notna() & ~table["reference"] & np.array(beats)
         if not self.references:
             table["beats_references"] = pd.array([None] * len(table), "boolean")
+        if is_ceiling.any():
+            top = table.loc[is_ceiling, "mean"].item()
+            table["share"] = table["mean"] / (top if top > 0 else math.nan)
         self.table = table.sort_values("rank", kind="stable", ignore_index=True)
 
     def leads(self, method: str, other: str) -> bool:
@@ -55,10 +61,15 @@ class Leaderboard:
         lead = self.scale.sign * (self._values[method] - self._values[other])
         return bool(pooled_mean(lead, ANYWHERE)[1] > 0)
 
+    @property
+    def methods(self) -> list[str]:
+        """The ranked methods, best first, without the references."""
+        ranked = self.table.dropna(subset="rank").query("not reference")
+        return [str(name) for name in ranked["method"]]
+
     def verdict(self) -> str:
         """Say which methods beat the references, and which cannot be told apart."""
-        ranked = self.table.dropna(subset="mean").query("not reference")
-        methods, said = ranked["method"].tolist(), []
+        ranked, methods, said = self.table.query("not reference"), self.methods, []
         if not self.references:
             said.append(
                 "There are no references, so nothing shows that a method does better than a map "
@@ -121,7 +132,9 @@ class MeanRanks:
     @classmethod
     def of(cls, scores: pd.DataFrame, record: Record, metric: str) -> "MeanRanks":
         rows = rows_of_metric(scores, metric)
-        every = means_by(rows, ["dataset", "method"]).unstack("method")
+        every = means_by(rows[rows["method"] != record.ceiling], ["dataset", "method"]).unstack(
+            "method"
+        )
         means = record.scale(rows["metric"].iloc[0]).sign * every.dropna(axis=1)
         if min(means.shape) < 2:
             raise ValueError(

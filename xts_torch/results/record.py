@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from xts_torch.metrics.registry import METRICS, Metric
+from xts_torch.metrics.registry import EXPORTED, METRICS, Declaration, Metric
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
 from xts_torch.results.audit import Audit
-from xts_torch.results.columns import run_keys
+from xts_torch.results.columns import CEILING, run_keys
 from xts_torch.results.migration import list_key, migrated
 from xts_torch.results.storage import as_json
 from xts_torch.support.intervals import Bounds
@@ -73,6 +73,7 @@ class Run(BaseModel):
     audit: Audit | None = None
     sweep: Sweep | None = None
     position: list[int] = []
+    notes: list[str] = []
     class_names: list[Any] = []
     channel_names: list[str] = []
     sampling_rate: float | None = None
@@ -86,6 +87,16 @@ class Run(BaseModel):
     @property
     def names(self) -> Names:
         return Names(self.class_names, self.channel_names, self.sampling_rate)
+
+    @property
+    def has_ceiling(self) -> bool:
+        return self.methods.get(CEILING, {}).get("method") == CEILING and bool(self.ceiling_metrics)
+
+    @property
+    def ceiling_metrics(self) -> list[str]:
+        """The labels of the metrics that can have a ceiling."""
+        declared = {k: EXPORTED.get(options["metric"]) for k, options in self.metrics.items()}
+        return [label for label, known in declared.items() if known and known.ceiling]
 
     def name(self, keys: Sequence[str]) -> str:
         """Name the run by its labels in those columns."""
@@ -148,6 +159,18 @@ class Record:
         """The labels of the methods that know nothing of what the model learned."""
         return {label for run in self.runs for label in run.references}
 
+    @property
+    def ceiling(self) -> str | None:
+        """The ceiling's label, if any run has one."""
+        return CEILING if any(run.has_ceiling for run in self.runs) else None
+
+    def declaration(self, metric: str) -> Declaration | None:
+        """Return what is known of the metric with that label."""
+        return (EXPORTED | METRICS).get(self._options(metric).get("metric", metric))
+
+    def _options(self, metric: str) -> dict[str, Any]:
+        return next((run.metrics[metric] for run in self.runs if metric in run.metrics), {})
+
     def run_of(self, rows: pd.DataFrame) -> Run:
         """Return the run that gave these rows."""
         labels = {key: rows[key].iloc[0] for key in self.keys}
@@ -178,9 +201,8 @@ class Record:
         if stored := [run.scales[metric] for run in self.runs if metric in run.scales]:
             ends = {"min": min(s.min for s in stored), "max": max(s.max for s in stored)}
             return stored[0].model_copy(update=ends)
-        options = next((run.metrics[metric] for run in self.runs if metric in run.metrics), {})
-        if declared := METRICS.get(options.get("metric", metric)):
-            return Scale(**Metric(declared, options).scale(self.default_kind))
+        if declared := self.declaration(metric):
+            return Scale(**Metric(declared, self._options(metric)).scale(self.default_kind))
         return Scale()
 
 

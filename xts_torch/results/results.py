@@ -2,8 +2,9 @@
 
 import html
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from xts_torch.results import integrity, storage, summaries
 from xts_torch.results.attributions import ATTRIBUTIONS, StoredAttributions
 from xts_torch.results.columns import run_keys
 from xts_torch.results.findings import Findings
+from xts_torch.results.importance import Importance
 from xts_torch.results.joining import joined, part_of
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
 from xts_torch.results.migration import list_key
@@ -26,6 +28,7 @@ from xts_torch.results.report.page import write_page
 from xts_torch.results.report.terminal import overview
 from xts_torch.results.setting_columns import with_settings
 from xts_torch.results.styled import styled
+from xts_torch.results.verdict import Verdict, verdict_of
 from xts_torch.support.schema import Count, parse
 from xts_torch.support.validity import warn
 
@@ -43,12 +46,18 @@ class Results:
             `predicted_class`, `method`, `metric` and `value`. An undefined value is NaN.
             A regression adds `true_value` and `predicted_value`, and its classes are 0.
         settings: Each option that shaped a score. `warnings` lists the messages of the warnings.
+
+    Attributes:
+        second_opinion: The results on planted features, if `assess` was asked for them.
     """
 
     scores: pd.DataFrame
     settings: dict[str, Any] = field(default_factory=dict)
     _attributions: StoredAttributions | None = field(default=None, kw_only=True)
+    second_opinion: "Results | None" = field(default=None, init=False)
     _folder: Path | None = field(default=None, init=False)
+    # Of joined results: by caption, what draws or reads each part's pictures.
+    _parts: dict[str, Callable[[], dict[str, bytes]]] = field(default_factory=dict, init=False)
 
     @property
     def attributions(self) -> dict[str, Tensor]:
@@ -58,6 +67,48 @@ class Results:
         """
         stored = self._attributions
         return {k: stored.layout.from_standard(v) for k, v in stored.maps.items()} if stored else {}
+
+    def verdict(self, metric: str | None = None) -> Verdict:
+        """Say which method to trust.
+
+        Args:
+            metric: The metric's label; by default the first.
+
+        Returns:
+            A `Verdict`. `best` is the leading method's label, and `tied` lists the others that are
+            not shown to be worse. `trusted` is true if `best` beats every reference and, for a
+            metric that needs masks, the model is not weak. `text` says this in a few sentences.
+        """
+        return verdict_of(self._findings(), metric)
+
+    def importance(
+        self, method: str | None = None, by: str | Sequence[str] = "channel"
+    ) -> pd.DataFrame:
+        """Tell what the model looks at. This needs the maps, which `assess` keeps.
+
+        Each sample's absolute map is scaled to sum to 1, and the samples are averaged.
+
+        Args:
+            method: Whose maps to read; by default those of the verdict's best method.
+            by: One or several of `"channel"`, `"step"`, `"class"`, `"output"` and `"frequency"`.
+                The class is the one that was explained.
+
+        Returns:
+            A table with those columns and `share, low, high`. The shares sum to 1 within each class
+            and output. Channels and classes appear by name, if they have names.
+        """
+        return self._importance(method).table(by)
+
+    def plot_importance(self, method: str | None = None) -> Figure:
+        """Plot what the model looks at, in each class. This needs the maps, which `assess` keeps.
+
+        Args:
+            method: Whose maps to read; by default those of the verdict's best method.
+
+        Returns:
+            The figure. With one channel, the grey line is one series of that class.
+        """
+        return self._importance(method).plot()
 
     def leaderboard(self, metric: str | None = None) -> pd.DataFrame:
         """Rank the methods by their mean score.
@@ -72,7 +123,8 @@ class Results:
         Returns:
             One row for each method, best first, with `method, mean, low, high, rank, reference` and
             `beats_references`. That is true if the interval of the method's paired lead over every
-            reference lies above 0, and missing if there are no references.
+            reference lies above 0, and missing if there are no references. With a ceiling, `share`
+            is a method's mean divided by the ceiling's.
         """
         board = Leaderboard(self.scores, record := self._record, metric)
         warn_unranked(board.unranked, board.metric)
@@ -203,10 +255,8 @@ class Results:
         Returns:
             A figure of their series, masks and maps.
         """
-        if self._attributions is None:
-            raise ValueError("no attributions were kept; pass keep_attributions=True to compare")
         return pictures.plot_samples(
-            self.scores, self._record, self._attributions, method, metric, parse(Count, n, "n")
+            self.scores, self._record, self._stored(), method, metric, parse(Count, n, "n")
         )
 
     def report(self, path: str | Path) -> None:
@@ -215,12 +265,8 @@ class Results:
         Args:
             path: The file to write. One that exists is replaced.
         """
-        record, stored = self._record, self._attributions
-        examples = pictures.stored_pictures(self._folder) if self._folder else {}
-        if stored and (picture := pictures.extremes(self.scores, record, stored)):
-            examples = {"Best and worst samples": picture}
         title = self._folder.name if self._folder else Path(path).stem
-        write_page(Findings(self.scores, record), Path(path), title, examples)
+        write_page(self._findings(), Path(path), title, self._pictures())
 
     @classmethod
     def concat(
@@ -233,14 +279,16 @@ class Results:
             by: The column of `scores` that gets the labels.
 
         Returns:
-            The joined results, without the attributions.
+            The joined results. They keep the pictures for a report, but not the attributions.
         """
         if not isinstance(results, Mapping) or not results:
             raise ValueError("expected a dict {label: results} with at least one entry")
         scores, record = joined({k: (v.scores, v._record) for k, v in results.items()}, by)
         for warning in (w for w in record.warnings if w.code == "options_differ"):
             warn(**vars(warning))
-        return cls(scores, record.settings("parts"))
+        whole = cls(scores, record.settings("parts"))
+        whole._parts = {str(label): part._pictures for label, part in results.items()}
+        return whole
 
     def only(
         self,
@@ -294,8 +342,13 @@ class Results:
         if stored:
             stored.save(folder)
         storage.write_scores(folder, self.scores)
+        if self.second_opinion:
+            self.second_opinion.save(folder / storage.SECOND_OPINION, overwrite=overwrite)
         # Without the mark, attributions that lie there from before are never taken for these.
         settings = {k: v for k, v in self.settings.items() if k != "keep_attributions" or stored}
+        settings.pop("pictures", None)
+        if self._parts and (drawn := self._pictures()):
+            settings["pictures"] = storage.write_pictures(folder, drawn)
         storage.write_manifest(folder, settings, self.scores)
 
     @classmethod
@@ -312,16 +365,53 @@ class Results:
         results._folder = Path(folder).resolve()
         if results.settings.get("keep_attributions") and (Path(folder) / ATTRIBUTIONS).exists():
             results._attributions = StoredAttributions.load(Path(folder))
+        if (
+            results.settings.get("second_opinion")
+            and (Path(folder) / storage.SECOND_OPINION).is_dir()
+        ):
+            results.second_opinion = cls.load(Path(folder) / storage.SECOND_OPINION)
+        if captions := results.settings.get("pictures"):
+            results._parts = {"": partial(storage.read_pictures, results._folder, captions)}
         return results
 
     def __repr__(self) -> str:
-        table, notes = overview(Findings(self.scores, self._record))
+        verdict, tables, notes = overview(self._findings())
         lines = (textwrap.fill(note, 100, subsequent_indent="  ") for note in notes)
-        return "\n".join([table.to_string(), *lines])
+        shown = "\n\n".join([textwrap.fill(verdict, 100), *(table.to_string() for table in tables)])
+        return "\n".join([shown, *lines])
 
     def _repr_html_(self) -> str:
-        table, notes = overview(Findings(self.scores, self._record))
-        return "".join([table.to_html(), *(f"<p>{html.escape(note)}</p>" for note in notes)])
+        verdict, tables, notes = overview(self._findings())
+        first, *rest = (f"<p>{html.escape(text)}</p>" for text in (verdict, *notes))
+        return "".join([first, *(table.to_html() for table in tables), *rest])
+
+    def _findings(self) -> Findings:
+        second = self.second_opinion._findings() if self.second_opinion else None
+        return Findings(self.scores, self._record, second)
+
+    def _stored(self) -> StoredAttributions:
+        if self._attributions is None:
+            raise ValueError("no attributions were kept; pass keep_attributions=True to compare")
+        return self._attributions
+
+    def _importance(self, method: str | None) -> Importance:
+        stored, record = self._stored(), self._record
+        method = method or pictures.leading(Leaderboard(self.scores, record, None))
+        return Importance.of(self.scores, record, stored, method)
+
+    def _pictures(self) -> dict[str, bytes]:
+        """Return the report's pictures by caption."""
+        found = pictures.stored_pictures(self._folder) if self._folder else {}
+        if self._attributions:
+            for caption, draw in (
+                (pictures.LOOKS_AT, pictures.overall),
+                ("Best and worst samples", pictures.extremes),
+            ):
+                if picture := draw(self.scores, self._record, self._attributions):
+                    found[caption] = picture
+        for label, drawn in self._parts.items():
+            found |= {f"{label}: " * bool(label) + caption: v for caption, v in drawn().items()}
+        return found
 
     @property
     def _record(self) -> Record:

@@ -23,7 +23,8 @@ from xts_torch.support.version import __version__
 
 FORMAT_VERSION = 1
 SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
-FIGURE, EXTREMES = "attributions.png", "extremes.png"
+FIGURE, EXTREMES, IMPORTANCE = "attributions.png", "extremes.png", "importance.png"
+SECOND_OPINION, PICTURES = "second_opinion", "pictures"
 
 # A spreadsheet runs a cell that starts so as a formula. An apostrophe in front keeps it text.
 _FORMULA_START = r"['=+\-@\t\r]"
@@ -127,3 +128,17 @@ def read_scores(folder: Path) -> pd.DataFrame:
     for name in _text_columns(scores):
         scores[name] = scores[name].str.replace(f"^'({_FORMULA_START})", r"\1", regex=True)
     return scores
+
+
+def write_pictures(folder: Path, pictures: Mapping[str, bytes]) -> list[str]:
+    """Write PNG files, numbered in the order of the captions, which are returned."""
+    for number, picture in enumerate(pictures.values()):
+        with atomic(folder / PICTURES / f"{number}.png") as draft:
+            draft.write_bytes(picture)
+    return list(pictures)
+
+
+def read_pictures(folder: Path, captions: list[str]) -> dict[str, bytes]:
+    """Read those of the pictures that are still there."""
+    paths = {caption: folder / PICTURES / f"{k}.png" for k, caption in enumerate(captions)}
+    return {caption: path.read_bytes() for caption, path in paths.items() if path.exists()}

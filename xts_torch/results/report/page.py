@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -15,8 +16,9 @@ from xts_torch.results.columns import SETTING, run_keys
 from xts_torch.results.estimates import fixed, with_interval
 from xts_torch.results.findings import Findings
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks
-from xts_torch.results.report import pictures, tables
+from xts_torch.results.report import glossary, pictures, tables
 from xts_torch.results.styled import means_table
+from xts_torch.results.verdict import verdict_of
 from xts_torch.support.columns import method_label
 from xts_torch.support.files import atomic
 
@@ -38,6 +40,7 @@ def write_page(findings: Findings, path: Path, title: str, examples: Mapping[str
     counts = {name: scores[name].nunique() for name in keys}
     several = [name for name in SETTING if counts.get(name, 1) > 1]
     sizes = scores.groupby(keys or (lambda _: 0))["sample"].nunique()
+    urls = {caption: _data_url(picture, "png") for caption, picture in examples.items()}
     page = _TEMPLATES.get_template("page.html.jinja").render(
         title=title,
         counts=counts,
@@ -45,7 +48,14 @@ def write_page(findings: Findings, path: Path, title: str, examples: Mapping[str
         boards=findings.boards,
         ruler=_ruler,
         references=record.references,
-        caveats=findings.caveats,
+        verdict=verdict_of(findings),
+        caveats_of=findings.caveats_of,
+        second=findings.second_opinion,
+        meaning=partial(glossary.metric_line, record),
+        reference_lines=glossary.reference_lines(record),
+        preset_lines=glossary.preset_lines(record),
+        ceiling=record.ceiling,
+        looks_at={k: v for k, v in urls.items() if k.endswith(pictures.LOOKS_AT)},
         notes=findings.notes,
         # Models go down the rows, so that a table stays narrow.
         grids={
@@ -55,7 +65,7 @@ def write_page(findings: Findings, path: Path, title: str, examples: Mapping[str
         diagrams=_diagrams(findings),
         by_class=tables.by_class(findings),
         sweeps={name: _vector(figure) for name, figure in pictures.sweeps(findings)},
-        examples={caption: _data_url(picture, "png") for caption, picture in examples.items()},
+        examples={k: v for k, v in urls.items() if not k.endswith(pictures.LOOKS_AT)},
         performance=tables.performance(findings),
         audits={run.dataset: run.audit for run in record.runs if run.audit},
         correlations=tables.correlations(findings),

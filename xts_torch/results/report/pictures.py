@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from xts_torch.plots.canvas import render
+from xts_torch.plots.canvas import render, text
 from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.results import integrity, storage
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.columns import SETTING
 from xts_torch.results.findings import Findings
+from xts_torch.results.importance import Importance
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks
 from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record, Run
 from xts_torch.support.columns import method_label
 from xts_torch.support.errors import choose
+
+LOOKS_AT = "what the model looks at"
 
 
 def plot_samples(
@@ -52,11 +56,26 @@ def plot_samples(
 def extremes(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> bytes | None:
     """Return a picture of the leading method's two best and two worst samples, if it has any."""
     board = Leaderboard(scores, record, None)
-    ranked = board.table.dropna(subset="mean").sort_values("reference", kind="stable")
-    if ranked.empty:
+    if not (leader := leading(board)):
         return None
-    leader = ranked["method"].iloc[0]
     return render(plot_samples(scores, record, stored, leader, board.metric, 2, 2), "png")
+
+
+def overall(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> bytes | None:
+    """Return a picture of what the model looks at, according to the leading method."""
+    with suppress(ValueError):  # there is none, or its maps are all 0
+        leader = leading(Leaderboard(scores, record, None))
+        figure = Importance.of(scores, record, stored, leader).plot()
+        figure.suptitle(
+            text(f"according to {leader}"), fontsize="small", color="0.35", x=0.99, ha="right"
+        )
+        return render(figure, "png")
+    return None
+
+
+def leading(board: Leaderboard) -> str:
+    """Return the best method; if there is none, the best reference."""
+    return str(next(iter([*board.methods, *board.table.dropna(subset="rank")["method"]]), ""))
 
 
 def stored_pictures(study: Path) -> dict[str, bytes]:
@@ -67,6 +86,7 @@ def stored_pictures(study: Path) -> dict[str, bytes]:
     for cell in sorted(runs, key=lambda cell: (runs[cell].position, runs[cell].seed)):
         name = runs[cell].name(SETTING)
         for file, shows in (
+            (storage.IMPORTANCE, LOOKS_AT),
             (storage.EXTREMES, "best and worst samples of the leading method"),
             (storage.FIGURE, "the first samples under every method"),
         ):

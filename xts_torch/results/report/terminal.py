@@ -12,22 +12,48 @@ from xts_torch.results.leaderboard import Leaderboard
 from xts_torch.results.report import tables
 from xts_torch.results.styled import means_table
 from xts_torch.results.summaries import set_apart, summary
+from xts_torch.results.verdict import verdict_of
 from xts_torch.support.columns import method_label
 
 _MAX_COLUMNS = 8
 
 
-def overview(findings: Findings) -> tuple[pd.DataFrame, list[str]]:
-    """Return the mean of each method under each metric, and what its reader has to know."""
+def overview(findings: Findings) -> tuple[str, list[pd.DataFrame], list[str]]:
+    """Return the verdict, the leaderboard with every metric's means, and the caveats."""
+    board = findings.boards[0]
     table = summary(findings.scores, findings.record)
     table["score"] = [
-        f"{row.mean:.3f} [{row.low:.3f}, {row.high:.3f}]"
-        + f" ({row.n_undefined} undefined)" * bool(row.n_undefined)
+        _estimate(row, findings) + f" ({row.n_undefined} undefined)" * bool(row.n_undefined)
         for row in table.itertuples()
     ]
     rows = [*run_keys(table), "method"]
     notes = [*findings.notes, *(f"{kind}: {sentence}" for kind, sentence in findings.caveats)]
-    return spread(set_apart(table, findings.record), rows, ["metric"], "score"), notes
+    means = spread(set_apart(table, findings.record), rows, ["metric"], "score")
+    names = [*map(method_label, board.table["method"], board.table["reference"])]
+    ranked = pd.DataFrame(
+        {"rank": board.table["rank"].astype("string").fillna("").to_numpy()},
+        pd.Index(names, name="method"),
+    )
+    if "share" in board.table:
+        ranked["share"] = [
+            f"{share:.0%}" if pd.notna(share) else "" for share in board.table["share"]
+        ]
+    if len(rows) == 1:
+        tables = [ranked.join(means)]
+    else:
+        estimates = board.table[["mean", "low", "high"]].to_numpy()
+        tables = [
+            ranked.assign(**{board.metric: [with_interval(m, a, b, 3) for m, a, b in estimates]}),
+            means,
+        ]
+    return verdict_of(findings).text, tables, notes
+
+
+def _estimate(row: Any, findings: Findings) -> str:
+    declared = findings.record.declaration(row.metric)
+    if declared and declared.name == "runtime":  # measured once for each batch, so no interval
+        return f"{1000 * row.mean:.2f} ms"
+    return f"{row.mean:.3f} [{row.low:.3f}, {row.high:.3f}]"
 
 
 def terminal_summary(findings: Findings) -> str:
@@ -60,7 +86,7 @@ def terminal_summary(findings: Findings) -> str:
         f"Leaderboard: {board.metric} ({board.scale.better})",
         _board(board, marked),
     ]
-    return "\n".join([*lines, textwrap.fill(board.verdict(), 100)])
+    return "\n".join([*lines, textwrap.fill(verdict_of(findings).text, 100)])
 
 
 def _board(board: Leaderboard, marked: dict[str, str]) -> str:

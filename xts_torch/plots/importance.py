@@ -1,0 +1,56 @@
+"""A figure of what a model looks at."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import NDArray
+
+from xts_torch.plots.canvas import grid, label_time, text
+from xts_torch.support.names import Names
+
+
+def plot_shares(panels: Mapping[str, tuple[NDArray[Any], NDArray[Any]]], names: Names) -> Figure:
+    """Plot each panel's shares `(C, T)`. One channel is drawn over an example of its series."""
+    n_channels = len(next(iter(panels.values()))[0])
+    n_columns = 1 if len(panels) < 3 else 2
+    height = 1.3 if n_channels == 1 else 0.55 + 0.15 * min(12, max(4, n_channels))
+    figure, axes = grid(
+        math.ceil(len(panels) / n_columns), n_columns, (5 / n_columns**0.8, height), sharex=True
+    )
+    top = max(shares.max() for shares, _ in panels.values())
+    for ax, (title, (shares, series)) in zip(axes.flat, panels.items(), strict=False):
+        ax.set_title(text(title), fontsize="medium", loc="left")
+        if n_channels == 1:
+            _draw_one_channel(ax, shares[0], series[0], top)
+            continue
+        image = ax.imshow(shares, "Blues", aspect="auto", interpolation="nearest", vmin=0, vmax=top)
+        rows = range(0, n_channels, math.ceil(n_channels / 12))
+        labels = [f"{text(names.of_channel(k))} {shares[k].sum():4.0%}" for k in rows]
+        ax.set_yticks(rows, labels, fontsize="x-small")
+    for ax in axes.flat[len(panels) :]:
+        ax.set_visible(False)
+    for ax in axes.flat[max(0, len(panels) - n_columns) : len(panels)]:
+        ax.xaxis.set_tick_params(labelbottom=True)
+        label_time(ax, names)
+    if n_channels > 1:
+        bar = figure.colorbar(image, ax=axes, location="bottom", aspect=50, ticks=MaxNLocator(4))
+        bar.ax.xaxis.set_major_formatter(PercentFormatter(1))
+        bar.set_label(
+            "a point's share of the map; each channel's total is beside its name", size="small"
+        )
+    else:
+        figure.supylabel("share of the map", fontsize="medium")
+    return figure
+
+
+def _draw_one_channel(ax: Axes, shares: NDArray[Any], series: NDArray[Any], top: float) -> None:
+    ax.stairs(shares, np.arange(len(shares) + 1) - 0.5, fill=True, color="C0", alpha=0.8)
+    scaled = np.interp(series, (np.nanmin(series), np.nanmax(series)), (0.05 * top, top))
+    ax.plot(scaled, color="0.35", linewidth=0.8)
+    ax.set(xlim=(-0.5, len(shares) - 0.5), ylim=(0, 1.05 * top))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
