@@ -11,6 +11,7 @@ TOPICS = [
     "attribution",
     "edits",
     "sets",
+    "assessment",
     "published",
     "overhead",
     "scaling",

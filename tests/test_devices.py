@@ -15,6 +15,7 @@ from tests.helpers import (
     BUILT_IN,
     CARD,
     FEW_STEPS,
+    METHOD_NAMES,
     METRIC_NAMES,
     Masked,
     Module,
@@ -162,7 +163,7 @@ def test_cuda_gives_the_same_metrics(metric, dtype):
 
 @pytest.mark.cuda
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHOD_NAMES)
 def test_cuda_explains_a_cnn_and_an_lstm_in_eval_mode(method):
     x = torch.randn(4, 2, 8)
     for model in [cnn(2)] if method == "grad_cam" else [cnn(2), Recurrent(2)]:
@@ -356,3 +357,14 @@ def test_nothing_is_written_through_a_view_that_overlaps_itself():
         with pytest.raises(AssertionError):
             torch.zeros(9).unfold(0, 3, 1).index_put_((torch.tensor([0]),), torch.ones(3))
     assert results.settings["incremental"]
+
+
+@pytest.mark.cuda
+def test_assess_gives_the_scores_of_the_cpu():
+    model, data = xt.models.FCN(1, 2, n_filters=4).eval(), dataset(8, n_timesteps=90)
+    with torch.no_grad():
+        list(model.parameters())[-1].sub_(model(data["x"]).mean(0))
+    options = {"metrics": "faithfulness", "n_donors": 2}
+    here, there = (xt.assess(model, data, device=d, **options).scores for d in ("cpu", CARD))
+    assert here["value"].notna().all()
+    assert there["value"].to_numpy() == pytest.approx(here["value"].to_numpy(), abs=1e-4)

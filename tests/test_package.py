@@ -20,6 +20,7 @@ ROWS = [
     "batch",
     "predict",
     "data",
+    "donors",
     "generators",
     "attribution",
     "metrics",

@@ -2,6 +2,7 @@
 
 from . import generators as generators, metrics as metrics, models as models
 from .attribution.adapter import CaptumAdapter as CaptumAdapter
+from .data.planting import plant as plant
 from .data.recorded.dataset import RecordedTSDataset as RecordedTSDataset
 from .data.samples import Sample as Sample
 from .data.synthetic.builder import (
@@ -49,6 +50,7 @@ from .data.synthetic.registry import (
     register_component as register_component,
 )
 from .data.synthetic.window import Window as Window
+from .evaluation.assessment import assess as assess
 from .evaluation.audit import audit as audit
 from .evaluation.comparison import compare as compare
 from .lightning.callback import AttributionCallback as AttributionCallback

@@ -13,9 +13,9 @@ METRICS = ["rma", "ds_gaussian"]
 
 def comparisons(network):
     permuted = xt.compare(network, dataset(11), "feature_permutation", "rma", batch_size=4)
-    return [xt.compare(network, dataset(n), METHODS, METRICS).scores for n in (11, 1)] + [
-        permuted.scores
-    ]
+    assessed = xt.assess(lambda x: x[:, 0, 3], dataset(11), metrics="faithfulness", n_donors=2)
+    plain = [xt.compare(network, dataset(n), METHODS, METRICS).scores for n in (11, 1)]
+    return [*plain, permuted.scores, assessed.scores]
 
 
 class Stream(IterableDataset):

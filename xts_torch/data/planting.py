@@ -1,0 +1,84 @@
+"""A pair of tasks with a known truth, on the user's own series."""
+
+import statistics
+from functools import partial
+from typing import Any
+
+import torch
+
+from xts_torch.data.adapter import as_source
+from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.synthetic.builder import TimeSeriesBuilder
+from xts_torch.data.synthetic.components.recordings import recordings
+from xts_torch.data.synthetic.components.shapes import gaussian_pulse, seasonal
+from xts_torch.data.synthetic.distributions import Choice
+from xts_torch.support.schema import Positive, parse
+
+_MOST_SERIES = 1024
+_SHORTEST_WINDOW = 6
+
+
+def plant(
+    data: Any, strength: float = 1.0, *, data_format: str | None = None
+) -> dict[str, TimeSeriesBuilder]:
+    """Plant a feature and a decoy in your own series, so that the truth is known.
+
+    Each sample is one of your series plus a pulse and a sine. They lie in two disjoint windows of
+    one random channel, each of a fifth of the steps and at least 6. The pulse points up or down,
+    and the sine has a period of 3 or 6 steps. In one task the pulse gives the class and the sine is
+    a decoy; in the other their roles are swapped. Your labels are not used.
+
+    Args:
+        data: Any dataset that `compare` takes. Of a large one, 1024 series are used. If their
+            lengths differ, the samples have the median length, and shorter series are left out.
+        strength: A factor for the heights. At 1, the pulse is 2.5 and the sine 1.5 standard
+            deviations of its channel.
+        data_format: `channels_last` for samples `(T, C)`. Our datasets bring their own.
+
+    Returns:
+        The builders `pulse_not_sine` and `sine_not_pulse`. Their series are in your data's units.
+
+    Examples:
+        >>> own = RecordedTSDataset(torch.randn(10, 3, 50), [0, 1] * 5)
+        >>> plant(own)["pulse_not_sine"].build()[0].mask.sum().item()
+        10
+    """
+    strength, source = parse(Positive, strength, "strength"), as_source(data, data_format)
+    n = min(len(source), _MOST_SERIES)
+    series = [
+        x[:, : x.shape[1] if batch.valid is None else int(batch.valid[k].sum())].cpu()
+        for batch in source.read([k * len(source) // n for k in range(n)], None)
+        for k, x in enumerate(batch.x)
+    ]
+    n_steps = statistics.median_low(one.shape[1] for one in series)
+    series = [one for one in series if one.shape[1] >= n_steps]
+    if n_steps < 2 * _SHORTEST_WINDOW:
+        raise ValueError(
+            f"data: planting needs {2 * _SHORTEST_WINDOW} steps or more, got {n_steps}"
+        )
+    deviations = torch.cat(series, 1).std(1, correction=0)
+    signal = recordings(RecordedTSDataset(series, [0] * len(series)), standardize=False)
+    place: dict[str, Any] = {
+        "random_location": True,
+        "length": max(_SHORTEST_WINDOW, n_steps // 5),
+        "n_channels": 1,
+        "scale": (strength * deviations.where(deviations > 0, 1)).tolist(),
+    }
+    parts: dict[str, Any] = {
+        "pulse": (gaussian_pulse, (-2.5, 2.5)),
+        "sine": (partial(seasonal, amplitude=1.5), (3, 6)),
+    }
+    tasks = {}
+    for telling, idle in (("pulse", "sine"), ("sine", "pulse")):
+        task = TimeSeriesBuilder(
+            n_steps,
+            n_dimensions=len(deviations),
+            normalization="none",
+            data_format=source.layout.data_format,
+        )
+        (feature, values), (decoy, choices) = parts[telling], parts[idle]
+        for label, value in enumerate(values):
+            task.for_class(label, windows="disjoint", channels="same").add_signal(signal)
+            task.add_feature(feature(value), **place).add_decoy(decoy(Choice(choices)), **place)
+        tasks[f"{telling}_not_{idle}"] = task
+    return tasks

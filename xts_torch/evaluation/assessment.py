@@ -1,0 +1,106 @@
+"""One call for a trained model: which explanation to trust, and what the model looks at."""
+
+from typing import Any
+
+import torch
+
+from xts_torch.data.adapter import as_source
+from xts_torch.evaluation import second_opinion as planted
+from xts_torch.evaluation.comparison import compare
+from xts_torch.evaluation.plan import OptionalMethods
+from xts_torch.metrics.registry import parse_metrics
+from xts_torch.metrics.stretches import N_STRETCHES
+from xts_torch.predict.predictor import Model, as_predictor
+from xts_torch.predict.seeding import private_generators
+from xts_torch.results.results import Results
+from xts_torch.support.docstrings import shares_arguments
+from xts_torch.support.entries import Entries
+from xts_torch.support.errors import NotApplicableError
+from xts_torch.support.schema import parse
+
+_DEFAULTS = {
+    "select": "stratified",
+    "references": True,
+    "sign": "auto",
+    "keep_attributions": True,
+}
+
+
+@shares_arguments(compare)
+def assess(
+    model: Model,
+    data: Any,
+    methods: Entries | None = None,
+    *,
+    donors: Any = None,
+    n_samples: int | None = 32,
+    second_opinion: bool = False,
+    **compare_keywords: Any,
+) -> Results:
+    """Find out which explanation to trust for a trained model, and what that model looks at.
+
+    This is `compare` with good defaults. The metrics are `faithfulness`, then `auc_pr_norm` if the
+    data has masks, and `runtime`. The references and the ceiling are added, the samples are
+    stratified by class, the maps are kept, and `sign` is `"auto"`.
+
+    Args:
+        model: A trained model: a `Predictor`, or anything that one takes. It is not changed.
+        data: The series to explain, such as your test set. Any dataset that `compare` takes.
+        methods: As for `compare`. By default `saliency`, `grad_cam`, `integrated_gradients`, and
+            three with donors as their baseline: `integrated_gradients_donor`, `occlusion_donor` and
+            `shapley_donor`. A default that cannot serve the model is left out, with a note.
+        n_samples: How many samples to explain. None takes all.
+        second_opinion: Also train a copy of the model on features that `plant` puts in your series,
+            and score the same methods against that truth. See `results.second_opinion`.
+        **compare_keywords: Any other keyword of `compare`.
+
+    Returns:
+        The `Results`. Print them for the verdict and the leaderboard. `importance()` tells what the
+        model looks at, and `report(path)` writes all of it as a page.
+
+    Examples:
+        >>> import torch
+        >>> from xts_torch import RecordedTSDataset
+        >>> x = torch.randn(40, 3, 24)
+        >>> model = lambda x: 9 * x[:, 2].mean(1)  # which reads only channel 2
+        >>> results = assess(model, RecordedTSDataset(x, model(x) > 0))
+        >>> results.verdict().trusted, results.importance()["share"].round(2).tolist()
+        (True, [0.0, 0.0, 1.0])
+    """
+    asked = parse(bool, second_opinion, "second_opinion")
+    with private_generators(0, torch.device("cpu")):  # a user's dataset may draw from them
+        [first] = as_source(data, compare_keywords.get("data_format")).read([0], None)
+    keywords: dict[str, Any] = _DEFAULTS | compare_keywords
+    if keywords.get("metrics") is None:
+        keywords["metrics"] = [
+            "faithfulness",
+            *["auc_pr_norm"] * (first.mask is not None),
+            "runtime",
+        ]
+    keywords.setdefault(
+        "ceiling", any(m.declaration.ceiling for m in parse_metrics(keywords["metrics"]).values())
+    )
+    chosen = _default_methods(first.x.shape[-1]) if methods is None else methods
+    results = compare(model, data, chosen, donors=donors, n_samples=n_samples, **keywords)
+    if asked:
+        predictor = as_predictor(model, keywords.get("output", "logits"))
+        try:
+            results.second_opinion = planted.second_opinion(
+                predictor, data, chosen, n_samples or 32, **keywords
+            )
+            results.settings["second_opinion"] = True
+        except NotApplicableError as error:
+            results.settings.setdefault("notes", []).append(f"There is no second opinion: {error}.")
+    return results
+
+
+def _default_methods(n_steps: int) -> OptionalMethods:
+    """Those with donors run once for each, so they take fewer steps or orders each time."""
+    stretch = max(1, round(n_steps / N_STRETCHES))
+    with_donors = {
+        "integrated_gradients_donor": {"method": "integrated_gradients", "n_steps": 16},
+        "occlusion_donor": {"method": "occlusion", "window": stretch, "stride": stretch},
+        "shapley_donor": {"method": "shapley_value_sampling", "n_samples": 8},
+    }
+    plain = {name: name for name in ("saliency", "grad_cam", "integrated_gradients")}
+    return OptionalMethods(plain | {k: v | {"baseline": "donor"} for k, v in with_donors.items()})
