@@ -44,6 +44,34 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(action=action)
         return subparser
 
+    assess = command("assess", "assess", "find out which explanation to trust for a trained model")
+    assess.add_argument("test", type=Path, help="a file of the series to explain")
+    assess.add_argument(
+        "--model",
+        required=True,
+        help="module:function that returns your model, or a network of ours to train, such as fcn",
+    )
+    assess.add_argument("--donors", type=Path, help="a file of series, such as the training set")
+    assess.add_argument("--out", type=Path, help="the result folder (default: runs/NAME)")
+    assess.add_argument("--methods", nargs="+", metavar="NAME", help="in place of the default ones")
+    assess.add_argument(
+        "--n-samples", type=int, default=32, help="how many to explain (default: 32)"
+    )
+    assess.add_argument(
+        "--second-opinion", action="store_true", help="also score against planted features"
+    )
+    assess.add_argument(
+        "--output", default="logits", help="what your model returns (default: logits)"
+    )
+    assess.add_argument(
+        "--epochs", type=int, help="for a network of ours (default: by the data's size)"
+    )
+    assess.add_argument("--normalization", help="zscore, minmax or none (default)")
+    assess.add_argument("--seed", type=int, default=0, help="default: 0")
+    assess.add_argument("--device", help="default: the model's")
+    assess.add_argument("--overwrite", action="store_true", help="replace results in the folder")
+    _add_table_flags(assess)
+
     run = command("run", "run", "train, explain and score each cell of a study; resume if begun")
     run.add_argument("study", help="a study file, or the name of a shipped one such as quickstart")
     run.add_argument("--out", type=Path, help="the result folder (default: runs/NAME)")

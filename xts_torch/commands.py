@@ -14,7 +14,7 @@ from xts_torch.data.recorded.formats import SUFFIXES
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.data.synthetic.registry import list_components
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.registry import EXPORTED, METRICS
 from xts_torch.study.datasets import find_file, load_source, shipped_files
 from xts_torch.study.networks import MODELS
 from xts_torch.study.tasks import RecordedTask, Task
@@ -52,6 +52,26 @@ def run(args: Namespace) -> int:
     for failure in failures:
         print(f"xts: {failure}", file=sys.stderr)
     return int(bool(failures))
+
+
+def assess(args: Namespace) -> int:
+    from xts_torch.evaluation.assessment import assess as run_assess
+    from xts_torch.results.storage import SCORES
+    from xts_torch.study.folder import REPORT
+    from xts_torch.study.one_model import load_or_train
+
+    out = args.out or Path("runs", args.test.stem)
+    if not args.overwrite and any((out / name).exists() for name in (SCORES, REPORT)):
+        raise FileExistsError(f"{out} holds results; choose another --out, or pass --overwrite")
+    donors = read_recorded(args.donors, args) if args.donors else None
+    test = read_recorded(args.test, args, **({"classes": donors.classes} if donors else {}))
+    model, test, donors = load_or_train(args, test, donors)
+    options = {key: getattr(args, key) for key in ("n_samples", "second_opinion", "seed", "device")}
+    results = run_assess(model, test, args.methods, donors=donors, **options)
+    results.save(out, overwrite=True)
+    results.report(out / REPORT)
+    print(f"{results}\n\nWrote the scores, the maps and {REPORT} to {out}")
+    return 0
 
 
 def report(args: Namespace) -> int:
@@ -170,7 +190,9 @@ def _metrics() -> list[str]:
     return [
         _described(name, metric.function, skip=1)
         + f" {'Higher' if metric.higher_is_better else 'Lower'} is better."
-        for name, metric in METRICS.items()
+        for name, metric in {
+            metric.name: metric for metric in (EXPORTED | METRICS).values()
+        }.items()
     ]
 
 

@@ -147,12 +147,17 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     data = task.train
     if predictor.data_format:
         data = RecordedTSDataset(dataclasses.replace(data.as_source(), layout=Layout()), None)
+    return recorded_loaders(data, task.val, size, cell.seed)
+
+
+def recorded_loaders(data: RecordedTSDataset, val: float, size: int, seed: int) -> list[Any]:
+    """Return a training loader, and one of the share `val` for validation."""
     if isinstance(data.as_source(), WindowSource):  # a random split of windows may leak
-        sets = data.splits(train=1 - task.val, val=task.val)
+        sets = data.splits(train=1 - val, val=val)
         return [DataLoader(part, size, shuffle=name == "train") for name, part in sets.items()]
-    order = np.random.RandomState(cell.seed % 2**32).permutation(len(data))
+    order = np.random.RandomState(seed % 2**32).permutation(len(data))
     # The training part is the one that is chosen, so that it has every class.
-    n_train = len(data) - max(1, round(task.val * len(data)))
+    n_train = len(data) - max(1, round(val * len(data)))
     rows = order[stratified(data["y"].numpy()[order], n_train)]
     parts = (Subset(data, part.tolist()) for part in (rows, np.setdiff1d(order, rows)))
     return [DataLoader(part, size, shuffle=k == 0) for k, part in enumerate(parts)]

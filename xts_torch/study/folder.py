@@ -77,7 +77,7 @@ class StudyFolder:
             with atomic(self.cell_path(cell)) as draft:
                 Results(made.scores, made.run.settings).save(draft)
                 torch.save(made.network.state_dict(), draft / storage.WEIGHTS)
-                for name in (FIGURE, storage.EXTREMES):
+                for name in (FIGURE, storage.EXTREMES, storage.IMPORTANCE):
                     if picture := made.pictures.get(name):
                         (draft / name).write_bytes(picture)
                     elif not made.pictures and earlier and (earlier.folder / name).exists():

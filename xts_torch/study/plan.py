@@ -15,6 +15,7 @@ from torch import nn
 from xts_torch.batch import Layout
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.definition import SampleCount
+from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.predict.outputs import output_kind
@@ -81,6 +82,9 @@ class _File(Schema):
     methods: Any
     metrics: Any = None
     references: bool = False
+    ceiling: bool = False
+    sign: Any = "abs"
+    n_donors: Count = N_DONORS
     target: Any = "predicted"
     imports: Annotated[
         tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
@@ -207,11 +211,14 @@ class Study:
             metrics,
             n_samples=min(self._file.n_samples or size, size),
             references=self._file.references,
+            ceiling=self._file.ceiling,
+            sign=self._file.sign,
+            n_donors=self._file.n_donors,
             target=self._file.target,
             seed=cell.seed,
         )
         if info:
-            plan.reference = self.split(cell, "train")
+            plan.reference = plan.donors = self.split(cell, "train")
         return plan
 
     def split(self, cell: Cell, name: str) -> Any:

@@ -14,8 +14,8 @@ from xts_torch.predict.predictor import Predictor
 from xts_torch.results.columns import in_order
 from xts_torch.results.integrity import Stored
 from xts_torch.results.record import Record, Run
-from xts_torch.results.report.pictures import extremes
-from xts_torch.results.storage import EXTREMES, FIGURE
+from xts_torch.results.report.pictures import extremes, overall
+from xts_torch.results.storage import EXTREMES, FIGURE, IMPORTANCE
 from xts_torch.support.validity import collect_warnings, warn
 
 Pictures = dict[str, bytes | None]  # by file name
@@ -26,6 +26,7 @@ _MEASURED = {
     "incremental",
     "incremental_stopped_by",
     "n_classes",
+    "notes",
     "class_names",
     "channel_names",
     "sampling_rate",
@@ -69,6 +70,7 @@ def score_cell(
                 if new.attributions:
                     record = Record.of(new.scores, new.run.settings)
                     pictures[EXTREMES] = extremes(new.scores, record, new.attributions)
+                    pictures[IMPORTANCE] = overall(new.scores, record, new.attributions)
         scores = in_order(pd.concat(tables), plan.methods, plan.metrics)
         if (n := int((scores.groupby("sample")["predicted_class"].nunique() > 1).sum())) > 0:
             warn(
@@ -82,10 +84,12 @@ def score_cell(
         for w in old.warning_records
         if w.subject not in redone and (w.code != "failed" or w.subject in methods)
     ]
+    failed = {w.subject for w in standing if w.code == "failed"}  # perhaps in earlier words
+    added = [w for w in found.values() if w.code != "failed" or w.subject not in failed]
     kind = output_kind(predictor.output)
     gained = {
         "references": plan.settings["references"],
         "scales": {label: metric.scale(kind) for label, metric in plan.metrics.items()},
-        "warning_records": [*{w.message: w for w in (*standing, *found.values())}.values()],
+        "warning_records": [*{w.message: w for w in (*standing, *added)}.values()],
     }
     return scores, measured | gained, pictures

@@ -45,7 +45,13 @@ class RecordedTask:
                 raise DefinitionError(f"there is no file {path}", (key,))
             classes = sets[0].classes if sets else None
             sets.append(RecordedTSDataset.from_file(path, classes=classes, **options))
-        train, test = sets
+        return cls.of(sets[0], sets[1], files.val)
+
+    @classmethod
+    def of(
+        cls, train: RecordedTSDataset, test: RecordedTSDataset, val: float = 0.2
+    ) -> "RecordedTask":
+        """Check that the two sets fit each other."""
         if "y" not in train:
             raise DefinitionError("expected the column of the labels", ("label",))
         with located("test"):
@@ -55,8 +61,10 @@ class RecordedTask:
                 )
         if train.n_timesteps != test.n_timesteps:  # a model may need one T
             longest = max(train.n_timesteps, test.n_timesteps)
-            train, test = (RecordedTSDataset(s.as_source().padded_to(longest), None) for s in sets)
-        return cls(train, test, files.val)
+            train, test = (
+                RecordedTSDataset(s.as_source().padded_to(longest), None) for s in (train, test)
+            )
+        return cls(train, test, val)
 
 
 Task = Definition | RecordedTask
