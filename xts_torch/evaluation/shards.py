@@ -1,5 +1,6 @@
 """Join what the ranks found: the score table, the warnings and the notes."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -10,6 +11,7 @@ from xts_torch.evaluation.scorer import Shard
 from xts_torch.metrics.registry import Metric
 from xts_torch.metrics.scoring import warn_masks
 from xts_torch.predict.outputs import Logits, OutputKind
+from xts_torch.results.leaderboard import listed
 from xts_torch.support.names import Names
 from xts_torch.support.validity import warn
 
@@ -17,7 +19,14 @@ from xts_torch.support.validity import warn
 def notes_of(shards: list[Shard], names: Names) -> list[str]:
     """Say which methods were left out, and which fills are themselves of some class."""
     unsuitable = {label: why for shard in shards for label, why in shard.unsuitable.items()}
-    notes = [f"{label} was left out: {why}." for label, why in unsuitable.items()]
+    by_reason: dict[str, list[str]] = {}
+    for label, why in unsuitable.items():
+        by_reason.setdefault(re.sub(r"^\w+ needs", "it needs", why), []).append(label)
+    notes = [
+        f"{labels[0]} was left out: {why}."
+        + f" The same holds for {listed(labels[1:])}." * (len(labels) > 1)
+        for why, labels in by_reason.items()
+    ]
     counts = sum((shard.counts for shard in shards), Counter())
     for fill, target in sorted(subject for what, subject in counts if what == "fill"):
         if counts["fill", (fill, target)] > counts["target", target] / 2:
