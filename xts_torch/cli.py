@@ -87,7 +87,15 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="LABEL",
-        help="score these methods or metrics again, on the stored weights",
+        help="score these methods or metrics, or all, again on the stored or published weights",
+    )
+    run.add_argument(
+        "--add",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="METHOD",
+        help="also score module.function, on the stored or published weights",
     )
     run.add_argument("--overwrite", action="store_true", help="replace results that conflict")
 

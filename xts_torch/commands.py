@@ -32,17 +32,20 @@ def run(args: Namespace) -> int:
     from xts_torch.results.report.terminal import terminal_summary
     from xts_torch.study.folder import StudyFolder
     from xts_torch.study.plan import Study
-    from xts_torch.study.runner import run_in_folder
+    from xts_torch.study.runner import choose_from, run_in_folder
 
     path = find_file(args.study)
-    study = Study(path, args.seeds, args.n_samples, args.rescore)
+    study = Study(path, args.seeds, args.n_samples, args.rescore, args.add)
     cells = study.cells(args.datasets, args.models)
     folder = StudyFolder(args.out or Path("runs", path.stem))
     if args.dry_run:
+        choose_from(study, folder)
         for cell, status in folder.statuses(study, cells).items():
             print(f"{cell}: {status}")
         return 0
 
+    if study.published and (args.add or args.rescore):
+        folder.unpack(study.published)
     failures, processes = run_in_folder(study, cells, folder, args.device, args.overwrite)
     if processes.rank > 0:  # a failing rank would make torchrun stop the first before it reports
         return 0

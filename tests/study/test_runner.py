@@ -258,8 +258,11 @@ def test_data_sets_from_a_file_beside_the_study():
 def test_the_leaderboard_has_every_method_at_its_defaults():
     study = Study(ROOT / "configs/leaderboard.yaml")
     plan = study.evaluation(study.cells()[0])
-    assert set(plan.methods) >= set(METHODS) - {"contrast"}
-    assert plan.settings["methods"] == EvaluationPlan(list(plan.methods)).settings["methods"]
+    defaults = EvaluationPlan(list(METHODS), n_donors=2).settings["methods"]
+    assert {name: plan.settings["methods"][name] for name in METHODS} == defaults
+    sizes = {k: len(grid) for k, grid in study.grids.candidates.items()}
+    assert set(sizes) == {f"{name}_tuned" for name in METHODS if not METHODS[name].reference}
+    assert set(sizes.values()) <= {3, 4}
 
 
 @pytest.mark.cuda

@@ -12,6 +12,7 @@ from xts_torch.results.columns import SETTING, run_keys
 from xts_torch.results.leaderboard import Leaderboard, listed
 from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.record import Record, Run
+from xts_torch.support.entries import with_values
 
 _NAMED = 4  # names in one sentence
 
@@ -57,6 +58,9 @@ class Findings:
             if changed:
                 which = "Maps" if changed == list(signs) else f"The maps of {', '.join(changed)}"
                 notes.append(f"{which} were {what} before scoring (sign={sign!r}).")
+        for model, tuned in {run.model: run.tuned for run in self.record.runs if run.tuned}.items():
+            chosen = ", ".join(with_values(label, options) for label, options in tuned.items())
+            notes.append(f"For {model}, the validation split chose these settings: {chosen}.")
         return notes + self._by_run(lambda run: run.notes)
 
     @cached_property

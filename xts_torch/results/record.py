@@ -53,6 +53,7 @@ class Run(BaseModel):
         dataset: A description of the data. In a study or joined results, its label.
         methods: By label, each method's name and options. Likewise `metrics`.
         position: A cell's place among the study's data sets and models.
+        tuned: By a method's label, the setting that was best on the validation split.
         sources: For a study's own `methods` and `metrics`, by label, the hash of their code.
     """
 
@@ -74,6 +75,7 @@ class Run(BaseModel):
     sweep: Sweep | None = None
     position: list[int] = []
     notes: list[str] = []
+    tuned: dict[str, dict[str, Any]] = {}
     class_names: list[Any] = []
     channel_names: list[str] = []
     sampling_rate: float | None = None

@@ -5,19 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Subset
 
 from xts_torch.batch import Layout
 from xts_torch.data.adapter import as_source
 from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.recorded.windows import WindowSource
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.audit import audit
-from xts_torch.evaluation.selection import stratified
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.seeding import private_generators
@@ -58,8 +54,12 @@ def make_cell(
     progress: bool,
     earlier: Earlier | None = None,
     draw: bool = False,
+    trained: FinishedCell | None = None,
 ) -> FinishedCell:
-    """Train and score a cell, or do only what `earlier` lacks. If asked, `draw` its pictures."""
+    """Train and score a cell, or do only what `earlier` lacks. If asked, `draw` its pictures.
+
+    `trained` is the same cell of the study's tuning, whose network then serves again.
+    """
     info, architecture, remark = study.info[cell.dataset], study.models[cell.model], ""
     if earlier and not (architecture.weights or (earlier.folder / WEIGHTS).exists()):
         earlier, remark = None, f"; trained and scored anew, since {WEIGHTS} was gone"
@@ -70,6 +70,9 @@ def make_cell(
         epochs = {"epochs": 0, "best_epoch": 0}
         if architecture.weights:
             load_weights(network, architecture.weights)
+        elif trained:
+            network.load_state_dict(trained.network.state_dict())
+            epochs = trained.run.model_dump(include=set(epochs))
         elif earlier:
             load_weights(network, earlier.folder / WEIGHTS)
             epochs = earlier.stored[1].model_dump(include=set(epochs))
@@ -96,7 +99,7 @@ def make_cell(
         }
         for kind, hashes in study.sources.items()
     }
-    plan, test = study.evaluation(cell), study.split(cell, "test")
+    plan, test = study.evaluation(cell), study.split(cell, study.scored)
     with collect_warnings() as found:
         scores, gained, pictures = score_cell(
             plan, Run(**record), stored, predictor, as_source(test), progress, draw
@@ -109,7 +112,8 @@ def make_cell(
             ]
         audited = old.audit
         # The first release did not measure the shortcut.
-        if isinstance(test, SyntheticTSDataset) and (not audited or audited.shortcut is None):
+        is_due = study.scored == "test" and (not audited or audited.shortcut is None)
+        if isinstance(test, SyntheticTSDataset) and is_due:
             audited = audit(test, predictor)
     run = Run(**record | gained, audit=audited)
     return FinishedCell(scores.assign(**vars(cell)), run, network.cpu(), pictures, remark)
@@ -147,17 +151,4 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     data = task.train
     if predictor.data_format:
         data = RecordedTSDataset(dataclasses.replace(data.as_source(), layout=Layout()), None)
-    return recorded_loaders(data, task.val, size, cell.seed)
-
-
-def recorded_loaders(data: RecordedTSDataset, val: float, size: int, seed: int) -> list[Any]:
-    """Return a training loader, and one of the share `val` for validation."""
-    if isinstance(data.as_source(), WindowSource):  # a random split of windows may leak
-        sets = data.splits(train=1 - val, val=val)
-        return [DataLoader(part, size, shuffle=name == "train") for name, part in sets.items()]
-    order = np.random.RandomState(seed % 2**32).permutation(len(data))
-    # The training part is the one that is chosen, so that it has every class.
-    n_train = len(data) - max(1, round(val * len(data)))
-    rows = order[stratified(data["y"].numpy()[order], n_train)]
-    parts = (Subset(data, part.tolist()) for part in (rows, np.setdiff1d(order, rows)))
-    return [DataLoader(part, size, shuffle=k == 0) for k, part in enumerate(parts)]
+    return dataclasses.replace(task, train=data).loaders(size, cell.seed)

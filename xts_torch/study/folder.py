@@ -4,9 +4,11 @@ Several runs may share it. All that changes it happens under one short lock; a r
 lock on the cell that it works on, and a third on a note of its settings.
 """
 
+import io
 import itertools
 import json
 import shutil
+import tarfile
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,7 +34,8 @@ from xts_torch.support.files import atomic, discard, locked, sweep_drafts
 
 Order = dict[str, list[str]]  # the labels of the `methods` and of the `metrics`
 
-REPORT, SUPERSEDED = "report.html", "superseded"
+REPORT, SUPERSEDED, TUNING = "report.html", "superseded", "tuning"
+_EPOCHS = {"epochs", "best_epoch"}
 _SUMMARY_FILES = (storage.SCORES, REPORT, FIGURE)
 
 
@@ -57,6 +60,39 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path, self._cells = path, path / storage.CELLS
 
+    @property
+    def tuning(self) -> "StudyFolder":
+        """The folder of the scores on the validation split."""
+        return StudyFolder(self.path / TUNING)
+
+    def finished(self, study: Study, cells: Sequence[Cell]) -> list[Stored]:
+        """Return those of the cells that are whole, and have the study's scores and settings."""
+        return [
+            (scores, run)
+            for scores, run in self._read_cells()[0]
+            if Cell.of(run) in cells and not (study.lacks(run) or study.differences(run))
+        ]
+
+    def pack(self, archive: Path) -> None:
+        """Write the cells' scores and weights as one small file, from which `unpack` starts."""
+        kept = (storage.SCORES, storage.MANIFEST, storage.WEIGHTS)
+        cells = [*integrity.cell_folders(self.path), *integrity.cell_folders(self.tuning.path)]
+        with atomic(archive) as draft, tarfile.open(draft, "w:xz", preset=9) as packed:
+            for path in (cell / name for name in kept for cell in cells):
+                member = tarfile.TarInfo(path.relative_to(self.path).as_posix())
+                member.size = path.stat().st_size
+                packed.addfile(member, io.BytesIO(path.read_bytes()))
+
+    def unpack(self, archive: Path) -> None:
+        """Start a new folder from a published one. A folder that holds anything is left alone."""
+        if not self.path.exists() or not any(self.path.iterdir()):
+            with atomic(self.path) as draft, tarfile.open(archive) as packed:
+                for member in packed:
+                    inside = (draft / member.name).resolve().is_relative_to(draft.resolve())
+                    if inside and (content := member.isfile() and packed.extractfile(member)):
+                        (draft / member.name).parent.mkdir(parents=True, exist_ok=True)
+                        (draft / member.name).write_bytes(content.read())
+
     def cell_path(self, cell: Cell) -> Path:
         """Return a cell's folder, which exists only once the cell is finished."""
         return self._cells / cell.folder_name
@@ -71,7 +107,7 @@ class StudyFolder:
     def complete(self, study: Study, cell: Cell, device: torch.device, progress: bool) -> str:
         """Do what a cell still lacks, and write its folder; return a remark on how."""
         earlier = self._earlier(study, cell)
-        made = make_cell(study, cell, device, progress, earlier, draw=True)
+        made = make_cell(study, cell, device, progress, earlier, draw=study.scored == "test")
         # What the new folder replaces is kept until the new one stands.
         with self.exclusive():
             with atomic(self.cell_path(cell)) as draft:
@@ -98,6 +134,11 @@ class StudyFolder:
             title = self.path.resolve().name
             write_page(findings, self.path / REPORT, title, stored_pictures(self.path))
         return findings
+
+    def join(self, order: Order) -> None:
+        """Join the finished cells, so that `Results.load` reads the folder."""
+        with self.exclusive():
+            self._collect(order)
 
     def exclusive(self) -> AbstractContextManager[bool]:
         """Keep other runs from changing the folder."""
@@ -146,6 +187,10 @@ class StudyFolder:
             with suppress(DamageError):
                 if study.trained_alike((stored := integrity.read_cell(path))[1]):
                     return Earlier(path, stored)
+        with suppress(DamageError):  # of the tuning, only the weights serve
+            scores, run = integrity.read_cell(path := self.tuning.cell_path(cell))
+            if study.trained_alike(run):
+                return Earlier(path, (scores[:0], Run(**run.model_dump(include=_EPOCHS))))
         return None
 
     def _collect(self, order: Order) -> Results | None:

@@ -9,7 +9,6 @@ from torch import nn
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.predict.predictor import Predictor, as_predictor
 from xts_torch.predict.seeding import private_generators
-from xts_torch.study.cells import recorded_loaders
 from xts_torch.study.imports import import_name
 from xts_torch.study.networks import MODELS
 from xts_torch.study.plan import Training
@@ -42,6 +41,6 @@ def load_or_train(
     settings = Training(max_epochs=args.epochs or epochs, learning_rate=3e-3, patience=None)
     with private_generators(args.seed, device):
         model = Predictor(MODELS[name](info.n_channels, info.n_outputs), output=info.output)
-        loaders = recorded_loaders(task.train, task.val, _BATCH_SIZE, args.seed)
+        loaders = task.loaders(_BATCH_SIZE, args.seed)
         train(model, loaders, settings, device, progress=sys.stderr.isatty())
     return model, task.test, task.train

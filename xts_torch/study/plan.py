@@ -1,5 +1,6 @@
 """A study file, validated whole before anything is trained."""
 
+import copy
 import hashlib
 import itertools
 import json
@@ -20,6 +21,7 @@ from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.predict.outputs import output_kind
 from xts_torch.results.record import Run
+from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
 from xts_torch.study.datasets import parse_datasets
 from xts_torch.study.imports import import_name, with_functions
@@ -27,6 +29,7 @@ from xts_torch.study.networks import Architecture, load_weights, parse_models
 from xts_torch.study.own_code import check_options, source_hashes
 from xts_torch.study.precomputed import with_maps
 from xts_torch.study.tasks import DatasetInfo, RecordedTask, Task
+from xts_torch.study.tuning import Grids, Options
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import (
     Count,
@@ -93,6 +96,8 @@ class _File(Schema):
     splits: Splits = Field(default_factory=Splits)
     training: Training = Field(default_factory=Training)
     n_samples: Count | None = None
+    n_tuning_samples: Count | None = None
+    published: str | None = None
     anchors: Any = None  # a place to define YAML anchors
 
 
@@ -134,7 +139,12 @@ class Study:
     """A validated study, from a file or its content.
 
     `seeds` and `n_samples` replace the file's. The methods and metrics in `rescore` are scored
-    again.
+    again, and the methods in `add` join the file's.
+
+    Attributes:
+        scored: The split that is explained.
+        chosen: By model, the settings that tuning chose for each method.
+        published: An archive of this study's finished folder, if it names one.
     """
 
     def __init__(
@@ -143,6 +153,7 @@ class Study:
         seeds: Sequence[int] | None = None,
         n_samples: int | None = None,
         rescore: Sequence[str] = (),
+        add: Sequence[str] = (),
     ) -> None:
         path, folder = (config, config.parent) if isinstance(config, Path) else ("", Path())
         with located(file=path):
@@ -152,7 +163,9 @@ class Study:
         self._file = file = _File.parse(
             dict(file) | {k: v for k, v in given.items() if v is not None}
         )
-        self.splits = file.splits
+        self.splits, self.scored = file.splits, "test"
+        self.chosen: dict[str, dict[str, Options]] = {}
+        self.published = folder / file.published if file.published else None
         with located(file=path):
             if len(set(file.seeds)) < len(file.seeds):
                 raise DefinitionError("a seed is listed twice", ("seeds",))
@@ -162,8 +175,10 @@ class Study:
                     import_name(module, folder)
             self._paths: dict[str, list[str]] = {}
             with located("methods"):
-                methods = with_functions(file.methods, "method", folder, self._paths)
-                self._methods = with_maps(methods, folder)
+                added = [{"function": k} if {".", ":"} & set(k) else k for k in add]
+                listed = [file.methods, *added] if added else file.methods
+                methods = with_maps(with_functions(listed, "method", folder, self._paths), folder)
+            self.grids = Grids(methods)
             with located("metrics"):
                 self._metrics = with_functions(file.metrics, "metric", folder, self._paths)
             self.models: dict[str, Architecture] = parse_models(file.models, folder)
@@ -183,8 +198,33 @@ class Study:
                 self._check_fit(name)
             self._check_one_test_set()
             check_options(plan := self.evaluation(Cell("", "", 0)))
+            if trials := self.tuning():
+                check_options(trials.evaluation(Cell("", "", 0)))
+                for name in self.datasets:
+                    trials._check_fit(name)
         self.sources = source_hashes(plan)
-        self._rescore = {choose("label", name, [*plan.methods, *plan.metrics]) for name in rescore}
+        labels = [*plan.methods, *plan.metrics]
+        self._rescore = {choose("label", name, [*labels, "all"]) for name in rescore}
+        self._rescore |= {*labels} if "all" in self._rescore - {*labels} else set()
+
+    def tuning(self) -> "Study | None":
+        """Return the study that scores every setting on the validation split, if any is to be."""
+        if not self.grids.candidates:
+            return None
+        trials, n = copy.copy(self), self._file.n_tuning_samples or self._file.n_samples
+        changes = {"references": False, "ceiling": False, "n_samples": n}
+        trials._file, trials.grids = (
+            self._file.model_copy(update=changes),
+            Grids(self.grids.trials()),
+        )
+        trials.scored, trials._settings, trials._rescore = "val", {}, set()
+        trials.sources = source_hashes(trials.evaluation(Cell("", "", 0)))
+        return trials
+
+    def choose_settings(self, trials: Results) -> None:
+        """Take the best settings from the results of `tuning`."""
+        self.chosen = self.grids.choose(trials, trials.scores["metric"].iloc[0])
+        self._settings = {}
 
     def cells(
         self, datasets: Sequence[str] | None = None, models: Sequence[str] | None = None
@@ -198,7 +238,7 @@ class Study:
     def evaluation(self, cell: Cell) -> EvaluationPlan:
         """Return the methods and metrics. The default metrics are those that the data allows."""
         info = self.info.get(cell.dataset)
-        size = (info and info.n_test) or self.splits.test
+        size = len(self.split(cell, self.scored)) if info else getattr(self.splits, self.scored)
         metrics = self._metrics
         if metrics is None and info:
             metrics = [
@@ -207,7 +247,7 @@ class Study:
                 if not METRICS[name].needs & DATA_NEEDS - info.fields
             ]
         plan = EvaluationPlan(
-            self._methods,
+            self.grids.methods(self.chosen.get(cell.model, {})),
             metrics,
             n_samples=min(self._file.n_samples or size, size),
             references=self._file.references,
@@ -217,15 +257,17 @@ class Study:
             target=self._file.target,
             seed=cell.seed,
         )
+        if self.scored == "val":  # the first metric decides
+            plan = plan.only(plan.methods, list(plan.metrics)[:1])
         if info:
             plan.reference = plan.donors = self.split(cell, "train")
         return plan
 
     def split(self, cell: Cell, name: str) -> Any:
-        """Return a cell's `train` or `test` set."""
+        """Return a cell's `train`, `val` or `test` set."""
         task = self.datasets[cell.dataset]
         if isinstance(task, RecordedTask):
-            return getattr(task, name)
+            return getattr(task, name) if name != "val" else task.divided(cell.seed)[1]
         seed = cell.seed if task.random_state is None else task.random_state
         return SyntheticTSDataset(task, getattr(self.splits, name), seed=seed, split=name)
 
@@ -253,6 +295,8 @@ class Study:
             settings["definition"] = info.definition
         if model:
             settings["architecture"] = model.settings
+        if chosen := self.chosen.get(cell.model):
+            settings["tuned"] = chosen
         return dict(as_json(settings))
 
     def differences(self, run: Run) -> list[str]:
@@ -263,6 +307,7 @@ class Study:
             del settings["n_samples"], settings["metrics"]
         for kind in {"methods", "metrics"} & settings.keys():  # a new label contradicts nothing
             settings[kind] = {k: v for k, v in settings[kind].items() if k in stored[kind]}
+        settings.pop("tuned", None)  # another choice shows in the methods
         return [key for key, value in settings.items() if stored.get(key, value) != value]
 
     def outdated(self, run: Run) -> set[str]:

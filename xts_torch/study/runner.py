@@ -16,9 +16,8 @@ import torch
 import torch.distributed as dist
 
 from xts_torch.evaluation.processes import Processes
-from xts_torch.results.integrity import Stored
 from xts_torch.results.results import Results
-from xts_torch.study.cells import make_cell
+from xts_torch.study.cells import FinishedCell, make_cell
 from xts_torch.study.datasets import find_file
 from xts_torch.study.folder import StudyFolder, joined_cells
 from xts_torch.study.plan import Cell, Study
@@ -56,22 +55,18 @@ def run_study(
         6
     """
     study = Study(config if isinstance(config, Mapping) else find_file(str(config)))
-    cells, made = study.cells(), list[Stored]()
+    cells, made = study.cells(), dict[Cell, FinishedCell]()
     if out is None:
-
-        def keep(cell: Cell) -> str:
-            finished = make_cell(study, cell, chosen, sys.stderr.isatty())
-            made.append((finished.scores, finished.run))
-            return finished.remark
-
         with _repeatable_device(device) as chosen:
-            failures = [why for cell in cells if (why := _attempt(cell, keep, Processes()))]
+            if (trials := study.tuning()) and len(_in_memory(trials, made, chosen)) < len(cells):
+                study.choose_settings(_joined(trials, made))
+            failures = _in_memory(study, made, chosen)
     else:
         failures, _ = run_in_folder(study, cells, StudyFolder(Path(out)), device, overwrite)
-    if len(failures) == len(cells):
+    if len(failures) >= len(cells):
         raise RuntimeError(failures[0])
     if out is None:
-        results = joined_cells(made, study.order)
+        results = _joined(study, made)
     else:
         StudyFolder(Path(out)).write_report(study.order)
         results = Results.load(out)
@@ -79,6 +74,27 @@ def run_study(
         warn("failed_cell", failure)
         results.settings["warnings"].append(failure)
     return results
+
+
+def _in_memory(study: Study, made: dict[Cell, FinishedCell], device: torch.device) -> list[str]:
+    """Make each cell, on the network that `made` has for it, if any. Return what went wrong."""
+
+    def keep(cell: Cell) -> str:
+        trained = made.pop(cell, None)
+        made[cell] = make_cell(study, cell, device, sys.stderr.isatty(), trained=trained)
+        return made[cell].remark
+
+    return [why for cell in study.cells() if (why := _attempt(cell, keep, Processes()))]
+
+
+def _joined(study: Study, made: dict[Cell, FinishedCell]) -> Results:
+    return joined_cells([(cell.scores, cell.run) for cell in made.values()], study.order)
+
+
+def choose_from(study: Study, folder: StudyFolder) -> None:
+    """Give a study the settings that are best in its folder's tuning so far."""
+    if (trials := study.tuning()) and (done := folder.tuning.finished(trials, trials.cells())):
+        study.choose_settings(joined_cells(done, trials.order))
 
 
 def run_in_folder(
@@ -89,7 +105,30 @@ def run_in_folder(
     overwrite: bool,
 ) -> tuple[list[str], Processes]:
     """Run the unfinished `cells`. Return what went wrong, and this process's place among all."""
-    with _repeatable_device(device) as chosen, _torchrun_ranks() as processes, ExitStack() as stack:
+    failures = list[str]()
+    with _repeatable_device(device) as chosen, _torchrun_ranks() as processes:
+        if trials := study.tuning():
+            _say("Tuning on the validation split")
+            # A model's choice rests on all data sets, also on those that were not asked for.
+            whole = trials.cells(models=[cell.model for cell in cells])
+            failures = _complete(trials, whole, folder.tuning, chosen, processes, overwrite)
+            if processes.rank == 0:
+                folder.tuning.join(trials.order)
+            choose_from(study, folder)
+            _say("Scoring the test split")
+        failures += _complete(study, cells, folder, chosen, processes, overwrite)
+    return list(dict.fromkeys(failures)), processes
+
+
+def _complete(
+    study: Study,
+    cells: Sequence[Cell],
+    folder: StudyFolder,
+    chosen: torch.device,
+    processes: Processes,
+    overwrite: bool,
+) -> list[str]:
+    with ExitStack() as stack:
         progress = processes.count == 1 and sys.stderr.isatty()
         complete = partial(folder.complete, study, device=chosen, progress=progress)
 
@@ -116,7 +155,7 @@ def run_in_folder(
             _say(f"{len(cells) - len(pending)} of {len(cells)} cells are finished already")
         outcomes = processes.gather(lambda: work(pending[processes.rank :: processes.count]))
 
-    return [failure for shard in outcomes for failure in shard if failure], processes
+    return [failure for shard in outcomes for failure in shard if failure]
 
 
 def _attempt(cell: Cell, make: Callable[[Cell], str], processes: Processes) -> str:

@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
+from torch.utils.data import DataLoader, Subset
 
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.recorded.layout import TableLayout
+from xts_torch.data.recorded.windows import WindowSource
 from xts_torch.data.synthetic.definition import Definition
+from xts_torch.evaluation.selection import stratified
 from xts_torch.predict.outputs import kind_for_labels
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.schema import Positive
@@ -65,6 +69,20 @@ class RecordedTask:
                 RecordedTSDataset(s.as_source().padded_to(longest), None) for s in (train, test)
             )
         return cls(train, test, val)
+
+    def divided(self, seed: int) -> list[Any]:
+        """Return the part of `train` that is trained on, and the part for validation."""
+        if isinstance(self.train.as_source(), WindowSource):  # a random split of windows may leak
+            return list(self.train.splits(train=1 - self.val, val=self.val).values())
+        order = np.random.RandomState(seed % 2**32).permutation(n := len(self.train))
+        # The training part is the one that is chosen, so that it has every class.
+        n_train, y = n - max(1, round(self.val * n)), self.train["y"].numpy()
+        rows = order[stratified(y[order], n_train)] if y.ndim == 1 else order[:n_train]
+        return [Subset(self.train, part.tolist()) for part in (rows, np.setdiff1d(order, rows))]
+
+    def loaders(self, size: int, seed: int) -> list[Any]:
+        """Return a training loader, and one for validation."""
+        return [DataLoader(part, size, shuffle=k == 0) for k, part in enumerate(self.divided(seed))]
 
 
 Task = Definition | RecordedTask

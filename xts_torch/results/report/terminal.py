@@ -36,7 +36,7 @@ def overview(findings: Findings) -> tuple[str, list[pd.DataFrame], list[str]]:
     )
     if "share" in board.table:
         ranked["share"] = [
-            f"{share:.0%}" if pd.notna(share) else "" for share in board.table["share"]
+            f"{round(100 * share)}%" if pd.notna(share) else "" for share in board.table["share"]
         ]
     if len(rows) == 1:
         tables = [ranked.join(means)]

@@ -1,0 +1,91 @@
+"""`tune`, and adding a method to a published study."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import xts_torch as xt
+from tests.helpers import ONE_SET, STUDY, arguments, dataset, scores, task, write, write_ts
+from xts_torch.cli import main
+from xts_torch.study.folder import StudyFolder
+
+SEEN = []
+
+
+def scaled(model, x, target, power):
+    SEEN.extend((power, tuple(series)) for series in x.flatten(1).tolist())
+    return x.abs() ** power
+
+
+def channel(model, x, target, number):
+    return x.abs() * (torch.arange(2) == number)[:, None]
+
+
+def own(function, **tune):
+    return {"own": {"function": f"{__name__}.{function.__name__}", "tune": tune}}
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_tuning_never_reads_the_test_split(recorded):
+    test = xt.SyntheticTSDataset(task(), 9, seed=0, split="test")["x"]
+    for name, x in (("train.ts", dataset(20)["x"]), ("test.ts", test)):
+        write_ts(name, x, [k % 2 for k in range(len(x))])
+    files = {"datasets": {"own": {"train": "train.ts", "test": "test.ts"}}, "metrics": "ds_zero"}
+    SEEN.clear()
+    study = STUDY | {"datasets": ONE_SET, "methods": own(scaled, power=[-1, 1])}
+    results = xt.run_study(study | (files if recorded else {}))
+    chosen = results.settings["cells"][0]["tuned"]["own"]["power"]
+    assert recorded or chosen == 1  # the features are loud
+    tests = set(map(tuple, test.flatten(1).tolist()))
+    assert {series for power, series in SEEN if power == chosen} >= tests
+    rejected = {series for power, series in SEEN if power != chosen}
+    assert rejected
+    assert not rejected & tests
+
+
+def test_one_setting_serves_all_data_sets_and_is_reported(capsys):
+    pair = {"datasets": ["first_not_second", "second_not_first"], "metrics": "selectivity"}
+    write(**pair, methods=own(channel, number=[0, 1]))
+    assert main(arguments("--datasets", "first_not_second")) == 0
+    assert main(arguments()) == 0
+    assert "on the stored weights" in capsys.readouterr().err
+    results = xt.Results.load("out")
+    means = results.summary()["mean"]
+    assert means.abs().min() == 1
+    assert means.sum() == 0
+    trials = xt.Results.load("out/tuning").scores
+    assert set(trials["method"]) == {"own[number=0]", "own[number=1]"}
+    assert "chose these settings: own[number=" in Path("out/report.html").read_text("utf-8")
+    pd.testing.assert_frame_equal(xt.run_study("study.yaml").scores, results.scores)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"tune": {"window": []}}, "values to try"),
+        ({"tune": "window"}, "values to try"),
+        ({"tune": {"window": [1, 2]}, "window": 3}, "also given"),
+        ({"tune": {"window": [1, 99]}}, "within a sample"),
+        ({"tune": {"windw": [1]}}, "window"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_training(entry, message):
+    with pytest.raises(ValueError, match=message):
+        xt.run_study(STUDY | {"methods": [{"method": "occlusion", **entry}]})
+
+
+def test_a_method_is_added_on_the_published_weights(capsys):
+    tuned = {"method": "occlusion", "tune": {"window": [1, 4]}}
+    write(datasets=ONE_SET, methods=["saliency", tuned], published="done.tar.xz")
+    assert main(arguments(out="first")) == 0
+    StudyFolder(Path("first")).pack(Path("done.tar.xz"))
+    Path("own_method.py").write_text("def size(model, x, target):\n    return x.abs()\n")
+    capsys.readouterr()
+    assert main(arguments("--add", "own_method.size")) == 0
+    said = capsys.readouterr()
+    assert said.err.count(": finished in") == said.err.count("on the stored weights") == 1
+    assert "size" in said.out.partition("Leaderboard")[2]
+    others = scores().query("method != 'size'").reset_index(drop=True)
+    pd.testing.assert_frame_equal(others, scores("first"))
