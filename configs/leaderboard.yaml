@@ -71,16 +71,21 @@ methods:
     shapley_value_sampling_tuned: {method: shapley_value_sampling, tune: *segments}
     kernel_shap_tuned: {method: kernel_shap, tune: *segments}
     lime_tuned: {method: lime, tune: *segments}
+    # To save time, the two masks take a quarter of their 500 steps, at four times the rate.
     dynamask_tuned:
       method: dynamask
+      n_steps: 125
       tune:
-        - {area: [0.1, 0.25]}
-        - {area: 0.1, perturbation: baseline, baseline: donor}
-        # Its authors' for a classifier, with the middle of their areas and half their steps.
-        - {area: 0.3, perturbation: blur, sigma: 1, size_weight: 0.1, smoothness: 1,
-           learning_rate: 1, momentum: 1}
+        - {area: [0.1, 0.25], learning_rate: 0.4}
+        - {area: 0.1, learning_rate: 0.4, perturbation: baseline, baseline: donor}
+        # Its authors' for a classifier, with the middle one of their areas.
+        - {area: 0.3, learning_rate: 1, momentum: 1, perturbation: blur, sigma: 1,
+           size_weight: 0.1, smoothness: 1}
     extremal_mask_tuned:
-      {method: extremal_mask, tune: {baseline: [zero, donor], loss: [log, mse]}}
+      method: extremal_mask
+      n_steps: 125
+      learning_rate: 0.04
+      tune: {baseline: [zero, donor], loss: [log, mse]} # its author's default is mse
     tsr_tuned: {method: tsr, tune: {of: [saliency, input_x_gradient, deep_lift]}}
 references: true
 ceiling: true
