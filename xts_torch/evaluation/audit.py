@@ -66,6 +66,11 @@ def audit(
             * inner
         )
     source = dataset.as_source()
+    if source.definition.process:
+        raise ValueError(
+            f"an audit draws series without their features, and {source.definition.process} is a "
+            "process that has no such twins"
+        )
     has_classes = output_kind(source.definition.output).has_classes
     if has_classes and len(dataset.classes) < 2:
         raise ValueError("an audit needs two or more classes")

@@ -58,6 +58,7 @@ class TimeSeriesBuilder(DefinitionBuilder):
         settings = self._settings()
         given = known_keys("argument", changes, settings)
         other = TimeSeriesBuilder(**settings | {k: v for k, v in given.items() if v is not None})
+        other._process = self._process
         return other._set_classes(self._classes) if self._classes else other
 
     def build(

@@ -105,7 +105,7 @@ class SyntheticTSDataset(Dataset[Sample]):
     @property
     def classes(self) -> list[int]:
         """The class ids, sorted. `y` is a position in this list."""
-        return sorted(spec.id for spec in self._definition.classes)
+        return self._definition.class_ids
 
     @property
     def n_channels(self) -> int:

@@ -10,6 +10,7 @@ from xts_torch.batch import DataFormat
 from xts_torch.data.synthetic.arrangement import Arrangement
 from xts_torch.data.synthetic.distributions import Bounded, Drawn
 from xts_torch.data.synthetic.parts import Feature, Signal
+from xts_torch.data.synthetic.processes import PROCESSES, Process
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import (
     Count,
@@ -157,9 +158,36 @@ class ClassDefinition(Schema):
 
 
 class Definition(Settings):
-    """A whole task. Its classes stand in the order in which they were defined."""
+    """A whole task. Its classes stand in the order in which they were defined.
+
+    A `process` makes the series by itself. Its task has one class, without components.
+    """
 
     classes: tuple[ClassDefinition, ...]
+    process: str | None = None
+
+    @model_validator(mode="after")
+    def _process_fits(self) -> Self:
+        if (process := self.process_type) is None:
+            return self
+        for key, fits, expected in (
+            (
+                "classes",
+                self.classes == (ClassDefinition(id=0),),
+                "one class 0, without components",
+            ),
+            ("n_dimensions", self.n_dimensions == process.n_channels, process.n_channels),
+            ("n_timesteps", self.n_timesteps >= process.shortest, f"{process.shortest} or more"),
+            ("normalization", self.normalization == "none", "none"),
+        ):
+            if not fits:
+                raise DefinitionError(f"the process {self.process} needs {expected}", (key,))
+        return self
+
+    @property
+    def process_type(self) -> type[Process] | None:
+        with located("process"):
+            return PROCESSES[choose("process", self.process, PROCESSES)] if self.process else None
 
     @model_validator(mode="after")
     def _classes_fit(self) -> Self:
@@ -214,16 +242,35 @@ class Definition(Settings):
     @property
     def output(self) -> str:
         """The kind of output that a model of this task has."""
+        if self.process_type:
+            return self.process_type.output
         return "logits" if self.target is None else "regression"
 
     @property
+    def n_outputs(self) -> int:
+        """The classes, the horizons of a forecast, or 1 for a regression."""
+        return self.process_type.n_outputs if self.process_type else len(self.classes)
+
+    @property
+    def class_ids(self) -> list[int]:
+        """The ids, sorted. A forecast has none."""
+        if self.process:
+            return [] if self.output == "forecast" else [*range(self.n_outputs)]
+        return sorted(spec.id for spec in self.classes)
+
+    @property
     def has_decoys(self) -> bool:
-        return any(spec.decoys for spec in self.classes)
+        return (
+            self.process_type.has_decoys
+            if self.process_type
+            else any(spec.decoys for spec in self.classes)
+        )
 
     @property
     def fields(self) -> frozenset[str]:
         """What a `Source` of this task can give."""
-        return frozenset(["x", "y", "mask", "twin", *["decoy_mask"] * self.has_decoys])
+        twins = [] if self.process else ["twin", *["decoy_twin"] * self.has_decoys]
+        return frozenset(["x", "y", "mask", *twins, *["decoy_mask"] * self.has_decoys])
 
     def changed(self, **settings: Any) -> "Definition":
         """Return the same classes under other settings."""

@@ -33,6 +33,7 @@ class DefinitionBuilder:
     shuffle: bool = field(default=True, kw_only=True)
     deterministic_class_counts: bool = field(default=True, kw_only=True)
     _classes: tuple[ClassDefinition, ...] = field(default=(), init=False, repr=False)
+    _process: str | None = field(default=None, init=False, repr=False)
     _built: set[object] = field(default_factory=set, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -171,11 +172,13 @@ class DefinitionBuilder:
     def _from_definition(cls, definition: Definition) -> Self:
         builder = cls()
         builder._adopt(definition)
-        builder._classes = definition.classes
+        builder._classes, builder._process = definition.classes, definition.process
         return builder
 
     def _define(self) -> Definition:
-        definition = Definition.parse(self._settings() | {"classes": self._classes})
+        definition = Definition.parse(
+            self._settings() | {"classes": self._classes, "process": self._process}
+        )
         definition.check_target()
         return definition
 
@@ -186,7 +189,7 @@ class DefinitionBuilder:
         self.__dict__.update(settings.model_dump(include=set(Settings.model_fields)))
 
     def _set_classes(self, classes: tuple[ClassDefinition, ...]) -> Self:
-        Definition.parse(self._settings() | {"classes": classes})
+        Definition.parse(self._settings() | {"classes": classes, "process": self._process})
         self._classes = classes
         self._built.clear()
         return self

@@ -17,6 +17,7 @@ from xts_torch.data.synthetic.definition import Definition
 from xts_torch.data.synthetic.distributions import Drawn
 from xts_torch.data.synthetic.parts import Feature, Signal
 from xts_torch.data.synthetic.placement import Placement
+from xts_torch.data.synthetic.processes import Process
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
@@ -118,6 +119,9 @@ class Drawing:
     def labels(self) -> Tensor:
         """Return `y`: each class's position among the sorted ids, or a regression's target."""
         definition = self.plan.definition
+        if definition.process:
+            y = self._process(slice(None)).y()
+            return y.to(self.dtype) if y.is_floating_point() else y
         if definition.target is not None:
             name = choose("target", definition.target, definition.drawn_parameters)
             placements = _Block(self, slice(None)).placements
@@ -168,8 +172,21 @@ class Drawing:
                 params.setdefault(f"{name}.{key}", blank + torch.nan)[at] = value.to(blank)
         return windows, params
 
+    def _process(self, rows: slice) -> Process:
+        definition, ids = self.plan.definition, _send(self.indices[rows], self.device)
+        assert definition.process_type
+        dtype = torch.promote_types(self.dtype, torch.float32)
+        return definition.process_type(
+            Stream.for_rows(ids, *self.key), definition.n_timesteps, dtype
+        )
+
     def _columns(self, rows: slice, names: tuple[str, ...]) -> list[Tensor]:
-        block = _Block(self, rows)
+        block = self._process(rows) if self.plan.definition.process else _Block(self, rows)
+        if not all(hasattr(block, name) for name in names):
+            raise ValueError(
+                f"{self.plan.definition.process} is a process and not a sum of components, so its "
+                "series have no background or twin"
+            )
         columns = [getattr(block, name)() for name in names]
         if self.plan.definition.data_format == "channels_last":
             columns = [column.mT.contiguous() for column in columns]
@@ -212,6 +229,16 @@ class _Block:
 
     def twin(self) -> Tensor:
         return self._normalised(with_features=False)
+
+    def decoy_twin(self) -> Tensor:
+        reference, canvas = self._paint("signal"), self._paint("feature", self._paint("signal"))
+        if self.settings.normalization != "background":
+            reference = self._paint("feature", self._paint("decoy", reference))
+        options = vars(self.settings.normalization_kwargs)
+        normalize(
+            self.settings.normalization, self._series(reference), self._series(canvas), **options
+        )
+        return self._series(canvas)
 
     def mask(self) -> Tensor:
         return self._marked("feature")

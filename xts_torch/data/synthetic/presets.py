@@ -1,5 +1,6 @@
 """Benchmarks, each a plain definition. docs/presets.md credits their sources."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,6 +18,7 @@ from xts_torch.data.synthetic.components.shapes import (
 from xts_torch.data.synthetic.definition import Definition
 from xts_torch.data.synthetic.distributions import Choice, Normal, Poisson, Uniform
 from xts_torch.data.synthetic.draft import DefinitionBuilder
+from xts_torch.data.synthetic.processes import PROCESSES
 from xts_torch.data.synthetic.registry import Component
 from xts_torch.support.errors import choose
 
@@ -129,6 +131,30 @@ def _pair(
     return task
 
 
+def _tones(telling: int) -> DefinitionBuilder:
+    """A low and a high tone, each at one of two frequencies. The `telling` one's is the class."""
+    task = DefinitionBuilder(n_timesteps=128, normalization="none")
+    periods = [[128 / cycles for cycles in pair] for pair in ((8, 12), (32, 44))]
+    tone = partial(seasonal, amplitude=1, phase=Uniform(0, math.tau))
+    for label, period in enumerate(periods[telling]):
+        task.for_class(label).add_signal(gaussian_noise())
+        task.add_feature(tone(period), start_pct=0, end_pct=1)
+        task.add_decoy(tone(Choice(periods[1 - telling])), start_pct=0, end_pct=1)
+    return task
+
+
+def _process(name: str, n_steps: int) -> DefinitionBuilder:
+    sizes = {"n_timesteps": n_steps, "n_dimensions": PROCESSES[name].n_channels}
+    config = {"process": name, "normalization": "none", "classes": [{"id": 0}], **sizes}
+    return DefinitionBuilder._from_definition(Definition.parse(config))
+
+
+_STEPS = {
+    "lag_first_not_second": 48,
+    "lag_second_not_first": 48,
+    "seasonal_forecast": 192,
+    "hmm_state": 200,
+}
 _SHAPES = ((gaussian_pulse, partial(seasonal, amplitude=2.5)), ((-3, 3), (5, 10)))
 _CHANNELS = ((gaussian_pulse, gaussian_pulse), ((-3, 3), (-3, 3)))
 
@@ -149,6 +175,9 @@ PRESETS: dict[str, Callable[[], DefinitionBuilder]] = {
     "sine_not_pulse": partial(_pair, *_SHAPES, 1, 1),
     "first_not_second": partial(_pair, *_CHANNELS, 0, 2),
     "second_not_first": partial(_pair, *_CHANNELS, 1, 2),
+    "low_not_high": partial(_tones, 0),
+    "high_not_low": partial(_tones, 1),
+    **{name: partial(_process, name, n_steps) for name, n_steps in _STEPS.items()},
 }
 
 
@@ -161,6 +190,10 @@ def preset(name: str) -> Definition:
 _DESCRIPTIONS = {
     "amplitude_(.*)": r"A \1 in noise, which is twice as high in class 1 as in class 0.",
     "length_(.*)": r"A \1 in noise, which is twice as long in class 1 as in class 0.",
+    "(low|high)_not_.*": r"A low and a high tone. Only the \1 one's frequency gives the class.",
+    "lag_(first|second)_.*": r"A forecast that follows the \1 of two covariates, 8 steps later.",
+    "seasonal_forecast": "A forecast of a random pattern that repeats every 20, 24 or 28 steps.",
+    "hmm_state": "A label for each step. A hidden state says which channel gives it.",
     "cbf": "Cylinder, bell and funnel: a level, a rise or a fall in noise.",
     "ismail_positional_.*": "Fifty channels of noise, with a raised box whose place is the class.",
     "ismail_.*": "Fifty channels of noise, with a box whose sign is the class.",

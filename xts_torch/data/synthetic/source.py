@@ -44,8 +44,7 @@ class SyntheticSource(Source):
         self.definition = self.plan.definition
         self.layout = Layout(channels_last=self.definition.data_format == "channels_last")
         self.fields = self.definition.fields
-        ids = sorted(spec.id for spec in self.definition.classes)
-        self.names = Names(ids if self.definition.target is None else ())
+        self.names = Names(self.definition.class_ids if self.definition.target is None else ())
 
     def __len__(self) -> int:
         return self.labelling.n_samples
@@ -94,7 +93,11 @@ class SyntheticSource(Source):
                 "CUDA data cannot be made in forked DataLoader workers. Use num_workers=0, which "
                 "is fastest for a dataset on a GPU, or keep the dataset on the CPU"
             )
-        point_bytes = sum(1 if name.endswith("mask") else self.dtype.itemsize for name in names)
+        task = self.definition
+        planes = {"forecast": task.n_outputs, "per_step": task.n_timesteps}.get(task.output, 1)
+        point_bytes = sum(
+            planes if name.endswith("mask") else self.dtype.itemsize for name in names
+        )
         sample_bytes = point_bytes * self.definition.n_points + _INDEX_BYTES
 
         def check(count: int) -> None:
@@ -114,7 +117,8 @@ class SyntheticSource(Source):
             f"{task.n_timesteps} steps, normalization={task.normalization!r}, "
             f"seed={self.seed}, split={self.split!r}, epoch={self.epoch}, device='{self.device}')"
         ]
-        for spec in task.classes:
+        lines += [f"  the process {task.process}, for output={task.output!r}"] * bool(task.process)
+        for spec in () if task.process else task.classes:
             signals = " + ".join(repr(part.function) for part in spec.signals) or "zeros"
             features = ", ".join(repr(part.function) for part in spec.features) or "no feature"
             decoys = "".join(f", and the decoy {part.function!r}" for part in spec.decoys)
