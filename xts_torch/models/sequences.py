@@ -1,13 +1,16 @@
 """Classifiers that read a series step by step, or attend over it."""
 
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from xts_torch.models.blocks import steps_within
+from xts_torch.support.errors import choose
 from xts_torch.support.schema import Count, NonNegative
+
+Readout = Literal["mean", "last", "per_step"]
 
 _N_SCALES = 8  # of the position code, each with a sine and a cosine
 
@@ -17,15 +20,26 @@ class GRU(nn.Module):
 
     Args:
         n_channels: The channels of a series.
-        n_classes: The number of outputs: the classes, or 1 for a regression.
+        n_classes: The number of outputs: the classes, a forecast's horizons, or 1 for a regression.
         n_hidden: The size of the state.
         n_layers: The number of recurrent layers.
+        readout: `last` reads only the last state, which suits a forecast. `per_step` reads each
+            state, and gives logits `(N, n_classes, T)`.
     """
 
+    readout = "mean"  # also for a network that was pickled without it
+
     def __init__(
-        self, n_channels: int, n_classes: int, *, n_hidden: Count = 64, n_layers: Count = 1
+        self,
+        n_channels: int,
+        n_classes: int,
+        *,
+        n_hidden: Count = 64,
+        n_layers: Count = 1,
+        readout: Readout = "mean",
     ) -> None:
         super().__init__()
+        self.readout = choose("readout", readout, get_args(Readout))
         self.gru = nn.GRU(n_channels, n_hidden, n_layers, batch_first=True)
         self.head = nn.Linear(n_hidden, n_classes)
 
@@ -39,14 +53,15 @@ class GRU(nn.Module):
         Returns:
             Logits `(N, n_classes)`.
         """
-        if length is None:
-            pooled = self.gru(x.mT)[0].mean(1)
-        else:
-            valid = steps_within(length, x)
-            states = self.gru(x.where(valid, 0).mT)[0]
-            pooled = (states * valid.mT).sum(1) / valid.sum(-1)
-        logits: Tensor = self.head(pooled)
-        return logits
+        valid = None if length is None else steps_within(length, x)
+        states = self.gru((x if valid is None else x.where(valid, 0)).mT)[0]
+        if self.readout == "last":
+            rows = torch.arange(len(x), device=x.device)
+            states = states[:, -1] if valid is None else states[rows, valid.sum((1, 2)) - 1]
+        elif self.readout == "mean":
+            states = states.mean(1) if valid is None else (states * valid.mT).sum(1) / valid.sum(-1)
+        logits: Tensor = self.head(states)
+        return logits.mT if self.readout == "per_step" else logits
 
 
 class Transformer(nn.Module):
