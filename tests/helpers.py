@@ -38,6 +38,16 @@ FEW_STEPS = {
     "extremal_mask": {"n_steps": 3},
     "augmented_occlusion": {"reference": REFERENCE},
 }
+QUICK = {
+    "integrated_gradients": {"n_steps": 5},
+    "shapley_value_sampling": {"n_samples": 2},
+    "gradient_shap": {"n_samples": 4, "stdevs": 0.1},
+    "smoothgrad": {"nt_samples": 4},
+    "deep_lift_shap": {"n_baselines": 2},
+    "untrained": {"of": {"method": "integrated_gradients", "n_steps": 3}},
+    **FEW_STEPS,
+    "occlusion": {"window": 3, "stride": 2},
+}
 BUILT_IN = [
     n
     for n, f in xt.list_components().items()

@@ -12,9 +12,9 @@ from torch import nn
 
 import xts_torch as xt
 from tests.helpers import (
-    FEW_STEPS,
     METHOD_NAMES,
     METRIC_NAMES,
+    QUICK,
     Masked,
     Transposed,
     cnn,
@@ -26,16 +26,6 @@ from tests.helpers import (
 )
 from xts_torch.metrics.registry import EXPORTED, METRICS
 
-QUICK = {
-    "integrated_gradients": {"n_steps": 5},
-    "shapley_value_sampling": {"n_samples": 2},
-    "gradient_shap": {"n_samples": 4, "stdevs": 0.1},
-    "smoothgrad": {"nt_samples": 4},
-    "deep_lift_shap": {"n_baselines": 2},
-    "untrained": {"of": {"method": "integrated_gradients", "n_steps": 3}},
-    **FEW_STEPS,
-    "occlusion": {"window": 3, "stride": 2},
-}
 OF_ANY_DATA = [
     name for name in METRIC_NAMES if "twin" not in METRICS[name].needs and name != "runtime"
 ]

@@ -28,7 +28,11 @@ class Batch:
         y: `(N,)` classes, or real targets. It stays on the host.
         valid: `(N, 1, T)`, False in the padding; None if there is none.
         extras: Further inputs of the model, one entry a sample.
-        twin: The series without its features.
+        twin: The series without its features. `decoy_twin` is the series without its decoys.
+        frequency_mask: `(N, C, T // 2 + 1)`, where the features are in the spectrum.
+        output: `(N,)`: the horizon or step that each row explains. Before a `View` sets it, a mask
+            may be `(N, outputs, C, T)`, and `y` may be `(N, outputs)`.
+        signal: The series in time, if `x` is their amplitude spectrum.
         donors: `(N, 2, D, C, T)`: D donors for the methods, and D others for the metrics.
         has_donor: `(N,)`. A sample without one has copies of itself in `donors`.
     """
@@ -43,6 +47,10 @@ class Batch:
     twin: Tensor | None = None
     donors: Tensor | None = None
     has_donor: Tensor | None = None
+    decoy_twin: Tensor | None = None
+    frequency_mask: Tensor | None = None
+    output: Tensor | None = None
+    signal: Tensor | None = None
 
     @classmethod
     def of(

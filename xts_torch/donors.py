@@ -11,8 +11,9 @@ from torch import Tensor
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.adapter import as_source
 from xts_torch.data.source import Source, TensorSource
-from xts_torch.predict.runner import ModelRunner
+from xts_torch.predict.runner import AtPositions, ModelRunner
 from xts_torch.predict.seeding import private_generators
+from xts_torch.predict.spectra import amplitudes
 from xts_torch.streams import Stream, digest
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.tensors import as_float, as_tensor
@@ -59,7 +60,12 @@ class DonorPool:
             raise ValueError(f"donors: expected {like.x.shape[1]} channel(s), got {found}")
         self._hashes = torch.cat([_hashes(part) for part in parts]).to(model.device)
         self.series = Batch.join([_fitted(part.to(model.device), like, model) for part in parts])
-        self._outputs = model.predict(self.series)
+        every = torch.arange(model.n_positions, device=model.device)
+        outputs = AtPositions(model, self.series, every) if model.kind.has_positions else None
+        flat = outputs.in_passes(self.series.x) if outputs else model.predict(self.series)
+        self._outputs = flat.reshape(len(flat), -1, len(every)).permute(
+            2, 0, 1
+        )  # (positions, P, K)
 
     @classmethod
     def for_batch(
@@ -74,9 +80,11 @@ class DonorPool:
 
     def attach(self, batch: Batch, clean: Tensor, target: Tensor) -> Batch:
         """Return the batch with its donors. Each sample's depend only on its id and the seed."""
-        outputs = self._outputs.expand(len(batch), -1, -1)
+        in_time = batch if batch.signal is None else Batch(batch.signal, batch.ids)
+        position = torch.zeros_like(batch.ids) if batch.output is None else batch.output
+        outputs = self._outputs[position.clamp(max=len(self._outputs) - 1)]
         allowed = self.model.kind.can_donate(outputs, clean, target)
-        allowed &= self._hashes != _hashes(batch).to(allowed.device)[:, None]
+        allowed &= self._hashes != _hashes(in_time).to(allowed.device)[:, None]
         count = allowed.sum(1, keepdim=True)
         # The first of a random order; with too few donors, they repeat.
         turns = torch.arange(self.n_donors, device=count.device) % count.clamp(min=1)
@@ -86,8 +94,9 @@ class DonorPool:
             order = (keys >> 1).where(allowed, 2**62).argsort(1)
             drawn.append(order.gather(1, turns))
         chosen = self.series[torch.stack(drawn, 1).flatten()]
-        lengths = lengths_of(batch).repeat_interleave(2 * self.n_donors)
-        donors = _stretched(chosen, lengths, batch.x.shape[-1]).to(batch.x)
+        lengths = lengths_of(in_time).repeat_interleave(2 * self.n_donors)
+        donors = _stretched(chosen, lengths, in_time.x.shape[-1]).to(batch.x)
+        donors = donors if batch.signal is None else amplitudes(donors)
         donors = donors.view(len(batch), 2, self.n_donors, *batch.x.shape[1:])
         if not (has_donor := count[:, 0] > 0).all():
             warn(

@@ -13,9 +13,10 @@ from xts_torch.donors import N_DONORS, DonorPool
 from xts_torch.fills import Fill
 from xts_torch.predict.predictor import Model, Predictor, as_predictor
 from xts_torch.predict.remembered import Remembered
+from xts_torch.predict.views import Domain, Outputs, View
 from xts_torch.support.errors import DefinitionError, NonFiniteError
 from xts_torch.support.schema import Count, parse
-from xts_torch.support.tensors import TensorLike, as_float, as_tensor
+from xts_torch.support.tensors import TensorLike, as_float, as_tensor, whole_numbers
 from xts_torch.support.validity import collect_warnings, warn
 
 _SHARED_OPTIONS = ("sign", "baseline", "batch_size", "seed", "output", "data_format", "model")
@@ -38,7 +39,7 @@ class CaptumAdapter:
         batch_size: The most rows in one forward pass; by default chosen for the device. DeepLift
             needs at least two.
         seed: The seed of the method's random numbers and of a random baseline.
-        output: `probabilities` or `regression`, if the model does not return logits.
+        output: What the model returns, if not logits. See `Predictor`.
         data_format: `channels_last` for series `(N, T, C)`.
         donors: The pool for the fill `donor`: a dataset or an array of series. A donor is a series
             that the model puts in another class than the target; in a regression, one on the other
@@ -81,6 +82,8 @@ class CaptumAdapter:
         sample_ids: TensorLike | None = None,
         *,
         lengths: TensorLike | None = None,
+        outputs: Outputs = None,
+        domain: Domain = "time",
     ) -> Tensor:
         """Explain a batch of series.
 
@@ -90,35 +93,42 @@ class CaptumAdapter:
             sample_ids: A number for each sample, by default 0..N-1. With the seed, it decides the
                 sample's random numbers.
             lengths: Each series' own number of steps. The padding after them gets 0.
+            outputs: For a forecast or labels per step: the horizons or steps to explain, counted
+                from 0, or `"all"`. By default six, evenly spread from the first to the last.
+            domain: `"frequency"` explains the amplitude spectrum in place of the steps. The phase
+                is held fixed.
 
         Returns:
-            The attributions, with the shape and the device of `x`, and without a graph.
+            The attributions, with the shape and the device of `x`, and without a graph. With
+            `outputs` they are `(N, outputs, C, T)`. In frequency, T // 2 + 1 bins replace T.
         """
         given = as_tensor(x)
         layout = Layout.of(given, self._data_format, "x")
         like = given if given.is_floating_point() else as_float(given)
         if not len(given):
             return torch.empty_like(like)
-        batch = Batch.of(layout.to_standard(as_float(given)), sample_ids, lengths)
-        batch.require_finite(batch.x, "x")
+        samples = Batch.of(layout.to_standard(as_float(given)), sample_ids, lengths)
+        samples.require_finite(samples.x, "x")
+        view = View.parse(outputs, domain)
         predictor = as_predictor(self.model, self._output)
-        explainer = self._explainer.fitted(layout, *batch.x.shape[1:])
+        explainer = self._explainer.fitted(layout, samples.x.shape[1], samples.x.shape[2], view)
         with (
             collect_warnings(),
             self._remembered.prepare(
-                predictor, layout, batch, explainer.seed, explainer.batch_size
+                predictor, layout, samples, explainer.seed, explainer.batch_size
             ) as model,
         ):
-            batch = batch.to(model.device)
+            view = view.fitted(model.kind, model.n_positions)
+            batch = view.apply(samples := samples.to(model.device))
             clean = model.predict(batch) if target is None or explainer.uses_donors else batch.x
             classes = (
                 model.kind.default_target(clean)
                 if target is None
-                else model.targets(target, len(batch))
+                else model.targets(_by_row(target, len(samples), view), len(batch))
             )
             if explainer.uses_donors:
                 pool = DonorPool.for_batch(
-                    model, self._donors, batch, layout, explainer.seed, self._n_donors
+                    model, self._donors, samples, layout, explainer.seed, self._n_donors
                 )
                 batch = pool.attach(batch, clean, classes)
             maps = explainer.explain(model, batch, classes)
@@ -126,10 +136,21 @@ class CaptumAdapter:
                 explainer.require_finite(maps, explainer.name, model, batch, classes)
             except NonFiniteError as error:
                 warn("undefined", str(error))
-            warn_constant(explainer.name, explainer.count_constant(maps, batch), len(batch))
+            warn_constant(explainer.name, explainer.count_constant(maps, batch, model), len(batch))
+        if batch.output is not None:  # a step in the padding has no answer
+            maps = maps.where(model.is_defined(batch).view(-1, 1, 1), 0)
         if batch.has_donor is not None:
             maps = batch.padded(maps.where(batch.has_donor.view(-1, 1, 1), torch.nan), 0)
-        return layout.from_standard(maps).to(like.device).to(like.dtype)
+        maps = layout.from_standard(maps).to(like.device).to(like.dtype)
+        return maps.view(len(given), -1, *maps.shape[1:]) if view.outputs else maps
+
+
+def _by_row(target: TensorLike, n: int, view: View) -> Tensor:
+    """Give each output its target, from one for all, one for each sample, or one for each row."""
+    given = as_tensor(target)
+    if view.outputs and given.shape == (n, view.n_rows):
+        return given.flatten()
+    return whole_numbers(given, n, "target").repeat_interleave(view.n_rows)
 
 
 @dataclass(frozen=True)

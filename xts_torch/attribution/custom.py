@@ -18,6 +18,7 @@ from xts_torch.predict.probes import is_same_model
 from xts_torch.predict.runner import BatchModel
 from xts_torch.support.devices import send
 from xts_torch.support.entries import name_of
+from xts_torch.support.errors import NotApplicableError
 from xts_torch.support.tensors import as_tensor
 from xts_torch.support.validity import warn
 
@@ -64,6 +65,11 @@ def _from_class(explainer: type, inputs: AttributionInput, /, **options: Any) ->
 def _from_object(explainer: Any, inputs: AttributionInput, /, **options: Any) -> Tensor:
     """Call an object that is already bound to the model, and so needs the series whole."""
     model, batch = inputs.model, inputs.outputs.batch
+    if batch.output is not None or batch.signal is not None:
+        raise NotApplicableError(
+            f"{name_of(explainer)} is bound to the model already, so it cannot follow outputs= or "
+            "domain=. Pass its class or its name in its place"
+        )
     bound = getattr(explainer, "forward_func", None) or getattr(explainer, "model", None)
     if callable(bound) and not is_same_model(inputs.outputs, bound):
         warn_other_model(name_of(explainer))

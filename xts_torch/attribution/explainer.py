@@ -20,6 +20,8 @@ from xts_torch.data.adapter import as_source
 from xts_torch.fills import Fill, is_named, parse_fill
 from xts_torch.predict.runner import BatchModel, ModelRunner
 from xts_torch.predict.seeding import private_generators, seed_generators
+from xts_torch.predict.spectra import amplitudes
+from xts_torch.predict.views import View
 from xts_torch.streams import digest
 from xts_torch.support.entries import name_of
 from xts_torch.support.errors import (
@@ -99,19 +101,20 @@ class Explainer:
         ]
         return self.method.baseline and any(is_named(parse_fill(fill), "donor") for fill in fills)
 
-    def fitted(self, layout: Layout, n_channels: int, n_steps: int) -> "Explainer":
+    def fitted(self, layout: Layout, n_channels: int, n_steps: int, view: View) -> "Explainer":
         """Convert options from the data's layout to `(N, C, T)`, and check that they fit."""
         options = dict(self.options)
         for name, value in () if self.method.custom is not None else self.options.items():
             if name == "reference" and value is not None:
                 with located(name):
-                    options[name] = _reference(value, layout)
+                    series = _reference(value, layout)
+                options[name] = amplitudes(series) if view.in_frequency else series
             elif isinstance(value, Tensor):
                 options[name] = layout.to_standard(value)
             elif name in ("sliding_window_shapes", "strides") and value:
                 options[name] = layout.standard_sizes(value)
         if self.method.check:
-            self.method.check(options, n_channels, n_steps)
+            self.method.check(options, n_channels, view.n_points(n_steps))
         return dataclasses.replace(self, options=options, fill=layout.standard_fill(self.fill))
 
     def inputs(
@@ -144,6 +147,10 @@ class Explainer:
                 f"{self.name} needs gradients, and this model answers with arrays, as "
                 "predict_proba does. Use a method that only runs it forwards, such as occlusion"
             )
+        if self.method.in_time and batch.signal is not None:
+            raise NotApplicableError(
+                f"{self.name} needs the time axis of a layer, so it cannot explain frequencies"
+            )
         with (
             self._gradients(model)
             if self.method.gradients or self.method.custom is not None
@@ -171,7 +178,10 @@ class Explainer:
     def _signed(self, inputs: AttributionInput, key: list[Any]) -> Tensor:
         inputs = dataclasses.replace(inputs, seed=digest(self.seed, *key)) if key else inputs
         if self.method.batching == "batch_dependent":
-            return self._run(_without_padding(inputs))
+            # For each output apart, or a sample would swap points with its own copies.
+            each = _rows_of_a_sample(inputs.outputs.batch)
+            parts = (inputs.select(slice(k, None, each)) for k in range(each))
+            return torch.stack([self._run(_without_padding(p)) for p in parts], 1).flatten(0, 1)
         return inputs.outputs.batch.per_length(lambda *group: self._run(inputs.select(*group)))
 
     def require_finite(
@@ -184,13 +194,14 @@ class Explainer:
             cause = self.inputs(model, batch, target).undefined_baseline()
             raise NonFiniteError(f"{error}; {cause}" if cause else str(error)) from None
 
-    def count_constant(self, maps: Tensor, batch: Batch) -> int:
+    def count_constant(self, maps: Tensor, batch: Batch, model: ModelRunner) -> int:
         """Count the maps that are the same at every point, and so say nothing."""
         if self.method.reference or maps[0].numel() == 1:
             return 0
         constant = (batch.padded(maps, maps[:, :1, :1]) == maps[:, :1, :1]).flatten(1).all(1)
-        lacks_donor = batch.has_donor is not None and self.uses_donors and ~batch.has_donor
-        return int(constant.sum() - (constant & lacks_donor).sum())
+        if batch.has_donor is not None and self.uses_donors:
+            constant &= batch.has_donor
+        return int((constant & model.is_defined(batch)).sum())
 
     def _draws(self, model: ModelRunner) -> bool:
         """Tell whether the global generators may be used. Seeding them takes as long as a pass."""
@@ -214,8 +225,14 @@ class Explainer:
     def _run(self, inputs: AttributionInput) -> Tensor:
         # A user's explainer repeats rows in its own order, which only one sample survives.
         alone = self.method.custom is not None and inputs.outputs.per_sample
-        maps = []
-        for part in inputs.split(1 if alone else self.method.samples_per_call(inputs.rows)):
+        maps, size = [], 1 if alone else self.method.samples_per_call(inputs.rows)
+        if (
+            self.method.batching == "rows"
+            and self.method.custom is None
+            and not self.method.gradients
+        ):
+            size *= _rows_of_a_sample(inputs.outputs.batch)  # which share their passes
+        for part in inputs.split(size):
             if self._draws(inputs.model):
                 seed_generators(digest(inputs.seed, int(part.ids[0])), part.x.device)
             with (
@@ -240,6 +257,10 @@ def warn_constant(label: str, n_constant: int, n: int) -> None:
             "another baseline",
             label,
         )
+
+
+def _rows_of_a_sample(batch: Batch) -> int:
+    return 1 if batch.output is None else len(batch.output.unique())
 
 
 def _without_padding(inputs: AttributionInput) -> AttributionInput:

@@ -47,7 +47,7 @@ def _layer(inputs: AttributionInput, layer: Any) -> nn.Module:
     return chosen[0]
 
 
-@method(captum.attr.LayerGradCam, gradients=True, baseline=False)
+@method(captum.attr.LayerGradCam, gradients=True, baseline=False, in_time=True)
 def grad_cam(
     inputs: AttributionInput, *, layer: Any = None, relu_attributions: bool = False
 ) -> Tensor:

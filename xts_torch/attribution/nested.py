@@ -7,6 +7,7 @@ from typing import Any
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.batch import Layout
+from xts_torch.predict.views import View
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, located
 
@@ -16,7 +17,7 @@ def _parse(of: Any, n_channels: int, n_steps: int) -> Explainer:
         found = parse_entries(of, "method", lambda given, own: Explainer.parse(given, **own))
         if len(found) > 1:
             raise DefinitionError("expected one method")
-        return next(iter(found.values())).fitted(Layout(), n_channels, n_steps)
+        return next(iter(found.values())).fitted(Layout(), n_channels, n_steps, View())
 
 
 def check_inner(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:

@@ -3,19 +3,25 @@
 import dataclasses
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import Method
 from xts_torch.batch import Layout, require_match
+from xts_torch.predict.views import View
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import known_keys
 from xts_torch.support.tensors import as_float, as_tensor
 
 
-def _look_up(inputs: AttributionInput, *, maps: Tensor) -> Tensor:
-    return maps[inputs.ids.to(maps.device)][..., : inputs.n_steps]
+def _look_up(inputs: AttributionInput, *, maps: Tensor, outputs: tuple[int, ...]) -> Tensor:
+    rows, output = inputs.ids.to(maps.device), inputs.outputs.batch.output
+    if output is not None and outputs:
+        places = [outputs.index(number) for number in output.tolist()]
+        rows = rows * len(outputs) + torch.tensor(places, device=maps.device)
+    return maps[rows][..., : inputs.n_steps]
 
 
 _PRECOMPUTED = Method(_look_up, needs_model=False, precomputed=True)
@@ -31,12 +37,18 @@ def precomputed(maps: Any, options: dict[str, Any], sign: str) -> Explainer:
     )
 
 
-def fit_precomputed(explainer: Explainer, layout: Layout, shape: tuple[int, int, int]) -> Explainer:
-    """Convert the maps to `(N, C, T)`, and require the shape of the whole dataset."""
-    maps = explainer.options["maps"]
+def fit_precomputed(
+    explainer: Explainer, layout: Layout, shape: tuple[int, int, int], view: View
+) -> Explainer:
+    """Convert the maps to `(rows, C, T)`, and require the shape of the whole dataset."""
+    maps, (n, n_channels, n_steps) = explainer.options["maps"], shape
+    each_has_one = maps.ndim == 4 - layout.flat and maps.shape[:2] == (n, len(view.outputs))
+    outputs = view.outputs if each_has_one else ()
     try:
+        maps = maps.flatten(0, 1) if outputs else maps
         maps = Layout.of(maps, layout.data_format, "the maps").to_standard(maps)
-        require_match("the maps", maps.shape, "the whole dataset", shape)
+        expected = (n * (len(outputs) or 1), n_channels, view.n_points(n_steps))
+        require_match("the maps", maps.shape, "the whole dataset", expected)
     except ValueError as error:
         raise DefinitionError(str(error)) from None
-    return dataclasses.replace(explainer, options={"maps": maps})
+    return dataclasses.replace(explainer, options={"maps": maps, "outputs": outputs})

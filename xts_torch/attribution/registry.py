@@ -26,6 +26,7 @@ class Method:
         fill: The baseline that it always has, if any.
         signed: Whether its sign means evidence for or against the target. That of a sensitivity
             does not.
+        in_time: Whether it is tied to the time axis, and so cannot explain a spectrum.
         is_ceiling: Whether it is the search for the best order, which makes no map.
         reference: Whether it knows nothing of what the model learned.
         needs_model: Whether it runs the model at all.
@@ -46,6 +47,7 @@ class Method:
     baseline: bool = True
     fill: str | None = None
     signed: bool = True
+    in_time: bool = False
     is_ceiling: bool = False
 
     def samples_per_call(self, rows: int) -> int:

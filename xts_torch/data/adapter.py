@@ -16,6 +16,7 @@ from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.source import (
     MASKS,
+    TWINS,
     Source,
     SubsetSource,
     TensorSource,
@@ -135,16 +136,16 @@ class DatasetSource(Source):
         return torch.cat([self._labels(block, kind) for block in blocks])
 
     def read(self, rows: list[int], kind: OutputKind | None, twin: bool = False) -> list[Batch]:
-        columns = named_columns(self._collate(rows))
+        columns = named_columns(self._collate(rows), kind)
         batch, self.layout = as_batch(columns, rows, self.layout.given_format, kind)
         return [self._with_truth(batch, rows, twin)]
 
     def _labels(self, rows: list[int], kind: OutputKind) -> Tensor:
-        return as_labels(named_columns(self._collate(rows))["y"], len(rows), kind)
+        return as_labels(named_columns(self._collate(rows), kind).get("y"), len(rows), kind)
 
     def _with_truth(self, batch: Batch, rows: list[int], twin: bool) -> Batch:
         """Add what the dataset knows of `rows`, where their samples left it out."""
-        wanted = self.fields & {*MASKS, *["twin"] * twin}
+        wanted = self.fields & {*MASKS, *TWINS * twin}
         found: Any = self.columns([k for k in wanted if getattr(batch, k) is None], rows)
         return dataclasses.replace(batch, **found)
 
@@ -187,16 +188,17 @@ def _require_map_style(dataset: Any) -> None:
         raise ValueError("dataset: expected at least one sample")
 
 
-def named_columns(columns: Any) -> dict[str, Any]:
+def named_columns(columns: Any, kind: OutputKind | None = None) -> dict[str, Any]:
     """Name the columns of collated samples."""
+    needed = ("x", "y") if kind and kind.needs_labels else ("x",)
     if isinstance(columns, Mapping):
-        if missing := [key for key in ("x", "y") if key not in columns]:
+        if missing := [key for key in needed if key not in columns]:
             raise ValueError(
                 f"dataset: a dict sample needs the key {missing[0]!r}, and has "
                 f"{reprlib.repr(list(columns))}"
             )
         return dict(columns)
-    if not isinstance(columns, tuple | list) or len(columns) not in (2, 3):
+    if not isinstance(columns, tuple | list) or not len(needed) <= len(columns) <= 3:
         raise ValueError(f"dataset: expected each sample to be {_FORMS}")
     named = dict(zip(("x", "y", "mask"), columns, strict=False))
     if getattr(named.get("mask", named["x"]), "ndim", 1) == 1 and len(columns) == 3:
@@ -221,8 +223,16 @@ def as_batch(
     given = as_tensor(columns["x"])
     layout = Layout.of(given, data_format, "x")
     series = {"x": (x := layout.to_standard(given))}
-    for name in MASKS:
+    for name in (*MASKS, "frequency_mask"):
         if columns.get(name) is not None:
-            series[name] = as_mask(standard(columns[name], data_format, name), name).to(x.device)
-            require_match(name, series[name].shape, "x", x.shape)
+            marked = as_tensor(columns[name])
+            by_output = (
+                name in MASKS and marked.ndim > given.ndim and (not kind or kind.has_positions)
+            )
+            planes = standard(marked.flatten(0, 1) if by_output else marked, data_format, name)
+            n_points = x.shape[2] if name in MASKS else x.shape[2] // 2 + 1
+            other = "x" if name in MASKS else "the spectrum of x"
+            require_match(name, (len(marked), *planes.shape[1:]), other, (*x.shape[:2], n_points))
+            planes = as_mask(planes, name).to(x.device)
+            series[name] = planes.unflatten(0, (len(x), -1)) if by_output else planes
     return checked_batch({**columns, **series}, ids, kind), layout

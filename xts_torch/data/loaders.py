@@ -104,14 +104,15 @@ class LoaderSource(DatasetSource):
         return torch.cat([batch.y for batch in self.read(rows, kind) if batch.y is not None])
 
     def _whole(self, rows: list[int], kind: OutputKind | None, twin: bool) -> Batch:
-        columns = named_columns(self._prepare(fetch(self.dataset, rows)))
+        columns = named_columns(self._prepare(fetch(self.dataset, rows)), kind)
         batch, self.layout = as_batch(columns, rows, self.layout.given_format, kind)
         if not self.is_ours:
             return batch
         # The dataset's masks fit while the samples keep their shape and order, and its twins
         # while they keep their values too.
         [plain] = self._plain.read(rows, kind)
-        if plain.x.shape != batch.x.shape or plain.y.tolist() != batch.y.tolist():  # type: ignore[union-attr]
+        labels = [None if b.y is None else b.y.nan_to_num().tolist() for b in (plain, batch)]
+        if plain.x.shape != batch.x.shape or labels[0] != labels[1]:
             return batch
         unchanged = torch.allclose(plain.x.cpu(), batch.x.cpu().to(plain.x.dtype), rtol=1e-2)
         return self._with_truth(batch, rows, twin and unchanged)

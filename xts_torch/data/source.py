@@ -15,7 +15,7 @@ from xts_torch.predict.outputs import OutputKind
 from xts_torch.support.names import Names
 from xts_torch.support.tensors import as_float, as_tensor, require_finite
 
-MASKS = ("mask", "decoy_mask")
+MASKS, TWINS = ("mask", "decoy_mask"), ("twin", "decoy_twin")
 
 
 class Source(Protocol):
@@ -23,7 +23,7 @@ class Source(Protocol):
 
     Attributes:
         layout: The layout in which the user sees the samples.
-        fields: What `columns` can give: any of `x`, `y`, `mask`, `decoy_mask`, `twin` and `length`.
+        fields: What `columns` can give: `x`, `y`, `length`, and the masks and twins of a `Batch`.
         is_ours: Whether it is a dataset of ours, or acts like one, and so knows its own layout.
         is_recorded: Whether its samples were recorded. Such data is often sorted by class.
     """
@@ -48,17 +48,17 @@ class Source(Protocol):
 
     def labels(self, rows: list[int], kind: OutputKind) -> Tensor:
         """Return `(n,)` labels on the host, as cheaply as the dataset allows."""
-        return as_labels(self.columns(["y"], rows)["y"], len(rows), kind)
+        return as_labels(self.column("y", rows), len(rows), kind)
 
     def read(self, rows: list[int], kind: OutputKind | None, twin: bool = False) -> list[Batch]:
         """Return those samples, as one batch for each run of samples that have the same shape.
 
-        They have labels if a `kind` is given, and twins if those are asked for.
+        They have labels and masks if a `kind` is given, and twins if those are asked for.
         """
-        names = self.fields if twin else self.fields - {"twin"}
-        columns = self.columns(sorted(names), rows)
-        twins = columns.pop("twin", None)
-        return [dataclasses.replace(checked_batch(columns, rows, kind), twin=twins)]
+        unwanted = {*(() if twin else TWINS), *(() if kind else MASKS)}
+        columns = self.columns(sorted(self.fields - unwanted), rows)
+        twins: Any = {name: columns.pop(name, None) for name in TWINS}
+        return [dataclasses.replace(checked_batch(columns, rows, kind), **twins)]
 
     def to(self, device: torch.device) -> "Source":
         """Return a source that makes its samples on `device`, if it can."""
@@ -117,9 +117,7 @@ def checked_batch(columns: Mapping[str, Any], ids: list[int], kind: OutputKind |
     """Make a batch of `(n, C, T)` columns. Those that are no field are the model's extra inputs."""
     extras = dict(columns)
     x, y, length = as_float(extras.pop("x")), extras.pop("y", None), extras.pop("length", None)
-    masks = {name: extras.pop(name, None) for name in MASKS}
-    if kind and y is None:
-        raise ValueError("dataset: the samples have no labels; name their column in label=")
+    masks = {name: extras.pop(name, None) for name in (*MASKS, "frequency_mask")}
     labels = kind and as_labels(y, len(x), kind)
     batch = Batch.of(x, ids, length, y=labels, extras=extras, **masks)
     batch.require_finite(x, "x")
@@ -127,7 +125,11 @@ def checked_batch(columns: Mapping[str, Any], ids: list[int], kind: OutputKind |
 
 
 def as_labels(values: Any, n: int, kind: OutputKind) -> Tensor:
-    """Return the `(n,)` labels in a collated `y`, on the host."""
+    """Return the `(n,)` labels in a collated `y`, on the host; or one for each position."""
+    if values is None:
+        if kind.needs_labels:
+            raise ValueError("dataset: the samples have no labels; name their column in label=")
+        return torch.full((n,), kind.unknown, device="cpu")
     if isinstance(values, list | tuple) and isinstance(values[0], str):
         raise ValueError(
             f"y: the labels are text, such as {values[0]!r}. Give each class the number of its "

@@ -10,8 +10,10 @@ from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.plan import OptionalMethods
 from xts_torch.metrics.registry import parse_metrics
 from xts_torch.metrics.stretches import N_STRETCHES
+from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.seeding import private_generators
+from xts_torch.predict.views import View
 from xts_torch.results.results import Results
 from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.entries import Entries
@@ -68,9 +70,12 @@ def assess(
         (True, [0.0, 0.0, 1.0])
     """
     asked = parse(bool, second_opinion, "second_opinion")
-    with private_generators(0, torch.device("cpu")):  # a user's dataset may draw from them
-        [first] = as_source(data, compare_keywords.get("data_format")).read([0], None)
     keywords: dict[str, Any] = _DEFAULTS | compare_keywords
+    predictor = as_predictor(model, keywords.get("output", "logits"))
+    view = View.parse(None, keywords.get("domain", "time"))
+    with private_generators(0, torch.device("cpu")):  # a user's dataset may draw from them
+        source = as_source(data, keywords.get("data_format"))
+        first = view.apply(source.read([0], output_kind(predictor.output), view.in_frequency)[0])
     if keywords.get("metrics") is None:
         keywords["metrics"] = [
             "faithfulness",
@@ -83,7 +88,6 @@ def assess(
     chosen = _default_methods(first.x.shape[-1]) if methods is None else methods
     results = compare(model, data, chosen, donors=donors, n_samples=n_samples, **keywords)
     if asked:
-        predictor = as_predictor(model, keywords.get("output", "logits"))
         try:
             results.second_opinion = planted.second_opinion(
                 predictor, data, chosen, n_samples or 32, **keywords

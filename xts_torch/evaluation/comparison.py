@@ -12,7 +12,8 @@ from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, Target
 from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.selection import Select
-from xts_torch.predict.predictor import Model, as_predictor
+from xts_torch.predict.predictor import Model, Predictor, as_predictor
+from xts_torch.predict.views import Domain, Outputs
 from xts_torch.results.results import Results
 from xts_torch.support.devices import usable_device
 from xts_torch.support.entries import Entries
@@ -38,6 +39,8 @@ def compare(
     seed: int = 0,
     device: str | torch.device | None = None,
     output: str = "logits",
+    outputs: Outputs = None,
+    domain: Domain = "time",
     data_format: str | None = None,
     class_names: Sequence[str] | None = None,
     channel_names: Sequence[str] | None = None,
@@ -88,7 +91,15 @@ def compare(
             metrics.
         device: Where to work; by default the model's device. A model that lives elsewhere is moved,
             and put back.
-        output: `probabilities` or `regression`, if the model does not return logits.
+        output: What the model returns: `logits`, `probabilities`, `regression`, `forecast`,
+            `per_step` or `anomaly`. See `Predictor`. For the last three, samples need no `y`.
+        outputs: For a forecast or labels per step: the horizons or steps to explain, counted from
+            0, or `"all"`. By default six, evenly spread from the first to the last. Each is scored
+            like a sample of its own. A mask serves them all, or has a `(C, T)` plane for each of
+            the model's outputs.
+        domain: `"frequency"` explains the amplitude spectrum, with the phase held fixed. A
+            feature's mask is then the fewest bins that hold 90% of its energy. Recorded samples may
+            bring a `frequency_mask`.
         data_format: `channels_last` for samples `(T, C)`.
         class_names: A name for each class, for tables, plots and reports. By default the dataset's
             `classes`, if it has any.
@@ -123,12 +134,16 @@ def compare(
         batch_size=batch_size,
         seed=seed,
         output=output,
+        outputs=outputs,
+        domain=domain,
         class_names=class_names,
         channel_names=channel_names,
         sampling_rate=sampling_rate,
     )
     if model is None:
         plan, model = plan.without_model(), _no_model
+        if plan.output == "per_step":
+            model = Predictor(lambda x: 0 * x[:, 0], data_format="channels_first")
     predictor = as_predictor(model, output)
     source = as_source(dataset, data_format)
     processes = Processes.current() if distributed else Processes()

@@ -1,5 +1,6 @@
 """The one explain-and-score loop, behind `compare`, the callback and studies."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -75,12 +76,17 @@ def evaluate(
     with collect_warnings() as found, ExitStack() as stack:
         with private_generators(plan.seed, _HOST):  # a user's dataset may draw from them
             rows = select_rows(source, eligible, kind, n, select, plan.seed)
-            wants_twin = any("twin" in m.needs for m in plan.metrics.values())
+            wants_twin = plan.view.in_frequency or any(
+                "twin" in m.needs for m in plan.metrics.values()
+            )
             first = source.read([rows[k] for k in spread_rows(n)], kind, wants_twin)[0]
-        explainers, metrics = plan.fitted(source.layout, len(source), *first.x.shape[1:])
-        metrics = _usable(metrics, first, plan.default_metrics)
         preparation = (source.layout, first, plan.seed, plan.batch_size, device)
         model = stack.enter_context(prepare_model(predictor, *preparation))
+        n_positions = model.n_positions if plan.has_model else _n_positions(first)
+        view = plan.view.fitted(kind, n_positions)
+        _, n_channels, n_steps = first.x.shape
+        explainers, metrics = plan.fitted(source.layout, len(source), n_channels, n_steps, view)
+        metrics = _usable(metrics, view.apply(first), plan.default_metrics)
         processes.copy_first_buffers(model.parts)
         model.columns = columns_of(source.names.classes, estimator_classes(predictor))
         if any(explainer.batch_size for explainer in explainers.values()):
@@ -90,7 +96,9 @@ def evaluate(
 
         if not has_weights(model):
             explainers.pop(plan.added.get("untrained", ""), None)
-        names = source.names.replaced(first.x.shape[1], **plan.names)
+        names = source.names.replaced(n_channels, **plan.names)
+        if view.in_frequency:
+            names = dataclasses.replace(names, spectrum_of=n_steps)
         if (
             model.kind.has_classes
             and plan.has_model
@@ -121,13 +129,15 @@ def evaluate(
             keep,
             Examples(names),
             pool,
+            view,
         )
         scorer.prepare_adapter_models(first)
         # Where the other samples shape a result, blocks must not depend on the number of ranks.
         batch_dependent = any(
             explainer.method.batching == "batch_dependent" for explainer in explainers.values()
         )
-        n_blocks = max(math.ceil(n / model.rows), 1 if batch_dependent else min(n, processes.count))
+        size = model.rows if batch_dependent else min(model.rows, -(-8 * model.rows // view.n_rows))
+        n_blocks = max(math.ceil(n / size), 1 if batch_dependent else min(n, processes.count))
         blocks = np.array_split(rows, n_blocks)[processes.rank :: processes.count]
         shards = processes.gather(
             lambda: scorer.score(blocks, progress if processes.rank == 0 else False, found),
@@ -142,7 +152,7 @@ def evaluate(
         scores = _without_empty_rows(scores, explainers, metrics)
         if plan.has_model:
             model.kind.check_labels(labels, model.n_targets)
-        if model.kind.has_classes and select == "first" and n < len(eligible):
+        if kind.has_classes and not view.outputs and select == "first" and n < len(eligible):
             warn_missing_classes(source, eligible, kind, labels)
         settings = plan.settings | _facts(model, source, n, select)
         settings |= {} if plan.has_model else {"model": None, "n_classes": 0}
@@ -164,6 +174,12 @@ def evaluate(
     return Outcome(scores, run, scorer.examples, StoredAttributions.join(parts) if keep else None)
 
 
+def _n_positions(batch: Batch) -> int:
+    """Without a model, the labels or the masks tell how many horizons or steps there are."""
+    columns = ((batch.y, 2), (batch.mask, 4))
+    return max((c.shape[1] for c, ndim in columns if c is not None and c.ndim == ndim), default=1)
+
+
 def _without_empty_rows(
     scores: pd.DataFrame, explainers: dict[str, Explainer], metrics: dict[str, Metric]
 ) -> pd.DataFrame:
@@ -179,7 +195,10 @@ def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dic
     lacking = {need for need in _LACKING if getattr(first, need) is None}
     for label, metric in metrics.items():
         if (unmet := metric.needs & lacking) and not are_defaults:
-            raise ValueError(f"the metric {label} needs {_LACKING[min(unmet)]}")
+            cure = ". In frequency, recorded samples need a frequency_mask" * (
+                first.signal is not None
+            )
+            raise ValueError(f"the metric {label} needs {_LACKING[min(unmet)]}{cure}")
     usable = {k: metric for k, metric in metrics.items() if not metric.needs & lacking}
     if not usable:
         raise ValueError(f"without a model, the default metrics need {_LACKING['mask']}")

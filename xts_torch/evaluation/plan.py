@@ -15,6 +15,7 @@ from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.selection import Select
 from xts_torch.metrics.registry import Metric, parse_metrics
 from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.views import Domain, Outputs, View
 from xts_torch.results.columns import CEILING
 from xts_torch.results.storage import as_json
 from xts_torch.support.entries import Entries, parse_entries
@@ -52,6 +53,8 @@ class EvaluationPlan:
         batch_size: int | None = None,
         seed: int = 0,
         output: str = "logits",
+        outputs: Outputs = None,
+        domain: Domain = "time",
         class_names: Sequence[str] | None = None,
         channel_names: Sequence[str] | None = None,
         sampling_rate: float | None = None,
@@ -64,7 +67,7 @@ class EvaluationPlan:
         with located("target"):
             # YAML reads a bare `true` as a boolean, which spells the same.
             self.target = choose("target", target, get_args(Target))
-        self.output = output_kind(output).name
+        self.output, self.view = output_kind(output).name, View.parse(outputs, domain)
         self.names: dict[str, Any] = {
             "class_names": class_names,
             "channel_names": channel_names,
@@ -120,11 +123,12 @@ class EvaluationPlan:
             "seed": self.seed,
             "output": self.output,
             "target": self.target,
+            **self.view.settings,
             "references": [k for k, e in self.methods.items() if e.explainer.method.reference],
         }
 
     def fitted(
-        self, layout: Layout, n_samples: int, n_channels: int, n_steps: int
+        self, layout: Layout, n_samples: int, n_channels: int, n_steps: int, view: View
     ) -> tuple[dict[str, Explainer], dict[str, Metric]]:
         """Return the methods and metrics for a dataset of that size, or refuse what cannot work."""
         explainers, metrics = {}, {}
@@ -133,7 +137,7 @@ class EvaluationPlan:
                 explainer = entry.explainer
                 if explainer.method.precomputed:
                     explainers[label] = fit_precomputed(
-                        explainer, layout, (n_samples, n_channels, n_steps)
+                        explainer, layout, (n_samples, n_channels, n_steps), view
                     )
                     continue
                 if (
@@ -142,10 +146,10 @@ class EvaluationPlan:
                 ):
                     options = {**explainer.options, "reference": self.reference}
                     explainer = dataclasses.replace(explainer, options=options)
-                explainers[label] = explainer.fitted(layout, n_channels, n_steps)
+                explainers[label] = explainer.fitted(layout, n_channels, n_steps, view)
         for label, metric in self.metrics.items():
             with located("metrics", label):
-                metrics[label] = metric.fitted(layout, n_channels * n_steps)
+                metrics[label] = metric.fitted(layout, n_channels * view.n_points(n_steps))
         return explainers, metrics
 
     def only(self, methods: Collection[str], metrics: Collection[str]) -> "EvaluationPlan":

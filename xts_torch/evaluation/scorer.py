@@ -24,6 +24,7 @@ from xts_torch.metrics.registry import FILL_NEEDS, Metric
 from xts_torch.predict.predictor import is_bare
 from xts_torch.predict.probes import is_same_model
 from xts_torch.predict.runner import BatchModel, ModelRunner, start_runner
+from xts_torch.predict.views import View
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
 from xts_torch.support.errors import NotApplicableError
@@ -32,9 +33,10 @@ from xts_torch.support.validity import Warnings, warn
 
 @dataclass(frozen=True)
 class Shard:
-    """The scores of n samples.
+    """The scores of n rows.
 
     Attributes:
+        items: `(n, 1)`, their samples; or `(n, 2)`, their samples and outputs.
         answers: `(n, 2)`, the true and the predicted class or value.
         values: `(n, methods, metrics)`.
         failures: By method, what went wrong.
@@ -43,7 +45,7 @@ class Shard:
             by `target`, and of those that a fill puts in that class.
     """
 
-    samples: NDArray[np.int64]
+    items: NDArray[np.int64]
     answers: NDArray[np.float64]
     values: NDArray[np.float64]
     failures: dict[str, str]
@@ -68,6 +70,7 @@ class Scorer:
     keep: bool
     examples: Examples
     pool: DonorPool | None
+    view: View
     _attributions: list[StoredAttributions] = field(default_factory=list)
     _adapter_models: dict[str, ModelRunner] = field(default_factory=dict)
     _counts: Counter[tuple[str, Any]] = field(default_factory=Counter)
@@ -100,17 +103,22 @@ class Scorer:
     ) -> Shard:
         """Score the rows of each block."""
         n, hidden = sum(map(len, blocks)), None if progress is None else not progress
-        samples = np.empty(n, np.int64)
-        values = np.full((n, len(self.explainers), len(self.metrics)), np.nan)
-        pairs = np.zeros((n, 2))
+        n_rows = n * self.view.n_rows
+        items, pairs = (
+            np.empty((n_rows, 1 + bool(self.view.outputs)), np.int64),
+            np.zeros((n_rows, 2)),
+        )
+        values = np.full((n_rows, len(self.explainers), len(self.metrics)), np.nan)
         shape = "{l_bar}{bar}| {n:.0f}/{total} samples [{elapsed}<{remaining}{postfix}]"
         with tqdm(total=n, desc="explaining", leave=False, disable=hidden, bar_format=shape) as bar:
             done = 0
             for block in blocks:
-                for batch in self.source.read(block.tolist(), self.model.kind, self.wants_twin):
+                for read in self.source.read(block.tolist(), self.model.kind, self.wants_twin):
+                    batch = self.view.apply(read.to(self.model.device))
                     rows = slice(done, done := done + len(batch))
-                    samples[rows] = batch.ids.tolist()
-                    pairs[rows] = self._score_block(batch.to(self.model.device), values[rows], bar)
+                    keys = [key for key in (batch.ids, batch.output) if key is not None]
+                    items[rows] = torch.stack(keys, 1).tolist()
+                    pairs[rows] = self._score_block(batch, values[rows], bar)
         optional = self.plan.optional and {*self.plan.optional, *self.plan.added.values()}
         unsuitable = {
             k: str(e)
@@ -121,7 +129,7 @@ class Scorer:
             k: f"{type(e).__name__}: {e}" for k, e in self._errors.items() if k not in unsuitable
         }
         return Shard(
-            samples,
+            items,
             pairs,
             values,
             failures,
@@ -140,9 +148,11 @@ class Scorer:
         y = batch.y
         assert y is not None
         kind, clean = self.model.kind, self.model.predict(batch)
-        target = kind.default_target(clean)
+        target, is_defined = kind.default_target(clean), self.model.is_defined(batch).cpu()
         if self.plan.target == "true" and kind.has_classes:
-            target = self.model.targets(y, len(batch), "the labels under target='true'")
+            target = self.model.targets(
+                y.where(is_defined, 0), len(batch), "the labels under target='true'"
+            )
         if batch.mask is not None:
             self._counts["full", ""] += int(batch.padded(batch.mask, True).flatten(1).all(1).sum())
             self._counts["empty", ""] += int(
@@ -169,7 +179,12 @@ class Scorer:
                 self._score(label, e, values[:, column])
                 if batch.has_donor is not None and self.explainers[label].uses_donors:
                     values[~batch.has_donor.cpu().numpy(), column] = np.nan
-            bar.update(min(len(batch) / len(self.explainers), (bar.total or 0) - bar.n))
+            bar.update(
+                min(len(batch) / self.view.n_rows / len(self.explainers), (bar.total or 0) - bar.n)
+            )
+        if not is_defined.all():
+            values[~is_defined.numpy()], y = np.nan, y.where(is_defined, kind.unknown)
+            maps = {k: v * is_defined.to(v).view(-1, 1, 1) for k, v in maps.items()}
         if self.keep:
             self._attributions.append(StoredAttributions.of(batch, maps, self.source.layout))
         answers = kind.predictions(clean).cpu()
@@ -220,6 +235,6 @@ class Scorer:
             if len(self._errors) == sum(not e.method.is_ceiling for e in self.explainers.values()):
                 raise next(iter(self._errors.values())) from None
             return None
-        self._counts["constant", label] += explainer.count_constant(maps, batch)
+        self._counts["constant", label] += explainer.count_constant(maps, batch, self.model)
         own = dataclasses.replace(context, explain=explain, seconds=seconds, cache={})
         return explained(maps, target, own)

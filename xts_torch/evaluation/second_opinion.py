@@ -15,6 +15,7 @@ from xts_torch.predict.isolation import isolated
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import LENGTHS, Predictor, further_parameters, wanted_extras
 from xts_torch.predict.seeding import private_generators
+from xts_torch.predict.views import View
 from xts_torch.results.results import Results
 from xts_torch.support.errors import NotApplicableError
 from xts_torch.support.validity import muted
@@ -48,6 +49,8 @@ def second_opinion(
 ) -> Results:
     """Return the results on the two tasks of `plant`, or raise `NotApplicableError`."""
     _require_trainable(predictor)
+    if View.parse(None, keywords.get("domain", "time")).in_frequency:
+        raise NotApplicableError("its features are planted in time, not in frequency")
     options = {key: keywords[key] for key in _PASSED_ON if key in keywords}
     source, seed = as_source(data, keywords.get("data_format")), options.get("seed", 0)
     source.read([0], None)  # which shows whether its samples are flat

@@ -27,7 +27,7 @@ def select_rows(
     size = n if select == "random" else min(len(eligible), max(n, _POOL))
     pool = np.array([eligible[k] for k in rng.choice(len(eligible), size, replace=False)])
     if select == "stratified":
-        pool = pool[stratified(source.labels(pool.tolist(), kind).numpy(), n)]
+        pool = pool[stratified(kind.strata(source.labels(pool.tolist(), kind)).numpy(), n)]
     return sorted(pool.tolist())
 
 

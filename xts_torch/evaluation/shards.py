@@ -11,6 +11,7 @@ from xts_torch.evaluation.scorer import Shard
 from xts_torch.metrics.registry import Metric
 from xts_torch.metrics.scoring import warn_masks
 from xts_torch.predict.outputs import Logits, OutputKind
+from xts_torch.results.columns import ITEM_KEYS
 from xts_torch.results.leaderboard import listed
 from xts_torch.support.names import Names
 from xts_torch.support.validity import warn
@@ -40,7 +41,7 @@ def notes_of(shards: list[Shard], names: Names) -> list[str]:
 
 def warn_of_counts(shards: list[Shard], metrics: dict[str, Metric]) -> None:
     """Warn of constant maps, and of masks that leave a metric nothing to measure."""
-    counts, n = sum((s.counts for s in shards), Counter()), sum(len(s.samples) for s in shards)
+    counts, n = sum((s.counts for s in shards), Counter()), sum(len(s.items) for s in shards)
     for (what, label), count in counts.items():
         if what == "constant":
             warn_constant(label, count, n)
@@ -53,9 +54,9 @@ def join_shards(
     shards: list[Shard], methods: list[str], metrics: list[str], kind: OutputKind
 ) -> pd.DataFrame:
     """Return the score table. A method that failed anywhere has no score at all."""
-    samples, answers, values = (
+    items, answers, values = (
         np.concatenate([getattr(shard, name) for shard in shards])
-        for name in ("samples", "answers", "values")
+        for name in ("items", "answers", "values")
     )
     failures = {label: why for shard in reversed(shards) for label, why in shard.failures.items()}
     if len(failures) == len(methods):
@@ -66,11 +67,12 @@ def join_shards(
         values[:, methods.index(label)] = np.nan
         warn("failed", f"the method {label} failed, so its scores are NaN. {why}", label)
 
-    order, each = np.argsort(samples), len(methods) * len(metrics)
-    table = pd.DataFrame({"sample": samples[order].repeat(each)} | dict.fromkeys(Logits.columns, 0))
+    order, each = np.argsort(items[:, 0], kind="stable"), len(methods) * len(metrics)
+    keys = dict(zip(ITEM_KEYS, items[order].repeat(each, 0).T, strict=False))
+    table = pd.DataFrame(keys | dict.fromkeys(Logits.columns, 0))
     for name, labels, run in (("method", methods, len(metrics)), ("metric", metrics, 1)):
         table[name] = pd.Index(labels).take(np.arange(len(table)) // run % len(labels))
     table["value"] = values[order].ravel()
-    for name, column in zip(kind.columns, answers[order].T, strict=True):
-        table[name] = column.astype(np.int64 if kind.has_classes else float).repeat(each)
+    for name, column in kind.as_table(*answers[order].T).items():
+        table[name] = column.repeat(each)
     return table

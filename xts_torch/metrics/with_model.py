@@ -15,6 +15,7 @@ from xts_torch.fills import broadcast_fill, is_named
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import cropped, explained, per_donor
 from xts_torch.metrics.scoring import Mean, averaged
+from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.probes import probe
 from xts_torch.predict.runner import prepare_model
@@ -90,6 +91,11 @@ def for_each_block(
 
     parts, places = [], torch.arange(len(whole), device=series.device)
     predictor = as_predictor(model, output)
+    if output_kind(predictor.output).has_positions:
+        raise ValueError(
+            f"output={predictor.output!r} has a map for each horizon or step. Score those with "
+            "compare, which takes arrays of maps, or pick one with a Predictor's forward="
+        )
     with collect_warnings(), prepare_model(predictor, layout, whole, seed, batch_size) as runner:
         probe(runner, whole)
         pool = None

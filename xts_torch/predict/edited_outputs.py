@@ -12,7 +12,7 @@ from xts_torch.predict.incremental import passes
 from xts_torch.predict.incremental.engine import EditPlan
 from xts_torch.predict.incremental.graph import Graph
 from xts_torch.predict.incremental.recording import UnsupportedError
-from xts_torch.predict.runner import BatchModel, ModelRunner
+from xts_torch.predict.runner import BatchModel, ModelRunner, sharing_passes
 from xts_torch.predict.seeding import private_generators
 
 
@@ -25,6 +25,19 @@ def outputs_under(
     For patches that is `(N, 1 + E, K)`, the clean ones first. For orderings it is `(R, M, K)`, with
     NaN where none was wanted. Memory stays in proportion to a pass of `rows`.
     """
+    if isinstance(edits, Patches):
+        return sharing_passes(
+            outputs,
+            lambda own, some: _outputs_under(own, x[some], fill[some], edits, rows),
+            x,
+            fill,
+        )
+    return _outputs_under(outputs, x, fill, edits, rows)
+
+
+def _outputs_under(
+    outputs: BatchModel, x: Tensor, fill: Tensor, edits: Patches | Orderings, rows: int
+) -> Tensor:
     model, batch = outputs.model, outputs.batch
     plan = plan_of(outputs, x, edits.width, rows)
     if plan is None or not passes.is_worth(plan, edits):

@@ -34,6 +34,8 @@ class OutputKind:
     Attributes:
         has_classes: Whether the targets are classes, whose scores are probabilities. Otherwise
             scores come in the output's own units, so their range is unknown.
+        has_positions: Whether there is an answer for each horizon or step, as `outputs=` picks.
+        needs_labels: Whether the samples must have a `y`.
         columns: The score table's columns for the true and the predicted value.
         unknown: The predicted value when there is no model.
         measures: The title and the range of each column of `performance`. The first one decides
@@ -42,6 +44,8 @@ class OutputKind:
 
     name: ClassVar[str]
     has_classes: ClassVar[bool] = False
+    has_positions: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = True
     columns: ClassVar[tuple[str, str]] = ("true_value", "predicted_value")
     unknown: ClassVar[float] = math.nan
     measures: ClassVar[Mapping[str, tuple[str, tuple[float, float]]]]
@@ -54,9 +58,26 @@ class OutputKind:
         if y.shape[1] > 1:
             raise ValueError(
                 f"y: expected one target a sample, got {y.shape[1]}. Keep the one that the "
-                "Predictor's forward= picks"
+                "Predictor's forward= picks, or pass output='forecast'"
             )
         return y[:, 0].double()
+
+    def strata(self, labels: Tensor) -> Tensor:
+        """Return what a stratified choice of samples goes by: classes, or real numbers."""
+        return labels if labels.ndim == 1 else labels[:, 0]
+
+    def arranged(self, out: Tensor, n_steps: int) -> Tensor:
+        """Return the model's answer as `(N, columns)`, or as `(N, columns, positions)`."""
+        return out.reshape(len(out), -1)
+
+    def is_defined(self, positions: Tensor, lengths: Tensor) -> Tensor:
+        """Tell whether series of those lengths have an answer at those positions."""
+        return torch.ones_like(positions, dtype=torch.bool)
+
+    def as_table(self, true: Values, predicted: Values) -> dict[str, Values]:
+        """Return the columns of the score table."""
+        kind = np.int64 if self.has_classes else float
+        return dict(zip(self.columns, (true.astype(kind), predicted.astype(kind)), strict=True))
 
     def check_labels(self, labels: Values, n_targets: int) -> None:
         """Warn of labels that do not fit the model."""
@@ -66,7 +87,8 @@ class OutputKind:
         if n_outputs > 1:
             raise ValueError(
                 f"output={self.name!r} explains one number a sample, and the model returns "
-                f"{n_outputs}. Pick one with Predictor(model, forward=lambda m, x: m(x)[:, 0])"
+                f"{n_outputs}. Pick one with Predictor(model, forward=lambda m, x: m(x)[:, 0]), or "
+                "pass output='forecast'"
             )
         return 1
 
@@ -112,7 +134,7 @@ class OutputKind:
         return {"loss": nn.functional.mse_loss(raw, y.to(raw).view(-1, 1))}
 
     def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
-        """Return each of the `measures`, followed by its `_low` and `_high`."""
+        """Return each of the `measures` with its `_low` and `_high`, from `(samples, outputs)`."""
         raise NotImplementedError
 
     def chance(self, true: Values) -> float:
@@ -145,7 +167,8 @@ class Logits(OutputKind):
                 raise ValueError(
                     f"y: a sample has {y.shape[1]} values that are not one-hot. For a multi-label "
                     "model, explain one label at a time: give y[:, k], and Predictor(model, "
-                    "forward=lambda m, x: m(x)[:, k]). For real targets add output='regression'"
+                    "forward=lambda m, x: m(x)[:, k]). For real targets add output='regression' or "
+                    "'forecast', and for a label at each step output='per_step'"
                 )
             return y.long().argmax(1)
         if y.is_floating_point() and (y != y.round()).any():
@@ -190,32 +213,42 @@ class Logits(OutputKind):
         return scores
 
     def losses(self, raw: Tensor, y: Tensor, class_loss: ClassLoss) -> dict[str, Tensor]:
+        if y.ndim > 1 and y.shape[1] > 1:
+            raise ValueError(
+                f"y has {y.shape[1]} values a sample. Give class numbers, or pass "
+                "output='forecast' or output='per_step'"
+            )
         logits = self._logits(raw)
         return {"loss": class_loss(logits, y), "accuracy": (logits.argmax(1) == y).float().mean()}
 
     def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
-        from xts_torch.support import intervals  # SciPy loads slowly
+        from xts_torch.support import intervals, performance  # SciPy loads slowly
 
-        hits = (true == predicted).astype(float)
+        known = self._known(true)
+        defined = known.any() and min(true[known].min(), predicted[known].min()) >= 0
+        true, predicted = (np.where(known, v, -1)[known.any(1)] for v in (true, predicted))
+        hits = (true == predicted).mean(1, where=known[known.any(1)])
         row = intervals.mean_with_interval(hits, (0, 1), "accuracy", "accuracy_")
-        row |= intervals.estimate("f1", _weighted_f1, true, predicted)
+        row |= intervals.estimate("f1", performance.weighted_f1, true, predicted)
         # With few errors the bootstrap is too narrow, and F1 is no surer than accuracy.
         row["f1_low"] = min(
             row["f1_low"], max(0, row["f1"] + row["accuracy_low"] - row["accuracy"])
         )
-        defined = min(true.min(), predicted.min()) >= 0 and true.max() < n_targets
-        return row if defined else dict.fromkeys(row, math.nan)
+        return row if defined and true.max() < n_targets else dict.fromkeys(row, math.nan)
 
     def chance(self, true: Values) -> float:
         """Guess the commonest class; if there is only one, toss a coin."""
-        counts = np.unique(true, return_counts=True)[1]
-        return float(counts.max() / len(true)) if len(counts) > 1 else 0.5
+        counts = np.unique(true[self._known(true)], return_counts=True)[1]
+        return float(counts.max() / counts.sum()) if len(counts) > 1 else 0.5
 
     def describe(self, true: Any, predicted: Any, names: Names) -> str:
         said = names.of_class(predicted).removeprefix("class ")
         return names.of_class(true) + f" (predicted {said})" * (
             predicted not in (true, self.unknown)
         )
+
+    def _known(self, true: Values) -> Values:
+        return np.ones_like(true, bool)
 
     def _logits(self, raw: Tensor) -> Tensor:
         # softmax(0, z) is the sigmoid of z.
@@ -251,29 +284,113 @@ class Regression(OutputKind):
     measures: ClassVar = {"r2": ("R²", (-math.inf, 1)), "rmse": ("RMSE", (0, math.inf))}
 
     def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
-        from xts_torch.support.intervals import estimate  # SciPy loads slowly
+        from xts_torch.support import intervals, performance  # SciPy loads slowly
 
-        return estimate("r2", _r2, true, predicted) | estimate("rmse", _rmse, true, predicted)
+        return intervals.estimate("r2", performance.r2, true, predicted) | intervals.estimate(
+            "rmse", performance.rmse, true, predicted
+        )
+
+
+class Forecast(Regression):
+    """A real number for each horizon."""
+
+    name = "forecast"
+    has_positions, needs_labels = True, False
+
+    def read_labels(self, y: Tensor) -> Tensor:
+        return y.double()
+
+    def arranged(self, out: Tensor, n_steps: int) -> Tensor:
+        if out.ndim == 3 and min(out.shape[1:]) > 1:
+            raise ValueError(
+                f"output='forecast' expects (N, horizons), and the model returns {tuple(out.shape)}"
+                ". Pick one variable or quantile with Predictor(model, forward=lambda m, x: ...)"
+            )
+        return out.reshape(len(out), 1, -1)
+
+    def losses(self, raw: Tensor, y: Tensor, class_loss: ClassLoss) -> dict[str, Tensor]:
+        if raw.numel() != y.numel():
+            raise ValueError(f"the network has {raw.shape[-1]} horizons, and y has {y[0].numel()}")
+        return {"loss": nn.functional.mse_loss(raw, y.to(raw).view_as(raw))}
+
+
+class PerStep(Logits):
+    """Logits for each step. A label of -1 is unknown."""
+
+    name = "per_step"
+    has_positions, needs_labels = True, False
+
+    def read_labels(self, y: Tensor) -> Tensor:
+        return super().read_labels(y.reshape(-1, 1)).view(y.shape)
+
+    def check_labels(self, labels: Values, n_targets: int) -> None:
+        super().check_labels(labels.clip(min=0), n_targets)
+
+    def arranged(self, out: Tensor, n_steps: int) -> Tensor:
+        if out.shape[-1] != n_steps or out.ndim == 1:
+            raise ValueError(
+                f"output='per_step' expects (N, classes, {n_steps}) or (N, {n_steps}), and the "
+                f"model returns {tuple(out.shape)}. If time comes before the classes, pass "
+                "Predictor(model, forward=lambda m, x: m(x).mT)"
+            )
+        return out.reshape(len(out), -1, n_steps)
+
+    def is_defined(self, positions: Tensor, lengths: Tensor) -> Tensor:
+        return positions < lengths
+
+    def losses(self, raw: Tensor, y: Tensor, class_loss: ClassLoss) -> dict[str, Tensor]:
+        known = y >= 0
+        return super().losses(raw.mT[known], y[known].long(), class_loss)
+
+    def _known(self, true: Values) -> Values:
+        return true >= 0
+
+
+class Anomaly(OutputKind):
+    """One score a sample; higher is stranger. A label of 1 marks an anomaly."""
+
+    name = "anomaly"
+    needs_labels = False
+    measures: ClassVar = {
+        "auroc": ("AUROC", (0, 1)),
+        "average_precision": ("average precision", (0, 1)),
+    }
+
+    def read_labels(self, y: Tensor) -> Tensor:
+        if y.shape[1] > 1 or ((y != 0) & (y != 1)).any():
+            raise ValueError("y: output='anomaly' expects 0 or 1 for each sample; 1 is an anomaly")
+        return y[:, 0].double()
+
+    def strata(self, labels: Tensor) -> Tensor:
+        return labels.nan_to_num().long()
+
+    def as_table(self, true: Values, predicted: Values) -> dict[str, Values]:
+        classes = Logits().as_table(np.nan_to_num(true), np.full(len(true), Logits.unknown))
+        return classes | super().as_table(true, predicted)
+
+    def losses(self, raw: Tensor, y: Tensor, class_loss: ClassLoss) -> dict[str, Tensor]:
+        return {"loss": nn.functional.binary_cross_entropy_with_logits(raw, y.to(raw).view(-1, 1))}
+
+    def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
+        from xts_torch.support import intervals, performance  # SciPy loads slowly
+
+        row = intervals.estimate("auroc", performance.auroc, true, predicted)
+        return row | intervals.estimate(
+            "average_precision", performance.average_precision, true, predicted
+        )
+
+    def chance(self, true: Values) -> float:
+        return 0.5
+
+    def describe(self, true: Any, predicted: Any, names: Names) -> str:
+        return {0: "normal, ", 1: "anomaly, "}.get(true, "") + f"score {predicted:.3g}"
 
 
 def kind_for_labels(y: Tensor, declared: str = "logits") -> OutputKind:
     """Return the `declared` kind, unless it needs classes and `y` holds real targets."""
     real = y.is_floating_point() and y.numel() == len(y)
-    return KINDS[Regression.name if real and KINDS[declared].has_classes else declared]
-
-
-def _weighted_f1(true: Values, predicted: Values) -> Values:
-    total = np.zeros(len(true))
-    for label in np.unique(true):
-        has, said = true == label, predicted == label
-        total += has.mean(-1) * 2 * (has & said).sum(-1) / np.maximum(has.sum(-1) + said.sum(-1), 1)
-    return total
-
-
-def _r2(true: Values, predicted: Values) -> Values:
-    spread = true.var(-1)
-    return np.asarray(1 - ((true - predicted) ** 2).mean(-1) / np.where(spread > 0, spread, np.nan))
-
-
-def _rmse(true: Values, predicted: Values) -> Values:
-    return np.asarray(np.sqrt(((true - predicted) ** 2).mean(-1)))
+    return KINDS[
+        Regression.name
+        if real and KINDS[declared].has_classes and not KINDS[declared].has_positions
+        else declared
+    ]

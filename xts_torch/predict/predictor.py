@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from xts_torch.batch import Layout
-from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.outputs import OutputKind, output_kind
 from xts_torch.support.devices import send
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import parse
@@ -34,7 +34,9 @@ class Predictor(nn.Module):
             and out, so only for methods that need no gradient).
         forward: `(model, x, **extras) -> (N, classes) or (N,)` picks what to explain. The other
             keys of dict samples reach it, or else the model, if it names them.
-        output: `logits`, `probabilities`, or `regression` for one number a sample.
+        output: What the model returns: `logits`, `probabilities`, `regression` for one number a
+            sample, `forecast` for `(N, horizons)`, `per_step` for logits `(N, classes, T)` or
+            `(N, T)`, or `anomaly` for a score that is higher for stranger series.
         data_format: The model's layout, if it is not the data's.
         incremental: Whether occlusion and perturbation curves may recompute only what an edit
             changes. They fall back on whole passes by themselves.
@@ -73,7 +75,7 @@ class Predictor(nn.Module):
         self._pick = forward
         self._estimator = None if forward else _estimator(self.model)
         if self._estimator is not None:
-            if not output_kind(output).has_classes:
+            if self.output not in ("logits", "probabilities"):
                 raise DefinitionError("predict_proba gives probabilities", ("output",))
             self.output = "probabilities"
 
@@ -85,10 +87,10 @@ class Predictor(nn.Module):
             **extras: Further inputs of the model.
 
         Returns:
-            Its outputs, `(N, classes)` or `(N,)`.
+            Its outputs, such as `(N, classes)` or `(N,)`.
         """
         out = call(self, Layout.named(self.data_format).from_standard(x), extras)
-        return as_outputs(out, x)
+        return as_outputs(out, x, output_kind(self.output))
 
 
 def _estimator(model: Any) -> Any:
@@ -174,16 +176,22 @@ def call(predictor: Predictor, x: Tensor, extras: Mapping[str, Any]) -> Any:
     return np.asarray(estimator.predict_proba(x.detach().cpu().numpy()))
 
 
-def as_outputs(out: Any, x: Tensor) -> Tensor:
+def as_outputs(out: Any, x: Tensor, kind: OutputKind) -> Tensor:
     """Check a model's answer to `x`; return it beside `x`, in float32 or wider."""
     if isinstance(out, np.ndarray):
         out = as_tensor(out)
     if isinstance(out, Tensor) and len(x) == 1 and out.ndim < 2 and out.shape != (1,):
         out = out[None]  # a `.squeeze()` took the only row's axis too
-    if not isinstance(out, Tensor) or out.ndim not in (1, 2) or len(out) != len(x):
+    if (
+        not isinstance(out, Tensor)
+        or not 0 < out.ndim <= 2 + kind.has_positions
+        or len(out) != len(x)
+    ):
         got = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
         raise ValueError(
             f"the model must return one tensor (N, classes) or (N,); for N = {len(x)} it returned "
             f"{got}. Pick what to explain with Predictor(model, forward=lambda model, x: ...)"
+            + ". For logits at each step, pass output='per_step'"
+            * (len(got) == 3 and kind.name == "logits")
         )
     return send(as_float(out), x.device)

@@ -41,6 +41,16 @@ def probe(model: ModelRunner, batch: Batch) -> None:
     few = batch[rows].to(model.device)
     outputs = BatchModel(model, few)
     _probe_arguments(model, few)
+    if (
+        model.kind.has_classes
+        and not model.kind.has_positions
+        and model.n_outputs == few.x.shape[-1] > 2
+    ):
+        warn(
+            "per_step",
+            f"the model's output is read as {model.n_outputs} classes, which is also the number of "
+            "steps. If it labels each step, pass output='per_step'",
+        )
     # A model may fail, or draw, in a pass that the call itself never asked for.
     with private_generators(0, model.device), suppress(Exception):
         x = few.x if len(few) > 1 or model.rows < 2 else torch.cat([few.x, few.x / 2])

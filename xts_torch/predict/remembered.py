@@ -20,6 +20,7 @@ _LEARNED = (
     "dtype",
     "n_outputs",
     "n_targets",
+    "n_positions",
     "differentiable",
     "rows",
     "wide_rows",

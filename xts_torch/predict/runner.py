@@ -1,7 +1,7 @@
 """A user's model for the length of one public call, and its outputs for a batch."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +20,7 @@ from xts_torch.predict.predictor import (
     wanted_extras,
 )
 from xts_torch.predict.seeding import private_generators
+from xts_torch.predict.spectra import with_phase_of
 from xts_torch.support.devices import send
 from xts_torch.support.tensors import TensorLike, require_finite, whole_numbers
 from xts_torch.support.validity import warn
@@ -43,6 +44,7 @@ class ModelRunner:
         rows: The cap on rows in one pass.
         n_outputs: The model's own columns.
         n_targets: The columns that can be explained. A single logit gives two.
+        n_positions: The horizons or steps that it answers for; otherwise 1.
         differentiable: False if it answers with an array.
         parts: Its outermost modules: itself, or those behind a function.
     """
@@ -57,6 +59,7 @@ class ModelRunner:
         self.device, self.rows = isolation.device or first.x.device, 2
         self.dtype: torch.dtype | None = None
         self.n_outputs, self.n_targets, self.differentiable = 0, 0, True
+        self.n_positions = 1
         self.parts: list[nn.Module] = []
         self.plans: dict[Any, Any] = {}  # for incremental passes; they hold the present weights
         self.ran_incrementally = False
@@ -87,14 +90,30 @@ class ModelRunner:
         return send(self.layout.from_standard(x), self.device).to(self.dtype, copy=True)
 
     def raw(self, x: Tensor, batch: Batch) -> Tensor:
-        """Return the model's own `(N, n_outputs)` for whole series, one for each of `batch`."""
+        """Return the model's own `(N, n_outputs)` for whole series, one for each of `batch`.
+
+        Of several positions, each row gets its `output`. Probes have none, and get the first.
+        """
+        outputs = self.at_every_position(x, batch)
+        if outputs.ndim == 2:
+            return outputs
+        if batch.output is None:
+            return outputs[..., 0]
+        # A step that this batch lacks is scored as NaN, so any will do.
+        chosen = batch.output.to(x.device).clamp(max=outputs.shape[2] - 1)
+        return outputs.take_along_dim(chosen.view(-1, 1, 1), 2)[..., 0]
+
+    def at_every_position(self, x: Tensor, batch: Batch) -> Tensor:
+        """Return `(N, n_outputs)`, with a further axis for a model's horizons or steps."""
+        x = x if batch.signal is None else with_phase_of(batch.signal, x)
         extras = {name: self._extra(name, x, batch) for name in self.extras}
         if self.keeps_state:
             self.isolation.reset_attributes()
         with self.isolation.watching():
             out = call(self.predictor, self.native(x), extras)
         self.differentiable = isinstance(out, Tensor)
-        outputs = as_outputs(out, x).reshape(len(x), -1)
+        outputs = self.kind.arranged(as_outputs(out, x, self.kind), x.shape[-1])
+        self.n_positions = outputs.shape[2] if outputs.ndim == 3 else 1
         return outputs if self.columns is None else outputs[:, self.columns]
 
     def scores(self, outputs: Tensor) -> Tensor:
@@ -107,6 +126,12 @@ class ModelRunner:
         require_finite(out, "the model's output", batch.ids)
         self.kind.check_outputs(out)
         return out
+
+    def is_defined(self, batch: Batch) -> Tensor:
+        """Tell which rows have an answer. A step in the padding has none."""
+        if batch.output is None or batch.valid is None:
+            return torch.ones_like(batch.ids, dtype=torch.bool)
+        return self.kind.is_defined(batch.output, batch.valid.sum((1, 2)))
 
     def targets(self, target: TensorLike, n: int, name: str = "target") -> Tensor:
         """Return a user's choice of `(n,)` columns, after checking it."""
@@ -178,8 +203,9 @@ class BatchModel(nn.Module):
         for position, part in enumerate(model.parts):
             self.add_module(str(position), part)
         # Of a sample, the model may need more than the series that it is handed.
-        self.per_sample = batch.valid is not None or bool(model.extras)
-        self._context = Batch(batch.x, batch.ids, valid=batch.valid, extras=batch.extras)
+        context: Any = {name: getattr(batch, name) for name in ("valid", "output", "signal")}
+        self.per_sample = bool(model.extras) or any(v is not None for v in context.values())
+        self._context = Batch(batch.x, batch.ids, extras=batch.extras, **context)
 
     @property
     def bare(self) -> Any:
@@ -190,11 +216,14 @@ class BatchModel(nn.Module):
     def raw(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
         """Return the model's own columns. By default `x` is one or more copies of the batch."""
         if not self.per_sample:
-            return self.model.raw(x, self.batch)
+            return self._whole(x, self.batch)
         if samples is None:
             samples = torch.arange(len(x), device=self.batch.x.device) % len(self.batch)
         context = self._context[samples]
-        return self.model.raw(context.padded(x, context.x), context)
+        return self._whole(context.padded(x, context.x), context)
+
+    def _whole(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.model.raw(x, batch)
 
     def forward(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
         return self.model.kind.as_columns(self.raw(x, samples))
@@ -208,6 +237,40 @@ class BatchModel(nn.Module):
     def select(self, rows: RowIndex) -> "BatchModel":
         """Return the same for some of the samples."""
         return BatchModel(self.model, self.batch[rows])
+
+
+class AtPositions(BatchModel):
+    """The same for several horizons or steps at once, as `(N, K * positions)`."""
+
+    def __init__(self, model: ModelRunner, batch: Batch, positions: Tensor) -> None:
+        super().__init__(model, batch)
+        self.positions = positions
+
+    def forward(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
+        return super().forward(x, samples).flatten(1)
+
+    def _whole(self, x: Tensor, batch: Batch) -> Tensor:
+        outputs = self.model.at_every_position(x, batch)
+        return outputs.index_select(2, self.positions.clamp(max=outputs.shape[2] - 1))
+
+
+def sharing_passes(
+    outputs: BatchModel, work: Callable[[BatchModel, RowIndex], Tensor], *inputs: Tensor
+) -> Tensor:
+    """Return `work(outputs, rows)`, `(N, ..., K)`, with one run for all outputs of a sample.
+
+    Neighbouring rows share a run if each of the `inputs`, which are `(N, ...)`, is equal in them.
+    """
+    batch = outputs.batch
+    if batch.output is None or isinstance(outputs, AtPositions):
+        return work(outputs, slice(None))
+    is_first = torch.ones_like(batch.ids, dtype=torch.bool)
+    is_first[1:] = (batch.ids.diff() != 0) | (batch.output[1:] == batch.output[0])
+    for column in inputs:
+        is_first[1:] |= (column[1:] != column[:-1]).flatten(1).any(1)
+    rows, (positions, places) = is_first.nonzero()[:, 0], batch.output.unique(return_inverse=True)
+    found = work(AtPositions(outputs.model, batch[rows], positions), rows)
+    return found.reshape(*found.shape[:-1], -1, len(positions))[is_first.cumsum(0) - 1, ..., places]
 
 
 def _warn_layout(layout: Layout, predictor: Predictor, n_channels: int, n_steps: int) -> None:

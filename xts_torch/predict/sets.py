@@ -4,14 +4,18 @@ There are three ways, and the count of operations chooses among them: a table, e
 one set differs from the next by one segment, and whole passes.
 """
 
+import copy
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from xts_torch.batch import RowIndex
 from xts_torch.predict.edited_outputs import graph_of, outputs_under, require_equal, trying
 from xts_torch.predict.edits import Orderings, Segments
 from xts_torch.predict.incremental.engine import EditPlan
 from xts_torch.predict.incremental.table import Table, TablePlan
-from xts_torch.predict.runner import BatchModel
+from xts_torch.predict.runner import BatchModel, sharing_passes
 
 
 class SetOutputs:
@@ -51,9 +55,24 @@ class SetOutputs:
                 self._table = self._checked(Table(plan, whole[0], whole[1], rows))
                 model.ran_incrementally = True
 
-    @torch.no_grad()
     def of(self, replaced: Tensor) -> Tensor:
         """Return `(N, M, K)` for sets `(N, M, segments)` that are True where replaced."""
+        return self._shared(SetOutputs._of, replaced)
+
+    def along(self, order: Tensor) -> Tensor:
+        """Return `(N, P, segments + 1, K)` as the segments are replaced in each of P orders."""
+        return self._shared(SetOutputs._along, order)
+
+    @torch.no_grad()
+    def _shared(self, work: Callable[["SetOutputs", Tensor], Tensor], sets: Tensor) -> Tensor:
+        def for_rows(outputs: BatchModel, rows: RowIndex) -> Tensor:
+            part = copy.copy(self)
+            part.outputs, part.x, part.fill = outputs, self.x[rows], self.fill[rows]
+            return work(part, sets[rows])
+
+        return sharing_passes(self.outputs, for_rows, self.x, self.fill, sets)
+
+    def _of(self, replaced: Tensor) -> Tensor:
         sample = torch.arange(len(self.x), device=self.x.device).repeat_interleave(
             replaced.shape[1]
         )
@@ -65,8 +84,7 @@ class SetOutputs:
             found = self._by_whole_passes(sample, replaced.flatten(0, 1))
         return found.view(*replaced.shape[:2], -1)
 
-    def along(self, order: Tensor) -> Tensor:
-        """Return `(N, P, segments + 1, K)` as the segments are replaced in each of P orders."""
+    def _along(self, order: Tensor) -> Tensor:
         n, n_orders, count = order.shape
         turns, counts = order.argsort(-1), torch.arange(count + 1, device=order.device)
         if self._table:

@@ -10,11 +10,15 @@ from xts_torch.support.schema import Positive, parse, plain
 
 @dataclass(frozen=True)
 class Names:
-    """Each is empty where it is not known. `sampling_rate` is in Hz."""
+    """Each is empty where it is not known. `sampling_rate` is in Hz.
+
+    If the last axis holds frequencies, `spectrum_of` is the number of steps that they came from.
+    """
 
     classes: Sequence[Any] = ()
     channels: Sequence[str] = ()
     sampling_rate: float | None = None
+    spectrum_of: int | None = None
 
     @classmethod
     def of(cls, dataset: object) -> "Names":
@@ -53,6 +57,13 @@ class Names:
     def names_classes(self) -> bool:
         """Whether the classes are called anything but their numbers."""
         return [*map(str, self.classes)] != [*map(str, range(len(self.classes)))]
+
+    @property
+    def bin_width(self) -> float:
+        """From one frequency to the next: in Hz if the rate is known, else in cycles per series."""
+        return (
+            self.sampling_rate / self.spectrum_of if self.sampling_rate and self.spectrum_of else 1
+        )
 
     def of_class(self, number: int) -> str:
         """Return a class's name, such as "Running". A number becomes "class 2"."""

@@ -30,6 +30,21 @@ def _label(given: Any) -> Label:
     return int(number) if math.isfinite(number) and number == int(number) else number
 
 
+def encode_rows(raw: RawSeries, classes: Sequence[Any] | None) -> tuple[Tensor, list[Any]]:
+    """Do as `encode`, also for a label at each step, and for a forecast's real targets."""
+    given = np.asarray(plain(raw.labels), dtype=object)
+    if given.ndim != 2 or len(given) != len(raw.x) or given.shape[1] == 1:
+        return encode(raw, classes)
+    each = np.broadcast_to(0, given.size)  # one series for each value
+    y, found = encode(RawSeries(each, given.ravel()), classes)
+    if found and given.shape[1] != raw.x.shape[-1]:
+        raise DefinitionError(
+            f"expected a label for each of {len(raw.x)} series or for each of their steps, got "
+            f"{given.shape}. For a forecast of whole numbers, pass classes=[]"
+        )
+    return y.view(given.shape), found
+
+
 def encode(raw: RawSeries, classes: Sequence[Any] | None) -> tuple[Tensor, list[Any]]:
     """Return `y` and the classes; real targets have none."""
     given = np.asarray(plain(raw.labels), dtype=object)

@@ -37,6 +37,8 @@ class RecordedTSDataset(Dataset[Any]):
     Args:
         X: `(N, C, T)`, `(N, T)`, or a list of series `(C, T)` or `(T,)` of any lengths.
         y: Labels of any kind, which become positions in `classes`. Real targets stay floats.
+            A forecast's targets are `(N, horizons)`, and labels for each step are `(N, T)`. With
+            None the samples have no `y`.
         mask: Where the features are, if that is known; given like `X`. A mask without channels
             marks its steps in all of them, and one of shape `(T,)` serves all samples.
         lengths: Each series' own number of steps, if `X` is padded already.
@@ -47,6 +49,8 @@ class RecordedTSDataset(Dataset[Any]):
         missing: What NaN is: an `error`, filled by linear `interpolate`, or `zero`.
         channel_names: A name for each channel, for tables, plots and reports.
         sampling_rate: The steps in a second, so that plots show time.
+        frequency_mask: Where the features are in the spectrum, for `domain="frequency"`. It is
+            given like `mask`, with T // 2 + 1 bins in place of the steps.
 
     Attributes:
         classes: The labels. A sample's `y` is a position in this list, which is empty for real
@@ -74,6 +78,7 @@ class RecordedTSDataset(Dataset[Any]):
         missing: Missing = "error",
         channel_names: Sequence[str] | None = None,
         sampling_rate: float | None = None,
+        frequency_mask: TensorLike | None = None,
     ) -> None:
         if not isinstance(X, RecordedSource):
             loading = Loading(
@@ -85,8 +90,9 @@ class RecordedTSDataset(Dataset[Any]):
                 missing,
                 channel_names,
                 sampling_rate,
+                frequency_mask,
             )
-            X = loading.source(_labelled(raw_series_of(X, y, data_format)), TableLayout())
+            X = loading.source(raw_series_of(X, y, data_format), TableLayout())
         self._source, self.n_dropped = X, X.n_dropped
         self.classes, self.sampling_rate = list(X.names.classes), X.names.sampling_rate
         self.channel_names = list(X.names.channels) or None
@@ -211,7 +217,7 @@ class RecordedTSDataset(Dataset[Any]):
                 return self._source.lengths.clone()
             return self._read([index.lower()], slice(None))[index.lower()]
         sample = self._read(self._keys, index)
-        if "length" in sample or "y" not in sample:
+        if sample.keys() & {"length", "frequency_mask"} or "y" not in sample:
             return sample
         x, y = sample["x"], sample["y"]
         return Sample(x, y, sample["mask"]) if "mask" in sample else Pair(x, y)
@@ -283,7 +289,11 @@ class RecordedTSDataset(Dataset[Any]):
 
     @property
     def _keys(self) -> list[str]:
-        return [k for k in ("x", "y", "mask", "decoy_mask", "length") if k in self._source.fields]
+        return [
+            k
+            for k in ("x", "y", "mask", "decoy_mask", "frequency_mask", "length")
+            if k in self._source.fields
+        ]
 
     def _read(self, names: Sequence[str], index: Indices) -> dict[str, Tensor]:
         """Return copies in the user's layout, so that editing a sample leaves the data as it is."""

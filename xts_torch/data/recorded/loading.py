@@ -8,8 +8,8 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from xts_torch.batch import Layout
-from xts_torch.data.recorded.classes import encode
+from xts_torch.batch import Layout, require_match
+from xts_torch.data.recorded.classes import encode_rows
 from xts_torch.data.recorded.formats import Table
 from xts_torch.data.recorded.layout import TableLayout
 from xts_torch.data.recorded.raw import RawSeries, pad_steps, raw_series_of
@@ -17,7 +17,7 @@ from xts_torch.data.recorded.recording import Recording
 from xts_torch.data.recorded.source import Missing, RecordedSource, completed
 from xts_torch.data.recorded.windows import WindowSource, label_of
 from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.tensors import as_tensor
+from xts_torch.support.tensors import as_mask, as_tensor
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Loading:
     missing: str = "error"
     channel_names: Sequence[str] | None = None
     sampling_rate: float | None = None
+    frequency_mask: Any = None
 
     def __post_init__(self) -> None:
         with located("normalization"):
@@ -58,6 +59,8 @@ class Loading:
                 found = WindowSource.cut(recording, table, self.layout, self.normalization)
             else:
                 found = RecordedSource.of(raw, y, self.layout, self.normalization, self.missing)
+        if self.frequency_mask is not None:
+            found = self._with_frequency_mask(found)
         found.names = found.names.replaced(
             found.shape[0], None, self.channel_names, self.sampling_rate
         )
@@ -86,7 +89,7 @@ class Loading:
         return raw
 
     def _encoded(self, raw: RawSeries) -> tuple[RawSeries, torch.Tensor | None]:
-        y, classes = (None, []) if raw.labels is None else encode(raw, self.classes)
+        y, classes = (None, []) if raw.labels is None else encode_rows(raw, self.classes)
         return dataclasses.replace(raw, names=dataclasses.replace(raw.names, classes=classes)), y
 
     def _with_arrays(self, raw: RawSeries) -> RawSeries:
@@ -94,13 +97,25 @@ class Loading:
             raw = dataclasses.replace(raw, lengths=self.lengths)
         if self.mask is None:
             return raw
-        is_one = np.ndim(self.mask[0]) == 0  # one mask of steps for all samples
+        return dataclasses.replace(raw, mask=self._spread(self.mask, "mask", *raw.x.shape[:2]))
+
+    def _with_frequency_mask(self, source: RecordedSource) -> RecordedSource:
+        if isinstance(source, WindowSource):
+            raise DefinitionError("it cannot be given with windows", ("frequency_mask",))
+        name, (n_channels, n_steps) = "frequency_mask", source.shape
+        mask = torch.from_numpy(self._spread(self.frequency_mask, name, len(source), n_channels))
+        require_match(name, mask.shape, "the spectra", (len(source), n_channels, n_steps // 2 + 1))
+        return dataclasses.replace(source, tensors=source.tensors | {name: as_mask(mask, name)})
+
+    def _spread(self, given: Any, name: str, n: int, n_channels: int) -> Any:
+        """Give each sample and channel its mask."""
+        is_one = np.ndim(given[0]) == 0  # one mask of steps for all samples
         mask = raw_series_of(
-            as_tensor(self.mask)[None] if is_one else self.mask, None, self.data_format, "mask"
+            as_tensor(given)[None] if is_one else given, None, self.data_format, name
         ).x
         if mask.shape[1] == 1:  # which marks its steps in all channels
-            mask = mask.repeat(raw.x.shape[1], 1)
-        return dataclasses.replace(raw, mask=mask.repeat(len(raw.x), 0) if is_one else mask)
+            mask = mask.repeat(n_channels, 1)
+        return mask.repeat(n, 0) if is_one else mask
 
 
 def _whole(recording: Recording, table: TableLayout) -> tuple[RawSeries, torch.Tensor | None]:

@@ -70,7 +70,7 @@ class RecordedSource(TensorSource):
         series = {
             name: torch.nn.functional.pad(column, (0, n_steps - column.shape[-1]))
             for name, column in self.tensors.items()
-            if column.ndim > 1
+            if column.ndim > 1 and column.shape[-1] == self.shape[1]
         }
         return dataclasses.replace(self, tensors=self.tensors | series | {"length": self.lengths})
 
@@ -91,6 +91,10 @@ class RecordedSource(TensorSource):
 
 def _blocks(tensors: dict[str, Tensor], begins: Any, lengths: Any) -> dict[str, Tensor]:
     """Cut one block of steps out of each sample."""
+    if any(
+        column.shape[-1] != tensors["x"].shape[-1] for column in tensors.values() if column.ndim > 1
+    ):
+        raise DefinitionError("expected at least one series for each split")
     found = {name: column for name, column in tensors.items() if name != "length"}
     for name, column in ((name, column) for name, column in tensors.items() if column.ndim > 1):
         found[name] = column.new_zeros(*column.shape[:-1], lengths.max())
@@ -110,7 +114,7 @@ def normalize_recorded(kind: str, series: Tensor) -> None:
 def content_hash(tensors: Mapping[str, Tensor], note: str = "") -> str:
     """Return the SHA-256 of samples, whatever file they came from. Result folders store it."""
     digest = hashlib.sha256((repr(tuple(tensors["x"].shape)) + note).encode())
-    for name in ("x", "y", *MASKS, "length"):
+    for name in ("x", "y", *MASKS, "length", "frequency_mask"):
         digest.update(tensors[name].contiguous().numpy().data if name in tensors else b"")
     return digest.hexdigest()
 

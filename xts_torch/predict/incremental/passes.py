@@ -24,6 +24,8 @@ def graph_of(outputs: BatchModel, x: Tensor) -> Graph:
     model = outputs.model
     for obstacle, reason in (
         (model.extras, "the model takes further inputs"),
+        (model.kind.has_positions, "the model has an output for each horizon or step"),
+        (outputs.batch.signal is not None, "a frequency reaches every step"),
         (model.rows < N_RECORDED, "batch_size is 1"),
         (not model.differentiable, "the model does not return a tensor"),
         ((model.dtype or x.dtype).itemsize < 4, "the model has half precision"),
