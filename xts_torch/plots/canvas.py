@@ -83,19 +83,31 @@ def draw_series(
 
 def label_time(ax: Axes, names: Names) -> None:
     """Label an axis of steps: in units of time, if the sampling rate is known."""
+    if names.spectrum_of:
+        _label_in_units(ax, 1 / names.bin_width)
+        ax.set_xlabel(f"frequency ({'Hz' if names.sampling_rate else 'cycles per series'})")
+        return
     if not names.sampling_rate:
         ax.set_xlabel("step")
         return
     seconds = ax.get_xlim()[1] / names.sampling_rate
     unit = next((k for k in _UNITS if seconds >= 3 * _UNITS[k]), "s")
-    per_unit = names.sampling_rate * _UNITS[unit]
-    ticks = [
-        t
-        for t in MaxNLocator(6).tick_values(0, seconds / _UNITS[unit])
-        if t * _UNITS[unit] <= seconds
-    ]
-    ax.set_xticks([tick * per_unit for tick in ticks], [f"{tick:g}" for tick in ticks])
+    _label_in_units(ax, names.sampling_rate * _UNITS[unit])
     ax.set_xlabel(f"time ({unit})")
+
+
+def label_lags(ax: Axes, n_steps: int) -> None:
+    """Label the steps by how long before the forecast they lie. The last one has lag 1."""
+    lags = [int(lag) for lag in MaxNLocator(6, integer=True).tick_values(1, n_steps)]
+    shown = [1, *(lag for lag in lags if 1 < lag <= n_steps)]
+    ax.set_xticks([n_steps - lag for lag in shown], map(str, shown))
+    ax.set_xlabel("lag: steps before the forecast begins")
+
+
+def _label_in_units(ax: Axes, per_unit: float) -> None:
+    end = ax.get_xlim()[1] / per_unit
+    ticks = [tick for tick in MaxNLocator(6).tick_values(0, end) if tick <= end]
+    ax.set_xticks([tick * per_unit for tick in ticks], [f"{tick:g}" for tick in ticks])
 
 
 def add_channel_legend(figure: Figure, ax: Axes) -> None:

@@ -10,11 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from xts_torch.plots.canvas import grid, label_time, text
+from xts_torch.plots.canvas import grid, label_lags, label_time, text
 from xts_torch.support.names import Names
 
 
-def plot_shares(panels: Mapping[str, tuple[NDArray[Any], NDArray[Any]]], names: Names) -> Figure:
+def plot_shares(
+    panels: Mapping[str, tuple[NDArray[Any], NDArray[Any]]], names: Names, lags: bool
+) -> Figure:
     """Plot each panel's shares `(C, T)`. One channel is drawn over an example of its series."""
     n_channels = len(next(iter(panels.values()))[0])
     n_columns = 1 if len(panels) < 3 else 2
@@ -36,7 +38,10 @@ def plot_shares(panels: Mapping[str, tuple[NDArray[Any], NDArray[Any]]], names: 
         ax.set_visible(False)
     for ax in axes.flat[max(0, len(panels) - n_columns) : len(panels)]:
         ax.xaxis.set_tick_params(labelbottom=True)
-        label_time(ax, names)
+        if lags:
+            label_lags(ax, next(iter(panels.values()))[0].shape[1])
+        else:
+            label_time(ax, names)
     if n_channels > 1:
         bar = figure.colorbar(image, ax=axes, location="bottom", aspect=50, ticks=MaxNLocator(4))
         bar.ax.xaxis.set_major_formatter(PercentFormatter(1))

@@ -1,6 +1,5 @@
 """The attributions that `compare` keeps, with the samples that they explain."""
 
-import dataclasses
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,8 +34,8 @@ class StoredAttributions:
             if batch.valid is not None
             else torch.ones_like(batch.x[:, :1], dtype=torch.bool)
         )
-        samples = dataclasses.replace(
-            batch, valid=valid, extras={}, twin=None, donors=None, has_donor=None
+        samples = Batch(
+            batch.x, batch.ids, batch.y, batch.mask, batch.decoy_mask, valid, output=batch.output
         )
         return cls(samples.to(_HOST), {k: values.to(_HOST) for k, values in maps.items()}, layout)
 
@@ -44,18 +43,25 @@ class StoredAttributions:
     def join(cls, parts: Sequence["StoredAttributions"]) -> "StoredAttributions":
         """Put blocks in the order of their samples. A method that failed in any is left out."""
         samples = Batch.join([part.samples for part in parts])
-        order = samples.ids.argsort()
+        order = samples.ids.argsort(stable=True)
         whole = [name for name in parts[0].maps if all(name in part.maps for part in parts)]
         maps = {name: torch.cat([part.maps[name] for part in parts])[order] for name in whole}
         return cls(samples[order], maps, parts[0].layout)
 
     def items(self) -> pd.DataFrame:
         """Return the key of each map."""
-        return pd.DataFrame({"sample": self.samples.ids.numpy()})
+        keys = {"sample": self.samples.ids, "output": self.samples.output}
+        return pd.DataFrame({name: key.numpy() for name, key in keys.items() if key is not None})
 
-    def plot(self, method: str, ids: Sequence[int], titles: Sequence[str], names: Names) -> Figure:
-        """Plot a method's maps of some samples."""
-        rows = torch.searchsorted(self.samples.ids, torch.tensor(ids, device=_HOST))
+    def as_given(self, method: str) -> Tensor:
+        """Return a method's maps in the data's layout, with an axis for any outputs."""
+        maps, output = self.layout.from_standard(self.maps[method]), self.samples.output
+        return maps if output is None else maps.view(-1, len(output.unique()), *maps.shape[1:])
+
+    def plot(self, method: str, items: pd.DataFrame, titles: Sequence[str], names: Names) -> Figure:
+        """Plot a method's maps for some rows of the score table."""
+        known = self.items()
+        rows = torch.tensor(items[list(known)].merge(known.reset_index())["index"].to_numpy())
         return plot_batch(self.samples[rows], {method: self.maps[method][rows]}, titles, names)
 
     def save(self, folder: Path) -> None:

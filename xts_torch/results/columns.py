@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from xts_torch.support.intervals import Row
 
 # The key columns, with their types. A table may lack some; together, those it has name one row.
 RUN_KEYS: dict[str, type] = {"dataset": str, "model": str, "seed": np.int64}
-ITEM_KEYS: dict[str, type] = {"sample": np.int64}  # what was explained in that run
+ITEM_KEYS: dict[str, type] = {"sample": np.int64, "output": np.int64}  # what was explained
 SCORE_KEYS: dict[str, type] = {"method": str, "metric": str}
 
 COLUMNS = ("sample", "true_class", "predicted_class", *SCORE_KEYS, "value")  # in every table
@@ -30,9 +31,27 @@ def item_keys(table: pd.DataFrame) -> list[str]:
 
 
 def side_by_side(rows: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Return the values with a column for each method, or each metric, in their order."""
+    """Return the values with a column for each method, or each metric, in their order.
+
+    A sample's outputs are not independent, so they become one row.
+    """
     wide = rows.pivot(index=[*run_keys(rows), *item_keys(rows)], columns=column, values="value")
+    if "output" in rows:
+        wide = wide.groupby([*run_keys(rows), "sample"]).mean()
     return wide.reindex(columns=rows[column].unique())
+
+
+def by_sample(rows: pd.DataFrame) -> NDArray[np.float64]:
+    """Return one method's values in one run, with the mean over each sample's outputs."""
+    return (
+        rows.groupby("sample")["value"].mean() if "output" in rows else rows["value"]
+    ).to_numpy()
+
+
+def stacked(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Join score tables. Beside a forecast, a model with one output has the output 0."""
+    whole = pd.concat(tables, ignore_index=True)
+    return whole.fillna({"output": 0}).astype({"output": np.int64}) if "output" in whole else whole
 
 
 def in_order(scores: pd.DataFrame, methods: Iterable[str], metrics: Iterable[str]) -> pd.DataFrame:

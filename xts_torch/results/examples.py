@@ -9,6 +9,7 @@ from torch import Tensor
 
 from xts_torch.batch import Batch
 from xts_torch.plots.attributions import plot_attributions
+from xts_torch.plots.canvas import label_time
 from xts_torch.support.names import Names
 
 _MAX_EXAMPLES = 4
@@ -19,7 +20,7 @@ def plot_batch(
     batch: Batch, maps: Mapping[str, Tensor], titles: Sequence[str], names: Names
 ) -> Figure:
     """Plot every sample of a batch under its maps."""
-    return plot_attributions(
+    figure = plot_attributions(
         batch.x,
         maps,
         batch.mask,
@@ -30,6 +31,12 @@ def plot_batch(
         channel_names=names.channels or None,
         sampling_rate=names.sampling_rate,
     )
+    if names.spectrum_of:
+        for ax in figure.axes:
+            if ax.get_xlabel():
+                label_time(ax, names)
+        figure.axes[0].set_ylabel("amplitude")
+    return figure
 
 
 @dataclass
@@ -44,7 +51,7 @@ class Examples:
     def keep(self, batch: Batch, method: str, attributions: Tensor) -> None:
         """Take from a batch what is still missing."""
         assert batch.y is not None
-        by_class = not batch.y.is_floating_point()
+        by_class = not batch.y.is_floating_point() and batch.output is None
         maps, self.kind = self.maps.setdefault(method, {}), "class" if by_class else "sample"
         if any(kept.x.shape[1:] != batch.x.shape[1:] for kept in self.samples.values()):
             return  # a loader may pad each batch to its own length
@@ -58,9 +65,15 @@ class Examples:
     def plot(self) -> Figure:
         """Plot the series, masks and attributions."""
         labels = sorted(self.samples)
+        batch = Batch.join([self.samples[label] for label in labels])
+        titles = [self.names.of_class(k) if self.kind == "class" else f"sample {k}" for k in labels]
+        if batch.output is not None:
+            titles = [
+                f"{a}, output {b}" for a, b in zip(titles, batch.output.tolist(), strict=True)
+            ]
         return plot_batch(
-            Batch.join([self.samples[label] for label in labels]),
+            batch,
             {name: torch.stack([maps[k] for k in labels]) for name, maps in self.maps.items()},
-            [self.names.of_class(k) if self.kind == "class" else f"sample {k}" for k in labels],
+            titles,
             self.names,
         )

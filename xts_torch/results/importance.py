@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from xts_torch.plots.importance import plot_shares
+from xts_torch.predict.outputs import OutputKind
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.columns import item_keys
 from xts_torch.results.record import Record
@@ -36,7 +37,7 @@ class Importance:
     series: NDArray[Any]
     rows: pd.DataFrame
     names: Names
-    has_classes: bool
+    kind: OutputKind
 
     @classmethod
     def of(
@@ -61,7 +62,7 @@ class Importance:
             series,
             rows[used].reset_index(drop=True),
             run.names,
-            record.kind_of(scores).has_classes,
+            record.kind_of(scores),
         )
 
     def table(self, by: str | Sequence[str]) -> pd.DataFrame:
@@ -93,20 +94,31 @@ class Importance:
 
     def plot(self) -> Figure:
         """See `Results.plot_importance`."""
-        panels = {}
-        for number, rows in list(self.rows.groupby("class"))[:_MOST_PANELS]:
-            name = self.names.of_class(int(str(number))) if self.has_classes else "all"
-            title = f"{name}, {rows['sample'].nunique()} sample{'s' * (len(rows) > 1)}"
+        panels, key = {}, "output" if "output" in self.rows else "class"
+        groups = list(self.rows.groupby(key))
+        for k in np.linspace(0, len(groups) - 1, min(len(groups), _MOST_PANELS)).round():
+            number, rows = int(str(groups[int(k)][0])), groups[int(k)][1]
+            if key == "output":
+                name = f"{'step' if self.kind.has_classes else 'horizon'} {number}"
+            else:
+                has_classes = self.kind.has_classes or len(groups) > 1
+                name = self.names.of_class(number) if has_classes else "all"
+            title = f"{name}, {len(rows)} sample{'s' * (len(rows) > 1)}"
             panels[title] = self.shares[rows.index].mean(0), self.series[rows.index[0]]
-        return plot_shares(panels, self.names)
+        is_forecast = self.kind.has_positions and not self.kind.has_classes
+        return plot_shares(panels, self.names, lags=is_forecast and not self.names.spectrum_of)
 
     def _axes(self) -> dict[str, Any]:
         _, n_channels, n_steps = self.shares.shape
-        return {"channel": list(self.names.channels) or range(n_channels), "step": range(n_steps)}
+        channels = {"channel": list(self.names.channels) or range(n_channels)}
+        if self.names.spectrum_of:
+            return channels | {"frequency": np.arange(n_steps) * self.names.bin_width}
+        return channels | {"step": range(n_steps)}
 
     def _require(self, keys: list[str]) -> None:
         for key in keys:
             if key not in (*self._axes(), *self.rows):
                 raise ValueError(
-                    f"these results have no {key}; by takes class, {', '.join(self._axes())}"
+                    f"these results have no {key}; by takes "
+                    f"{', '.join([*self._axes(), *(k for k in _KEYS if k in self.rows)])}"
                 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.results.columns import RUN_KEYS, run_keys
+from xts_torch.results.columns import RUN_KEYS, run_keys, stacked
 from xts_torch.results.record import Record, Run
 from xts_torch.support.errors import choose
 from xts_torch.support.schema import Integer, parse
@@ -37,7 +37,7 @@ def joined(results: Mapping[Any, Scored], by: str) -> Scored:
             for warning in record.warnings
             if warning.code != _DIFFER
         ]
-    scores = pd.concat(tables.values(), ignore_index=True)
+    scores = stacked(tables.values())
     for name in run_keys(scores):
         if scores[name].isna().any():
             raise ValueError(

@@ -52,6 +52,7 @@ class Run(BaseModel):
     Attributes:
         dataset: A description of the data. In a study or joined results, its label.
         methods: By label, each method's name and options. Likewise `metrics`.
+        spectrum_of: In frequency, the steps of the series.
         position: A cell's place among the study's data sets and models.
         tuned: By a method's label, the setting that was best on the validation split.
         sources: For a study's own `methods` and `metrics`, by label, the hash of their code.
@@ -69,6 +70,9 @@ class Run(BaseModel):
     n_samples: int | None = None
     n_classes: int | None = None
     output: str | None = None
+    outputs: Any = None
+    domain: str = "time"
+    spectrum_of: int | None = None
     target: str = "predicted"
     warning_records: list[WarningRecord] = []
     audit: Audit | None = None
@@ -88,7 +92,7 @@ class Run(BaseModel):
 
     @property
     def names(self) -> Names:
-        return Names(self.class_names, self.channel_names, self.sampling_rate)
+        return Names(self.class_names, self.channel_names, self.sampling_rate, self.spectrum_of)
 
     @property
     def has_ceiling(self) -> bool:
@@ -112,6 +116,7 @@ def name_settings(names: Names) -> dict[str, Any]:
         "class_names": as_json(list(names.classes)) if names.names_classes else [],
         "channel_names": list(names.channels),
         "sampling_rate": names.sampling_rate,
+        "spectrum_of": names.spectrum_of,
     }
     return {key: value for key, value in known.items() if value}
 

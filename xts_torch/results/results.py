@@ -44,7 +44,8 @@ class Results:
     Args:
         scores: One row for each sample, method and metric, with the columns `sample`, `true_class`,
             `predicted_class`, `method`, `metric` and `value`. An undefined value is NaN.
-            A regression adds `true_value` and `predicted_value`, and its classes are 0.
+            A regression adds `true_value` and `predicted_value`, and its classes are 0. With
+            a forecast or labels per step, `output` is the horizon or step that was explained.
         settings: Each option that shaped a score. `warnings` lists the messages of the warnings.
 
     Attributes:
@@ -63,10 +64,11 @@ class Results:
     def attributions(self) -> dict[str, Tensor]:
         """Each method's maps as they were scored, in the data's layout and the order of `sample`.
 
-        It is empty unless `compare` was given `keep_attributions=True`.
+        Those of a forecast, or of labels per step, are `(N, outputs, C, T)`. It is empty unless
+        `compare` was given `keep_attributions=True`.
         """
         stored = self._attributions
-        return {k: stored.layout.from_standard(v) for k, v in stored.maps.items()} if stored else {}
+        return {label: stored.as_given(label) for label in stored.maps} if stored else {}
 
     def verdict(self, metric: str | None = None) -> Verdict:
         """Say which method to trust.
@@ -100,7 +102,9 @@ class Results:
         return self._importance(method).table(by)
 
     def plot_importance(self, method: str | None = None) -> Figure:
-        """Plot what the model looks at, in each class. This needs the maps, which `assess` keeps.
+        """Plot what the model looks at, by class or by output.
+
+        This needs the maps, which `assess` keeps.
 
         Args:
             method: Whose maps to read; by default those of the verdict's best method.
@@ -183,8 +187,9 @@ class Results:
         """Measure how well the model predicts the explained samples.
 
         Returns:
-            `accuracy` and weighted `f1`, or in a regression `r2` and `rmse`, each with `_low` and
-            `_high`. They are NaN without a model, or if the labels are not the model's columns.
+            `accuracy` and weighted `f1`; for a regression or a forecast `r2` and `rmse`; for
+            anomalies `auroc` and `average_precision`. Each has its `_low` and `_high`. They are NaN
+            without a model or labels, or if the labels are not the model's columns.
         """
         return summaries.performance(self.scores, self._record)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from xts_torch.results import statistics
-from xts_torch.results.columns import item_keys, per_group, run_keys, side_by_side
+from xts_torch.results.columns import by_sample, item_keys, per_group, run_keys, side_by_side
 from xts_torch.results.record import Record
 from xts_torch.support.columns import choose_columns, method_label
 from xts_torch.support.errors import choose
@@ -18,7 +18,8 @@ from xts_torch.support.intervals import Row
 def summary(scores: pd.DataFrame, record: Record, by: str | Sequence[str] = ()) -> pd.DataFrame:
     def mean(part: pd.DataFrame) -> list[Row]:
         bounds = record.scale(part["metric"].iloc[0]).bounds
-        return [statistics.mean_row(part["value"].to_numpy(), bounds)]
+        counts = {"n": int(part["value"].count()), "n_undefined": int(part["value"].isna().sum())}
+        return [statistics.mean_row(by_sample(part), bounds) | counts]
 
     keys = [*run_keys(scores), "method", "metric", *choose_columns(by, scores)]
     return record.with_class_names(per_group(scores, keys, mean), class_name="true_class")
@@ -26,7 +27,7 @@ def summary(scores: pd.DataFrame, record: Record, by: str | Sequence[str] = ()) 
 
 def class_gaps(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
     def gaps(part: pd.DataFrame) -> list[Row]:
-        by_class = {k: values.to_numpy() for k, values in part.groupby("true_class")["value"]}
+        by_class = {k: by_sample(rows) for k, rows in part.groupby("true_class")}
         scale = record.scale(part["metric"].iloc[0])
         return statistics.gap_rows(by_class, scale.sign, scale.bounds)
 
@@ -64,7 +65,14 @@ def differences(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
 def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
     def measure(part: pd.DataFrame) -> list[Row]:
         kind, n_classes = record.kind_of(part), record.run_of(part).n_classes
-        true, predicted = part.drop_duplicates(item_keys(part))[list(kind.columns)].to_numpy().T
+        items = part.drop_duplicates(item_keys(part))
+        items = items if "output" in items else items.assign(output=0)
+        true, predicted = (
+            items.pivot(index="sample", columns="output", values=name)
+            .fillna(kind.unknown)
+            .to_numpy()
+            for name in kind.columns
+        )
         row = kind.performance(true, predicted, math.inf if n_classes is None else n_classes)
         return [row | {"n": len(true)}]
 

@@ -45,12 +45,13 @@ def plot_samples(
     truth, names = record.kind_of(rows), record.run_of(rows).names
     titles = [
         f"{kind * bool(n_best)}sample {row['sample']}, "
+        f"{f'output {row.output}, ' if 'output' in row else ''}"
         f"{truth.describe(row[truth.columns[0]], row[truth.columns[1]], names)}\n{metric} "
         f"{row['value']:.3f}"
         for kind, part in (("best: ", best), ("worst: ", worst))
         for _, row in part.iterrows()
     ]
-    return stored.plot(method, [*best["sample"], *worst["sample"]], titles, names)
+    return stored.plot(method, pd.concat([best, worst]), titles, names)
 
 
 def extremes(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> bytes | None:
