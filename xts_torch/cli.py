@@ -66,6 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     assess.add_argument(
         "--epochs", type=int, help="for a network of ours (default: by the data's size)"
     )
+    assess.add_argument("--outputs", nargs="+", metavar="N", help="horizons or steps, or all")
+    assess.add_argument("--domain", default="time", help="time (default) or frequency")
     assess.add_argument("--normalization", help="zscore, minmax or none (default)")
     assess.add_argument("--seed", type=int, default=0, help="default: 0")
     assess.add_argument("--device", help="default: the model's")

@@ -69,7 +69,11 @@ def assess(args: Namespace) -> int:
     donors = read_recorded(args.donors, args) if args.donors else None
     test = read_recorded(args.test, args, **({"classes": donors.classes} if donors else {}))
     model, test, donors = load_or_train(args, test, donors)
-    options = {key: getattr(args, key) for key in ("n_samples", "second_opinion", "seed", "device")}
+    options = {
+        key: getattr(args, key)
+        for key in ("n_samples", "second_opinion", "seed", "device", "domain")
+    }
+    options["outputs"] = args.outputs[0] if len(args.outputs or ()) == 1 else args.outputs
     results = run_assess(model, test, args.methods, donors=donors, **options)
     results.save(out, overwrite=True)
     results.report(out / REPORT)
@@ -104,6 +108,9 @@ def plot(args: Namespace) -> int:
     from xts_torch.plots.data import plot_components, plot_recorded
 
     name, data, out = _one_dataset(args, ".png")
+    if isinstance(data, SyntheticTSDataset) and "twin" not in data.as_source().fields:
+        x, _, masks = data[:3]  # a process has no components; the mask is its last output's
+        data = RecordedTSDataset(x, None, mask=masks[:, -1], data_format=data.data_format)
     figure = plot_components(data) if isinstance(data, SyntheticTSDataset) else plot_recorded(data)
     picture = render(figure, out.suffix.removeprefix(".") or "png")
     with atomic(out) as draft:
@@ -178,7 +185,8 @@ def _described(name: str, function: Callable[..., Any], skip: int = 0) -> str:
 def _presets() -> list[str]:
     datasets = {name: SyntheticTSDataset(name, seed=0) for name in PRESETS}
     return [
-        f"{name:<28}{len(data.classes)} classes, {data.n_channels} x {data.n_timesteps} steps"
+        f"{name:<28}{f'{len(data.classes)} classes' if data.classes else 'a forecast'}, "
+        f"{data.n_channels} x {data.n_timesteps} steps"
         for name, data in datasets.items()
     ]
 

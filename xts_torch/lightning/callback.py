@@ -22,6 +22,7 @@ from xts_torch.plots.scores import plot_history
 from xts_torch.predict.isolation import Weights, copy_weights, weights_as
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor
+from xts_torch.predict.views import Domain, Outputs
 from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.entries import Entries
 from xts_torch.support.errors import NonFiniteError
@@ -70,6 +71,8 @@ class AttributionCallback(Callback):
         donors: Any = None,
         n_donors: int = N_DONORS,
         ceiling: bool = False,
+        outputs: Outputs = None,
+        domain: Domain = "time",
     ) -> None:
         self._evaluation = EvaluationPlan(
             methods,
@@ -84,6 +87,8 @@ class AttributionCallback(Callback):
             donors=donors,
             n_donors=n_donors,
             ceiling=ceiling,
+            outputs=outputs,
+            domain=domain,
         )
         self._output, self._data_format = output, data_format
         self._warned: set[tuple[str, str]] = set()

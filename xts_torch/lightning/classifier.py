@@ -24,6 +24,8 @@ class TimeSeriesClassifier(LightningModule):
         weight_decay: AdamW's weight decay.
         restart_period: If given, cosine annealing with warm restarts: the first period has this
             many epochs, and each further one twice as many.
+        output: `forecast`, `per_step` or `anomaly`, for a network of that kind; see `Predictor`. A
+            forecast has the squared error, and the others have the cross-entropy.
     """
 
     def __init__(
@@ -33,13 +35,14 @@ class TimeSeriesClassifier(LightningModule):
         learning_rate: float = 1e-3,
         weight_decay: float = 1e-3,
         restart_period: int | None = None,
+        output: str = "logits",
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore="network")
         if "_instantiator" in self.hparams:  # LightningCLI gives the network's recipe, so keep it
             self.save_hyperparameters()
         self.network = network
-        predictor = as_predictor(network)
+        predictor = as_predictor(network, output)
         self._length_names = wanted_extras(predictor, {"length": None})
         self._output = predictor.output
 
@@ -89,7 +92,10 @@ class TimeSeriesClassifier(LightningModule):
     def _step(self, batch: Any, stage: str) -> Tensor:
         y = batch["y"] if isinstance(batch, Mapping) else batch[1]
         kind = kind_for_labels(y, self._output)
-        values = kind.losses(self._outputs(batch).reshape(len(y), -1), y, self.class_loss)
+        if kind.has_positions and isinstance(batch, Mapping) and "length" in batch:
+            positions = torch.arange(y.shape[-1], device=y.device).expand_as(y)
+            y = y.where(kind.is_defined(positions, batch["length"][:, None]), kind.unknown)
+        values = kind.losses(kind.arranged(self._outputs(batch), y.shape[-1]), y, self.class_loss)
         named = {f"{stage}_{name}": value for name, value in values.items()}
         self.log_dict(named, on_step=False, on_epoch=True, batch_size=len(y), sync_dist=True)
         return values["loss"]

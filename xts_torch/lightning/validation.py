@@ -176,7 +176,7 @@ def _from_stream(shards: list[list[Any]], data_format: str | None, kind: OutputK
     streams: list[list[Batch]] = []
     for shard in filter(None, shards):
         samples = []
-        for columns in map(named_columns, shard):
+        for columns in (named_columns(collated, kind) for collated in shard):
             batch, layout = as_batch(columns, list(range(len(columns["x"]))), data_format, kind)
             samples += [batch[row : row + 1] for row in range(len(batch))]
         if not streams or not torch.equal(samples[0].x, streams[0][0].x):

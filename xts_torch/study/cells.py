@@ -65,7 +65,7 @@ def make_cell(
         earlier, remark = None, f"; trained and scored anew, since {WEIGHTS} was gone"
     stored = _still_valid(study, earlier.stored) if earlier else None
     with private_generators(cell.seed, device):
-        network = architecture.build(info.n_channels, info.n_outputs)
+        network = architecture.build(info)
         predictor = architecture.predictor(network, info.output)
         epochs = {"epochs": 0, "best_epoch": 0}
         if architecture.weights:
@@ -113,8 +113,13 @@ def make_cell(
         audited = old.audit
         # The first release did not measure the shortcut.
         is_due = study.scored == "test" and (not audited or audited.shortcut is None)
-        if isinstance(test, SyntheticTSDataset) and is_due:
-            audited = audit(test, predictor)
+        if (
+            isinstance(test, SyntheticTSDataset)
+            and is_due
+            and "twin" in info.fields
+            and plan.view.domain == "time"
+        ):
+            audited = audit(test, predictor if predictor.output != "anomaly" else None)
     run = Run(**record | gained, audit=audited)
     return FinishedCell(scores.assign(**vars(cell)), run, network.cpu(), pictures, remark)
 

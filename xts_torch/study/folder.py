@@ -16,11 +16,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 
 from xts_torch.results import integrity, storage
-from xts_torch.results.columns import in_order
+from xts_torch.results.columns import in_order, stacked
 from xts_torch.results.findings import Findings
 from xts_torch.results.integrity import DamageError, Stored
 from xts_torch.results.record import Record, Run
@@ -43,7 +42,7 @@ def joined_cells(cells: Iterable[Stored], order: Order) -> Results:
     """Return cells as a study's results, with the methods and metrics in that order."""
     parts = sorted(cells, key=lambda part: (part[1].position, *vars(Cell.of(part[1])).values()))
     tables = [in_order(scores, **order) if order else scores for scores, _ in parts]
-    scores = pd.concat(tables, ignore_index=True)
+    scores = stacked(tables)
     settings = {"cells": [run.settings for _, run in parts], "warning_records": []}
     return Results(scores, Record.of(scores, settings).settings("cells") | {"order": order})
 

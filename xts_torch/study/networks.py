@@ -12,9 +12,10 @@ import torch
 from torch import nn
 
 from xts_torch.data.recorded.raw import file_hash
-from xts_torch.models import FCN, GRU, InceptionTime, ResNet, Transformer
+from xts_torch.models import FCN, GRU, MLP, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
 from xts_torch.study.imports import import_name
+from xts_torch.study.tasks import DatasetInfo
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import known_keys, parse, parse_options
@@ -25,7 +26,9 @@ MODELS: dict[str, type[nn.Module]] = {
     "inception_time": InceptionTime,
     "gru": GRU,
     "transformer": Transformer,
+    "mlp": MLP,
 }
+_READOUTS = {"forecast": "last", "per_step": "per_step"}  # of the GRU
 
 _OF_ANY_MODEL = (
     "weights",
@@ -40,7 +43,7 @@ _OF_ANY_MODEL = (
 
 @dataclass(frozen=True)
 class Architecture:
-    """`build(n_channels, n_classes)` makes a network.
+    """`make(n_channels, n_classes)` makes a network.
 
     Attributes:
         calling: `Predictor`'s keywords.
@@ -49,12 +52,22 @@ class Architecture:
         datasets: The only ones that it is for, if any are named.
     """
 
-    build: Callable[[int, int], nn.Module]
+    make: Callable[..., nn.Module]
     settings: dict[str, Any]
     calling: dict[str, Any]
     weights: Path | None
     training: Any
     datasets: Any
+
+    def build(self, info: DatasetInfo) -> nn.Module:
+        """Return a new network for a data set."""
+        name, output = self.settings.get("model"), self.predictor(nn.Identity(), info.output).output
+        sizes = (info.n_channels, 1 if output == "anomaly" else info.n_outputs)
+        if name == "gru" and output in _READOUTS and "readout" not in self.settings:
+            return self.make(*sizes, readout=_READOUTS[output])
+        if name not in (None, "gru") and output == "per_step":
+            raise DefinitionError("of the built-in models, only gru labels each step")
+        return self.make(*sizes, *[info.n_steps] * (name == "mlp"))
 
     def predictor(self, network: nn.Module, output: str) -> Predictor:
         """Return the network, with how to call it. The model's own `output` comes first."""
@@ -135,7 +148,9 @@ def _architecture(folder: Path, entry: Any, options: dict[str, Any]) -> Architec
 
 def _built_in(entry: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     name = choose("model", entry, MODELS)
-    options = parse_options(MODELS[name].__init__, options)
+    given, options = {*map(str.casefold, options)}, parse_options(MODELS[name].__init__, options)
+    if "readout" not in given:  # it then follows the data
+        options.pop("readout", None)
     return partial(MODELS[name], **options), {"model": name, **options}
 
 

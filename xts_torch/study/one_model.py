@@ -10,7 +10,7 @@ from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.predict.predictor import Predictor, as_predictor
 from xts_torch.predict.seeding import private_generators
 from xts_torch.study.imports import import_name
-from xts_torch.study.networks import MODELS
+from xts_torch.study.networks import MODELS, parse_models
 from xts_torch.study.plan import Training
 from xts_torch.study.tasks import DatasetInfo, RecordedTask
 from xts_torch.study.training import train
@@ -40,7 +40,8 @@ def load_or_train(
     info, epochs = DatasetInfo.of(task), max(3, min(500, _N_STEPS * _BATCH_SIZE // len(donors)))
     settings = Training(max_epochs=args.epochs or epochs, learning_rate=3e-3, patience=None)
     with private_generators(args.seed, device):
-        model = Predictor(MODELS[name](info.n_channels, info.n_outputs), output=info.output)
+        architecture = parse_models(name, Path())[name]
+        model = architecture.predictor(architecture.build(info), info.output)
         loaders = task.loaders(_BATCH_SIZE, args.seed)
         train(model, loaders, settings, device, progress=sys.stderr.isatty())
     return model, task.test, task.train

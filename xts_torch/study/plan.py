@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import torch
 from pydantic import BeforeValidator, Field
 from torch import nn
 
@@ -20,6 +21,7 @@ from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.views import View
 from xts_torch.results.record import Run
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
@@ -42,6 +44,7 @@ from xts_torch.support.schema import (
 )
 from xts_torch.support.yaml_reader import read_yaml
 
+_SCORING = ("methods", "metrics", "n_samples", "target", "outputs", "domain")
 _Loss = Literal["cross_entropy", "poly1"]
 _Monitor = Literal["loss", "macro_f1"]
 _Seeds = Annotated[
@@ -89,6 +92,8 @@ class _File(Schema):
     sign: Any = "abs"
     n_donors: Count = N_DONORS
     target: Any = "predicted"
+    outputs: Any = None
+    domain: Any = "time"
     imports: Annotated[
         tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
     ] = ()
@@ -239,12 +244,12 @@ class Study:
         """Return the methods and metrics. The default metrics are those that the data allows."""
         info = self.info.get(cell.dataset)
         size = len(self.split(cell, self.scored)) if info else getattr(self.splits, self.scored)
-        metrics = self._metrics
+        metrics, view = self._metrics, View.parse(self._file.outputs, self._file.domain)
         if metrics is None and info:
             metrics = [
                 name
                 for name in DEFAULT_METRICS
-                if not METRICS[name].needs & DATA_NEEDS - info.fields
+                if not METRICS[name].needs & DATA_NEEDS - info.fields_in(view)
             ]
         plan = EvaluationPlan(
             self.grids.methods(self.chosen.get(cell.model, {})),
@@ -255,6 +260,8 @@ class Study:
             sign=self._file.sign,
             n_donors=self._file.n_donors,
             target=self._file.target,
+            outputs=self._file.outputs,
+            domain=self._file.domain,
             seed=cell.seed,
         )
         if self.scored == "val":  # the first metric decides
@@ -279,9 +286,7 @@ class Study:
 
     def _describe(self, cell: Cell) -> dict[str, Any]:
         evaluation = self.evaluation(cell).settings
-        settings = {
-            name: evaluation[name] for name in ("methods", "metrics", "n_samples", "target")
-        }
+        settings = {name: evaluation[name] for name in _SCORING if name in evaluation}
         for kind in ("method", "metric"):
             for options in settings[f"{kind}s"].values():
                 if options[kind] in self._paths:
@@ -301,7 +306,9 @@ class Study:
 
     def differences(self, run: Run) -> list[str]:
         """Return the keys in which a stored cell's settings contradict this study."""
-        settings, stored = self.settings(Cell.of(run)), run.settings | {"target": run.target}
+        later = {"target", "outputs", "domain"}  # which a record leaves out at their defaults
+        settings = Run().model_dump(include=later) | self.settings(Cell.of(run))
+        stored = run.settings | run.model_dump(include=later)
         if run.dataset not in self.info and "splits" not in stored:
             # Files that this study does not name decided these.
             del settings["n_samples"], settings["metrics"]
@@ -327,7 +334,7 @@ class Study:
 
     def trained_alike(self, run: Run) -> bool:
         """Tell whether a stored cell's weights are those that this study would train."""
-        return set(self.differences(run)) <= {"methods", "metrics", "n_samples", "target"}
+        return set(self.differences(run)) <= {*_SCORING}
 
     @property
     def order(self) -> dict[str, list[str]]:
@@ -375,19 +382,25 @@ class Study:
                 if "model" in model.settings and layout != "channels_first":
                     raise DefinitionError("the built-in models take channels_first")
                 declared = model.predictor(nn.Identity(), info.output).output
-                if output_kind(declared).has_classes != has_classes:
+                fitting = {"logits": ["probabilities", *["anomaly"] * (info.n_outputs == 2)]}
+                if declared not in (info.output, *fitting.get(info.output, ())):
                     raise DefinitionError(
-                        "real targets, and no others, need a model with output: regression"
+                        f"its labels need a model with output: {info.output}, and got {declared}"
                     )
+                if info.output == "per_step" and "model" in model.settings:
+                    with torch.device("meta"):
+                        model.build(info)
         for label, model in models.items():
             if model.weights:
                 with located("models", label, "weights"):
-                    load_weights(model.build(info.n_channels, info.n_outputs), model.weights)
+                    load_weights(model.build(info), model.weights)
         plan = self.evaluation(Cell(name, "", 0))
         n_test = info.n_test or self.splits.test
-        plan.fitted(Layout.named(info.data_format), n_test, info.n_channels, info.n_steps)
+        n_positions = info.n_steps if has_classes else info.n_outputs
+        view = plan.view.fitted(output_kind(info.output), n_positions)
+        plan.fitted(Layout.named(info.data_format), n_test, info.n_channels, info.n_steps, view)
         for label, metric in plan.metrics.items():
-            if unmet := metric.needs & DATA_NEEDS - info.fields:
+            if unmet := metric.needs & DATA_NEEDS - info.fields_in(view):
                 raise DefinitionError(
                     f"it needs a {min(unmet)}, which {name} lacks", ("metrics", label)
                 )

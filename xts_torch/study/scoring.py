@@ -1,5 +1,6 @@
 """Score a cell's model. Scores that an earlier run of the same weights left are not made again."""
 
+import operator
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from xts_torch.evaluation.processes import Processes
 from xts_torch.plots.canvas import render
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
-from xts_torch.results.columns import in_order
+from xts_torch.results.columns import in_order, item_keys
 from xts_torch.results.integrity import Stored
 from xts_torch.results.record import Record, Run
 from xts_torch.results.report.pictures import extremes, overall
@@ -27,6 +28,8 @@ _MEASURED = {
     "incremental_stopped_by",
     "n_classes",
     "notes",
+    "output",
+    "spectrum_of",
     "class_names",
     "channel_names",
     "sampling_rate",
@@ -46,14 +49,14 @@ def score_cell(
     old_scores, old = stored or (pd.DataFrame(), Run())
     methods = [k for k, options in wanted.methods.items() if old.methods.get(k) == options]
     metrics = [k for k, options in wanted.metrics.items() if old.metrics.get(k) == options]
-    if not (methods and metrics) or (old.n_samples, old.target) != (
-        wanted.n_samples,
-        wanted.target,
-    ):
+    explained = operator.attrgetter("n_samples", "target", "outputs", "domain")
+    if not (methods and metrics) or explained(old) != explained(wanted):
         methods, metrics, old = [], [], Run()
     tables = [old_scores.query("method in @methods and metric in @metrics")] if methods else []
     measured, pictures = old.model_dump(include=_MEASURED, exclude_unset=True), Pictures()
     size = (wanted.n_samples or 0) * len(plan.methods) * test.read([0], None)[0].x.numel()
+    if output_kind(predictor.output).has_positions:  # at most so many outputs
+        size *= len(plan.view.outputs) if isinstance(plan.view.outputs, tuple) else 6
     draw = draw and not methods
     with collect_warnings() as found:
         for part in (
@@ -61,7 +64,7 @@ def score_cell(
             plan.only(methods, [label for label in plan.metrics if label not in metrics]),
         ):
             if part.methods and part.metrics:
-                keep = draw and size <= _MAX_KEPT
+                keep = draw and size <= _MAX_KEPT and plan.view.outputs != "all"
                 new = evaluate(part, predictor, test, Processes(), progress=progress, keep=keep)
                 tables.append(new.scores)
                 measured |= new.run.model_dump(include=_MEASURED, exclude_unset=True)
@@ -72,7 +75,9 @@ def score_cell(
                     pictures[EXTREMES] = extremes(new.scores, record, new.attributions)
                     pictures[IMPORTANCE] = overall(new.scores, record, new.attributions)
         scores = in_order(pd.concat(tables), plan.methods, plan.metrics)
-        if (n := int((scores.groupby("sample")["predicted_class"].nunique() > 1).sum())) > 0:
+        if (
+            n := int((scores.groupby(item_keys(scores))["predicted_class"].nunique() > 1).sum())
+        ) > 0:
             warn(
                 "predictions",
                 f"the stored weights now predict another class for {n} sample(s), so old and new "

@@ -11,9 +11,11 @@ from torch.utils.data import DataLoader, Subset
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.recorded.layout import TableLayout
 from xts_torch.data.recorded.windows import WindowSource
+from xts_torch.data.source import MASKS
 from xts_torch.data.synthetic.definition import Definition
 from xts_torch.evaluation.selection import stratified
 from xts_torch.predict.outputs import kind_for_labels
+from xts_torch.predict.views import View
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.schema import Positive
 
@@ -93,7 +95,7 @@ class DatasetInfo:
     """What a study has to know of a data set before it trains.
 
     Attributes:
-        n_outputs: The classes, or 1 for a regression.
+        n_outputs: The classes, the horizons of a forecast, or 1 for a regression.
         output: The kind of output that fits its labels.
         fields: What its samples have, such as `mask`.
         n_test: The size of the test set, unless the study's `splits` decide.
@@ -109,18 +111,26 @@ class DatasetInfo:
     n_test: int | None
     definition: dict[str, Any]
 
+    def fields_in(self, view: View) -> frozenset[str]:
+        """Return the `fields` that there are in the domain that is explained."""
+        if not view.in_frequency or "twin" in self.fields:
+            return self.fields
+        return self.fields - {*MASKS} | {*["mask"] * ("frequency_mask" in self.fields)}
+
     @classmethod
     def of(cls, task: Task) -> "DatasetInfo":
         if isinstance(task, RecordedTask):
             test = task.test
             hashes = {k: getattr(task, k).as_source().sha256() for k in ("train", "test")}
             definition = {"sha256": hashes, "val": task.val, "classes": test.classes}
-            size = (test.n_channels, test.n_timesteps, len(test.classes) or 1)
-            output, fields = kind_for_labels(test["y"]).name, test.as_source().fields
+            y, fields = test.as_source().columns(["y"], [0])["y"], test.as_source().fields
+            size = (test.n_channels, test.n_timesteps, len(test.classes) or y.numel())
+            by_position = "forecast" if y.is_floating_point() else "per_step"
+            output = kind_for_labels(y).name if y.ndim == 1 else by_position
             return cls(*size, output, test.data_format, fields, len(test), definition)
         definition = _without_paths(task.to_config())
         del definition["n_samples"]  # the splits decide
-        size = (task.n_dimensions, task.n_timesteps, len(task.classes))
+        size = (task.n_dimensions, task.n_timesteps, task.n_outputs)
         return cls(*size, task.output, task.data_format, task.fields, None, definition)
 
 
