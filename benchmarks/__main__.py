@@ -12,6 +12,7 @@ TOPICS = [
     "edits",
     "sets",
     "assessment",
+    "horizons",
     "published",
     "overhead",
     "scaling",

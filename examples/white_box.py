@@ -5,6 +5,7 @@ should find those cells. `python examples/white_box.py` takes some minutes.
 """
 
 import argparse
+import warnings
 
 import torch
 from scipy.signal import lfilter
@@ -57,6 +58,7 @@ def explain(method, x, mask):
     return (maps - maps.min()) / (maps.max() - maps.min())
 
 
+warnings.filterwarnings("ignore", ".*per_step")  # the masks explain all steps' outputs at once
 torch.manual_seed(0)
 for experiment in ("rare feature", "rare time"):
     series = torch.tensor(
