@@ -29,5 +29,5 @@ nav:
   - Begin here: [tutorial.md, reading_scores.md, own_models.md, loading.md]
   - Data: [data.md, components.md, presets.md, real_data.md, audit.md]
   - Scoring: [attribution.md, metrics.md, comparing.md, lightning.md, studies.md]
-  - Evidence: [leaderboard.md, published.md, class_effects.md, performance.md]
+  - Evidence: [reports/leaderboard.md, reports/published.md, reports/class_effects.md, reports/performance.md]
   - Reference: [api.md, reproducibility.md, xaitimesynth.md, code.md]

@@ -1,5 +1,5 @@
 # Baer, Grau, Zhang and Van Gorp (arXiv:2506.11790): class-dependent evaluation effects.
-# docs/class_effects.md says where each setting comes from.
+# docs/reports/class_effects.md says where each setting comes from.
 datasets:
   - amplitude_level
   - amplitude_pulse

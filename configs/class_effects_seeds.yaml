@@ -1,5 +1,5 @@
 # Do the class gaps of Baer et al. survive other seeds, the other baseline, and data that does not leak?
-# docs/class_effects.md has the answer, and says where each setting comes from.
+# docs/reports/class_effects.md has the answer, and says where each setting comes from.
 anchors:
   - &both {normalization: "${normalization}", vary: {normalization: [zscore, background]}}
 

@@ -1,5 +1,5 @@
 # TimeX's benchmarks, predictor and protocol (Queen et al., 2023): signed maps of the true label.
-# docs/published.md compares the results with the paper's.
+# docs/reports/published.md compares the results with the paper's.
 datasets: [freq_shapes, low_var, seq_comb_uv, seq_comb_mv]
 
 splits: {train: 5000, val: 100, test: 1000}

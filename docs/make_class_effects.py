@@ -9,11 +9,11 @@ cells are first put into the CSV files, where other cells stay.
 import argparse
 
 import pandas as pd
-from pages import DOCS, fill, stacked
+from pages import REPORTS, fill, stacked
 
 from xts_torch import Results, over_seeds, plot_intervals, tabulate_intervals
 
-FOLDER = DOCS / "class_effects"
+FOLDER = REPORTS / "class_effects"
 CELL, ROW = ["dataset", "normalization", "seed"], ["method", "baseline", "metric", "true_class"]
 METHODS, BASELINES = ["saliency", "integrated_gradients", "occlusion"], ["zero", "fixed_uniform"]
 SCORES = {"auc_pr_norm": "AUC-PR'", "ds_zero": "DS", "ds_gaussian": "DS"}

@@ -6,11 +6,11 @@ python docs/make_leaderboard.py runs/leaderboard
 import sys
 
 import pandas as pd
-from pages import DOCS, fill, stacked
+from pages import REPORTS, fill, stacked
 
 from xts_torch import Results, plot_intervals, tabulate_intervals
 
-FOLDER = DOCS / "leaderboard"
+FOLDER = REPORTS / "leaderboard"
 SCORES = ["selectivity", "auc_pr_norm", "ds_zero", "randomisation"]
 
 

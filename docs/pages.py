@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-DOCS = Path(__file__).parent
+REPORTS = Path(__file__).parent / "reports"
 
 
 def stacked(tables, name="measure"):
@@ -14,7 +14,7 @@ def stacked(tables, name="measure"):
 
 
 def fill(page, **tables):
-    text = (DOCS / page).read_text(encoding="utf-8")
+    text = (REPORTS / page).read_text(encoding="utf-8")
     for name, styled in tables.items():
         headings = [", ".join(key) if isinstance(key, tuple) else key for key in styled.data]
         table = styled.data.set_axis(headings, axis=1).reset_index()
@@ -25,4 +25,4 @@ def fill(page, **tables):
         )
         if n != 1:
             raise ValueError(f"{page} has {n} places for the table {name}")
-    (DOCS / page).write_text(text, encoding="utf-8")
+    (REPORTS / page).write_text(text, encoding="utf-8")

@@ -20,7 +20,7 @@ from tests.helpers import ROOT, run_python, write_ts
 from xts_torch import Results
 from xts_torch.cli import _parser
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -104,7 +104,7 @@ def test_the_gallery_script_draws_the_pictures_that_the_page_shows(tmp_path, mon
 def test_the_class_effects_page_shows_what_its_files_hold():
     pytest.importorskip("tabulate")
     shutil.copytree(ROOT / "docs", "docs")
-    page = Path("docs/class_effects.md")
+    page = Path("docs/reports/class_effects.md")
     text = page.read_text(encoding="utf-8")
     page.write_text(re.sub(r"(?s)( -->\n)\n\|.*?(<!-- end)", r"\1\2", text), encoding="utf-8")
     assert page.read_text(encoding="utf-8") != text
@@ -118,13 +118,13 @@ def test_the_leaderboard_follows_from_its_cells(monkeypatch):
     """Seeds are the replicates, so a cell's mean can stand for its samples."""
     pytest.importorskip("tabulate")
     shutil.copytree(ROOT / "docs", "docs")
-    cells = pd.read_csv("docs/leaderboard/cells.csv").rename(columns={"mean": "value"})
+    cells = pd.read_csv("docs/reports/leaderboard/cells.csv").rename(columns={"mean": "value"})
     scores = cells.drop(columns="n").assign(sample=0, true_class=0, predicted_class=0)
     results = Results(scores, {"references": ["random", "magnitude", "energy", "untrained"]})
     monkeypatch.setattr(Results, "load", lambda _: results)
     monkeypatch.setattr(sys, "argv", ["", "folder"])
     monkeypatch.syspath_prepend("docs")
-    page = Path("docs/leaderboard.md")
+    page = Path("docs/reports/leaderboard.md")
     ranking = re.search(r"(?s)<!-- overall -->(.*?)<!-- end", page.read_text(encoding="utf-8"))[1]
     page.write_text(page.read_text(encoding="utf-8").replace(ranking, "\n"), encoding="utf-8")
     runpy.run_path("docs/make_leaderboard.py")
@@ -132,13 +132,13 @@ def test_the_leaderboard_follows_from_its_cells(monkeypatch):
 
 
 def test_the_headline_class_gap_follows_from_the_seeds_by_hand():
-    rows = pd.read_csv(ROOT / "docs/class_effects/seeds.csv").query(
+    rows = pd.read_csv(ROOT / "docs/reports/class_effects/seeds.csv").query(
         "normalization == 'zscore' and metric != 'auc_pr_norm' and method != 'untrained' "
         "and (baseline == 'zero' or method == 'saliency')"
     )
     gaps = rows.pivot_table("value", "seed", "true_class").diff(axis=1)[1]
     low, high = stats.ttest_1samp(gaps, 0).confidence_interval()
-    page = (ROOT / "docs/class_effects.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reports/class_effects.md").read_text(encoding="utf-8")
     assert f"| DS | methods, zero | {gaps.mean():.2f} [{low:.2f}, {high:.2f}]" in page
 
 
