@@ -9,7 +9,7 @@ import pandas as pd
 from xts_torch.results.columns import RUN_KEYS, SETTING, side_by_side
 from xts_torch.results.statistics import mean_row
 from xts_torch.support.errors import choose
-from xts_torch.support.intervals import Bounds, student
+from xts_torch.support.intervals import Bounds, Values, student
 
 CELL = list(RUN_KEYS)
 
@@ -39,33 +39,44 @@ def pooled_mean(values: "pd.Series[float]", bounds: Bounds) -> tuple[float, floa
     Where a data set and model have several seeds, these are the replicates; elsewhere the samples
     are. Replicates of one number count together, since models share their test samples.
     """
-    values = values.dropna()
-    cells = values.groupby(CELL).mean()
-    if len(cells) < 2:
-        row = mean_row(values.to_numpy(), bounds)
+    defined = values.notna().to_numpy()
+    index: Any = values.index
+    dataset, model, seed, sample = (codes[defined].astype(np.int64) for codes in index.codes[:4])
+    scores, setting = values.to_numpy()[defined], _numbered(dataset, model)
+    _, firsts, cell = np.unique(_numbered(setting, seed), return_index=True, return_inverse=True)
+    if len(firsts) < 2:
+        row = mean_row(scores, bounds)
         return row["mean"], row["low"], row["high"]
-    settings = cells.groupby(SETTING)
-    alone = (settings.transform("size") == 1).to_numpy()
-    samples = values.loc[
-        values.droplevel(values.index.names[len(CELL) :]).index.isin(cells.loc[alone].index)
-    ]
+    cells, is_alone = _means(scores, cell), np.bincount(setting[firsts]) == 1
+    replicated, alone = ~is_alone[setting[firsts]], is_alone[setting]
     parts = [
-        _variance(replicates, key, settings.ngroups)
-        for replicates, key in ((cells[~alone], "seed"), (samples, "sample"))
-        if len(replicates)
+        _variance(*replicates, len(is_alone))
+        for replicates in (
+            (cells[replicated], setting[firsts][replicated], seed[firsts][replicated]),
+            (scores[alone], setting[alone], sample[alone]),
+        )
+        if len(replicates[0])
     ]
-    mean = float(settings.mean().mean())
+    mean = float(_means(cells, setting[firsts]).mean())
     return mean, *student(mean, parts, bounds)
 
 
-def _variance(replicates: "pd.Series[float]", key: str, n_settings: int) -> tuple[float, int]:
+def _numbered(first: Values, second: Values) -> Values:
+    """Number the distinct pairs of codes from 0."""
+    return np.unique(first * (second.max(initial=0) + 1) + second, return_inverse=True)[1]
+
+
+def _means(values: Values, groups: Values) -> Values:
+    return np.asarray(np.bincount(groups, values) / np.bincount(groups).clip(min=1))
+
+
+def _variance(values: Values, setting: Values, key: Values, n_settings: int) -> tuple[float, int]:
     """Return what these replicates add to the variance of the mean, and its degrees of freedom."""
-    groups = replicates.groupby(SETTING)
-    sizes = groups.transform("size")
+    sizes = np.bincount(setting)[setting]
     if sizes.min() < 2:
         return math.nan, 0
-    shares = (replicates - groups.transform("mean")) / np.sqrt(sizes * (sizes - 1)) / n_settings
-    return float((shares.groupby(key).sum() ** 2).sum()), int(sizes.min()) - 1
+    shares = (values - _means(values, setting)[setting]) / np.sqrt(sizes * (sizes - 1)) / n_settings
+    return float((np.bincount(key, shares) ** 2).sum()), int(sizes.min()) - 1
 
 
 def means_by(rows: pd.DataFrame, keys: list[str]) -> "pd.Series[float]":

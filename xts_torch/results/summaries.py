@@ -66,9 +66,9 @@ def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
     def measure(part: pd.DataFrame) -> list[Row]:
         kind, n_classes = record.kind_of(part), record.run_of(part).n_classes
         items = part.drop_duplicates(item_keys(part))
-        items = items if "output" in items else items.assign(output=0)
+        items = items.assign(place=items.groupby("sample").cumcount())
         true, predicted = (
-            items.pivot(index="sample", columns="output", values=name)
+            items.pivot(index="sample", columns="place", values=name)
             .fillna(kind.unknown)
             .to_numpy()
             for name in kind.columns

@@ -9,7 +9,7 @@ import pandas as pd
 from xts_torch.metrics.registry import METRICS
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import summaries
-from xts_torch.results.columns import SETTING, per_group, spread
+from xts_torch.results.columns import SETTING, per_group, run_keys, spread
 from xts_torch.results.estimates import with_interval
 from xts_torch.results.findings import Findings
 from xts_torch.results.statistics import of_differences
@@ -58,10 +58,7 @@ def by_class(findings: Findings) -> dict[str, pd.DataFrame]:
     scores, record = findings.scores, findings.record
     if scores["true_class"].nunique() < 2:
         return {}
-    means, gaps = (
-        summaries.summary(scores, record, "true_class"),
-        summaries.class_gaps(scores, record),
-    )
+    means, gaps = _class_means_and_gaps(findings)
     means["column"], means["place"] = (
         _class_names(means, "true_class", "class_name"),
         means["true_class"],
@@ -89,6 +86,34 @@ def by_class(findings: Findings) -> dict[str, pd.DataFrame]:
         )
         tables |= _spread(findings, texts, rows, f"{metric} ({scale.better})")
     return tables
+
+
+def _class_means_and_gaps(findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """With several seeds everywhere, no cell's own interval is shown, so none is computed."""
+    scores, record = findings.scores, findings.record
+    settings = [key for key in SETTING if key in scores] or (lambda _: 0)
+    if (
+        "seed" not in scores
+        or "output" in scores
+        or scores.groupby(settings)["seed"].nunique().min() < 2
+    ):
+        return summaries.summary(scores, record, "true_class"), summaries.class_gaps(scores, record)
+    keys, unknown = [*run_keys(scores), "method", "metric"], {"low": math.nan, "high": math.nan}
+    groups = scores.assign(missing=scores["value"].isna()).groupby(
+        [*keys, "true_class"], sort=False
+    )
+    means = groups.agg(mean=("value", "mean"), n_undefined=("missing", "sum")).reset_index()
+    a, b = (means.rename(columns={"true_class": f"class_{k}"}) for k in "ab")
+    gaps = (
+        a.merge(b, on=keys)
+        .query("class_a < class_b")
+        .sort_values(["class_a", "class_b"], kind="stable")
+    )
+    gaps = gaps.assign(gap=gaps["mean_x"] - gaps["mean_y"], **unknown)
+    return (
+        record.with_class_names(means.assign(**unknown), class_name="true_class"),
+        record.with_class_names(gaps, name_a="class_a", name_b="class_b"),
+    )
 
 
 def correlations(findings: Findings) -> dict[str, pd.DataFrame]:
