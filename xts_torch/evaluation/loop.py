@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -80,13 +81,16 @@ def evaluate(
                 "twin" in m.needs for m in plan.metrics.values()
             )
             first = source.read([rows[k] for k in spread_rows(n)], kind, wants_twin)[0]
-        preparation = (source.layout, first, plan.seed, plan.batch_size, device)
-        model = stack.enter_context(prepare_model(predictor, *preparation))
-        n_positions = model.n_positions if plan.has_model else _n_positions(first)
-        view = plan.view.fitted(kind, n_positions)
+        prepare = partial(
+            prepare_model, predictor, source.layout, first, plan.seed, plan.batch_size, device
+        )
+        # What cannot work is refused before the model runs, unless it must show its outputs first.
+        early = stack.enter_context(prepare()) if kind.has_positions and plan.has_model else None
+        view = plan.view.fitted(kind, early.n_positions if early else _n_positions(first))
         _, n_channels, n_steps = first.x.shape
         explainers, metrics = plan.fitted(source.layout, len(source), n_channels, n_steps, view)
         metrics = _usable(metrics, view.apply(first), plan.default_metrics)
+        model = early or stack.enter_context(prepare())
         processes.copy_first_buffers(model.parts)
         model.columns = columns_of(source.names.classes, estimator_classes(predictor))
         if any(explainer.batch_size for explainer in explainers.values()):
