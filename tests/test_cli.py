@@ -43,6 +43,7 @@ def test_an_interrupted_command_leaves_the_old_file_and_no_draft(monkeypatch, tm
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.slow
 def test_plot_takes_presets_data_files_and_studies():
     for source in ("cbf", "multivariate", "quickstart"):
         assert main(["plot", source]) == 0
@@ -80,6 +81,7 @@ def test_mistakes_are_one_line_and_a_failing_status(command, message, capsys, tm
     assert [path.name for path in tmp_path.iterdir()] == ["bad.yaml"]
 
 
+@pytest.mark.slow
 def test_an_ascii_locale():
     Path("数据.yaml").write_text(
         yaml.safe_dump({"задача": task().to_config()}, allow_unicode=True), encoding="utf-8"

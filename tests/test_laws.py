@@ -128,7 +128,9 @@ def trained(network, n_outputs):
 @pytest.mark.parametrize("n_outputs", [1, 2])
 @pytest.mark.parametrize("name", xt.models.__all__)
 def test_sound_models_raise_no_warning(name, n_outputs):
-    network = getattr(xt.models, name)
+    network = functools.partial(
+        getattr(xt.models, name), **{"n_steps": 24} if name == "MLP" else {}
+    )
     learned = trained(network, n_outputs)
     untrained = [network(1, n_outputs) for _ in range(4)]
     with warnings.catch_warnings():

@@ -96,6 +96,7 @@ def test_inputs_are_cast_to_the_models_precision(dtype, method):
     )
 
 
+@pytest.mark.slow
 def test_a_compiled_model_still_runs_captums_hooks():
     model = cnn(2).eval()
     compiled = torch.compile(model, backend="aot_eager")

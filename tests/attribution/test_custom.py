@@ -117,6 +117,7 @@ def test_kernel_shap_of_one_segment_is_the_whole_difference():
 
 @pytest.mark.parametrize("alpha", [0, 1])
 @pytest.mark.parametrize("d", [7, 520])
+@pytest.mark.slow
 def test_the_surrogate_is_scikit_learns_ridge_regression(d, alpha):
     bits, y, weights = (
         torch.rand(3 * d, d) < 0.4,

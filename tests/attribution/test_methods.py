@@ -156,6 +156,7 @@ def test_segment_methods_recover_a_linear_model(method, options):
     torch.testing.assert_close(got, expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_sampling_methods_converge_to_their_limits():
     model, x = cnn(2), torch.randn(2, 2, 8)
     expected = adapter(model, "integrated_gradients", n_steps=500).attribute(x)

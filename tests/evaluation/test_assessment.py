@@ -99,6 +99,7 @@ def test_a_fill_that_is_of_a_class_gets_a_note_and_no_warning():
     assert results.settings["warnings"] == []
 
 
+@pytest.mark.slow
 def test_the_second_opinion_trains_a_copy_and_is_saved():
     model, data = FCN(1, 3, n_filters=8), dataset(24)
     before, recorded = copy.deepcopy(model.state_dict()), xt.RecordedTSDataset(*data[:][:2])
@@ -129,6 +130,7 @@ def test_planted_features_are_in_the_units_of_their_channel():
     np.testing.assert_allclose(peaks, 5 * data["y"] - 2.5, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_the_report_begins_with_the_verdict_and_joined_results_keep_their_pictures():
     results = xt.assess(one_channel, labelled(one_channel), ["saliency"], n_samples=8)
     results.report("one.html")
@@ -140,6 +142,7 @@ def test_the_report_begins_with_the_verdict_and_joined_results_keep_their_pictur
     assert two.count("data:image/png") >= 4
 
 
+@pytest.mark.slow
 def test_a_study_and_the_callback_take_donors():
     keys = {"datasets": ONE_SET, "metrics": ["faithfulness", "rma"], "ceiling": True}
     training = {"max_epochs": 8, "batch_size": 8, "learning_rate": 0.02}

@@ -48,6 +48,7 @@ def test_other_noise_in_one_channel_of_eight_is_found_and_named(noise, normaliza
     assert f"the {statistic} of channel 5" in found.explanation
 
 
+@pytest.mark.slow
 def test_false_alarms_are_rare():
     builder = (
         task(normalization="background", n_dimensions=2)

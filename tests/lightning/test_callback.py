@@ -110,6 +110,7 @@ def test_other_precisions(precision):
     assert last_values(watcher) == expected_values(module)
 
 
+@pytest.mark.slow
 def test_a_compiled_model():
     watcher, module = callback(methods=["guided_backprop"]), Module()
     trainer(watcher, max_epochs=1).fit(torch.compile(module, backend="eager"), loader(), loader())

@@ -190,6 +190,7 @@ def test_random_networks(seed):
 
 
 @pytest.mark.parametrize("name", ["FCN", "ResNet", "InceptionTime"])
+@pytest.mark.slow
 def test_a_whole_curve_of_1000_steps(name, monkeypatch):
     model, x = getattr(xt.models, name)(1, 2, n_filters=2), torch.randn(1, 1, 1000)
     model.head.weight.data *= 30

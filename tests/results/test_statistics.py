@@ -68,9 +68,10 @@ def test_the_adjusted_mean_is_worse_in_the_metrics_own_direction():
 
 @pytest.mark.parametrize("accuracy", [0.7, 0.98])
 def test_performance(accuracy):
-    true, rng = np.arange(60) % 2, np.random.default_rng(0)
+    true, rng = np.arange(60)[:, None] % 2, np.random.default_rng(0)
     rows = [
-        KINDS["logits"].performance(true, true ^ (rng.random(60) > accuracy), 2) for _ in range(150)
+        KINDS["logits"].performance(true, true ^ (rng.random((60, 1)) > accuracy), 2)
+        for _ in range(150)
     ]
     for name in ("accuracy_", "f1_"):
         assert (
@@ -81,8 +82,8 @@ def test_performance(accuracy):
 
 def test_regressions_and_correlations():
     def pair(rng):
-        true = rng.normal(size=30)
-        return true, true + rng.normal(0, 0.5, 30)
+        true = rng.normal(size=(30, 1))
+        return true, true + rng.normal(0, 0.5, (30, 1))
 
     assert (
         coverage(lambda rng: ends(KINDS["regression"].performance(*pair(rng), 1), "r2_"), 0.75)

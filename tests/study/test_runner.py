@@ -56,6 +56,7 @@ def test_the_quickstart_makes_its_point(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
 
 
+@pytest.mark.slow
 def test_a_cell_holds_the_best_weights_and_their_scores():
     write(
         datasets=ONE_SET,
@@ -125,6 +126,7 @@ def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
     )
 
 
+@pytest.mark.slow
 def test_selections_add_up_and_changed_settings_are_refused(capsys):
     write()
     assert main(arguments("--datasets", "short", "--models", "FCN")) == 0
@@ -176,6 +178,7 @@ class Pooled(nn.Linear):
 """
 
 
+@pytest.mark.slow
 def test_own_models_a_failing_cell_and_awkward_names(capsys, tmp_path):
     Path("own_models.py").write_text(OWN_MODELS)
     name, own = "=../<script>$x^$ 名", {"class_path": "own_models.Pooled"}
@@ -273,6 +276,7 @@ def test_cuda_gives_the_same_scores_twice():
     assert Path("first/scores.csv").read_bytes() == Path("second/scores.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_run_study_writes_nothing_unless_asked_and_scores_as_the_command_does():
     flags = torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark
     in_memory = xt.run_study(STUDY | {"seeds": (0,)}, device="cpu")
@@ -298,6 +302,7 @@ def test_run_study_warns_of_a_failed_cell_and_raises_if_all_fail():
         xt.run_study(study | {"models": [models["gru"]]}, device="cpu")
 
 
+@pytest.mark.slow
 def test_the_report_leads_with_the_metric_that_the_study_now_lists_first(capsys):
     write(datasets=ONE_SET)
     assert main(arguments()) == 0

@@ -32,6 +32,7 @@ def finished():
         yield untrainable
 
 
+@pytest.mark.slow
 def test_new_methods_and_metrics_train_nothing_and_equal_a_whole_run(finished, capsys):
     before = lines()
     write(
@@ -50,6 +51,7 @@ def test_new_methods_and_metrics_train_nothing_and_equal_a_whole_run(finished, c
     assert lines() == lines("whole")
 
 
+@pytest.mark.slow
 def test_changed_scoring_is_refused_and_then_redone_on_the_stored_weights(finished, capsys):
     before = scores()
     write(datasets=ONE_SET, methods=[{"method": "saliency", "sign": "positive"}, "random"])
@@ -62,6 +64,7 @@ def test_changed_scoring_is_refused_and_then_redone_on_the_stored_weights(finish
     assert scores()["sample"].nunique() == 3
 
 
+@pytest.mark.slow
 def test_a_failed_extension_loses_nothing(finished):
     before = contents("out/cells")
     Path("failing.py").write_text("def method(model, x, target):\n    raise KeyError")
@@ -70,6 +73,7 @@ def test_a_failed_extension_loses_nothing(finished):
     assert contents("out/cells") == before
 
 
+@pytest.mark.slow
 def test_without_its_weights_a_cell_is_made_anew_and_says_so(finished, capsys):
     finished.undo()
     next(Path("out").glob("cells/*/weights.pt")).unlink()
@@ -97,6 +101,7 @@ def noisy(sigma):
     return config
 
 
+@pytest.mark.slow
 def test_a_sweep_is_a_data_set_for_each_value(capsys):
     Path("data.yaml").write_text(yaml.safe_dump({"only": noisy("${sigma}")}))
     swept = {"vary": {"sigma": [2, 0.5]}}
@@ -152,6 +157,7 @@ def test_a_bare_placeholder_in_brackets_is_explained():
         Study(Path("study.yaml"))
 
 
+@pytest.mark.slow
 def test_maps_from_a_file(capsys):
     np.save("truth.npy", xt.SyntheticTSDataset(task(), 9, seed=0, split="test")[:][2].numpy())
     write(
@@ -181,6 +187,7 @@ def size(attributions, mask):
 """
 
 
+@pytest.mark.slow
 def test_scores_are_redone_when_the_users_code_changes_or_on_request(monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
@@ -210,6 +217,7 @@ def test_scores_are_redone_when_the_users_code_changes_or_on_request(monkeypatch
     assert not Path("other").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_write_names_its_path(monkeypatch, capsys):
     def full(*_):
         raise RuntimeError("unexpected pos 64 vs 0")

@@ -218,6 +218,7 @@ def test_random_files_come_back(seed, suffix, unequal):
 
 
 @pytest.mark.parametrize("n", [1, 300])
+@pytest.mark.slow
 def test_memory_follows_the_files_size(n):
     path = write_ts(
         "a.ts", list(np.random.default_rng(0).normal(size=(n, 1, 450_000 // n))), "a" * n

@@ -191,6 +191,7 @@ def test_a_numpy_generator_registers_as_in_xaitimesynth():
     assert drawn["X"][..., 1].round().unique().tolist() == [1, 4]
 
 
+@pytest.mark.slow
 def test_a_new_process_finds_a_users_component(tmp_path, monkeypatch):
     source = "import xts_torch\n@xts_torch.register_component\ndef cubes(window):\n    return window.t**3\n"
     (tmp_path / "own_shapes.py").write_text(source)

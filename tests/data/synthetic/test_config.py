@@ -192,6 +192,7 @@ JUNK = st.recursive(
 @settings(max_examples=600)
 @given(st.data())
 @pytest.mark.filterwarnings("ignore:.*shared_randomness")
+@pytest.mark.slow
 def test_a_mutated_definition_works_or_raises_our_error(data):
     config = copy.deepcopy(data.draw(st.sampled_from(CONFIGS)))
     *path, last = data.draw(st.sampled_from(list(places(config))))

@@ -46,6 +46,7 @@ def test_blocks_and_threads_change_nothing(mixed, monkeypatch):
 
 
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
+@pytest.mark.slow
 def test_workers_give_the_same_samples_and_follow_the_epoch(context, monkeypatch):
     monkeypatch.setattr(torch.multiprocessing, "_sharing_strategy", "file_system")
     data = xt.SyntheticTSDataset(every_component(), 20)
