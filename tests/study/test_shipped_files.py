@@ -1,5 +1,6 @@
 """Every shipped file, saved again in the ways that people do."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -38,6 +39,11 @@ REFUSED = {
 }
 
 
+@functools.cache
+def meaning_of_shipped(path):
+    return meaning(path)
+
+
 def meaning(path):
     datasets = {name: builder.to_config() for name, builder in load_source(str(path)).items()}
     if path.stem in ("multivariate", "paper_examples"):
@@ -55,8 +61,9 @@ def saved(path, change):
 
 @every_file
 @pytest.mark.parametrize("variant", SAME)
+@pytest.mark.slow
 def test_the_meaning_stays(path, variant):
-    assert meaning(saved(path, SAME[variant])) == meaning(path)
+    assert meaning(saved(path, SAME[variant])) == meaning_of_shipped(path)
 
 
 @every_file
