@@ -26,8 +26,18 @@ plugins:
 
 nav:
   - index.md
-  - Begin here: [tutorial.md, reading_scores.md, own_models.md, loading.md]
-  - Data: [data.md, components.md, presets.md, real_data.md, audit.md]
-  - Scoring: [attribution.md, metrics.md, comparing.md, lightning.md, studies.md]
-  - Evidence: [reports/leaderboard.md, reports/published.md, reports/class_effects.md, reports/performance.md]
-  - Reference: [api.md, reproducibility.md, xaitimesynth.md, code.md]
+  - Assess my model: [assess.md, own_models.md]
+  - Load my data: [loading.md]
+  - Benchmark my method:
+      [tutorial.md, reading_scores.md, comparing.md, studies.md, data.md, real_data.md, audit.md]
+  - Watch training: [lightning.md]
+  - Explain a forecast: [forecasts.md]
+  - Reports:
+      - reports/leaderboard.md
+      - reports/carry_over.md
+      - reports/class_effects.md
+      - reports/published.md
+      - reports/performance.md
+  - Reference:
+      [attribution.md, metrics.md, presets.md, components.md, api.md, reproducibility.md,
+       xaitimesynth.md, code.md]
