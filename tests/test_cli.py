@@ -5,7 +5,16 @@ import pytest
 import yaml
 
 import xts_torch as xt
-from tests.helpers import BUILT_IN, METRIC_NAMES, run_python, task
+from tests.helpers import (
+    BUILT_IN,
+    METRIC_NAMES,
+    ONE_SET,
+    arguments,
+    run_python,
+    scores,
+    task,
+    write,
+)
 from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
 from xts_torch.data.synthetic.presets import PRESETS
@@ -89,3 +98,13 @@ def test_an_ascii_locale():
     ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     run_python("-m", "xts_torch", "generate", "数据.yaml", env=ascii_only)
     assert np.array_equal(np.load("数据.npz")["X"], xt.SyntheticTSDataset(task(), seed=0)["X"])
+
+
+def test_a_study_prints_its_runtimes_in_milliseconds(capsys):
+    write(datasets=ONE_SET, methods=["saliency"], metrics=["rma", "runtime"])
+    assert main(arguments()) == 0
+    table = capsys.readouterr().out.partition("\nruntime in ms (lower is better)\n")[2]
+    seconds = scores().query("method == 'saliency' and metric == 'runtime'")["value"].mean()
+    assert float(table.partition("saliency")[2].split()[0]) == pytest.approx(
+        1000 * seconds, abs=0.006
+    )

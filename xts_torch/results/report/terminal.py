@@ -50,10 +50,14 @@ def overview(findings: Findings) -> tuple[str, list[pd.DataFrame], list[str]]:
 
 
 def _estimate(row: Any, findings: Findings) -> str:
-    declared = findings.record.declaration(row.metric)
-    if declared and declared.name == "runtime":  # measured once for each batch, so no interval
+    if _is_runtime(row.metric, findings):  # measured once for each batch, so no interval
         return f"{1000 * row.mean:.2f} ms"
     return f"{row.mean:.3f} [{row.low:.3f}, {row.high:.3f}]"
+
+
+def _is_runtime(metric: str, findings: Findings) -> bool:
+    declared = findings.record.declaration(metric)
+    return declared is not None and declared.name == "runtime"
 
 
 def terminal_summary(findings: Findings) -> str:
@@ -72,12 +76,15 @@ def terminal_summary(findings: Findings) -> str:
         means = means_table(findings.scores, record, metric, "method", "dataset")[0].rename(marked)
         if means.shape[1] > 1:
             means["mean"] = means.mean(axis=1, skipna=False)
+        title = metric
+        if _is_runtime(metric, findings):  # in seconds, most would round to 0
+            title, means = f"{metric} in ms", 1000 * means
         shown = means.rename_axis(index=None, columns=None).to_string(
             float_format=lambda value: fixed(value, 2),
             na_rep="--",
             max_cols=_MAX_COLUMNS + 1,
         )
-        lines += ["", f"{metric} ({record.scale(metric).better})", shown]
+        lines += ["", f"{title} ({record.scale(metric).better})", shown]
     caveats = [f"{kind}: {sentence}" for kind, sentence in findings.caveats]
     board = findings.boards[0]
     lines += ["", *(textwrap.fill(note, 100) for note in [*findings.notes, *caveats])]
