@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from xts_torch import CaptumAdapter, SyntheticTSDataset
-from xts_torch.metrics import aup, aur, average_precision
+from xts_torch.metrics import aup, auprc, aur
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--samples", type=int, default=30, help="how many series to explain")
@@ -50,7 +50,8 @@ truth = masks.diagonal(dim1=1, dim2=3)
 
 def diagonal(method, **options):
     """To save time, each output is explained from only its last steps."""
-    adapter, found = CaptumAdapter(model, method, output="per_step", **options), []
+    options |= {"output": "per_step", "data_format": "channels_first"}
+    adapter, found = CaptumAdapter(model, method, **options), []
     for t in range(x.shape[-1]):
         recent = x[..., max(0, t + 1 - args.context) : t + 1]
         found.append(adapter.attribute(recent, outputs=[recent.shape[-1] - 1])[:, 0, :, -1])
@@ -66,5 +67,5 @@ for name, values in maps.items():
     low, high = values.flatten(1).aminmax(dim=1, keepdim=True)
     scaled = (values.flatten(1) - low) / (high - low)
     pooled = scaled.view(1, -1), truth.reshape(1, -1)  # all samples make one curve
-    scores = [metric(*pooled) for metric in (aup, aur, average_precision)]
+    scores = [metric(*pooled) for metric in (aup, aur, auprc)]
     print("{:<22}AUP {:.3f}  AUR {:.3f}  AUPRC {:.3f}".format(name, *scores))
