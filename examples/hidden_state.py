@@ -48,19 +48,22 @@ print(f"accuracy {(model.eval()(x).argmax(1) == y).float().mean():.3f}")
 truth = masks.diagonal(dim1=1, dim2=3)
 
 
-def diagonal(method, **options):
+def diagonal(network, method, **options):
     """To save time, each output is explained from only its last steps."""
     options |= {"output": "per_step", "data_format": "channels_first"}
-    adapter, found = CaptumAdapter(model, method, **options), []
+    adapter, found = CaptumAdapter(network, method, **options), []
     for t in range(x.shape[-1]):
         recent = x[..., max(0, t + 1 - args.context) : t + 1]
         found.append(adapter.attribute(recent, outputs=[recent.shape[-1] - 1])[:, 0, :, -1])
     return torch.stack(found, -1)
 
 
+probability, mean = nn.Sequential(model, nn.Softmax(1)), series.mean((0, 2))[:, None]
 maps = {
-    "integrated_gradients": diagonal("integrated_gradients"),
-    "occlusion": diagonal("occlusion", baseline=series.mean((0, 2))[:, None]),
+    "IG of the logit": diagonal(model, "integrated_gradients"),
+    "IG of the probability": diagonal(probability, "integrated_gradients"),
+    "occlusion of the logit": diagonal(model, "occlusion", baseline=mean),
+    "occlusion of the probability": diagonal(probability, "occlusion", baseline=mean),
     "energy": CaptumAdapter(model, "energy", output="per_step", window=9).attribute(x, outputs=[0]),
 }
 for name, values in maps.items():
@@ -68,4 +71,4 @@ for name, values in maps.items():
     scaled = (values.flatten(1) - low) / (high - low)
     pooled = scaled.view(1, -1), truth.reshape(1, -1)  # all samples make one curve
     scores = [metric(*pooled) for metric in (aup, aur, auprc)]
-    print("{:<22}AUP {:.3f}  AUR {:.3f}  AUPRC {:.3f}".format(name, *scores))
+    print("{:<30}AUP {:.3f}  AUR {:.3f}  AUPRC {:.3f}".format(name, *scores))

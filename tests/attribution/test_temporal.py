@@ -254,3 +254,19 @@ def test_time_interprets_explainers_run_through_the_adapter(name):
     assert snapshot(network, x) == before
     target = {} if name == "DynaMask" else {"target": torch.ones(3).long()}
     same(got, explainer(network.eval()).attribute(x, **target, **options()).detach())
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_the_diagonal_of_a_labeller_is_time_interprets_map():
+    from tint.attr import TimeForwardTunnel
+
+    torch.manual_seed(0)
+    network, x = xt.models.GRU(2, 2, n_hidden=4, readout="per_step").eval(), X.float()
+    adapter = xt.CaptumAdapter(
+        network, "integrated_gradients", output="per_step", sign="signed", n_steps=8
+    )
+    ours = adapter.attribute(x, outputs="all").diagonal(dim1=1, dim2=3)
+    last_step = captum.IntegratedGradients(lambda prefix: network(prefix.mT)[..., -1])
+    theirs = TimeForwardTunnel(last_step).attribute(x.mT, task="binary", n_steps=8)
+    torch.testing.assert_close(ours, theirs.mT.float(), atol=1e-5, rtol=1e-4)
