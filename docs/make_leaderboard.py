@@ -1,42 +1,96 @@
-"""Write the tables and the figure of leaderboard.md.
+"""Write the tables and the figure of reports/leaderboard.md, from the published archives.
 
-python docs/make_leaderboard.py runs/leaderboard
+    python docs/make_leaderboard.py [FOLDER ...]
+
+Each FOLDER is a finished run, named like its study file. It first replaces that study's archive.
 """
 
 import sys
+import tempfile
+import warnings
+from pathlib import Path
 
 import pandas as pd
 from pages import REPORTS, fill, stacked
 
 from xts_torch import Results, plot_intervals, tabulate_intervals
+from xts_torch.study.folder import StudyFolder
 
-FOLDER = REPORTS / "leaderboard"
-SCORES = ["selectivity", "auc_pr_norm", "ds_zero", "randomisation"]
-
-
-def ranked(boards, name):
-    return stacked(boards, name).dropna(subset="mean")
+PUBLISHED = REPORTS.parents[1] / "configs/published"
+TUNED = "_tuned"
 
 
-results = Results.load(sys.argv[1])
-FOLDER.mkdir(exist_ok=True)
-cells = results.summary().dropna(subset="mean").drop(columns=["low", "high", "n_undefined"])
-cells.round(5).to_csv(FOLDER / "cells.csv", index=False)
+def published(name):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = StudyFolder(Path(scratch, name))
+        folder.unpack(PUBLISHED / f"{name}.tar.xz")
+        folder.join({})
+        return Results.load(folder.path)
 
-overall = ranked({metric: results.leaderboard(metric) for metric in SCORES}, "metric")
-apart, seconds = (
-    ranked({k: results.only(model=k).leaderboard(metric) for k in ("fcn", "gru")}, "model")
-    for metric in ("selectivity", "runtime")
-)
-costs = seconds[["method", "reference"]].assign(
-    model="ms, " + seconds["model"], mean=1000 * seconds["mean"]
-)
+
+def boards(results, *metrics):
+    """Return the leaderboards as one table, with a row for each method and metric."""
+    table = stacked({metric: results.leaderboard(metric) for metric in metrics}, "metric")
+    return table.dropna(subset="mean").query("method != 'ceiling'")
+
+
+def milliseconds(results):
+    """The median, since other work on the machine delays some cells."""
+    seconds = results.scores.query("metric == 'runtime'").groupby("method")["value"].median()
+    return (1000 * seconds).map("{:.1f}".format)
+
+
+def side_by_side(results):
+    table = boards(results, "selectivity", "faithfulness")
+    setting = table["method"].str.endswith(TUNED).map({False: "default", True: "tuned"})
+    table = table.assign(
+        column=table["metric"] + ", " + setting, method=table["method"].str.removesuffix(TUNED)
+    )
+    order = ["selectivity, tuned", "selectivity, default", "faithfulness, tuned"]
+    table = table.sort_values(
+        "column", key=lambda c: c.map(dict(zip(order, range(3), strict=True))), kind="stable"
+    )
+    styled, times = tabulate_intervals(table, "method", columns="column"), milliseconds(results)
+    styled.data = styled.data[sorted(styled.data, key=lambda name: (name[0] != "s", name))]
+    for name, suffix in (("ms, default", ""), ("ms, tuned", TUNED)):
+        styled.data[name] = [
+            times.get(label.split()[0] + suffix, "") for label in styled.data.index
+        ]
+    return styled
+
+
+def chosen(results):
+    """Return the settings that tuning chose, without those that only follow from them."""
+    by_model = {cell["model"]: cell["tuned"] for cell in results.settings["cells"]}
+    table = pd.DataFrame(by_model).map(
+        lambda options: ", ".join(f"{k}={v}" for k, v in options.items()), na_action="ignore"
+    )
+    return table.fillna("").rename(lambda k: k.removesuffix(TUNED)).rename_axis("method").style
+
+
+def small_board(name):
+    results = published(f"leaderboard_{name}")
+    table = boards(results, "selectivity", "average_precision", "faithfulness")
+    styled, times = tabulate_intervals(table, "method", columns="metric"), milliseconds(results)
+    styled.data["ms"] = [times[label.split()[0]] for label in styled.data.index]
+    return styled
+
+
+warnings.filterwarnings("ignore", "Not ranked")
+for run in map(Path, sys.argv[1:]):
+    StudyFolder(run).pack(PUBLISHED / f"{run.name}.tar.xz")
+
+results = published("leaderboard")
+apart = {model: results.only(model=model) for model in ("fcn", "gru")}
 fill(
     "leaderboard.md",
-    overall=tabulate_intervals(overall, "method", columns="metric"),
-    models=tabulate_intervals(pd.concat([apart, costs]), "method", columns="model"),
+    **{model: side_by_side(part) for model, part in apart.items()},
+    chosen=chosen(results),
+    tones=small_board("tones"),
+    lags=small_board("lags"),
 )
-figure = plot_intervals(
-    apart.assign(metric="selectivity"), "method", panels="metric", marks="model"
-)
-figure.savefig(FOLDER / "selectivity.png", dpi=80)
+table = stacked({model: boards(part, "selectivity") for model, part in apart.items()}, "model")
+table["setting"] = table["method"].str.endswith(TUNED).map({False: "default", True: "tuned"})
+table["method"] = table["method"].str.removesuffix(TUNED)
+figure = plot_intervals(table, "method", panels="model", marks="setting")
+figure.savefig(REPORTS / "leaderboard/selectivity.png", dpi=80)

@@ -7,9 +7,12 @@ import pytest
 import torch
 
 import xts_torch as xt
-from tests.helpers import ONE_SET, STUDY, arguments, dataset, scores, task, write, write_ts
+from tests.helpers import ONE_SET, ROOT, STUDY, arguments, dataset, scores, task, write, write_ts
 from xts_torch.cli import main
+from xts_torch.results.record import Run
 from xts_torch.study.folder import StudyFolder
+from xts_torch.study.plan import Study
+from xts_torch.study.runner import choose_from
 
 SEEN = []
 
@@ -45,6 +48,7 @@ def test_tuning_never_reads_the_test_split(recorded):
     assert not rejected & tests
 
 
+@pytest.mark.slow
 def test_one_setting_serves_all_data_sets_and_is_reported(capsys):
     pair = {"datasets": ["first_not_second", "second_not_first"], "metrics": "selectivity"}
     write(**pair, methods=own(channel, number=[0, 1]))
@@ -76,6 +80,7 @@ def test_a_bad_grid_is_refused_before_any_training(entry, message):
         xt.run_study(STUDY | {"methods": [{"method": "occlusion", **entry}]})
 
 
+@pytest.mark.slow
 def test_a_method_is_added_on_the_published_weights(capsys):
     tuned = {"method": "occlusion", "tune": {"window": [1, 4]}}
     write(datasets=ONE_SET, methods=["saliency", tuned], published="done.tar.xz")
@@ -89,3 +94,30 @@ def test_a_method_is_added_on_the_published_weights(capsys):
     assert "size" in said.out.partition("Leaderboard")[2]
     others = scores().query("method != 'size'").reset_index(drop=True)
     pd.testing.assert_frame_equal(others, scores("first"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["leaderboard", "leaderboard_tones", "leaderboard_lags"])
+def test_a_published_cell_is_scored_again(name):
+    study, folder = Study(ROOT / f"configs/{name}.yaml"), StudyFolder(Path("out"))
+    folder.unpack(study.published)
+    choose_from(study, folder)
+    cell, labels = study.cells()[0], ["saliency", "occlusion", "random"]
+    stored = xt.Results.load(folder.cell_path(cell))
+    assert not study.differences(run := Run(**stored.settings))
+    assert not study.lacks(run)
+
+    info, architecture = study.info[cell.dataset], study.models[cell.model]
+    network = architecture.build(info)
+    network.load_state_dict(torch.load(folder.cell_path(cell) / "weights.pt"))
+    options = {key: stored.settings[key] for key in ("outputs", "domain") if key in stored.settings}
+    options |= {"donors": study.split(cell, "train"), "n_donors": 2, "output": info.output}
+    test, metrics = study.split(cell, "test"), ["selectivity", "faithfulness"]
+    again = xt.compare(network, test, labels, metrics, n_samples=32, **options).summary()
+    expected = again[["method", "metric"]].merge(stored.summary())
+    # Another processor's rounding can swap two points, or two stretches, of a few samples.
+    assert again["mean"].to_numpy() == pytest.approx(expected["mean"].to_numpy(), abs=5e-3)
+
+
+def test_what_is_published_is_small():
+    assert sum(path.stat().st_size for path in (ROOT / "configs/published").iterdir()) < 5e6
