@@ -17,7 +17,6 @@ from scipy import stats
 from torch.utils.data import DataLoader
 
 from tests.helpers import ROOT, run_python, write_ts
-from xts_torch import Results
 from xts_torch.cli import _parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -37,6 +36,7 @@ def blocks(page, language):
         ("multivariate", r"\nintegrated gradients +([\d.]+)", 0.05, ["heat_maps.png"]),
     ],
 )
+@pytest.mark.slow
 def test_an_example_beats_chance_without_warnings_or_stray_files(
     script, pattern, at_least, files, capsys, tmp_path
 ):
@@ -51,7 +51,13 @@ def test_an_example_beats_chance_without_warnings_or_stray_files(
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "(?:python|yaml)")], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in ("tutorial.md", "README.md")))
+        for page in PAGES
+        if blocks(page, "(?:python|yaml)")
+    ],
+    ids=lambda page: page.name,
 )
 def test_the_code_on_a_page_runs(page):
     """A YAML block that starts with `# name.yaml` is saved under that name, and validated."""
@@ -109,26 +115,41 @@ def test_the_class_effects_page_shows_what_its_files_hold():
     page.write_text(re.sub(r"(?s)( -->\n)\n\|.*?(<!-- end)", r"\1\2", text), encoding="utf-8")
     assert page.read_text(encoding="utf-8") != text
     run_python("docs/make_class_effects.py")
+    run_python("docs/make_ceiling_gaps.py")
     assert page.read_text(encoding="utf-8") == text
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Not ranked")
-def test_the_leaderboard_follows_from_its_cells(monkeypatch):
-    """Seeds are the replicates, so a cell's mean can stand for its samples."""
+def test_the_leaderboard_page_shows_what_the_archives_hold():
     pytest.importorskip("tabulate")
     shutil.copytree(ROOT / "docs", "docs")
-    cells = pd.read_csv("docs/reports/leaderboard/cells.csv").rename(columns={"mean": "value"})
-    scores = cells.drop(columns="n").assign(sample=0, true_class=0, predicted_class=0)
-    results = Results(scores, {"references": ["random", "magnitude", "energy", "untrained"]})
-    monkeypatch.setattr(Results, "load", lambda _: results)
-    monkeypatch.setattr(sys, "argv", ["", "folder"])
-    monkeypatch.syspath_prepend("docs")
+    shutil.copytree(ROOT / "configs", "configs")
     page = Path("docs/reports/leaderboard.md")
-    ranking = re.search(r"(?s)<!-- overall -->(.*?)<!-- end", page.read_text(encoding="utf-8"))[1]
-    page.write_text(page.read_text(encoding="utf-8").replace(ranking, "\n"), encoding="utf-8")
-    runpy.run_path("docs/make_leaderboard.py")
-    assert ranking in page.read_text(encoding="utf-8")
+    text = page.read_text(encoding="utf-8")
+    page.write_text(re.sub(r"(?s)( -->\n)\n\|.*?(<!-- end)", r"\1\2", text), encoding="utf-8")
+    assert page.read_text(encoding="utf-8") != text
+    run_python("docs/make_leaderboard.py")
+    assert page.read_text(encoding="utf-8") == text
+
+
+@pytest.mark.slow
+def test_a_pretrained_forecaster_is_assessed():
+    pytest.importorskip("chronos")
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        for name in ("config.json", "model.safetensors"):
+            hub.hf_hub_download("amazon/chronos-bolt-tiny", name)
+    except Exception as error:
+        pytest.skip(f"the model hub does not serve amazon/chronos-bolt-tiny: {error}")
+    results = runpy.run_path(str(ROOT / "examples/pretrained_forecaster.py"))["results"]
+    assert results.leaderboard("auc_pr_norm").set_index("method")["beats_references"]["saliency"]
+
+
+@pytest.mark.slow
+def test_the_hidden_state_example_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--samples", "2", "--epochs", "1", "--context", "2"])
+    runpy.run_path(str(ROOT / "examples/hidden_state.py"))
+    assert float(re.search(r"energy .*AUPRC ([\d.]+)", capsys.readouterr().out)[1]) > 0.7
 
 
 def test_the_headline_class_gap_follows_from_the_seeds_by_hand():
