@@ -35,6 +35,7 @@ from tests.helpers import (
 )
 from xts_torch.attribution.registry import METHODS
 from xts_torch.data.synthetic.presets import PRESETS
+from xts_torch.data.synthetic.processes import PROCESSES
 from xts_torch.metrics import ranking
 
 NORMALIZATIONS = ["zscore", "minmax", "background", "none"]
@@ -129,15 +130,16 @@ def test_cuda_gives_the_same_samples(source):
         seed=0,
     )
     on_card = data.to(CARD)
+
+    def columns(data):
+        return [*data[-512:]] + ([] if source in PROCESSES else [data.background(slice(512))])
+
     with no_waiting():
-        got = [*on_card[-512:], on_card.background(slice(512))]
+        got = columns(on_card)
     assert all(column.device.type == CARD for column in got)
-    torch.testing.assert_close(
-        [column.cpu() for column in got],
-        [*data[-512:], data.background(slice(512))],
-        atol=1e-5,
-        rtol=1e-5,
-    )
+    torch.testing.assert_close([c.cpu() for c in got], columns(data), atol=1e-5, rtol=1e-5)
+    if source in PROCESSES:  # which have no components either
+        return
     torch.testing.assert_close(
         on_card.components([0, 5]),
         data.components([0, 5]),
