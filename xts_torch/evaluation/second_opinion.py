@@ -21,7 +21,8 @@ from xts_torch.support.errors import NotApplicableError
 from xts_torch.support.validity import muted
 
 METRICS = ("average_precision", "selectivity")
-_N_STEPS, _BATCH_SIZE, _LEARNING_RATE = 150, 32, 0.003
+_BATCH_SIZE, _LEARNING_RATE = 32, 0.003
+_EPOCH_STEPS, _MIN_EPOCHS, _MAX_EPOCHS, _ENOUGH_ACCURACY = 30, 5, 20, 0.97
 _PASSED_ON = ("sign", "n_donors", "batch_size", "seed", "progress", "distributed")
 
 
@@ -63,7 +64,8 @@ def second_opinion(
         whole = SyntheticTSDataset(
             task.clone(data_format="channels_first"), seed=seed, device=device
         )
-        train, test = whole.splits(train=_N_STEPS * _BATCH_SIZE, test=n_samples).values()
+        n_train = _MAX_EPOCHS * _EPOCH_STEPS * _BATCH_SIZE
+        train, test = whole.splits(train=n_train, test=n_samples).values()
         # A `forward=` may hold the original, which is therefore guarded too.
         with isolated(None) as isolation, private_generators(seed, device):
             network = _TwoClasses(predictor, source.layout).to(device)
@@ -100,19 +102,28 @@ def _require_trainable(predictor: Predictor) -> None:
 
 @torch.enable_grad()
 def _fine_tune(network: nn.Module, data: SyntheticTSDataset, output: str) -> None:
+    """Train on fresh batches until the network has learned the task, or the data runs out."""
     weights = [p.requires_grad_() for p in network.parameters() if p.is_floating_point()]
     optimizer, kind = torch.optim.Adam(weights, _LEARNING_RATE), output_kind(output)
-    # The rate falls to 0, so that BatchNorm's running statistics catch up with the weights.
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min(1, 5 * (1 - step / _N_STEPS))
-    )
-    network.train()
-    for first in range(0, len(data), _BATCH_SIZE):
-        x, y, _ = data[first : first + _BATCH_SIZE]
-        loss = kind.losses(network(x), y, nn.functional.cross_entropy)["loss"]
-        if not loss.requires_grad:
+    batches = (data[first : first + _BATCH_SIZE] for first in range(0, len(data), _BATCH_SIZE))
+
+    def step(rate: float) -> Tensor:
+        x, y, _ = next(batches)
+        found = kind.losses(network(x), y, nn.functional.cross_entropy)
+        if not found["loss"].requires_grad:
             raise NotApplicableError("the model's output has no gradient")
         optimizer.zero_grad()
-        loss.backward(inputs=weights)
+        found["loss"].backward(inputs=weights)
+        nn.utils.clip_grad_norm_(weights, 1)
+        optimizer.param_groups[0]["lr"] = rate
         optimizer.step()
-        schedule.step()
+        return found["accuracy"]
+
+    network.train()
+    for epoch in range(1, _MAX_EPOCHS):
+        accuracies = torch.stack([step(_LEARNING_RATE) for _ in range(_EPOCH_STEPS)])
+        if epoch + 1 >= _MIN_EPOCHS and accuracies[-10:].mean() >= _ENOUGH_ACCURACY:
+            break
+    # The last epoch lowers the rate to 0, so that BatchNorm's statistics catch up.
+    for left in range(_EPOCH_STEPS, 0, -1):
+        step(_LEARNING_RATE * left / _EPOCH_STEPS)
