@@ -22,7 +22,7 @@ from xts_torch.support.validity import muted
 
 METRICS = ("average_precision", "selectivity")
 _BATCH_SIZE, _LEARNING_RATE = 32, 0.003
-_EPOCH_STEPS, _MIN_EPOCHS, _MAX_EPOCHS, _ENOUGH_ACCURACY = 30, 5, 20, 0.97
+_MIN_STEPS, _MAX_STEPS, _CHECK_EVERY, _DECAY_STEPS = 120, 570, 30, 30
 _PASSED_ON = ("sign", "n_donors", "batch_size", "seed", "progress", "distributed")
 
 
@@ -64,7 +64,7 @@ def second_opinion(
         whole = SyntheticTSDataset(
             task.clone(data_format="channels_first"), seed=seed, device=device
         )
-        n_train = _MAX_EPOCHS * _EPOCH_STEPS * _BATCH_SIZE
+        n_train = (_MAX_STEPS + _DECAY_STEPS) * _BATCH_SIZE
         train, test = whole.splits(train=n_train, test=n_samples).values()
         # A `forward=` may hold the original, which is therefore guarded too.
         with isolated(None) as isolation, private_generators(seed, device):
@@ -120,10 +120,11 @@ def _fine_tune(network: nn.Module, data: SyntheticTSDataset, output: str) -> Non
         return found["accuracy"]
 
     network.train()
-    for epoch in range(1, _MAX_EPOCHS):
-        accuracies = torch.stack([step(_LEARNING_RATE) for _ in range(_EPOCH_STEPS)])
-        if epoch + 1 >= _MIN_EPOCHS and accuracies[-10:].mean() >= _ENOUGH_ACCURACY:
+    for n_steps in range(_CHECK_EVERY, _MAX_STEPS + 1, _CHECK_EVERY):
+        accuracies = torch.stack([step(_LEARNING_RATE) for _ in range(_CHECK_EVERY)])
+        has_learned = accuracies[-10:].mean() >= 0.97
+        if has_learned and n_steps >= _MIN_STEPS:
             break
-    # The last epoch lowers the rate to 0, so that BatchNorm's statistics catch up.
-    for left in range(_EPOCH_STEPS, 0, -1):
-        step(_LEARNING_RATE * left / _EPOCH_STEPS)
+    # The rate then falls to 0, so that BatchNorm's running statistics catch up with the weights.
+    for left in range(_DECAY_STEPS, 0, -1):
+        step(_LEARNING_RATE * left / _DECAY_STEPS)
