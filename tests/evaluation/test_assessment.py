@@ -118,6 +118,23 @@ def test_the_second_opinion_trains_a_copy_and_is_saved():
     assert str(xt.Results.load("out")) == str(results)
 
 
+@pytest.mark.filterwarnings("ignore::xts_torch.ValidityWarning")
+def test_a_copy_that_cannot_learn_gets_600_steps_a_task_and_gives_no_second_opinion():
+    in_training = []
+
+    class FirstStepOnly(torch.nn.Linear):
+        def forward(self, x):
+            in_training.append(self.training)
+            return super().forward(x[..., 0])
+
+    torch.manual_seed(0)
+    data = xt.RecordedTSDataset(torch.randn(24, 1, 60), [0, 1] * 12)
+    model = FirstStepOnly(1, 2, bias=False).eval()
+    results = xt.assess(model, data, ["saliency"], second_opinion=True)
+    assert sum(in_training) == 2 * 600
+    assert "a copy of the model did not learn" in results.verdict().text
+
+
 def test_planted_features_are_in_the_units_of_their_channel():
     x = torch.randn(20, 2, 60) * torch.tensor([[1.0], [100]])
     data = xt.SyntheticTSDataset(xt.plant(xt.RecordedTSDataset(x, [0] * 20))["pulse_not_sine"], 40)
