@@ -24,17 +24,19 @@ means["maps"] = means["method"].where(means["method"] == "ceiling", "methods")
 by_class = means.pivot_table("mean", ["fill", "seed", "dataset", "true_class"], "maps")
 gaps = by_class.xs(1, level="true_class") - by_class.xs(0, level="true_class")
 seeds = gaps.groupby(["fill", "seed"])
-measures = {
-    "gap of the methods": seeds["methods"].apply(lambda gap: gap.abs().mean()),
-    "gap of the ceiling": seeds["ceiling"].apply(lambda gap: gap.abs().mean()),
-    "correlation of the two": seeds.apply(lambda part: part["methods"].corr(part["ceiling"])),
-}
+
+
+def with_interval(per_seed, bounds):
+    return over_seeds(per_seed.reset_index(name="value"), "value", "fill", bounds=bounds)
+
+
+sizes = gaps.abs().groupby(["fill", "seed"]).mean()
+correlation = seeds.apply(lambda part: part["methods"].corr(part["ceiling"]))
 table = stacked(
     {
-        name: over_seeds(
-            values.reset_index(name="value"), "value", "fill", bounds=(-("gap" not in name), 1)
-        )
-        for name, values in measures.items()
+        "gap of the methods": with_interval(sizes["methods"], (0, 1)),
+        "gap of the ceiling": with_interval(sizes["ceiling"], (0, 1)),
+        "correlation of the two": with_interval(correlation, (-1, 1)),
     }
 )
 fill("class_effects.md", ceiling=tabulate_intervals(table, "measure", "value", columns="fill"))

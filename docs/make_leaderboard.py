@@ -18,6 +18,7 @@ from xts_torch.study.folder import StudyFolder
 
 PUBLISHED = REPORTS.parents[1] / "configs/published"
 TUNED = "_tuned"
+COLUMNS = [f"{m}, {s}" for m in ("selectivity", "faithfulness") for s in ("default", "tuned")]
 
 
 def published(name):
@@ -40,18 +41,19 @@ def milliseconds(results):
     return (1000 * seconds).map("{:.1f}".format)
 
 
-def side_by_side(results):
-    table = boards(results, "selectivity", "faithfulness")
+def with_setting(table):
+    """Move the suffix of the tuned methods into a column of its own."""
     setting = table["method"].str.endswith(TUNED).map({False: "default", True: "tuned"})
-    table = table.assign(
-        column=table["metric"] + ", " + setting, method=table["method"].str.removesuffix(TUNED)
-    )
-    order = ["selectivity, tuned", "selectivity, default", "faithfulness, tuned"]
-    table = table.sort_values(
-        "column", key=lambda c: c.map(dict(zip(order, range(3), strict=True))), kind="stable"
-    )
+    return table.assign(setting=setting, method=table["method"].str.removesuffix(TUNED))
+
+
+def side_by_side(results):
+    table = with_setting(boards(results, "selectivity", "faithfulness"))
+    table["column"] = table["metric"] + ", " + table["setting"]
+    # Methods appear in the order of their first rows, so those of the tuned selectivity go first.
+    table = table.sort_values("column", key=lambda c: c != "selectivity, tuned", kind="stable")
     styled, times = tabulate_intervals(table, "method", columns="column"), milliseconds(results)
-    styled.data = styled.data[sorted(styled.data, key=lambda name: (name[0] != "s", name))]
+    styled.data = styled.data[COLUMNS]
     for name, suffix in (("ms, default", ""), ("ms, tuned", TUNED)):
         styled.data[name] = [
             times.get(label.split()[0] + suffix, "") for label in styled.data.index
@@ -60,7 +62,7 @@ def side_by_side(results):
 
 
 def chosen(results):
-    """Return the settings that tuning chose, without those that only follow from them."""
+    """Return the settings that tuning chose, by method and model."""
     by_model = {cell["model"]: cell["tuned"] for cell in results.settings["cells"]}
     table = pd.DataFrame(by_model).map(
         lambda options: ", ".join(f"{k}={v}" for k, v in options.items()), na_action="ignore"
@@ -90,7 +92,7 @@ fill(
     lags=small_board("lags"),
 )
 table = stacked({model: boards(part, "selectivity") for model, part in apart.items()}, "model")
-table["setting"] = table["method"].str.endswith(TUNED).map({False: "default", True: "tuned"})
-table["method"] = table["method"].str.removesuffix(TUNED)
-figure = plot_intervals(table, "method", panels="model", marks="setting")
+figure = plot_intervals(with_setting(table), "method", panels="model", marks="setting")
+for axes in figure.axes:
+    axes.set_xlabel("selectivity")
 figure.savefig(REPORTS / "leaderboard/selectivity.png", dpi=80)
