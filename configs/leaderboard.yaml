@@ -88,6 +88,5 @@ methods:
       tune: {baseline: [zero, donor], loss: [log, mse]} # its author's default is mse
     tsr_tuned: {method: tsr, tune: {of: [saliency, input_x_gradient, deep_lift]}}
 references: true
-ceiling: true
 
 metrics: [selectivity, auc_pr_norm, faithfulness, runtime]

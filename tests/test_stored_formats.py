@@ -16,6 +16,7 @@ from xts_torch.cli import main
 
 V1 = FIXTURES / "v1"
 EXTENDED = FIXTURES / "v1_extended"  # the second release added fields under the same version
+ASSESSED = FIXTURES / "v1_assessed"  # what 0.1.0 wrote with tuning, a ceiling and a second opinion
 PINNED = {**np.load(V1 / "samples.npz"), **np.load(EXTENDED / "samples.npz")}
 
 
@@ -136,3 +137,26 @@ def test_a_checkpoint_restores_the_history_of_a_regression():
     trainer(callback, max_epochs=3).fit(module, data, data, ckpt_path=EXTENDED / "callback.ckpt")
     pd.testing.assert_frame_equal(callback.history[:12], pd.read_csv(EXTENDED / "history.csv"))
     assert callback.history["epoch"][12:].tolist() == [2] * 6
+
+
+@pytest.mark.filterwarnings("ignore:weak model")
+@pytest.mark.parametrize("folder", ["study", "assessment", "assessment/second_opinion"])
+def test_results_with_a_ceiling_or_a_second_opinion_give_the_tables_that_they_gave(folder):
+    results = xt.Results.load(ASSESSED / folder)
+    for table in ("summary", "performance", "leaderboard"):
+        getattr(results, table)().to_csv("table.csv", index=False)
+        expected = pd.read_csv(ASSESSED / f"tables/{Path(folder).name}_{table}.csv")
+        expected = expected.drop(columns="share", errors="ignore")
+        pd.testing.assert_frame_equal(pd.read_csv("table.csv"), expected)
+    assert results.verdict().best not in (None, "ceiling")
+    results.report("report.html")
+
+
+def test_a_study_with_tuning_and_a_ceiling_is_extended_and_loses_no_score(capsys):
+    shutil.copytree(ASSESSED / "study", "out")
+    stored = xt.Results.load("out").scores
+    assert main(["run", str(ASSESSED / "study.yaml"), "--out", "out", "--add", "saliency"]) == 0
+    assert "on the stored weights" in capsys.readouterr().err
+    extended = xt.Results.load("out").scores
+    assert len(stored.merge(extended)) == len(stored)
+    assert {"ceiling", "saliency"} < set(extended["method"])

@@ -58,9 +58,6 @@ def _parser() -> argparse.ArgumentParser:
         "--n-samples", type=int, default=32, help="how many to explain (default: 32)"
     )
     assess.add_argument(
-        "--second-opinion", action="store_true", help="also score against planted features"
-    )
-    assess.add_argument(
         "--output", default="logits", help="what your model returns (default: logits)"
     )
     assess.add_argument(

@@ -69,10 +69,7 @@ def assess(args: Namespace) -> int:
     donors = read_recorded(args.donors, args) if args.donors else None
     test = read_recorded(args.test, args, **({"classes": donors.classes} if donors else {}))
     model, test, donors = load_or_train(args, test, donors)
-    options = {
-        key: getattr(args, key)
-        for key in ("n_samples", "second_opinion", "seed", "device", "domain")
-    }
+    options = {key: getattr(args, key) for key in ("n_samples", "seed", "device", "domain")}
     options["outputs"] = args.outputs[0] if len(args.outputs or ()) == 1 else args.outputs
     results = run_assess(model, test, args.methods, donors=donors, **options)
     results.save(out, overwrite=True)

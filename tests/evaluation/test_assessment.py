@@ -1,6 +1,5 @@
-"""`assess`, its verdict, its importance and the second opinion."""
+"""`assess`, its verdict and its importance."""
 
-import copy
 import warnings
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from sklearn.preprocessing import StandardScaler
 import xts_torch as xt
 from tests.helpers import ONE_SET, STUDY, Module, dataset, loader, same, trainer, write_ts
 from xts_torch.cli import main
-from xts_torch.models import FCN
 
 
 def labelled(model, n_channels=3, n=48, **names):
@@ -99,42 +97,6 @@ def test_a_fill_that_is_of_a_class_gets_a_note_and_no_warning():
     assert results.settings["warnings"] == []
 
 
-@pytest.mark.slow
-def test_the_second_opinion_trains_a_copy_and_is_saved():
-    model, data = FCN(1, 3, n_filters=8), dataset(24)
-    before, recorded = copy.deepcopy(model.state_dict()), xt.RecordedTSDataset(*data[:][:2])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", xt.ValidityWarning)
-        methods = ["saliency", "occlusion", "input_x_gradient"]
-        results = xt.assess(model, recorded, methods, n_samples=12, second_opinion=True)
-    assert model.training
-    assert all(torch.equal(before[k], v) for k, v in model.state_dict().items())
-    assert all(weight.grad is None for weight in model.parameters())
-    second = results.second_opinion
-    assert set(second.scores["dataset"]) == {"pulse_not_sine", "sine_not_pulse"}
-    assert second.performance()["accuracy"].mean() > 0.75
-    assert "second opinion" in results.verdict().text
-    results.save("out")
-    assert str(xt.Results.load("out")) == str(results)
-
-
-@pytest.mark.filterwarnings("ignore::xts_torch.ValidityWarning")
-def test_a_copy_that_cannot_learn_gets_600_steps_a_task_and_gives_no_second_opinion():
-    in_training = []
-
-    class FirstStepOnly(torch.nn.Linear):
-        def forward(self, x):
-            in_training.append(self.training)
-            return super().forward(x[..., 0])
-
-    torch.manual_seed(0)
-    data = xt.RecordedTSDataset(torch.randn(24, 1, 60), [0, 1] * 12)
-    model = FirstStepOnly(1, 2, bias=False).eval()
-    results = xt.assess(model, data, ["saliency"], second_opinion=True)
-    assert sum(in_training) == 2 * 600
-    assert "a copy of the model did not learn" in results.verdict().text
-
-
 def test_planted_features_are_in_the_units_of_their_channel():
     x = torch.randn(20, 2, 60) * torch.tensor([[1.0], [100]])
     data = xt.SyntheticTSDataset(xt.plant(xt.RecordedTSDataset(x, [0] * 20))["pulse_not_sine"], 40)
@@ -161,12 +123,11 @@ def test_the_report_begins_with_the_verdict_and_joined_results_keep_their_pictur
 
 @pytest.mark.slow
 def test_a_study_and_the_callback_take_donors():
-    keys = {"datasets": ONE_SET, "metrics": ["faithfulness", "rma"], "ceiling": True}
+    keys = {"datasets": ONE_SET, "metrics": ["faithfulness", "rma"]}
     training = {"max_epochs": 8, "batch_size": 8, "learning_rate": 0.02}
     results = xt.run_study(STUDY | keys | {"references": True, "training": training}, "out")
     board = results.leaderboard().set_index("method")
     assert board["reference"]["contrast"]
-    same(board["share"], board["mean"] / board["mean"]["ceiling"])
 
     module, data = Module(), dataset(16)
     callback = xt.AttributionCallback(data, ["saliency"], ["faithfulness"], donors=data)

@@ -1,4 +1,4 @@
-"""`faithfulness`, its ceiling and donors, against plain rewrites of their definitions."""
+"""`faithfulness` and donors, against plain rewrites of their definitions."""
 
 import numpy as np
 import pytest
@@ -51,13 +51,6 @@ def plain_score(harm, morf, lerf, n_channels):
     return np.mean([harm(morf[:end]) - harm(lerf[:end]) for end in ends])
 
 
-def greedy(stretches, harm, n_channels, sign):
-    chosen = []
-    while rest := [s for s in stretches if s not in chosen]:
-        chosen += sorted(rest, key=lambda s: -sign * harm([*chosen, s]))[:n_channels]
-    return chosen
-
-
 @pytest.mark.parametrize(
     ("network", "n_channels", "n_steps", "regression"),
     [
@@ -67,9 +60,7 @@ def greedy(stretches, harm, n_channels, sign):
         (lambda c: cnn(c, 1), 1, 29, True),
     ],
 )
-def test_the_score_and_the_ceiling_follow_their_definitions(
-    network, n_channels, n_steps, regression
-):
+def test_the_score_follows_its_definition(network, n_channels, n_steps, regression):
     x, maps = torch.randn(2, 9, n_channels, n_steps).double()
     model = spread_out(network(n_channels).double(), x)
     outputs = model(x).detach()
@@ -83,40 +74,12 @@ def test_the_score_and_the_ceiling_follow_their_definitions(
     for row in rows:
         stretches, harm = plain(model, x[row], x[pool[-1]], regression)
         morf = sorted(stretches, key=lambda s, row=row: -maps[row, s[0], s[1]].mean())
-        searched = (greedy(stretches, harm, n_channels, sign) for sign in (1, -1))
         expected.append(plain_score(harm, morf, morf[::-1], n_channels))
-        expected.append(plain_score(harm, *searched, n_channels))
     options = {"donors": x[pool], "output": "regression" if regression else "logits"}
     data = dicts(x=x[rows], y=[0, 0])
-    found = scores_of(
-        model, data, {"own": maps[rows]}, "faithfulness", ceiling=True, sign="auto", **options
-    )
+    found = scores_of(model, data, {"own": maps[rows]}, "faithfulness", sign="auto", **options)
     same(found, expected, 1e-7)
-    same(faithfulness(model, x[rows], maps[rows], average=None, **options), expected[::2], 1e-7)
-
-
-@pytest.mark.parametrize("n_channels", [1, 3])
-def test_exact_contributions_of_a_linear_model_reach_the_ceiling(n_channels):
-    weights, x = torch.randn(n_channels, 36) / 6, torch.randn(30, n_channels, 36)
-    logit = (weights * x).sum((1, 2))
-    donor, x = x[logit.argmin()][None], x[logit > 0]
-    methods = {
-        "exact": weights * (x - donor),
-        "gradients": {"method": "integrated_gradients", "baseline": "donor"},
-    }
-    results = xt.compare(
-        lambda x: (weights * x).sum((1, 2)),
-        dicts(x=x, y=[1] * len(x)),
-        methods,
-        "faithfulness",
-        donors=donor,
-        ceiling=True,
-        sign="auto",
-    )
-    board = results.leaderboard().set_index("method")
-    same(board["share"], [1, 1, 1])
-    assert board["rank"].isna().tolist() == [False, False, True]
-    assert not board["reference"].any()
+    same(faithfulness(model, x[rows], maps[rows], average=None, **options), expected, 1e-7)
 
 
 def test_a_constant_map_scores_zero_on_average():
@@ -133,10 +96,10 @@ def test_scores_depend_on_neither_the_batch_nor_its_size():
         "contrast",
         {"method": "shapley_value_sampling", "baseline": "donor", "n_samples": 2},
     ]
-    options = {"donors": pool, "ceiling": True, "n_donors": 2}
+    options = {"donors": pool, "n_donors": 2}
     whole = scores_of(model, data, methods, ["faithfulness"], **options)
     same(scores_of(model, data, methods, ["faithfulness"], batch_size=3, **options), whole)
-    same(scores_of(model, data[:4], methods, ["faithfulness"], **options), whole[:12])
+    same(scores_of(model, data[:4], methods, ["faithfulness"], **options), whole[:8])
 
 
 def level(x):
@@ -182,7 +145,7 @@ def test_padding_changes_no_score():
     def scores(series):
         data = dicts(x=series, y=[0] * 8, length=lengths)
         methods = ["contrast", {"method": "occlusion", "baseline": "donor"}]
-        return scores_of(model, data, methods, ["faithfulness", "ds_donor"], ceiling=True)
+        return scores_of(model, data, methods, ["faithfulness", "ds_donor"])
 
     wide = nn.functional.pad(x, (0, 9)).where(torch.arange(33) < lengths.view(-1, 1, 1), torch.nan)
     assert np.isfinite(scores(x)).all()

@@ -27,7 +27,6 @@ class Method:
         signed: Whether its sign means evidence for or against the target. That of a sensitivity
             does not.
         in_time: Whether it is tied to the time axis, and so cannot explain a spectrum.
-        is_ceiling: Whether it is the search for the best order, which makes no map.
         reference: Whether it knows nothing of what the model learned.
         needs_model: Whether it runs the model at all.
         precomputed: Whether its maps were made elsewhere, so that it cannot be run again.
@@ -48,7 +47,6 @@ class Method:
     fill: str | None = None
     signed: bool = True
     in_time: bool = False
-    is_ceiling: bool = False
 
     def samples_per_call(self, rows: int) -> int:
         """Return how many samples to hand over at once."""

@@ -5,10 +5,8 @@ from typing import Any
 import torch
 
 from xts_torch.data.adapter import as_source
-from xts_torch.evaluation import second_opinion as planted
 from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.plan import OptionalMethods
-from xts_torch.metrics.registry import parse_metrics
 from xts_torch.metrics.stretches import N_STRETCHES
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor
@@ -17,8 +15,6 @@ from xts_torch.predict.views import View
 from xts_torch.results.results import Results
 from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.entries import Entries
-from xts_torch.support.errors import NotApplicableError
-from xts_torch.support.schema import parse
 
 _DEFAULTS = {
     "select": "stratified",
@@ -36,13 +32,12 @@ def assess(
     *,
     donors: Any = None,
     n_samples: int | None = 32,
-    second_opinion: bool = False,
     **compare_keywords: Any,
 ) -> Results:
     """Find out which explanation to trust for a trained model, and what that model looks at.
 
     This is `compare` with good defaults. The metrics are `faithfulness`, then `auc_pr_norm` if the
-    data has masks, and `runtime`. The references and the ceiling are added, the samples are
+    data has masks, and `runtime`. The references are added, the samples are
     stratified by class, the maps are kept, and `sign` is `"auto"`.
 
     Args:
@@ -52,8 +47,6 @@ def assess(
             three with donors as their baseline: `integrated_gradients_donor`, `occlusion_donor` and
             `shapley_donor`. A default that cannot serve the model is left out, with a note.
         n_samples: How many samples to explain. None takes all.
-        second_opinion: Also train a copy of the model on features that `plant` puts in your series,
-            and score the same methods against that truth. See `results.second_opinion`.
         **compare_keywords: Any other keyword of `compare`.
 
     Returns:
@@ -69,7 +62,6 @@ def assess(
         >>> results.verdict().trusted, results.importance()["share"].round(2).tolist()
         (True, [0.0, 0.0, 1.0])
     """
-    asked = parse(bool, second_opinion, "second_opinion")
     keywords: dict[str, Any] = _DEFAULTS | compare_keywords
     predictor = as_predictor(model, keywords.get("output", "logits"))
     view = View.parse(None, keywords.get("domain", "time"))
@@ -82,20 +74,8 @@ def assess(
             *["auc_pr_norm"] * (first.mask is not None),
             "runtime",
         ]
-    keywords.setdefault(
-        "ceiling", any(m.declaration.ceiling for m in parse_metrics(keywords["metrics"]).values())
-    )
     chosen = _default_methods(first.x.shape[-1]) if methods is None else methods
-    results = compare(model, data, chosen, donors=donors, n_samples=n_samples, **keywords)
-    if asked:
-        try:
-            results.second_opinion = planted.second_opinion(
-                predictor, data, chosen, n_samples or 32, **keywords
-            )
-            results.settings["second_opinion"] = True
-        except NotApplicableError as error:
-            results.settings.setdefault("notes", []).append(f"There is no second opinion: {error}.")
-    return results
+    return compare(model, data, chosen, donors=donors, n_samples=n_samples, **keywords)
 
 
 def _default_methods(n_steps: int) -> OptionalMethods:

@@ -30,7 +30,6 @@ def compare(
     select: Select | None = None,
     target: Target = "predicted",
     references: bool = False,
-    ceiling: bool = False,
     sign: Sign = "abs",
     donors: Any = None,
     n_donors: int = N_DONORS,
@@ -72,8 +71,6 @@ def compare(
         references: Add the maps that a method has to beat: `random`, `magnitude`, `energy` and, if
             the model has torch weights, `untrained`. With `faithfulness` among the metrics,
             `contrast` too.
-        ceiling: Add the `faithfulness` that a greedy search reaches, as the method `ceiling`. The
-            leaderboard then gives each method's `share` of it.
         sign: The default for the methods. `abs` takes the absolute value of the map, `positive`
             sets negative values to 0, and `signed` leaves it as the method gave it. `auto` keeps
             the sign where it means evidence for or against a class. It takes the absolute value of
@@ -127,7 +124,6 @@ def compare(
         select=select,
         target=target,
         references=references,
-        ceiling=ceiling,
         sign=sign,
         donors=donors,
         n_donors=n_donors,

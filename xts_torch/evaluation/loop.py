@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from xts_torch.attribution.explainer import Explainer
 from xts_torch.batch import Batch
 from xts_torch.data.recorded.classes import columns_of
 from xts_torch.data.source import Source
@@ -30,7 +29,6 @@ from xts_torch.predict.runner import ModelRunner, prepare_model
 from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.untrained import has_weights
 from xts_torch.results.attributions import StoredAttributions
-from xts_torch.results.columns import CEILING
 from xts_torch.results.examples import Examples
 from xts_torch.results.record import Run, name_settings
 from xts_torch.results.storage import as_json
@@ -153,7 +151,7 @@ def evaluate(
         labels = scores[model.kind.columns[0]].to_numpy()[:: len(explainers) * len(metrics)]
         for label in {label for shard in shards for label in shard.unsuitable}:
             del explainers[label]
-        scores = _without_empty_rows(scores, explainers, metrics)
+        scores = scores[scores["method"].isin(list(explainers))].reset_index(drop=True)
         if plan.has_model:
             model.kind.check_labels(labels, model.n_targets)
         if kind.has_classes and not view.outputs and select == "first" and n < len(eligible):
@@ -182,17 +180,6 @@ def _n_positions(batch: Batch) -> int:
     """Without a model, the labels or the masks tell how many horizons or steps there are."""
     columns = ((batch.y, 2), (batch.mask, 4))
     return max((c.shape[1] for c, ndim in columns if c is not None and c.ndim == ndim), default=1)
-
-
-def _without_empty_rows(
-    scores: pd.DataFrame, explainers: dict[str, Explainer], metrics: dict[str, Metric]
-) -> pd.DataFrame:
-    """Drop the methods that were left out, and the ceiling under metrics that have none."""
-    wanted = scores["method"].isin(list(explainers))
-    if CEILING in explainers and explainers[CEILING].method.is_ceiling:
-        with_ceiling = [label for label, metric in metrics.items() if metric.declaration.ceiling]
-        wanted &= (scores["method"] != CEILING) | scores["metric"].isin(with_ceiling)
-    return scores if wanted.all() else scores[wanted].reset_index(drop=True)
 
 
 def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dict[str, Metric]:

@@ -6,17 +6,16 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, Literal, get_args
 
-from xts_torch.attribution.adapter import Entry, parse_entry
+from xts_torch.attribution.adapter import parse_entry
 from xts_torch.attribution.explainer import Explainer, Sign
 from xts_torch.attribution.precomputed import fit_precomputed
-from xts_torch.attribution.registry import METHODS, Method
+from xts_torch.attribution.registry import METHODS
 from xts_torch.batch import Layout
 from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.selection import Select
 from xts_torch.metrics.registry import Metric, parse_metrics
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.views import Domain, Outputs, View
-from xts_torch.results.columns import CEILING
 from xts_torch.results.storage import as_json
 from xts_torch.support.entries import Entries, parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
@@ -25,9 +24,6 @@ from xts_torch.support.schema import Count, Integer, parse
 Target = Literal["predicted", "true"]
 
 DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
-
-
-_SEARCH = Method(lambda inputs: inputs.x, baseline=False, is_ceiling=True)
 
 
 class OptionalMethods(dict[str, Any]):
@@ -46,7 +42,6 @@ class EvaluationPlan:
         select: Select | None = None,
         target: Target = "predicted",
         references: bool = False,
-        ceiling: bool = False,
         sign: Sign = "abs",
         donors: Any = None,
         n_donors: int = N_DONORS,
@@ -82,11 +77,13 @@ class EvaluationPlan:
         brought = (entry.donors for entry in self.methods.values() if entry.donors is not None)
         self.donors = next(brought, None) if donors is None else donors
         self.n_donors: int = parse(Count, n_donors, "n_donors")
-        has_ceiling = any(metric.declaration.ceiling for metric in self.metrics.values())
+        has_donors = any(
+            metric.declaration.name == "faithfulness" for metric in self.metrics.values()
+        )
         # By name, the labels of the added references. A model that cannot have one does without.
         self.added: dict[str, str] = {}
         for name in (
-            k for k, known in METHODS.items() if known.reference and (has_ceiling or not known.fill)
+            k for k, known in METHODS.items() if known.reference and (has_donors or not known.fill)
         ):
             label, theirs = name, self.methods.get(name)
             if theirs and theirs.explainer.method.reference:
@@ -95,15 +92,6 @@ class EvaluationPlan:
                 label += "_reference"
             if parse(bool, references, "references"):
                 self.methods[label], self.added[name] = entry(name, {}), label
-        if parse(bool, ceiling, "ceiling"):
-            if not has_ceiling or CEILING in self.methods:
-                raise DefinitionError(
-                    f"it needs faithfulness among the metrics, and no method labelled {CEILING}",
-                    ("ceiling",),
-                )
-            self.methods[CEILING] = Entry(
-                Explainer(CEILING, _SEARCH, {}, "signed", "zero", None, self.seed)
-            )
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -165,15 +165,9 @@ class Scorer:
             batch, self.plan.seed, self.model, clean, n_methods=len(self.explainers)
         )
         maps: dict[str, Tensor] = {}
-        # The ceiling asks for the most sets of segments, so it is the one to choose their way.
-        for column, label in sorted(
-            enumerate(self.explainers),
-            key=lambda item: not self.explainers[item[1]].method.is_ceiling,
-        ):
+        for column, label in enumerate(self.explainers):
             bar.set_postfix_str(label)
-            if self.explainers[label].method.is_ceiling:
-                self._score(label, explained(batch.x, target, context), values[:, column])
-            elif label not in self._errors and (e := self._explain(label, target, context)):
+            if label not in self._errors and (e := self._explain(label, target, context)):
                 self.examples.keep(batch, label, e.attributions)
                 maps |= {label: e.attributions} if self.keep else {}
                 self._score(label, e, values[:, column])
@@ -196,8 +190,8 @@ class Scorer:
         method = self.explainers[label].method
         for place, metric in enumerate(self.metrics.values()):
             cannot_rerun = method.precomputed and "method" in metric.needs
-            if not cannot_rerun and (metric.declaration.ceiling or not method.is_ceiling):
-                values[:, place] = metric.score(e, method.is_ceiling).cpu().double().numpy()
+            if not cannot_rerun:
+                values[:, place] = metric.score(e).cpu().double().numpy()
 
     def _count_fills(self, batch: Batch, target: Tensor) -> None:
         """Count the samples that a fill by itself puts in the class that is being explained."""
@@ -232,7 +226,7 @@ class Scorer:
         except Exception as error:
             self._errors[label] = error
             self.examples.maps.pop(label, None)
-            if len(self._errors) == sum(not e.method.is_ceiling for e in self.explainers.values()):
+            if len(self._errors) == len(self.explainers):
                 raise next(iter(self._errors.values())) from None
             return None
         self._counts["constant", label] += explainer.count_constant(maps, batch, self.model)

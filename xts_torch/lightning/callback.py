@@ -70,7 +70,6 @@ class AttributionCallback(Callback):
         sign: Sign = "abs",
         donors: Any = None,
         n_donors: int = N_DONORS,
-        ceiling: bool = False,
         outputs: Outputs = None,
         domain: Domain = "time",
     ) -> None:
@@ -86,7 +85,6 @@ class AttributionCallback(Callback):
             sign=sign,
             donors=donors,
             n_donors=n_donors,
-            ceiling=ceiling,
             outputs=outputs,
             domain=domain,
         )

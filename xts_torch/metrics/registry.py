@@ -38,7 +38,6 @@ class Declaration:
     Attributes:
         normalised_bounds: The range under the option `normalize`, if it has one.
         fill: The fill that its name stands for, if any.
-        ceiling: A function like `function` that gives the score of a search for the best order.
     """
 
     name: str
@@ -50,7 +49,6 @@ class Declaration:
     check: Check | None = None
     normalised_bounds: Bounds | None = None
     fill: str | None = None
-    ceiling: Callable[..., Any] | None = None
 
     @property
     def is_ours(self) -> bool:
@@ -207,10 +205,10 @@ class Metric:
         function = dataclasses.replace(declared.function, layout=layout)
         return Metric(dataclasses.replace(declared, function=function), self.options)
 
-    def score(self, e: Explained, ceiling: bool = False) -> Tensor:
-        """Return one value per sample: of the maps, or else of the `ceiling`."""
+    def score(self, e: Explained) -> Tensor:
+        """Return one value per sample."""
         declared = self.declaration
-        function = (ceiling and declared.ceiling) or declared.function
+        function = declared.function
 
         def work(part: Explained) -> Tensor:
             given = part if declared.is_ours else private_copy(part)

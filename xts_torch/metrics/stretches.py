@@ -1,9 +1,9 @@
-"""`faithfulness`, which replaces stretches of steps, and its ceiling."""
+"""`faithfulness`, which replaces stretches of steps."""
 
 import torch
 from torch import Tensor
 
-from xts_torch.metrics.explained import Explained, target_scores
+from xts_torch.metrics.explained import Explained
 from xts_torch.metrics.exporting import metric
 from xts_torch.metrics.perturbation import MODEL, Perturbation
 from xts_torch.metrics.with_model import with_model
@@ -39,26 +39,7 @@ def _gap(
     return (most - least).mean(1)
 
 
-def _ceiling(e: Explained, *, n_stretches: int, perturbation: Perturbation) -> Tensor:
-    """Score the orders that a greedy search finds, by trying every stretch at every turn."""
-    stretches, each = _stretches(e, n_stretches)
-    sets = e._context.sets(e.x, perturbation, stretches.numbers, 2 * each * stretches.count)
-    nothing = torch.zeros(len(e.x), stretches.count, dtype=torch.bool, device=e.x.device)
-    clean = target_scores(e, sets.of(nothing[:, None]))
-
-    def search(most_harmful: bool) -> Tensor:
-        found = [nothing]
-        for _ in range(each - 1):
-            harm = e.change(clean, target_scores(e, sets.each_on_top(found[-1])))
-            best = harm.argsort(dim=1, descending=most_harmful, stable=True)[:, : e.x.shape[1]]
-            remaining = (~found[-1]).nonzero()[:, 1].view(len(e.x), -1)
-            found.append(found[-1].scatter(1, remaining.gather(1, best), True))
-        return torch.stack([*found[1:], ~nothing], 1)
-
-    return _gap(e, stretches, search(True), search(False), perturbation)
-
-
-@metric(with_model, needs=MODEL, bounds=(-1, 1), listed=False, ceiling=_ceiling)
+@metric(with_model, needs=MODEL, bounds=(-1, 1), listed=False)
 def faithfulness(
     e: Explained, *, n_stretches: Count = N_STRETCHES, perturbation: Perturbation = "donor"
 ) -> Tensor:

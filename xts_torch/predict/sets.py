@@ -23,7 +23,7 @@ class SetOutputs:
 
     Args:
         n_sets: About how many sets will be asked for, for each series.
-        stepwise: Whether those can be had by edited passes, through `along` and `each_on_top`.
+        stepwise: Whether those can be had by edited passes, through `along`.
     """
 
     def __init__(
@@ -106,23 +106,6 @@ class SetOutputs:
             *wanted.shape, -1
         )
         return found.where(wanted[..., None], found[:, :1])
-
-    def each_on_top(self, replaced: Tensor) -> Tensor:
-        """Return `(N, R, K)`: each of the R segments that remain, on top of `(N, segments)`."""
-        remaining = (~replaced).nonzero()[:, 1].view(len(replaced), -1)
-        patches, count = self.segments.patches, self.segments.count
-        graph = None if self._table else graph_of(self.outputs, self.x)
-        if (
-            graph
-            and count * EditPlan(graph, patches.width, self.x.device).cost
-            < remaining.shape[1] * graph.cost
-        ):
-            edited = torch.where(self.segments.points(replaced), self.fill, self.x)
-            found = outputs_under(self.outputs, edited, self.fill, patches, self.rows)[:, 1:]
-            return found.take_along_dim(remaining[..., None], 1)
-        return self.of(
-            replaced[:, None] | (remaining[..., None] == torch.arange(count, device=self.x.device))
-        )
 
     def _by_whole_passes(self, sample: Tensor, replaced: Tensor) -> Tensor:
         rows, found = self.outputs.model.widened(self.rows), []

@@ -14,7 +14,7 @@ ITEM_KEYS: dict[str, type] = {"sample": np.int64, "output": np.int64}  # what wa
 SCORE_KEYS: dict[str, type] = {"method": str, "metric": str}
 
 COLUMNS = ("sample", "true_class", "predicted_class", *SCORE_KEYS, "value")  # in every table
-CEILING = "ceiling"  # the label of the search that shows how high a method could score
+CEILING = "ceiling"  # the label of a greedy search, which version 0.1 stored as a method
 SETTING = ["dataset", "model"]  # of which the seeds are replicates
 
 

@@ -23,7 +23,6 @@ class Findings:
 
     scores: pd.DataFrame
     record: Record
-    second_opinion: "Findings | None" = None
 
     @cached_property
     def metrics(self) -> list[str]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from xts_torch.results import storage
 from xts_torch.results.columns import RUN_KEYS, SCORE_KEYS, item_keys
+from xts_torch.results.migration import current
 from xts_torch.results.record import Run
 from xts_torch.support.validity import warn
 
@@ -30,8 +31,10 @@ def rows_of(scores: pd.DataFrame, run: Run) -> pd.DataFrame:
     """Return a cell's rows of a table, or raise unless they are all there."""
     part = scores[(scores[list(RUN_KEYS)] == [getattr(run, key) for key in RUN_KEYS]).all(axis=1)]
     each = math.prod(part[key].nunique() for key in item_keys(part) if key != "sample")
-    no_ceiling = (len(run.metrics) - len(run.ceiling_metrics)) * run.has_ceiling
-    expected = (run.n_samples or 0) * each * (len(run.methods) * len(run.metrics) - no_ceiling)
+    n_pairs = len(part.drop_duplicates(list(SCORE_KEYS)))
+    # What version 0.1 stored need not have a score for each pair of a method and a metric.
+    n_current = len(current(run.methods)) * len(current(run.metrics))
+    expected = (run.n_samples or 0) * each * max(n_pairs, n_current)
     if len(part) != expected or part.duplicated([*item_keys(part), *SCORE_KEYS]).any():
         raise DamageError(f"{storage.SCORES} has {len(part)} of its {expected} rows")
     return part

@@ -51,9 +51,6 @@ class Leaderboard:
         table["beats_references"] = table["rank"].notna() & ~table["reference"] & np.array(beats)
         if not self.references:
             table["beats_references"] = pd.array([None] * len(table), "boolean")
-        if is_ceiling.any():
-            top = table.loc[is_ceiling, "mean"].item()
-            table["share"] = table["mean"] / (top if top > 0 else math.nan)
         self.table = table.sort_values("rank", kind="stable", ignore_index=True)
 
     def leads(self, method: str, other: str) -> bool:

@@ -6,6 +6,25 @@ from typing import Any
 
 from xts_torch.metrics.registry import EXPORTED, METRICS, Metric
 from xts_torch.predict.outputs import KINDS, Logits
+from xts_torch.results.columns import CEILING
+
+_RETIRED = (CEILING,)
+
+
+def current(entries: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Return a run's methods or metrics, without those that are no longer computed."""
+    return {
+        label: options
+        for label, options in entries.items()
+        if options.get("method", options.get("metric")) not in _RETIRED
+    }
+
+
+def study_file(content: Any) -> Any:
+    """Return the content of a study file, without the keys that no longer exist."""
+    if not isinstance(content, Mapping):
+        return content
+    return {key: value for key, value in content.items() if str(key).casefold() != CEILING}
 
 
 def list_key(settings: Mapping[str, Any]) -> str | None:

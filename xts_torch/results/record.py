@@ -94,16 +94,6 @@ class Run(BaseModel):
     def names(self) -> Names:
         return Names(self.class_names, self.channel_names, self.sampling_rate, self.spectrum_of)
 
-    @property
-    def has_ceiling(self) -> bool:
-        return self.methods.get(CEILING, {}).get("method") == CEILING and bool(self.ceiling_metrics)
-
-    @property
-    def ceiling_metrics(self) -> list[str]:
-        """The labels of the metrics that can have a ceiling."""
-        declared = {k: EXPORTED.get(options["metric"]) for k, options in self.metrics.items()}
-        return [label for label, known in declared.items() if known and known.ceiling]
-
     def name(self, keys: Sequence[str]) -> str:
         """Name the run by its labels in those columns."""
         labels = {key: label for key in keys if (label := getattr(self, key)) is not None}
@@ -168,8 +158,9 @@ class Record:
 
     @property
     def ceiling(self) -> str | None:
-        """The ceiling's label, if any run has one."""
-        return CEILING if any(run.has_ceiling for run in self.runs) else None
+        """The label of the greedy search that version 0.1 stored, if any run has one."""
+        stored = (run.methods.get(CEILING, {}).get("method") for run in self.runs)
+        return CEILING if CEILING in stored else None
 
     def declaration(self, metric: str) -> Declaration | None:
         """Return what is known of the metric with that label."""

@@ -47,15 +47,11 @@ class Results:
             A regression adds `true_value` and `predicted_value`, and its classes are 0. With
             a forecast or labels per step, `output` is the horizon or step that was explained.
         settings: Each option that shaped a score. `warnings` lists the messages of the warnings.
-
-    Attributes:
-        second_opinion: The results on planted features, if `assess` was asked for them.
     """
 
     scores: pd.DataFrame
     settings: dict[str, Any] = field(default_factory=dict)
     _attributions: StoredAttributions | None = field(default=None, kw_only=True)
-    second_opinion: "Results | None" = field(default=None, init=False)
     _folder: Path | None = field(default=None, init=False)
     # Of joined results: by caption, what draws or reads each part's pictures.
     _parts: dict[str, Callable[[], dict[str, bytes]]] = field(default_factory=dict, init=False)
@@ -127,8 +123,7 @@ class Results:
         Returns:
             One row for each method, best first, with `method, mean, low, high, rank, reference` and
             `beats_references`. That is true if the interval of the method's paired lead over every
-            reference lies above 0, and missing if there are no references. With a ceiling, `share`
-            is a method's mean divided by the ceiling's.
+            reference lies above 0, and missing if there are no references.
         """
         board = Leaderboard(self.scores, record := self._record, metric)
         warn_unranked(board.unranked, board.metric)
@@ -347,8 +342,6 @@ class Results:
         if stored:
             stored.save(folder)
         storage.write_scores(folder, self.scores)
-        if self.second_opinion:
-            self.second_opinion.save(folder / storage.SECOND_OPINION, overwrite=overwrite)
         # Without the mark, attributions that lie there from before are never taken for these.
         settings = {k: v for k, v in self.settings.items() if k != "keep_attributions" or stored}
         settings.pop("pictures", None)
@@ -370,11 +363,6 @@ class Results:
         results._folder = Path(folder).resolve()
         if results.settings.get("keep_attributions") and (Path(folder) / ATTRIBUTIONS).exists():
             results._attributions = StoredAttributions.load(Path(folder))
-        if (
-            results.settings.get("second_opinion")
-            and (Path(folder) / storage.SECOND_OPINION).is_dir()
-        ):
-            results.second_opinion = cls.load(Path(folder) / storage.SECOND_OPINION)
         if captions := results.settings.get("pictures"):
             results._parts = {"": partial(storage.read_pictures, results._folder, captions)}
         return results
@@ -391,8 +379,7 @@ class Results:
         return "".join([first, *(table.to_html() for table in tables), *rest])
 
     def _findings(self) -> Findings:
-        second = self.second_opinion._findings() if self.second_opinion else None
-        return Findings(self.scores, self._record, second)
+        return Findings(self.scores, self._record)
 
     def _stored(self) -> StoredAttributions:
         if self._attributions is None:

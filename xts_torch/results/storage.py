@@ -24,7 +24,7 @@ from xts_torch.support.version import __version__
 FORMAT_VERSION = 1
 SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
 FIGURE, EXTREMES, IMPORTANCE = "attributions.png", "extremes.png", "importance.png"
-SECOND_OPINION, PICTURES = "second_opinion", "pictures"
+PICTURES = "pictures"
 
 # A spreadsheet runs a cell that starts so as a formula. An apostrophe in front keeps it text.
 _FORMULA_START = r"['=+\-@\t\r]"

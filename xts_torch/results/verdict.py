@@ -1,14 +1,9 @@
 """Which method to trust, in a few plain sentences."""
 
-import math
 from dataclasses import dataclass
-
-import pandas as pd
 
 from xts_torch.results.findings import Findings
 from xts_torch.results.leaderboard import Leaderboard, listed, unranked_sentence
-
-_AGREE = 0.5  # Spearman's correlation from which two rankings are said to agree
 
 
 @dataclass(frozen=True)
@@ -62,10 +57,8 @@ def verdict_of(findings: Findings, metric: str | None = None) -> Verdict:
         ]
     else:
         said = [f"Trust {best}. It comes first under {board.metric}, and beats every reference."]
-    if "share" in board.table and pd.notna(share := board.table.set_index("method")["share"][best]):
-        said.append(f"It reaches {share:.0%} of the ceiling, the score of a greedy search.")
     said += [f"It cannot be told apart from {listed(tied)}."] * bool(tied)
-    said += [_disagreement(findings, board), _second_opinion(findings, board)]
+    said.append(_disagreement(findings, board))
     said.append(unranked_sentence(board.unranked, board.metric))
     trusted = bool(board.references) and not unbeaten and not weak
     return Verdict(best, tied, trusted, " ".join(filter(None, said)))
@@ -90,25 +83,4 @@ def _disagreement(findings: Findings, board: Leaderboard) -> str:
         f"Other metrics name another winner: {listed(winners)}. Metrics can disagree because they "
         "ask different questions, such as where the feature lies or what the model needs, and "
         "because what replaces a point changes the answer."
-    )
-
-
-def _second_opinion(findings: Findings, board: Leaderboard) -> str:
-    if (second := findings.second_opinion) is None:
-        return ""
-    if second.weakness:
-        return "There is no second opinion: a copy of the model did not learn the planted features."
-    theirs = second.boards[0].methods
-    both = [name for name in board.methods if name in theirs]
-    if not both:
-        return ""
-    means = (b.table.set_index("method")["mean"][both].rank() for b in (board, second.boards[0]))
-    a, b = means
-    correlation = a.corr(b) if len(both) > 2 and min(a.std(), b.std()) > 0 else math.nan
-    if math.isnan(correlation):
-        return f"In the second opinion, on planted features, {theirs[0]} comes first."
-    return (
-        "The second opinion, on planted features, "
-        f"{'agrees' if correlation >= _AGREE else 'disagrees'}: the two rankings correlate at "
-        f"{correlation:.2f}, and {theirs[0]} comes first there."
     )

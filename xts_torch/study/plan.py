@@ -22,6 +22,7 @@ from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.views import View
+from xts_torch.results import migration
 from xts_torch.results.record import Run
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
@@ -88,7 +89,6 @@ class _File(Schema):
     methods: Any
     metrics: Any = None
     references: bool = False
-    ceiling: bool = False
     sign: Any = "abs"
     n_donors: Count = N_DONORS
     target: Any = "predicted"
@@ -162,7 +162,8 @@ class Study:
     ) -> None:
         path, folder = (config, config.parent) if isinstance(config, Path) else ("", Path())
         with located(file=path):
-            file = _File.parse(read_yaml(config) if isinstance(config, Path) else _as_yaml(config))
+            content = read_yaml(config) if isinstance(config, Path) else _as_yaml(config)
+            file = _File.parse(migration.study_file(content))
         self._settings: dict[Cell, dict[str, Any]] = {}
         given = {"seeds": seeds, "n_samples": n_samples}
         self._file = file = _File.parse(
@@ -217,7 +218,7 @@ class Study:
         if not self.grids.candidates:
             return None
         trials, n = copy.copy(self), self._file.n_tuning_samples or self._file.n_samples
-        changes = {"references": False, "ceiling": False, "n_samples": n}
+        changes = {"references": False, "n_samples": n}
         trials._file, trials.grids = (
             self._file.model_copy(update=changes),
             Grids(self.grids.trials()),
@@ -256,7 +257,6 @@ class Study:
             metrics,
             n_samples=min(self._file.n_samples or size, size),
             references=self._file.references,
-            ceiling=self._file.ceiling,
             sign=self._file.sign,
             n_donors=self._file.n_donors,
             target=self._file.target,
@@ -313,6 +313,7 @@ class Study:
             # Files that this study does not name decided these.
             del settings["n_samples"], settings["metrics"]
         for kind in {"methods", "metrics"} & settings.keys():  # a new label contradicts nothing
+            stored[kind] = migration.current(stored[kind])
             settings[kind] = {k: v for k, v in settings[kind].items() if k in stored[kind]}
         settings.pop("tuned", None)  # another choice shows in the methods
         return [key for key, value in settings.items() if stored.get(key, value) != value]

@@ -14,6 +14,7 @@ from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
 from xts_torch.results.columns import in_order, item_keys
 from xts_torch.results.integrity import Stored
+from xts_torch.results.migration import current
 from xts_torch.results.record import Record, Run
 from xts_torch.results.report.pictures import extremes, overall
 from xts_torch.results.storage import EXTREMES, FIGURE, IMPORTANCE
@@ -52,7 +53,13 @@ def score_cell(
     explained = operator.attrgetter("n_samples", "target", "outputs", "domain")
     if not (methods and metrics) or explained(old) != explained(wanted):
         methods, metrics, old = [], [], Run()
-    tables = [old_scores.query("method in @methods and metric in @metrics")] if methods else []
+    # What is no longer computed stays as it was stored.
+    retired = {
+        kind: {k: v for k, v in stored.items() if k not in current(stored)}
+        for kind, stored in (("methods", old.methods), ("metrics", old.metrics))
+    }
+    kept = {"method": [*methods, *retired["methods"]], "metric": [*metrics, *retired["metrics"]]}
+    tables = [old_scores[old_scores[list(kept)].isin(kept).all(axis=1)]] if methods else []
     measured, pictures = old.model_dump(include=_MEASURED, exclude_unset=True), Pictures()
     size = (wanted.n_samples or 0) * len(plan.methods) * test.read([0], None)[0].x.numel()
     if output_kind(predictor.output).has_positions:  # at most so many outputs
@@ -93,6 +100,8 @@ def score_cell(
     added = [w for w in found.values() if w.code != "failed" or w.subject not in failed]
     kind = output_kind(predictor.output)
     gained = {
+        "methods": wanted.methods | retired["methods"],
+        "metrics": wanted.metrics | retired["metrics"],
         "references": plan.settings["references"],
         "scales": {label: metric.scale(kind) for label, metric in plan.metrics.items()},
         "warning_records": [*{w.message: w for w in (*standing, *added)}.values()],

@@ -9,9 +9,7 @@ from xts_torch.results.record import Record
 from xts_torch.results.storage import as_json
 from xts_torch.support.docstrings import summary_of
 
-_CEILING = (
-    "What a greedy search reaches by trying every stretch. A method's share is of this score."
-)
+_CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."
 
 
 def metric_line(record: Record, metric: str) -> str:

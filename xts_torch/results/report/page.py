@@ -50,7 +50,6 @@ def write_page(findings: Findings, path: Path, title: str, examples: Mapping[str
         references=record.references,
         verdict=verdict_of(findings),
         caveats_of=findings.caveats_of,
-        second=findings.second_opinion,
         meaning=partial(glossary.metric_line, record),
         reference_lines=glossary.reference_lines(record),
         preset_lines=glossary.preset_lines(record),

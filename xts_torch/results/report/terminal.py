@@ -34,10 +34,6 @@ def overview(findings: Findings) -> tuple[str, list[pd.DataFrame], list[str]]:
         {"rank": board.table["rank"].astype("string").fillna("").to_numpy()},
         pd.Index(names, name="method"),
     )
-    if "share" in board.table:
-        ranked["share"] = [
-            f"{round(100 * share)}%" if pd.notna(share) else "" for share in board.table["share"]
-        ]
     if len(rows) == 1:
         tables = [ranked.join(means)]
     else:
