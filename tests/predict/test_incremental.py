@@ -30,7 +30,7 @@ from xts_torch.predict.edits import Orderings, Segments
 from xts_torch.predict.incremental import passes
 from xts_torch.predict.incremental.engine import EditPlan
 from xts_torch.predict.incremental.table import Table, TablePlan
-from xts_torch.predict.runner import BatchModel, prepare_model
+from xts_torch.predict.prepared import BatchModel, prepare_model
 from xts_torch.predict.sets import SetOutputs
 
 

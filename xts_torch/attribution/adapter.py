@@ -9,10 +9,10 @@ from torch import Tensor
 from xts_torch.attribution.explainer import Explainer, Sign, warn_constant
 from xts_torch.attribution.precomputed import precomputed
 from xts_torch.batch import Batch, Layout
-from xts_torch.donors import N_DONORS, DonorPool
 from xts_torch.fills import Fill
+from xts_torch.predict.donors import N_DONORS, DonorPool
 from xts_torch.predict.predictor import Model, Predictor, as_predictor
-from xts_torch.predict.remembered import Remembered
+from xts_torch.predict.preparing import Remembered
 from xts_torch.predict.views import Domain, Outputs, View
 from xts_torch.support.errors import DefinitionError, NonFiniteError
 from xts_torch.support.schema import Count, parse

@@ -14,8 +14,8 @@ from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import Method
 from xts_torch.batch import Layout
 from xts_torch.predict.predictor import Predictor
+from xts_torch.predict.prepared import BatchModel
 from xts_torch.predict.probes import is_same_model
-from xts_torch.predict.runner import BatchModel
 from xts_torch.support.devices import send
 from xts_torch.support.entries import name_of
 from xts_torch.support.errors import NotApplicableError

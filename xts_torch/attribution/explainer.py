@@ -18,7 +18,7 @@ from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.adapter import as_source
 from xts_torch.fills import Fill, is_named, parse_fill
-from xts_torch.predict.runner import BatchModel, ModelRunner
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.predict.spectra import amplitudes
 from xts_torch.predict.views import View
@@ -118,7 +118,7 @@ class Explainer:
         return dataclasses.replace(self, options=options, fill=layout.standard_fill(self.fill))
 
     def inputs(
-        self, model: ModelRunner, batch: Batch, target: Tensor, x: Tensor | None = None
+        self, model: PreparedModel, batch: Batch, target: Tensor, x: Tensor | None = None
     ) -> AttributionInput:
         """Return the method's input. Given `x`, the baseline and target stay the batch's."""
         fill = "zero" if is_named(self.fill, "donor") and not self.method.baseline else self.fill
@@ -132,7 +132,7 @@ class Explainer:
 
     def explain(
         self,
-        model: ModelRunner,
+        model: PreparedModel,
         batch: Batch,
         target: Tensor,
         x: Tensor | None = None,
@@ -185,7 +185,7 @@ class Explainer:
         return inputs.outputs.batch.per_length(lambda *group: self._run(inputs.select(*group)))
 
     def require_finite(
-        self, maps: Tensor, label: str, model: ModelRunner, batch: Batch, target: Tensor
+        self, maps: Tensor, label: str, model: PreparedModel, batch: Batch, target: Tensor
     ) -> None:
         """Raise if `maps` hold NaN or infinity, and name the baseline if it may be the cause."""
         try:
@@ -194,7 +194,7 @@ class Explainer:
             cause = self.inputs(model, batch, target).undefined_baseline()
             raise NonFiniteError(f"{error}; {cause}" if cause else str(error)) from None
 
-    def count_constant(self, maps: Tensor, batch: Batch, model: ModelRunner) -> int:
+    def count_constant(self, maps: Tensor, batch: Batch, model: PreparedModel) -> int:
         """Count the maps that are the same at every point, and so say nothing."""
         if self.method.reference or maps[0].numel() == 1:
             return 0
@@ -203,13 +203,13 @@ class Explainer:
             constant &= batch.has_donor
         return int((constant & model.is_defined(batch)).sum())
 
-    def _draws(self, model: ModelRunner) -> bool:
+    def _draws(self, model: PreparedModel) -> bool:
         """Tell whether the global generators may be used. Seeding them takes as long as a pass."""
         users_code = self.method.custom is not None or callable(self.fill)
         return users_code or model.may_draw or self.method.batching in ("alone", "batch_dependent")
 
     @contextmanager
-    def _gradients(self, model: ModelRunner) -> Iterator[None]:
+    def _gradients(self, model: PreparedModel) -> Iterator[None]:
         try:
             with model.isolation.gradients():
                 yield

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from xts_torch.batch import RowIndex
 from xts_torch.fills import RANDOM_FILLS, Fill, is_named
-from xts_torch.predict.runner import BatchModel, ModelRunner
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 from xts_torch.streams import digest
 
 
@@ -32,7 +32,7 @@ class AttributionInput:
     seed: int
 
     @property
-    def model(self) -> ModelRunner:
+    def model(self) -> PreparedModel:
         return self.outputs.model
 
     @property

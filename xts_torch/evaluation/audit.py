@@ -18,8 +18,8 @@ from xts_torch.data.synthetic.source import SyntheticSource
 from xts_torch.metrics import average_precision_score
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, Predictor, as_predictor
+from xts_torch.predict.prepared import prepare_model
 from xts_torch.predict.probes import N_ROWS, probe as probe_model
-from xts_torch.predict.runner import prepare_model
 from xts_torch.results.audit import Audit
 from xts_torch.support.tensors import as_float
 from xts_torch.support.validity import collect_warnings

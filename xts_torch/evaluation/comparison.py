@@ -7,11 +7,11 @@ import torch
 
 from xts_torch.attribution.explainer import Sign
 from xts_torch.data.adapter import as_source
-from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, Target
 from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.selection import Select
+from xts_torch.predict.donors import N_DONORS
 from xts_torch.predict.predictor import Model, Predictor, as_predictor
 from xts_torch.predict.views import Domain, Outputs
 from xts_torch.results.results import Results

@@ -15,17 +15,17 @@ import torch
 from xts_torch.batch import Batch
 from xts_torch.data.recorded.classes import columns_of
 from xts_torch.data.source import Source
-from xts_torch.donors import DonorPool, pool_source, read_pool
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.scorer import Scorer
 from xts_torch.evaluation.selection import select_rows, warn_missing_classes
 from xts_torch.evaluation.shards import join_shards, notes_of, warn_of_counts
 from xts_torch.metrics.registry import Metric
+from xts_torch.predict.donors import DonorPool, pool_source, read_pool
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor, estimator_classes
+from xts_torch.predict.prepared import PreparedModel, prepare_model
 from xts_torch.predict.probes import probe, spread_rows
-from xts_torch.predict.runner import ModelRunner, prepare_model
 from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.untrained import has_weights
 from xts_torch.results.attributions import StoredAttributions
@@ -196,7 +196,7 @@ def _usable(metrics: dict[str, Metric], first: Batch, are_defaults: bool) -> dic
     return usable
 
 
-def _facts(model: ModelRunner, source: Source, n: int, select: str) -> dict[str, Any]:
+def _facts(model: PreparedModel, source: Source, n: int, select: str) -> dict[str, Any]:
     return {
         "n_samples": n,
         "select": select,

@@ -11,9 +11,9 @@ from xts_torch.attribution.explainer import Explainer, Sign
 from xts_torch.attribution.precomputed import fit_precomputed
 from xts_torch.attribution.registry import METHODS
 from xts_torch.batch import Layout
-from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.selection import Select
 from xts_torch.metrics.registry import Metric, parse_metrics
+from xts_torch.predict.donors import N_DONORS
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.views import Domain, Outputs, View
 from xts_torch.results.storage import as_json

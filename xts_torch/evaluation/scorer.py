@@ -16,14 +16,14 @@ from xts_torch.attribution.custom import warn_other_model
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.source import Source
-from xts_torch.donors import DonorPool
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import Explained, explained
 from xts_torch.metrics.registry import FILL_NEEDS, Metric
+from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.predictor import is_bare
+from xts_torch.predict.prepared import BatchModel, PreparedModel, start_runner
 from xts_torch.predict.probes import is_same_model
-from xts_torch.predict.runner import BatchModel, ModelRunner, start_runner
 from xts_torch.predict.views import View
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
@@ -62,7 +62,7 @@ class Scorer:
     """Runs every method and metric on one model."""
 
     plan: EvaluationPlan
-    model: ModelRunner
+    model: PreparedModel
     source: Source
     explainers: dict[str, Explainer]
     metrics: dict[str, Metric]
@@ -72,7 +72,7 @@ class Scorer:
     pool: DonorPool | None
     view: View
     _attributions: list[StoredAttributions] = field(default_factory=list)
-    _adapter_models: dict[str, ModelRunner] = field(default_factory=dict)
+    _adapter_models: dict[str, PreparedModel] = field(default_factory=dict)
     _counts: Counter[tuple[str, Any]] = field(default_factory=Counter)
     _errors: dict[str, Exception] = field(default_factory=dict)
 

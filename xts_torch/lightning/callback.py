@@ -9,7 +9,6 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
 from xts_torch.attribution.explainer import Sign
-from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, Target
@@ -19,6 +18,7 @@ from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
 from xts_torch.lightning.loggers import log_picture, log_scores
 from xts_torch.lightning.validation import ValidationSamples
 from xts_torch.plots.scores import plot_history
+from xts_torch.predict.donors import N_DONORS
 from xts_torch.predict.isolation import Weights, copy_weights, weights_as
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor

@@ -11,7 +11,7 @@ from torch import Tensor
 from xts_torch.batch import Batch
 from xts_torch.fills import Fill
 from xts_torch.predict.edits import Segments
-from xts_torch.predict.runner import BatchModel, ModelRunner
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 from xts_torch.predict.sets import SetOutputs
 
 Value = TypeVar("Value")
@@ -30,7 +30,7 @@ class MetricContext:
 
     batch: Batch
     seed: int = 0
-    model: ModelRunner | None = None
+    model: PreparedModel | None = None
     clean: Tensor | None = None
     explain: Callable[[Batch, Tensor, Tensor, int], Tensor] | None = None
     seconds: float = 0.0

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from xts_torch.batch import Batch, Layout, require_match, standard
 from xts_torch.data.adapter import MaskLike, mask_source
-from xts_torch.donors import N_DONORS, DonorPool
 from xts_torch.fills import broadcast_fill, is_named
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import cropped, explained, per_donor
 from xts_torch.metrics.scoring import Mean, averaged
+from xts_torch.predict.donors import N_DONORS, DonorPool
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model, as_predictor
+from xts_torch.predict.prepared import prepare_model
 from xts_torch.predict.probes import probe
-from xts_torch.predict.runner import prepare_model
 from xts_torch.support.devices import send
 from xts_torch.support.docstrings import forwards_to
 from xts_torch.support.errors import DefinitionError

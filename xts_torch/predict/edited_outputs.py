@@ -12,7 +12,7 @@ from xts_torch.predict.incremental import passes
 from xts_torch.predict.incremental.engine import EditPlan
 from xts_torch.predict.incremental.graph import Graph
 from xts_torch.predict.incremental.recording import UnsupportedError
-from xts_torch.predict.runner import BatchModel, ModelRunner, sharing_passes
+from xts_torch.predict.prepared import BatchModel, PreparedModel, sharing_passes
 from xts_torch.predict.seeding import private_generators
 
 
@@ -105,7 +105,7 @@ def plan_of(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan |
 
 
 @contextmanager
-def trying(model: ModelRunner) -> Iterator[None]:
+def trying(model: PreparedModel) -> Iterator[None]:
     """Note why a shortcut fails. A model may also draw, in a pass that the call never asked for."""
     with private_generators(0, model.device):
         try:

@@ -11,7 +11,7 @@ from torch import Tensor
 from xts_torch.batch import Batch
 from xts_torch.predict.isolation import calls
 from xts_torch.predict.predictor import Predictor, further_parameters
-from xts_torch.predict.runner import BatchModel, ModelRunner
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 from xts_torch.predict.seeding import private_generators
 from xts_torch.support.validity import warn
 
@@ -35,7 +35,7 @@ def spread_rows(n: int, count: int = N_ROWS) -> list[int]:
     return sorted({k * (n - 1) // max(1, count - 1) for k in range(count)})
 
 
-def probe(model: ModelRunner, batch: Batch) -> None:
+def probe(model: PreparedModel, batch: Batch) -> None:
     """Warn of a model that is random, mixes the rows of a batch, or is described wrongly."""
     rows = torch.tensor(spread_rows(len(batch), min(N_ROWS, model.rows)), device="cpu")
     few = batch[rows].to(model.device)
@@ -86,7 +86,7 @@ def probe(model: ModelRunner, batch: Batch) -> None:
             )
 
 
-def _probe_arguments(model: ModelRunner, few: Batch) -> None:
+def _probe_arguments(model: PreparedModel, few: Batch) -> None:
     """Warn if the model seems to ask where the padding is, and is not told."""
     unused = [p.name for p in further_parameters(model.predictor) if p.name not in model.extras]
     asking = [name for name in unused if re.search(r"(^|_)len|pad|mask", name)]
@@ -112,7 +112,7 @@ def _looks_like_padding(mask: Tensor) -> bool:
     return bool((changes <= 0).all() | (changes >= 0).all())
 
 
-def _gap(a: Tensor, b: Tensor, model: ModelRunner) -> float:
+def _gap(a: Tensor, b: Tensor, model: PreparedModel) -> float:
     """Return the largest difference, or 0 if rounding explains it."""
     rounding = max(2e-4, 8 * torch.finfo(model.dtype or a.dtype).eps)
     gap = float((a - b).detach().abs().max())

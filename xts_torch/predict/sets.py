@@ -15,7 +15,7 @@ from xts_torch.predict.edited_outputs import graph_of, outputs_under, require_eq
 from xts_torch.predict.edits import Orderings, Segments
 from xts_torch.predict.incremental.engine import EditPlan
 from xts_torch.predict.incremental.table import Table, TablePlan
-from xts_torch.predict.runner import BatchModel, sharing_passes
+from xts_torch.predict.prepared import BatchModel, sharing_passes
 
 
 class SetOutputs:

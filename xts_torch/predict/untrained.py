@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from xts_torch.predict.isolation import is_writable, isolated
-from xts_torch.predict.runner import ModelRunner
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators
 from xts_torch.streams import digest
 from xts_torch.support.validity import muted
@@ -15,7 +15,7 @@ from xts_torch.support.validity import muted
 _HOST = torch.device("cpu")
 
 
-def has_weights(model: ModelRunner) -> bool:
+def has_weights(model: PreparedModel) -> bool:
     """Tell whether the model has weights, and all of them can be drawn anew."""
     whole = nn.ModuleList(model.parts)
     # Quantised weights are packed away, where no reset reaches them.
@@ -57,7 +57,7 @@ def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
 
 
 @contextmanager
-def reinitialised(model: ModelRunner, seed: int) -> Iterator[None]:
+def reinitialised(model: PreparedModel, seed: int) -> Iterator[None]:
     """Give the model new weights for the block: the same ones for a seed, and every one of them."""
     if not has_weights(model):
         raise ValueError(

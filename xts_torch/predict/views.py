@@ -1,7 +1,7 @@
 """`outputs=` and `domain=`: which rows are explained, and as what.
 
 A view turns a batch into one that methods and metrics treat like any other. It notes in `output`
-and `signal` what `ModelRunner.raw` needs to give the model its series and to pick its output.
+and `signal` what `PreparedModel.raw` needs to give the model its series and to pick its output.
 """
 
 import dataclasses

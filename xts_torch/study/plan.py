@@ -17,9 +17,9 @@ from torch import nn
 from xts_torch.batch import Layout
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.definition import SampleCount
-from xts_torch.donors import N_DONORS
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
+from xts_torch.predict.donors import N_DONORS
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.views import View
 from xts_torch.results import migration

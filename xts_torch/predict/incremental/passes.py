@@ -10,7 +10,7 @@ from xts_torch.predict.incremental.engine import Activations, EditPlan
 from xts_torch.predict.incremental.graph import N_RECORDED, Graph
 from xts_torch.predict.incremental.lowering import lower
 from xts_torch.predict.incremental.recording import UnsupportedError, record
-from xts_torch.predict.runner import BatchModel, ModelRunner
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 
 _WORTH = 1.1  # a whole pass's cost over an edit's
 _CACHED = 2**19  # numbers in the widest window of all rows, for a CPU's cache
@@ -55,7 +55,7 @@ def is_worth(plan: EditPlan, edits: Patches | Orderings) -> bool:
 
 
 def under_patches(
-    model: ModelRunner, plan: EditPlan, x: Tensor, fill: Tensor, edits: Patches, rows: int
+    model: PreparedModel, plan: EditPlan, x: Tensor, fill: Tensor, edits: Patches, rows: int
 ) -> Tensor:
     """Return `(N, 1 + E, K)`: the clean outputs, and those under each patch."""
     widest = max(window.width * layer.channels for layer, window in plan.windows.items())
@@ -73,7 +73,7 @@ def under_patches(
 
 
 def along_orderings(
-    model: ModelRunner, plan: EditPlan, x: Tensor, fill: Tensor, edits: Orderings, rows: int
+    model: PreparedModel, plan: EditPlan, x: Tensor, fill: Tensor, edits: Orderings, rows: int
 ) -> Tensor:
     """Return `(R, M, K)`. Each ordering is cut into stretches, which run side by side."""
     per_series = sum(

@@ -11,8 +11,8 @@ from torch.nn.parameter import is_lazy
 from xts_torch.batch import Batch, Layout
 from xts_torch.predict.isolation import WriteWatcher, full_precision, isolated
 from xts_torch.predict.predictor import Predictor
+from xts_torch.predict.prepared import PreparedModel, prepare_model
 from xts_torch.predict.probes import N_ROWS, probe
-from xts_torch.predict.runner import ModelRunner, prepare_model
 from xts_torch.support.validity import WarningRecord, collect_warnings, warn
 
 _LEARNED = (
@@ -57,7 +57,7 @@ class Remembered:
     @contextmanager
     def prepare(
         self, predictor: Predictor, layout: Layout, batch: Batch, seed: int, batch_size: int | None
-    ) -> Iterator[ModelRunner]:
+    ) -> Iterator[PreparedModel]:
         """Do as `prepare_model` and `probe`. The warnings of the first call are repeated."""
         if (identity := _identity(predictor.model)) != self._model:
             self._model, self._findings = identity, {}
@@ -69,7 +69,7 @@ class Remembered:
         if known and known.learned:
             with isolated(None, copy_weights=known.writes) as isolation:
                 isolation.adopt(predictor.model)
-                model = ModelRunner(predictor, isolation, layout, batch)
+                model = PreparedModel(predictor, isolation, layout, batch)
                 vars(model).update(
                     known.learned, parts=[predictor.model], keeps_state=known.keeps_state
                 )

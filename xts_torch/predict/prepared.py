@@ -35,7 +35,7 @@ def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:
     return max(2, min(steps // n_steps, 2**24 // (n_channels * n_steps)))
 
 
-class ModelRunner:
+class PreparedModel:
     """An isolated model, with what its first pass showed.
 
     Attributes:
@@ -197,7 +197,7 @@ class BatchModel(nn.Module):
     inputs. The model's modules are children, so that Captum can hook those behind a function too.
     """
 
-    def __init__(self, model: ModelRunner, batch: Batch) -> None:
+    def __init__(self, model: PreparedModel, batch: Batch) -> None:
         super().__init__()
         self.model, self.batch = model, batch
         for position, part in enumerate(model.parts):
@@ -242,7 +242,7 @@ class BatchModel(nn.Module):
 class AtPositions(BatchModel):
     """The same for several horizons or steps at once, as `(N, K * positions)`."""
 
-    def __init__(self, model: ModelRunner, batch: Batch, positions: Tensor) -> None:
+    def __init__(self, model: PreparedModel, batch: Batch, positions: Tensor) -> None:
         super().__init__(model, batch)
         self.positions = positions
 
@@ -288,11 +288,11 @@ def start_runner(
     data_layout: Layout,
     first: Batch,
     batch_size: int | None,
-) -> ModelRunner:
+) -> PreparedModel:
     """Bring a model into an isolation, and learn from the `first` samples how to run it."""
     _, n_channels, n_steps = first.x.shape
     _warn_layout(data_layout, predictor, n_channels, n_steps)
-    model = ModelRunner(predictor, isolation, data_layout, first)
+    model = PreparedModel(predictor, isolation, data_layout, first)
     with private_generators(0, model.device):
         model.inspect_model(first[: min(2, batch_size or 2)])
     model.n_targets = model.kind.n_targets(model.n_outputs)
@@ -311,7 +311,7 @@ def prepare_model(
     seed: int = 0,
     batch_size: int | None = None,
     device: torch.device | None = None,
-) -> Iterator[ModelRunner]:
+) -> Iterator[PreparedModel]:
     """Prepare a model for one call: isolated, in full precision, and on `device` if given."""
     device = None if device is None else torch.empty(0, device=device).device  # with its index
     with isolated(device) as isolation:

@@ -11,7 +11,7 @@ from torch import Tensor
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.adapter import as_source
 from xts_torch.data.source import Source, TensorSource
-from xts_torch.predict.runner import AtPositions, ModelRunner
+from xts_torch.predict.prepared import AtPositions, PreparedModel
 from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.spectra import amplitudes
 from xts_torch.streams import Stream, digest
@@ -53,7 +53,7 @@ class DonorPool:
     """
 
     def __init__(
-        self, model: ModelRunner, parts: list[Batch], like: Batch, seed: int, n_donors: int
+        self, model: PreparedModel, parts: list[Batch], like: Batch, seed: int, n_donors: int
     ) -> None:
         self.model, self.seed, self.n_donors = model, seed, n_donors
         if (found := parts[0].x.shape[1]) != like.x.shape[1]:
@@ -69,7 +69,13 @@ class DonorPool:
 
     @classmethod
     def for_batch(
-        cls, model: ModelRunner, given: Any, batch: Batch, layout: Layout, seed: int, n_donors: int
+        cls,
+        model: PreparedModel,
+        given: Any,
+        batch: Batch,
+        layout: Layout,
+        seed: int,
+        n_donors: int,
     ) -> "DonorPool":
         """Return the pool that was `given`, or else the batch's own series."""
         if given is None and len(batch) <= _LARGEST_POOL:
@@ -122,7 +128,7 @@ def _hashes(batch: Batch) -> Tensor:
     return torch.tensor([hash(x[:, :length].tobytes()) for x, length in pairs], device="cpu")
 
 
-def _fitted(pool: Batch, like: Batch, model: ModelRunner) -> Batch:
+def _fitted(pool: Batch, like: Batch, model: PreparedModel) -> Batch:
     """Give the pool's series the samples' T, so that the model can read them."""
     n_steps, lengths = like.x.shape[-1], lengths_of(pool)
     lengths = (
