@@ -27,12 +27,14 @@ training:
   patience: 10
   min_delta: 1e-3
 
+sign: abs
+select: first
 methods:
   saliency: saliency
-  integrated_gradients/zero: {method: integrated_gradients, baseline: zero}
-  integrated_gradients/fixed_uniform: {method: integrated_gradients, baseline: fixed_uniform}
-  occlusion/zero: {method: occlusion, baseline: zero}
-  occlusion/fixed_uniform: {method: occlusion, baseline: fixed_uniform}
+  integrated_gradients/zero: {method: integrated_gradients, baseline: zero, n_steps: 50}
+  integrated_gradients/fixed_uniform: {method: integrated_gradients, baseline: fixed_uniform, n_steps: 50}
+  occlusion/zero: {method: occlusion, baseline: zero, window: 1}
+  occlusion/fixed_uniform: {method: occlusion, baseline: fixed_uniform, window: 1}
 references: true
 
 metrics:

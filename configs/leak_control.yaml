@@ -19,6 +19,8 @@ training:
   patience: 10
   min_delta: 1e-3
 
+sign: abs
+select: first
 methods:
   - saliency
   - {method: integrated_gradients, baseline: fixed_uniform, n_steps: 50}

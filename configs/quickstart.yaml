@@ -3,7 +3,6 @@
 datasets:
   pulse_or_sine:
     n_timesteps: 100
-    normalization: background # zscore would leak the class outside the mask; see `xts audit`
     classes:
       - id: 0
         signals:

@@ -34,8 +34,9 @@ models:
     training: {max_epochs: 1000, learning_rate: 5e-4, weight_decay: 0.001}
 
 target: "true"
+sign: abs
 methods:
-  - {method: integrated_gradients, sign: signed}
+  - {method: integrated_gradients, sign: signed, n_steps: 50}
   - method: dynamask # as TimeX runs it
     perturbation: blur
     area: 0.01

@@ -13,10 +13,12 @@ from xts_torch.fills import Fill, broadcast_fill, fill_values, is_named
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
-from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
+from xts_torch.support.names import Names
+from xts_torch.support.tensors import TensorLike, as_float, as_tensor, require_finite, whole_numbers
 
 DataFormat = Literal["channels_first", "channels_last"]
 RowIndex = Tensor | slice
+MASKS, TWINS = ("mask", "decoy_mask"), ("twin", "decoy_twin")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Batch:
 
     Attributes:
         ids: `(N,)`; they key each sample's random numbers, and name it in errors.
-        y: `(N,)` classes, or real targets. It stays on the host.
+        y: The labels, on the host: `(N, k)` as given, until a `PreparedModel` has read them.
         valid: `(N, 1, T)`, False in the padding; None if there is none.
         extras: Further inputs of the model, one entry a sample.
         twin: The series without its features. `decoy_twin` is the series without its decoys.
@@ -33,8 +35,10 @@ class Batch:
         output: `(N,)`: the horizon or step that each row explains. Before a `View` sets it, a mask
             may be `(N, outputs, C, T)`, and `y` may be `(N, outputs)`.
         signal: The series in time, if `x` is their amplitude spectrum.
+        clean: `(N, K)`: the model's outputs for `x`. `target` is `(N,)`, the column to explain.
         donors: `(N, 2, D, C, T)`: D donors for the methods, and D others for the metrics.
         has_donor: `(N,)`. A sample without one has copies of itself in `donors`.
+        layout: How the user's own samples are laid out. `names` is what the user calls things.
     """
 
     x: Tensor
@@ -51,6 +55,10 @@ class Batch:
     frequency_mask: Tensor | None = None
     output: Tensor | None = None
     signal: Tensor | None = None
+    clean: Tensor | None = None
+    target: Tensor | None = None
+    layout: "Layout" = field(default_factory=lambda: Layout())
+    names: Names = field(default_factory=Names)
 
     @classmethod
     def of(
@@ -79,15 +87,37 @@ class Batch:
         """Put batches of one shape end to end."""
 
         def joined(columns: list[Any]) -> Any:
-            if isinstance(columns[0], Tensor):
-                return torch.cat(columns)
-            return None if columns[0] is None else list(itertools.chain(*columns))
+            is_tensor = isinstance(columns[0], Tensor)
+            return torch.cat(columns) if is_tensor else list(itertools.chain(*columns))
 
-        names = [name for name in vars(parts[0]) if name != "extras"]
-        extras = {name: joined([part.extras[name] for part in parts]) for name in parts[0].extras}
-        return cls(
-            **{k: joined([getattr(part, k) for part in parts]) for k in names}, extras=extras
-        )
+        first = parts[0]
+        names = [name for name, column in vars(first).items() if isinstance(column, Tensor)]
+        columns = {name: joined([getattr(part, name) for part in parts]) for name in names}
+        extras = {name: joined([part.extras[name] for part in parts]) for name in first.extras}
+        return dataclasses.replace(first, **columns, extras=extras)
+
+    @property
+    def lengths(self) -> Tensor:
+        """Each series' own number of steps."""
+        if self.valid is None:
+            return torch.full_like(self.ids, self.x.shape[-1])
+        return self.valid.sum((1, 2))
+
+    @classmethod
+    def given(
+        cls,
+        series: TensorLike,
+        data_format: str | None,
+        name: str,
+        ids: TensorLike | None = None,
+        lengths: TensorLike | None = None,
+    ) -> "Batch":
+        """Check an array of series that a user passed as the argument `name`."""
+        values = as_float(as_tensor(series))
+        layout = Layout.of(values, data_format, name)
+        batch = cls.of(layout.to_standard(values), ids, lengths, layout=layout)
+        batch.require_finite(batch.x, name)
+        return batch
 
     def __len__(self) -> int:
         return len(self.x)
@@ -111,7 +141,7 @@ class Batch:
         if self.valid is None:
             yield slice(None), self.x.shape[-1]
             return
-        lengths = self.valid.sum((1, 2))
+        lengths = self.lengths
         for length in sorted(set(lengths.tolist())):
             yield (lengths == length).nonzero().squeeze(1), length
 
@@ -167,7 +197,8 @@ class Batch:
 
     def _map(self, change: Callable[[Any], Any]) -> "Batch":
         columns = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor)}
-        return Batch(**columns, extras={k: change(v) for k, v in self.extras.items()})
+        extras = {name: change(column) for name, column in self.extras.items()}
+        return Batch(**columns, extras=extras, layout=self.layout, names=self.names)
 
 
 def take(column: Any, rows: RowIndex) -> Any:
@@ -203,11 +234,6 @@ class Layout:
     @property
     def data_format(self) -> DataFormat:
         return "channels_last" if self.channels_last else "channels_first"
-
-    @property
-    def given_format(self) -> DataFormat | None:
-        """The `data_format`, or None if nobody declared one."""
-        return self.data_format if self.declared else None
 
     def to_standard(self, series: Tensor) -> Tensor:
         """View `series` as `(N, C, T)`. Missing leading axes are added, as in broadcasting."""

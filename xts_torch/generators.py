@@ -15,7 +15,6 @@ from xts_torch.data.synthetic.components.manual import manual
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.registry import component_from_dict, find_component_type
-from xts_torch.support.docstrings import sections_of, shares_arguments
 
 Series = NDArray[np.float64]
 
@@ -74,8 +73,8 @@ def _generator(name: str) -> Callable[..., Series]:
         return generate_component(name, **given, **further)
 
     generate.__name__ = generate.__qualname__ = f"generate_{name}"
-    generate.__doc__, generate.__signature__ = sections_of(kind.shape)[""], signature  # type: ignore[attr-defined]
-    return shares_arguments(generate_component, kind.shape)(generate)
+    generate.__doc__, generate.__signature__ = kind.shape.__doc__, signature  # type: ignore[attr-defined]
+    return generate
 
 
 generate_constant = _generator("constant")

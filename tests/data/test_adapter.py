@@ -67,15 +67,18 @@ def test_the_true_class_can_be_the_target():
 def test_selections_from_sorted_data():
     labels = torch.tensor([0] * 60 + [1] * 38 + [2] * 2)
     model, data = cnn(1, 3), TensorDataset(torch.randn(100, 1, 8), labels)
-    whole = xt.compare(model, data, "random").scores
+    whole = xt.compare(model, data, "random", "ds_zero").scores
 
     def chosen(select, seed=0):
-        results = xt.compare(model, data, "random", n_samples=11, select=select, seed=seed)
+        results = xt.compare(
+            model, data, "random", "ds_zero", n_samples=11, select=select, seed=seed
+        )
         assert not results.settings["warnings"]
         return results.scores
 
-    with pytest.warns(xt.ValidityWarning, match="hold no class 1.*select='stratified'"):
-        xt.compare(model, data, "random", n_samples=11)
+    assert xt.compare(model, data, "random", "ds_zero", n_samples=11).scores.equals(
+        chosen("stratified")
+    )
     assert chosen("stratified")["true_class"].value_counts().to_dict() == {0: 6, 1: 4, 2: 1}
     for select in ("random", "stratified"):
         scores = chosen(select)
@@ -116,22 +119,20 @@ def test_a_subclass_is_read_through_its_own_methods():
     same(xt.metrics.relevance_mass_accuracy(X, data), xt.metrics.relevance_mass_accuracy(X, ~MASK))
 
 
-def test_an_object_that_acts_like_our_datasets_serves_as_masks():
-    class Truth:
-        data_format = "channels_last"
+@pytest.mark.parametrize(
+    "note",
+    [
+        lambda k: [k, 20 * k, 20 * k + 20],
+        lambda k: torch.tensor([20 * k, 20 * k + 20]),
+        lambda k: f"file {k}",
+        lambda k: {"subject": k},
+    ],
+)
+def test_a_third_item_that_cannot_be_a_mask_is_passed_over(note):
+    model, pairs = cnn(), [(x, k % 2) for k, x in enumerate(X)]
+    same(scores_of(model, [(*p, note(k)) for k, p in enumerate(pairs)]), scores_of(model, pairs))
 
-        def __len__(self):
-            return len(MASK)
 
-        def masks(self, index):
-            return MASK[index].mT
-
-        def background(self, index):
-            return 0 * X[index].mT
-
-    model = cnn()
-    turned = xt.Predictor(model, data_format="channels_first")
-    same(
-        xt.metrics.degradation_score(turned, X.mT, X.mT, Truth(), perturbation="background"),
-        xt.metrics.degradation_score(model, X, X, MASK),
-    )
+def test_the_key_lengths_marks_the_padding_too():
+    samples = [{"x": X[0], "y": 1, "mask": torch.arange(24)[None] < 5, "lengths": 10}] * 2
+    same(scores_of(lambda x: x[:, 0].sum(1), samples, "saliency", "rma"), [0.5, 0.5])

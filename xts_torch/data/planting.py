@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from xts_torch.data.adapter import as_source
+from xts_torch.data.reading import read, require_dataset
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.components.recordings import recordings
@@ -43,12 +43,12 @@ def plant(
         >>> plant(own)["pulse_not_sine"].build()[0].mask.sum().item()
         10
     """
-    strength, source = parse(Positive, strength, "strength"), as_source(data, data_format)
-    n = min(len(source), _MOST_SERIES)
+    strength = parse(Positive, strength, "strength")
+    require_dataset(data)
+    n = min(len(data), _MOST_SERIES)
+    batch = read(data, [k * len(data) // n for k in range(n)], data_format, wanted=())
     series = [
-        x[:, : x.shape[1] if batch.valid is None else int(batch.valid[k].sum())].cpu()
-        for batch in source.read([k * len(source) // n for k in range(n)], None)
-        for k, x in enumerate(batch.x)
+        x[:, :length] for x, length in zip(batch.x.cpu(), batch.lengths.tolist(), strict=True)
     ]
     n_steps = statistics.median_low(one.shape[1] for one in series)
     series = [one for one in series if one.shape[1] >= n_steps]
@@ -74,7 +74,7 @@ def plant(
             n_steps,
             n_dimensions=len(deviations),
             normalization="none",
-            data_format=source.layout.data_format,
+            data_format=batch.layout.data_format,
         )
         (feature, values), (decoy, choices) = parts[telling], parts[idle]
         for label, value in enumerate(values):

@@ -1,6 +1,7 @@
 """Figures of attributions and of perturbation curves."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,8 +9,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from xts_torch.batch import require_match, standard
-from xts_torch.data.adapter import MaskLike, mask_source
-from xts_torch.data.source import MASKS
+from xts_torch.data.masks import GivenMasks, MaskLike
 from xts_torch.metrics.perturbation import PerturbationCurves
 from xts_torch.plots.canvas import (
     MAX_LINES,
@@ -58,10 +58,10 @@ def plot_attributions(
     Returns:
         The figure.
     """
-    masks = None if mask is None else mask_source(mask, data_format)
-    data_format = data_format if masks is None else masks.layout.data_format
+    masks = None if mask is None else GivenMasks(mask, data_format)
+    data_format = data_format if masks is None else masks.data_format
     series = standard(x, data_format, "x")
-    lengths = masks.column("length") if masks and lengths is None else lengths
+    lengths = masks.field("length") if masks and lengths is None else lengths
     named = attributions if isinstance(attributions, Mapping) else {"attribution": attributions}
     maps = {name: standard(values, data_format, name) for name, values in named.items()}
     for name, values in maps.items():
@@ -74,7 +74,9 @@ def plot_attributions(
     height = 2.0 if series.shape[1] > MAX_LINES else 1.2
     figure, axes = grid(1 + len(maps), len(rows), (3.8, height), sharex="col")
     for column, row in enumerate(rows):
-        marks = [masks.column(name, [row]) if masks else None for name in MASKS]
+        marks: list[Any] = (
+            [masks[[row]], masks.field("decoy_mask", [row])] if masks else [None, None]
+        )
         if decoy_mask is not None:
             marks[1] = standard(decoy_mask, data_format, "decoy_mask")[[row]]
         end = None if lengths is None else int(as_tensor(lengths)[row])

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from xts_torch.batch import standard
+from xts_torch.batch import MASKS, standard
+from xts_torch.data.reading import own_field
 from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.source import MASKS
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.frame import stages
@@ -85,21 +85,21 @@ def _named(label: Any, classes: Sequence[Any]) -> str:
 
 def plot_recorded(dataset: RecordedTSDataset, rows: Sequence[int] | None = None) -> Figure:
     """Plot recorded series without their padding; by default the first of each class."""
-    one_label = "y" in dataset and dataset.as_source().columns(["y"], [0])["y"].ndim == 1
+    one_label = "y" in dataset and dataset.columns(["y"], [0])["y"].ndim == 1
     y = dataset["y"] if one_label else None
     first = range(min(3, len(dataset))) if y is None else _first_of_each(y)
     chosen = list(first if rows is None else rows)
-    source, lengths = dataset.as_source(), dataset["length"][chosen]
-    series = [source.column(name, chosen) for name in ("x", *MASKS)]
+    names, lengths = Names.of(dataset), dataset["length"][chosen]
+    series = [own_field(dataset, name, chosen) for name in ("x", *MASKS)]
     height = 2.2 if dataset.n_channels > MAX_LINES else 1.4
     figure, axes = grid(len(chosen), 1, (6, height), sharex=True)
     for row, (ax, sample) in enumerate(zip(axes[:, 0], chosen, strict=True)):
         x, mask, decoys = (s if s is None else s[row, :, : lengths[row]] for s in series)
         assert x is not None
-        draw_series(ax, x, mask, decoys, source.names)
+        draw_series(ax, x, mask, decoys, names)
         title = f"sample {sample}" if y is None else _named(y[sample].item(), dataset.classes)
         ax.set(ylabel=title, xlim=(-0.5, int(lengths.max()) - 0.5))
-    label_time(axes[-1, 0], source.names)
+    label_time(axes[-1, 0], names)
     add_channel_legend(figure, axes[0, 0])
     return figure
 
@@ -125,14 +125,13 @@ def plot_components(
     """
     if not isinstance(dataset, SyntheticTSDataset):
         raise TypeError("only a SyntheticTSDataset has components; use plot_sample for other data")
-    source = dataset.as_source()
     if sample_indices is None:
-        sample_indices = _first_of_each(source.columns(["y"], slice(100_000))["y"])
+        sample_indices = _first_of_each(dataset.columns(["y"], slice(100_000))["y"])
     if isinstance(sample_indices, Mapping):
         sample_indices = list(sample_indices.values())
     rows: list[int] = as_tensor(sample_indices).reshape(-1).tolist()
     channels = list(range(dataset.n_channels) if dimensions is None else dimensions)
-    values = {name: stage[:, channels] for name, stage in stages(source, rows).items()}
+    values = {name: stage[:, channels] for name, stage in stages(dataset, rows).items()}
     titles = dict(_TITLES)
     if "decoys" in values:
         values["features"] = values["features"] + values["decoys"].where(

@@ -166,7 +166,7 @@ def test_recordings_that_cannot_serve(text, message):
 
 def test_a_table_needs_its_columns_named_and_channels_must_fit():
     Path("log.csv").write_text(SENSORS.replace(",note", "").replace(",ok", ""))
-    with pytest.raises(xt.DefinitionError, match="name the channels in columns"):
+    with pytest.raises(xt.DefinitionError, match="pass channels="):
         xt.recordings("log.csv")
     with pytest.raises(xt.DefinitionError, match="have 2 channels, and are to fill 3"):
         background(X, n_channels=3)
@@ -224,4 +224,4 @@ def test_a_file_with_decoys_and_no_mask_gives_pairs():
     data = xt.RecordedTSDataset.from_file("own.npz")
     assert len(data[0]) == 2
     assert torch.equal(data.decoy_masks(slice(None)), mask)
-    assert set(xt.compare(xt.models.FCN(1, 2), data, "random").scores["metric"]) == {"ds_zero"}
+    assert set(xt.compare(xt.models.FCN(1, 2), data, "random").scores["metric"]) == {"ds_donor"}

@@ -246,7 +246,7 @@ def counted(n=30):
 )
 def test_a_file_that_may_have_another_layout_shows_the_other_call(text, message):
     Path("a.csv").write_text(text)
-    with pytest.warns(xt.ValidityWarning, match=message):
+    with pytest.raises(xt.DefinitionError, match=message):
         read("a.csv")
 
 
@@ -281,7 +281,7 @@ def test_recordings_take_the_same_keywords():
     frame.to_csv("a.csv", index=False)
     for source in ("a.csv", frame):
         assert not stretches(source, channels="v", id="series", time="time").std(-1).any()
-    with pytest.warns(xt.ValidityWarning, match="suggests several series.*id='series'"):
+    with pytest.raises(xt.DefinitionError, match="suggests several series.*id='series'"):
         stretches("a.csv", columns=["v"])
     Path("b.csv").write_text("".join(f"{t},0.5\n" for t in range(1, 99)))
     assert stretches("b.csv", columns=[1]).unique().tolist() == [0.5]
@@ -290,7 +290,7 @@ def test_recordings_take_the_same_keywords():
 def test_names_reach_tables_plots_and_reports_and_stay_text():
     frame = long_table()[0].replace({"Running": "=<b>R&D_$1$"}).rename(columns={"acc_x": "_<i>x"})
     data = from_frame(frame, **LONG | {"channels": ["_<i>x", "acc_y"]})
-    xt.compare(cnn(2), data, "saliency", keep_attributions=True).save("out")
+    xt.compare(cnn(2), data, "saliency", "ds_zero", keep_attributions=True).save("out")
     results = xt.Results.load("out")
     assert results.scores["true_class"].unique().tolist() == [1, 0]
     assert (
@@ -329,6 +329,7 @@ def test_studies_and_commands_take_the_same_keywords():
         "models": {"model": "fcn", "n_filters": 2},
         "training": {"max_epochs": 1},
         "methods": "saliency",
+        "metrics": "ds_zero",
     }
     results = xt.run_study(yaml.safe_load(yaml.safe_dump(study)), device="cpu")
     assert results.summary("true_class")[["class_name", "n"]].values.tolist() == [

@@ -125,7 +125,7 @@ def test_a_decoy_is_in_the_series_and_the_twin_and_changes_nothing_else(normaliz
         data.decoy_masks(slice(None)),
         data.background(slice(None)),
     )
-    under = data.as_source().columns(["decoys"], slice(None))["decoys"] != 0
+    under = data.columns(["decoys"], slice(None))["decoys"] != 0
     assert torch.equal(mask, plain["mask"])
     assert torch.equal(decoys, under & ~mask)
     assert (under & mask).any()
@@ -164,8 +164,7 @@ def test_the_tasks_of_a_pair_have_the_same_series(pair):
     def clean(data):
         """Each sample without its noise is one of finitely many, so they can be counted."""
         shapes = (
-            data.components(slice(None)).features
-            + data.as_source().columns(["decoys"], slice(None))["decoys"]
+            data.components(slice(None)).features + data.columns(["decoys"], slice(None))["decoys"]
         )
         return shapes.flatten(1) @ torch.linspace(1, 3, shapes[0].numel()).square()
 
@@ -176,12 +175,7 @@ def test_the_tasks_of_a_pair_have_the_same_series(pair):
 def test_the_feature_tells_the_class_and_the_decoy_does_not(name):
     data = xt.SyntheticTSDataset(name, 3000, seed=0)
     assert (
-        abs(
-            held_out_accuracy(
-                data.as_source().columns(["decoys"], slice(None))["decoys"], data["y"]
-            )
-            - 0.5
-        )
+        abs(held_out_accuracy(data.columns(["decoys"], slice(None))["decoys"], data["y"]) - 0.5)
         < 0.04
     )
     assert held_out_accuracy(data.components(slice(None)).features, data["y"]) > 0.99

@@ -12,7 +12,6 @@ from torch import Tensor
 from xts_torch.data.recorded.raw import RawSeries, as_number
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import plain
-from xts_torch.support.validity import warn
 
 Label = int | float | str
 
@@ -110,13 +109,10 @@ def columns_of(classes: Sequence[Any], own: Sequence[Any]) -> list[int] | None:
     if len(set(theirs)) < len(theirs):
         theirs, ours = ([str(_label(label)) for label in labels] for labels in (own, classes))
     if not set(ours) <= set(theirs):
-        warn(
-            "classes",
+        raise ValueError(
             f"the estimator's classes are {_braces(own)}, and the data's are {_braces(classes)}, "
-            "so its columns are taken in their own order. Pass classes=estimator.classes_ to the "
-            "data",
+            "so its columns cannot be matched with them. Give both the same labels"
         )
-        return None
     return [theirs.index(label) for label in dict.fromkeys([*ours, *theirs])]
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
+from xts_torch.data.base import TSDataset
 from xts_torch.data.recorded.formats import read_file
 from xts_torch.data.recorded.layout import Column, TableLayout, WindowLabel
 from xts_torch.data.recorded.loading import Loading
@@ -16,7 +16,6 @@ from xts_torch.data.recorded.raw import RawSeries, raw_series_of
 from xts_torch.data.recorded.source import Missing, RecordedSource
 from xts_torch.data.recorded.tables import with_named_index
 from xts_torch.data.samples import Pair, Sample, SampleList
-from xts_torch.support.docstrings import forwards_to
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.names import Names
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class RecordedTSDataset(Dataset[Any]):
+class RecordedTSDataset(TSDataset[Any]):
     """Recorded series with labels or real targets. It indexes like `SyntheticTSDataset`.
 
     Samples are `(x, y)`, or `(x, y, mask)`. Series of unequal length are padded with zeros, and
@@ -93,7 +92,8 @@ class RecordedTSDataset(Dataset[Any]):
                 frequency_mask,
             )
             X = loading.source(raw_series_of(X, y, data_format), TableLayout())
-        self._source, self.n_dropped = X, X.n_dropped
+        self.source, self.n_dropped = X, X.n_dropped
+        self.layout, self.fields = X.layout, X.fields
         self.classes, self.sampling_rate = list(X.names.classes), X.names.sampling_rate
         self.channel_names = list(X.names.channels) or None
 
@@ -187,24 +187,19 @@ class RecordedTSDataset(Dataset[Any]):
     @property
     def n_channels(self) -> int:
         """C."""
-        return self._source.shape[0]
+        return self.source.shape[0]
 
     @property
     def n_timesteps(self) -> int:
         """T, the longest series' length."""
-        return self._source.shape[1]
-
-    @property
-    def data_format(self) -> str:
-        """`channels_first` for samples `(C, T)`, `channels_last` for `(T, C)`."""
-        return self._source.layout.data_format
+        return self.source.shape[1]
 
     def __len__(self) -> int:
-        return len(self._source)
+        return len(self.source)
 
     def __contains__(self, key: object) -> bool:
         """Tell whether `ds[key]` is a column."""
-        return isinstance(key, str) and (key in ("X", "length") or key in self._source.fields)
+        return isinstance(key, str) and (key in ("X", "length") or key in self.fields)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
@@ -214,7 +209,7 @@ class RecordedTSDataset(Dataset[Any]):
             if index not in self:
                 raise KeyError(f"unknown column {index!r}; this set has {', '.join(self._keys)}")
             if index == "length":
-                return self._source.lengths.clone()
+                return self.source.lengths.clone()
             return self._read([index.lower()], slice(None))[index.lower()]
         sample = self._read(self._keys, index)
         if sample.keys() & {"length", "frequency_mask"} or "y" not in sample:
@@ -265,16 +260,19 @@ class RecordedTSDataset(Dataset[Any]):
             The datasets, by name. They all have the same `classes`.
         """
         shares = shares or {"train": 0.6, "val": 0.2, "test": 0.2}
-        parts = self._source.split([parse(Positive, share, name) for name, share in shares.items()])
+        self.source.names = Names.of(self)  # the user may have set them since
+        parts = self.source.split([parse(Positive, share, name) for name, share in shares.items()])
         found = {name: type(self)(part, None) for name, part in zip(shares, parts, strict=True)}
         for name in (name for name, part in found.items() if not len(part)):
             raise DefinitionError("this share is too small to hold a sample; raise it", (name,))
         return found
 
-    def as_source(self) -> RecordedSource:
-        """Internal: return what the rest of the package reads."""
-        self._source.names = Names.of(self)  # the user may have set them since
-        return self._source
+    def columns(self, names: Sequence[str], rows: Any) -> dict[str, Tensor]:
+        return self.source.columns(names, rows)
+
+    def describe(self) -> dict[str, Any]:
+        identity = {"classes": list(self.classes), "sha256": self.source.sha256()}
+        return {"type": "RecordedTSDataset", "n_samples": len(self), **identity}
 
     def __repr__(self) -> str:
         kind = f"classes={self.classes}" if self.classes else "real targets"
@@ -292,20 +290,15 @@ class RecordedTSDataset(Dataset[Any]):
         return [
             k
             for k in ("x", "y", "mask", "decoy_mask", "frequency_mask", "length")
-            if k in self._source.fields
+            if k in self.fields
         ]
 
     def _read(self, names: Sequence[str], index: Indices) -> dict[str, Tensor]:
         """Return copies in the user's layout, so that editing a sample leaves the data as it is."""
         rows = torch.from_numpy(resolve_indices(index, len(self)))
-        found, layout = self._source.columns(names, rows.view(-1)), self._source.layout
+        found, layout = self.source.columns(names, rows.view(-1)), self.layout
         turned = {k: layout.from_standard(v) if v.ndim == 3 else v for k, v in found.items()}
         return {name: turned[name].view(rows.shape + turned[name].shape[1:]) for name in names}
-
-
-# Each way to read shows the keywords that it passes on.
-_from_frame, _from_file = (vars(RecordedTSDataset)[k].__func__ for k in ("from_frame", "from_file"))
-forwards_to(forwards_to(RecordedTSDataset)(_from_frame))(_from_file)
 
 
 def _parse(keywords: dict[str, Any], file_keys: bool) -> tuple[TableLayout, Loading]:

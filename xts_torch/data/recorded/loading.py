@@ -40,7 +40,7 @@ class Loading:
             self.normalization = choose("normalization", self.normalization, kinds)
         with located("missing"):
             self.missing = choose("treatment", self.missing, get_args(Missing))
-        self.layout = Layout(channels_last=Layout.named(self.data_format).channels_last)
+        self.layout = Layout.named(self.data_format)
 
     def source(self, given: RawSeries | Table, table: TableLayout) -> RecordedSource:
         """Return the samples. `table` is the layout as the user stated it."""
@@ -69,7 +69,7 @@ class Loading:
     def read_table(
         self, table: Table, stated: TableLayout, windows: bool = False
     ) -> RawSeries | Recording:
-        """Return a frame's series, and warn if it seems to have another layout."""
+        """Return a frame's series, unless it seems to have another layout."""
         from xts_torch.data.recorded import frames, other_layouts  # pandas loads slowly
 
         frame, layout = table

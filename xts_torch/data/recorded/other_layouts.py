@@ -14,7 +14,7 @@ from xts_torch.data.recorded.frames import step_columns
 from xts_torch.data.recorded.layout import TableLayout
 from xts_torch.data.recorded.raw import RawSeries, as_number
 from xts_torch.data.recorded.tables import LABELS
-from xts_torch.support.validity import warn
+from xts_torch.support.errors import DefinitionError
 
 _ID = re.compile(r"(.*[ _])?(id|index|subject|user|patient|series|recording|trial|session)", re.I)
 _TIME = re.compile(r"(.*[ _])?(time|timestamp|datetime|date|day|step)([ _]\(?m?s\)?)?", re.I)
@@ -38,7 +38,7 @@ def call_by_step(frame: pd.DataFrame) -> str:
 def check_series_by_row(
     frame: pd.DataFrame, layout: TableLayout, raw: RawSeries, guessed: bool
 ) -> None:
-    """Warn if a column that was read as a step looks like an id, a time or the label.
+    """Refuse a table if one of its steps looks like an id, a time or the label.
 
     The values themselves are looked at only if the label was `guessed`.
     """
@@ -63,23 +63,22 @@ def check_series_by_row(
         sign = "the first row looks like a header of times. Pass header=True, or header=False"
     else:
         return
-    warn(
-        "table_layout",
-        f"the table was read as {len(raw.x):,} series of {raw.x.shape[2]:,} steps, one a row, but "
-        f"{sign}. {call_by_step(frame)}",
+    raise DefinitionError(
+        f"the table would be read as {len(raw.x):,} series of {raw.x.shape[2]:,} steps, one a row, "
+        f"but {sign}. {call_by_step(frame)}",
     )
 
 
 def check_one_recording(frame: pd.DataFrame, layout: TableLayout) -> None:
-    """Warn if a table that was read as one recording seems to hold several."""
+    """Refuse a table that is read as one recording, and seems to hold several."""
     unused = [k for k in range(frame.shape[1]) if k not in (*(layout.channels or ()), layout.label)]
     repeated = [k for k in _named(frame, unused, _TIME) if frame[k].duplicated().mean() > 0.4]
     several = [k for k in _named(frame, unused, _ID) if 1 < frame[k].nunique() <= len(frame) / 2]
     if several and (repeated or layout.time is None):
-        warn(
-            "table_layout",
-            f"the table was read as one recording of {len(frame):,} steps, but the column "
-            f"{several[0]!r} suggests several series. If so, pass id={several[0]!r}",
+        raise DefinitionError(
+            f"the table would be read as one recording of {len(frame):,} steps, but the column "
+            f"{several[0]!r} suggests several series. If so, pass id={several[0]!r}; if "
+            "not, drop that column",
         )
 
 

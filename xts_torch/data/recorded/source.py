@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch, Layout, require_match
+from xts_torch.batch import MASKS, Batch, Layout, require_match
 from xts_torch.data.normalization import normalize
 from xts_torch.data.recorded.raw import RawSeries, fill_in
 from xts_torch.data.recorded.splits import divide
-from xts_torch.data.source import MASKS, TensorSource
 from xts_torch.support.errors import DefinitionError
+from xts_torch.support.names import Names
 from xts_torch.support.tensors import as_mask
 
 Missing = Literal["error", "interpolate", "zero"]
@@ -24,11 +24,22 @@ _BLOCK = 2**20  # points looked at at once, so that checking takes little memory
 
 
 @dataclass
-class RecordedSource(TensorSource):
+class RecordedSource:
     """`y` holds positions in `names.classes`, or real targets if there are no classes."""
 
-    is_recorded: bool = True
+    tensors: dict[str, Tensor]
+    layout: Layout
+    names: Names
     n_dropped: int = 0
+
+    def __post_init__(self) -> None:
+        self.fields = frozenset(self.tensors)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.tensors.values())))
+
+    def columns(self, names: Sequence[str], rows: Any) -> dict[str, Tensor]:
+        return {name: self.tensors[name][rows] for name in names}
 
     @classmethod
     def of(
@@ -60,10 +71,6 @@ class RecordedSource(TensorSource):
 
     def sha256(self) -> str:
         return content_hash(self.tensors)
-
-    def describe(self) -> dict[str, Any]:
-        identity = {"classes": list(self.names.classes), "sha256": self.sha256()}
-        return {"type": "RecordedTSDataset", "n_samples": len(self), **identity}
 
     def padded_to(self, n_steps: int) -> "RecordedSource":
         """Return the same samples with `length`, padded to `n_steps`."""

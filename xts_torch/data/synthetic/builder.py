@@ -10,7 +10,6 @@ from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.frame import long_frame
 from xts_torch.data.synthetic.presets import cbf, preset
-from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.schema import Positive, known_keys, parse
 
 if TYPE_CHECKING:
@@ -117,9 +116,7 @@ class TimeSeriesBuilder(DefinitionBuilder):
             One row for each component, sample, channel and step, with the columns `time, value,
             class, sample, component` and `dim`.
         """
-        return long_frame(
-            dataset.as_source(), samples, classes, components, dimensions, format_classes
-        )
+        return long_frame(dataset, samples, classes, components, dimensions, format_classes)
 
 
 def load_builders_from_config(
@@ -167,7 +164,6 @@ def load_preset(name: str) -> TimeSeriesBuilder:
     return TimeSeriesBuilder._from_definition(preset(name))
 
 
-@shares_arguments(TimeSeriesBuilder)
 def generate_cylinder_bell_funnel(
     n_samples: int = 300,
     n_timesteps: int = 128,

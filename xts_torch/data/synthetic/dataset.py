@@ -8,21 +8,23 @@ from typing import Any, overload
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import get_worker_info
 
-from xts_torch.data.samples import Components, Sample, SampleList
+from xts_torch.batch import Layout
+from xts_torch.data.base import TSDataset
+from xts_torch.data.samples import Components, Pair, Sample, SampleList
 from xts_torch.data.synthetic.config import read_definition
 from xts_torch.data.synthetic.definition import Definition, SampleCount
 from xts_torch.data.synthetic.draft import DefinitionBuilder
-from xts_torch.data.synthetic.drawing import DrawingPlan
+from xts_torch.data.synthetic.drawing import Drawing, DrawingPlan
 from xts_torch.data.synthetic.epochs import Epoch
 from xts_torch.data.synthetic.labels import Labelling
 from xts_torch.data.synthetic.presets import preset
-from xts_torch.data.synthetic.source import SyntheticSource
-from xts_torch.support.devices import usable_device
-from xts_torch.support.indexing import Indices
+from xts_torch.support.devices import require_memory, usable_device
+from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.schema import Index, Integer, parse
 
+_INDEX_BYTES = 64  # per sample, for the index and label arithmetic
 _REPLACED_KEYS = {
     "feature_masks": "ds['mask']",
     "components": "ds.components(index)",
@@ -30,7 +32,7 @@ _REPLACED_KEYS = {
 }
 
 
-class SyntheticTSDataset(Dataset[Sample]):
+class SyntheticTSDataset(TSDataset[Sample]):
     """Synthetic series with ground-truth masks, made on the fly on any device.
 
     A sample is a pure function of (definition, seed, split, n_samples, epoch, index). Nothing is
@@ -70,8 +72,9 @@ class SyntheticTSDataset(Dataset[Sample]):
         dtype: torch.dtype = torch.float32,
         return_mask: bool = True,
     ) -> None:
-        self._definition = definition = as_definition(source)
-        self._plan = DrawingPlan.of(definition)
+        self.definition = definition = as_definition(source)
+        self._plan, self.fields = DrawingPlan.of(definition), definition.fields
+        self.layout = Layout.named(definition.data_format)
         if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise ValueError(f"dtype: expected a floating-point torch.dtype, got {dtype!r}")
         size = definition.n_samples if n_samples is None else n_samples
@@ -80,6 +83,7 @@ class SyntheticTSDataset(Dataset[Sample]):
         self._labelling = Labelling(weights, parse(SampleCount, size, "n_samples"), *order)
         self.split: str = parse(str, split, "split")
         definition.check_split(self.split)
+        self._name = self.split  # which keys the random numbers, beside the seed
         self.device, self.dtype, self.return_mask = usable_device(device), dtype, return_mask
         seed = definition.random_state if seed is None else seed
         drawn = torch.randint(2**63 - 1, (), device="cpu") if seed is None else seed
@@ -105,22 +109,17 @@ class SyntheticTSDataset(Dataset[Sample]):
     @property
     def classes(self) -> list[int]:
         """The class ids, sorted. `y` is a position in this list."""
-        return self._definition.class_ids
+        return self.definition.class_ids
 
     @property
     def n_channels(self) -> int:
         """C."""
-        return self._definition.n_dimensions
+        return self.definition.n_dimensions
 
     @property
     def n_timesteps(self) -> int:
         """T."""
-        return self._definition.n_timesteps
-
-    @property
-    def data_format(self) -> str:
-        """`channels_first` for samples `(C, T)`, `channels_last` for `(T, C)`."""
-        return self._definition.data_format
+        return self.definition.n_timesteps
 
     @property
     def epoch(self) -> int:
@@ -146,7 +145,15 @@ class SyntheticTSDataset(Dataset[Sample]):
     def __getitem__(self, index: str | Indices) -> Any:
         if isinstance(index, str):
             return self._whole_column(index)
-        return self.as_source().samples(index, self.return_mask)
+        return self.samples(index, self.epoch)
+
+    def samples(self, index: Indices, epoch: int) -> Any:
+        """Internal: return samples of any epoch."""
+        names = ("x", "mask") if self.return_mask else ("x",)
+        drawing, rows = self.draw(index, names, epoch)
+        x, *mask = drawing.columns(*names)
+        samples = Sample(x, drawing.labels(), *mask) if mask else Pair(x, drawing.labels())
+        return SampleList(samples)[0] if rows == 0 else samples
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Sample]:
         return SampleList(self[indices])
@@ -195,7 +202,7 @@ class SyntheticTSDataset(Dataset[Sample]):
             normalisation. `windows` has the first step and the length of each part in each channel,
             and `params` has each drawn parameter.
         """
-        batch, rows = self.as_source().draw(index, ("background", "features"))
+        batch, rows = self.draw(index, ("background", "features"))
         background, features = batch.columns("background", "features")
         windows, params = ({k: v[rows] for k, v in table.items()} for table in batch.details())
         return Components(background[rows], features[rows], windows, params)
@@ -212,9 +219,9 @@ class SyntheticTSDataset(Dataset[Sample]):
         splits = {}
         for split, size in (sizes or {"train": 1000, "val": 300, "test": 300}).items():
             size = parse(SampleCount, size, split)
-            self._definition.check_split(split)
+            self.definition.check_split(split)
             labelling = dataclasses.replace(self._labelling, n_samples=size)
-            splits[split] = self._with(0, split=split, _labelling=labelling)
+            splits[split] = self._with(0, split=split, _name=split, _labelling=labelling)
         return splits
 
     def set_epoch(self, epoch: int) -> None:
@@ -242,15 +249,71 @@ class SyntheticTSDataset(Dataset[Sample]):
         Returns:
             Plain data that `yaml.safe_dump` accepts.
         """
-        return self.as_source().to_config()
+        return self.definition.to_config() | {"n_samples": len(self), "random_state": self.seed}
 
-    def as_source(self) -> SyntheticSource:
-        """Internal: return what the rest of the package reads. It stays at the present epoch."""
-        key = (self.seed, self.split, self.split, self.epoch)
-        return SyntheticSource(self._plan, self._labelling, *key, self.device, self.dtype)
+    def columns(self, names: Sequence[str], rows: Any) -> dict[str, Tensor]:
+        """Internal: it also gives `background`, `features` and `decoys`, before normalisation."""
+        series = [name for name in names if name != "y"]
+        drawing, _ = self.draw(rows, series)
+        drawn = map(self.layout.to_standard, drawing.columns(*series)) if series else ()
+        found = dict(zip(series, drawn, strict=True))
+        return found | ({"y": drawing.labels()} if "y" in names else {})
+
+    def describe(self) -> dict[str, Any]:
+        where = {"split": self.split, "epoch": self.epoch}
+        try:
+            return self.to_config() | where
+        except ValueError:  # it holds a function
+            return {"repr": repr(self)} | where
+
+    def redrawn(self, definition: Definition, n: int, name: str) -> "SyntheticTSDataset":
+        """Internal: return `n` other samples, keyed by `name`, from this split's recordings."""
+        task = definition.changed(shuffle=True, deterministic_class_counts=True)
+        other = SyntheticTSDataset(task, n, seed=self.seed, split=self.split, device=self.device)
+        other._name = name
+        return other
+
+    def draw(
+        self, index: Indices, names: Sequence[str], epoch: int | None = None
+    ) -> tuple[Drawing, int | slice]:
+        """Internal: return the drawing of `index`, and what to take from it: one row or all."""
+        if self.device.type == "cuda" and get_worker_info() and torch.cuda._is_in_bad_fork():
+            raise RuntimeError(
+                "CUDA data cannot be made in forked DataLoader workers. Use num_workers=0, which "
+                "is fastest for a dataset on a GPU, or keep the dataset on the CPU"
+            )
+        task = self.definition
+        planes = {"forecast": task.n_outputs, "per_step": task.n_timesteps}.get(task.output, 1)
+        point_bytes = sum(
+            planes if name.endswith("mask") else self.dtype.itemsize for name in names
+        )
+        sample_bytes = point_bytes * self.definition.n_points + _INDEX_BYTES
+
+        def check(count: int) -> None:
+            cure = "Take a slice, or read batches with a DataLoader"
+            require_memory(count * sample_bytes, self.device, f"{count:,} samples", cure)
+
+        indices = resolve_indices(index, len(self), check)
+        key = (self.seed, self._name, len(self), self.epoch if epoch is None else epoch)
+        flat = indices.reshape(-1)
+        kinds = self._labelling.classes_at(flat, *key)
+        drawing = Drawing(self._plan, key, flat, kinds, self.device, self.dtype, self.split)
+        return drawing, slice(None) if indices.ndim else 0
 
     def __repr__(self) -> str:
-        return str(self.as_source())
+        task = self.definition
+        lines = [
+            f"SyntheticTSDataset({len(self):,} samples of {task.n_dimensions} channel(s) x "
+            f"{task.n_timesteps} steps, normalization={task.normalization!r}, "
+            f"seed={self.seed}, split={self.split!r}, epoch={self.epoch}, device='{self.device}')"
+        ]
+        lines += [f"  the process {task.process}, for output={task.output!r}"] * bool(task.process)
+        for spec in () if task.process else task.classes:
+            signals = " + ".join(repr(part.function) for part in spec.signals) or "zeros"
+            features = ", ".join(repr(part.function) for part in spec.features) or "no feature"
+            decoys = "".join(f", and the decoy {part.function!r}" for part in spec.decoys)
+            lines.append(f"  class {spec.id}: {signals} with {features}{decoys}")
+        return "\n".join(lines)
 
     def _with(self, epoch: int, **attributes: Any) -> "SyntheticTSDataset":
         other = copy.copy(self)
@@ -261,13 +324,13 @@ class SyntheticTSDataset(Dataset[Sample]):
         if key in ("X", "x", "mask", "decoy_mask"):
             return self._column(key.lower(), slice(None))
         if key == "y":
-            return self.as_source().columns(["y"], slice(None))["y"]
+            return self.columns(["y"], slice(None))["y"]
         if key in _REPLACED_KEYS:
             raise KeyError(f"{key!r} is xaitimesynth's key; use {_REPLACED_KEYS[key]}")
         raise KeyError(f"unknown column {key!r}; expected 'X', 'y', 'mask' or 'decoy_mask'")
 
     def _column(self, name: str, index: Indices) -> Tensor:
-        drawing, rows = self.as_source().draw(index, (name,))
+        drawing, rows = self.draw(index, (name,))
         return drawing.columns(name)[0][rows]
 
 
@@ -276,5 +339,5 @@ def as_definition(source: DefinitionBuilder | Definition | str) -> Definition:
     if isinstance(source, DefinitionBuilder):
         return source._define()
     if isinstance(source, SyntheticTSDataset):
-        return source._definition
+        return source.definition
     return source if isinstance(source, Definition) else preset(source)

@@ -54,7 +54,7 @@ class Settings(Schema):
     n_timesteps: Count = 100
     n_samples: SampleCount = 1000
     n_dimensions: Count = 1
-    normalization: Annotated[Normalization, any_case("normalization", Normalization)] = "zscore"
+    normalization: Annotated[Normalization, any_case("normalization", Normalization)] = "background"
     random_state: Integer | None = None
     normalization_kwargs: NormalizationOptions = Field(default_factory=NormalizationOptions)
     data_format: Annotated[DataFormat, any_case("data_format", DataFormat)] = "channels_first"
@@ -268,7 +268,7 @@ class Definition(Settings):
 
     @property
     def fields(self) -> frozenset[str]:
-        """What a `Source` of this task can give."""
+        """What a dataset of this task can give."""
         twins = [] if self.process else ["twin", *["decoy_twin"] * self.has_decoys]
         return frozenset(["x", "y", "mask", *twins, *["decoy_mask"] * self.has_decoys])
 

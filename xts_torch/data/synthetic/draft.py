@@ -9,7 +9,6 @@ from typing_extensions import Self
 from xts_torch.data.synthetic.definition import ClassDefinition, Definition, Settings, Windows
 from xts_torch.data.synthetic.parts import Feature, Signal
 from xts_torch.data.synthetic.registry import Component, component_from_dict
-from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.errors import DefinitionError, located
 
 # A number, a tuple for a range, or a list of choices.
@@ -25,7 +24,7 @@ class DefinitionBuilder:
     n_timesteps: int = 100
     n_samples: int = 1000
     n_dimensions: int = 1
-    normalization: str = "zscore"
+    normalization: str = "background"
     random_state: int | None = None
     normalization_kwargs: Mapping[str, Any] | None = None
     data_format: str = "channels_first"
@@ -115,7 +114,6 @@ class DefinitionBuilder:
         """
         return self._add(Feature, "features", locals())
 
-    @shares_arguments(add_feature)
     def add_signal(
         self,
         component: Component | Mapping[str, Any],
@@ -128,14 +126,10 @@ class DefinitionBuilder:
         shared_location: bool = True,
     ) -> Self:
         """Add to the class's background. A signal spans the series, unless it is placed like a
-        feature.
-
-        Args:
-            component: What to add, such as `gaussian_noise()`.
+        feature. `add_feature` describes the arguments.
         """
         return self._add(Signal, "signals", locals())
 
-    @shares_arguments(add_feature)
     def add_decoy(
         self,
         component: Component | Mapping[str, Any],
@@ -156,7 +150,8 @@ class DefinitionBuilder:
     ) -> Self:
         """Add a decoy: as striking as a feature and placed like one, but outside the mask.
 
-        Give every class the same decoys, so that they say nothing of the class.
+        Give every class the same decoys, so that they say nothing of the class. `add_feature`
+        describes the arguments.
         """
         return self._add(Feature, "decoys", locals())
 

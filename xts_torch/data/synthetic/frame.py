@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from xts_torch.data.synthetic.source import SyntheticSource
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.support.errors import choose
 from xts_torch.support.indexing import resolve_indices
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def stages(source: SyntheticSource, rows: Sequence[int]) -> dict[str, torch.Tensor]:
+def stages(source: SyntheticTSDataset, rows: Sequence[int]) -> dict[str, torch.Tensor]:
     """Return `background`, `features`, `aggregated` and `mask`, and any `decoys` and `decoy_mask`.
 
     Each is `(N, C, T)` on the CPU.
@@ -25,7 +25,7 @@ def stages(source: SyntheticSource, rows: Sequence[int]) -> dict[str, torch.Tens
 
 
 def long_frame(
-    source: SyntheticSource,
+    source: SyntheticTSDataset,
     samples: Sequence[int] | None,
     classes: Sequence[int] | None,
     components: Sequence[str] | None,

@@ -33,7 +33,7 @@ _STUDY_CONTRASTS = {"amplitude": ((1, 0.4), (2, 0.4)), "length": ((2, 0.2), (2, 
 
 
 def _class_effects(contrast: str, shape: str) -> DefinitionBuilder:
-    task = DefinitionBuilder(n_timesteps=150)
+    task = DefinitionBuilder(n_timesteps=150, normalization="zscore")
     for label, (amplitude, share) in enumerate(_STUDY_CONTRASTS[contrast]):
         task.for_class(label).add_signal(gaussian_noise())
         task.add_feature(_STUDY_SHAPES[shape](amplitude), random_location=True, length_pct=share)

@@ -20,7 +20,6 @@ from xts_torch.data.synthetic.pool import RecordingPool, find
 from xts_torch.data.synthetic.registry import declare_component
 from xts_torch.data.synthetic.window import Window
 from xts_torch.streams import Stream
-from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.errors import DefinitionError, located
 from xts_torch.support.schema import Index, Positive, known_keys, parse
 from xts_torch.support.tensors import as_tensor
@@ -49,7 +48,7 @@ def _file(source: Any) -> tuple[Path, str]:
 
 def _array(source: Any) -> RawSeries:
     if isinstance(source, RecordedTSDataset):
-        x = source.as_source().columns(["x"], slice(None))["x"]
+        x = source.columns(["x"], slice(None))["x"]
         return RawSeries(x.numpy().copy(), lengths=source["length"])
     if isinstance(source, list | tuple) and len({as_tensor(one).shape for one in source}) > 1:
         return raw_series_of(source, None, None, "source")
@@ -126,7 +125,6 @@ def _series(loading: Loading, given: Any, table: TableLayout) -> RawSeries:
 
 
 @declare_component(prepare=_load)
-@shares_arguments(RecordedTSDataset.from_file, RecordedTSDataset.from_frame)
 def recordings(
     window: Window,
     source: Any,

@@ -1,0 +1,254 @@
+"""Read rows of whatever a user passes as a dataset. Labels stay as they were given."""
+
+import itertools
+import reprlib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
+
+from xts_torch.batch import MASKS, TWINS, Batch, Layout, require_match, standard
+from xts_torch.data.base import TSDataset
+from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.synthetic.dataset import SyntheticTSDataset
+from xts_torch.support.indexing import resolve_indices
+from xts_torch.support.names import Names
+from xts_torch.support.tensors import as_float, as_mask, as_tensor, require_finite
+
+LABELLED = ("y", *MASKS, "frequency_mask")
+_METHODS = {"mask": "masks", "decoy_mask": "decoy_masks", "twin": "background"}  # by field
+_FORMS = "(x, y), (x, y, mask) or a dict with the keys 'x' and 'y'"
+
+
+class KeptSamples(list[Batch]):
+    """Samples that were kept as they went by, each as a batch of one. Their shapes may differ."""
+
+
+def read(
+    dataset: Any,
+    rows: Sequence[int],
+    data_format: str | None = None,
+    wanted: Collection[str] = LABELLED,
+) -> Batch:
+    """Return some samples: their series and further inputs, and those `wanted` fields they have."""
+    if isinstance(dataset, KeptSamples):
+        return Batch.join([dataset[row] for row in rows])
+    whole, places = underlying(dataset, rows)
+    ours = whole.fields if isinstance(whole, TSDataset) else frozenset()
+    layout = layout_of(dataset, data_format)
+    if _is_unchanged(dataset):
+        found = whole.columns(sorted(ours & {"x", "length", *wanted}), places)
+    else:
+        found, layout = _standardised(_collated(dataset, rows), layout, wanted)
+        for name in ours.intersection(wanted) - {"y", *found}:
+            found[name] = own_field(dataset, name, rows)
+    return _checked(found, rows, layout, Names.of(whole))
+
+
+def read_collated(collated: Any, first_id: int, data_format: str | None) -> Batch:
+    """Return the samples in what a DataLoader gave, numbered from `first_id`."""
+    found, layout = _standardised(_named(collated), Layout.named(data_format), LABELLED)
+    return _checked(found, range(first_id, first_id + len(found["x"])), layout, Names())
+
+
+def read_labels(dataset: Any, rows: Sequence[int]) -> Tensor | None:
+    """Return `(n, k)` labels, as cheaply as the dataset allows; None if it has none."""
+    if isinstance(dataset, KeptSamples):
+        parts = [dataset[row].y for row in rows]
+    elif _is_unchanged(dataset):
+        blocks = np.array_split(rows, len(rows) // 4096 + 1)
+        parts = [_labels(own_field(dataset, "y", block), len(block)) for block in blocks]
+    else:
+        blocks = np.array_split(rows, len(rows) // 256 + 1)
+        parts = [_labels(_collated(dataset, b.tolist()).get("y"), len(b)) for b in blocks]
+    labels = [part for part in parts if part is not None]
+    if not labels:
+        return None
+    shortest = min(part.shape[1] for part in labels)  # a label for each step follows the padding
+    return torch.cat([part[:, :shortest] for part in labels])
+
+
+def runs_of_one_shape(dataset: Any, rows: Sequence[int]) -> list[Sequence[int]]:
+    """Cut rows into runs that can be read together. A loader may pad each batch in its own way."""
+    if not isinstance(dataset, KeptSamples):
+        return [rows]
+    return [list(run) for _, run in itertools.groupby(rows, lambda row: dataset[row].x.shape)]
+
+
+def underlying(dataset: Any, rows: Any = slice(0)) -> tuple[Any, Any]:
+    """Return the dataset inside any Subsets, and the places of `rows` in it."""
+    while isinstance(dataset, Subset):
+        rows = [int(dataset.indices[row]) for row in resolve_indices(rows, len(dataset))]
+        dataset = dataset.dataset
+    return dataset, rows
+
+
+def is_ours(dataset: Any) -> bool:
+    """Tell whether this is one of our datasets, or a Subset of one."""
+    return isinstance(underlying(dataset)[0], TSDataset)
+
+
+def own_field(dataset: Any, name: str, rows: Any = slice(None)) -> Tensor | None:
+    """Return one field of one of our datasets, or None if its samples lack it."""
+    whole, places = underlying(dataset, rows)
+    if name not in whole.fields:
+        return None
+    if name in _METHODS and not _is_unchanged(whole):
+        return standard(getattr(whole, _METHODS[name])(places), whole.data_format, name)
+    return whole.columns([name], places)[name]  # type: ignore[no-any-return]
+
+
+def layout_of(dataset: Any, data_format: str | None) -> Layout:
+    """Return the layout of a dataset's samples. Ours know their own."""
+    whole, stated = underlying(dataset)[0], Layout.named(data_format)
+    if not isinstance(whole, TSDataset):
+        return stated
+    if data_format and stated.data_format != whole.data_format:
+        raise ValueError(
+            f"data_format is {data_format!r}, but the dataset is {whole.data_format}. "
+            "The model's layout goes in Predictor(model, data_format=...)"
+        )
+    return stated if data_format else whole.layout
+
+
+def describe(dataset: Any) -> dict[str, Any]:
+    """Return what identifies the data, for the record of a run."""
+    own = {"type": type(dataset).__name__, "n_samples": len(dataset)}
+    if isinstance(dataset, Subset):
+        whole = describe(dataset.dataset)
+        shared = {key: whole[key] for key in ("classes", "sha256") if "sha256" in whole}
+        return own | shared | {"indices": np.array([*map(int, dataset.indices)]), "of": whole}
+    if not isinstance(dataset, TSDataset):
+        return own
+    return dataset.describe() if _is_unchanged(dataset) else dataset.describe() | own
+
+
+def require_dataset(dataset: Any) -> None:
+    """Refuse anything but a map-style dataset with samples."""
+    expected = f"dataset: expected a map-style dataset of {_FORMS}"
+    if isinstance(dataset, str | PurePath):
+        raise TypeError(
+            f"{expected}, got the name {str(dataset)!r}. Open a data file with "
+            "RecordedTSDataset.from_file(path), a definition with "
+            "SyntheticTSDataset.from_yaml(path), and a preset with SyntheticTSDataset(name)"
+        )
+    indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    columns = isinstance(dataset, tuple) and all(hasattr(item, "shape") for item in dataset)
+    named = isinstance(dataset, Mapping) and 0 not in dataset
+    if not indexable or columns or named or isinstance(dataset, IterableDataset | Tensor):
+        cure = "its .dataset" if isinstance(dataset, DataLoader) else "TensorDataset(x, y, mask)"
+        raise TypeError(f"{expected}, such as {cure}; got {type(dataset).__name__}")
+    if not len(dataset):
+        raise ValueError("dataset: expected at least one sample")
+
+
+def _is_unchanged(dataset: Any) -> bool:
+    """Tell whether the samples are ours as they are. A subclass may change them."""
+    if type(dataset) is Subset:
+        return _is_unchanged(dataset.dataset)
+    return type(dataset) in (SyntheticTSDataset, RecordedTSDataset)
+
+
+def _collated(dataset: Any, rows: Sequence[int]) -> dict[str, Any]:
+    """Fetch and stack samples as a DataLoader does."""
+    many = getattr(dataset, "__getitems__", None)
+    samples = many(list(rows)) if many else [dataset[row] for row in rows]
+    try:
+        collated = default_collate(samples)
+    except RuntimeError as error:
+        raise ValueError(
+            f"dataset: its samples do not stack ({error}). Pad series of unequal length to "
+            "one T, and make each sample a dict with 'x', 'y' and its 'length'"
+        ) from None
+    except TypeError as error:
+        raise ValueError(
+            f"dataset: expected each sample to be {_FORMS}, with numbers as labels ({error})"
+        ) from None
+    return _named(collated)
+
+
+def _named(collated: Any) -> dict[str, Any]:
+    """Name the columns of collated samples."""
+    if isinstance(collated, Mapping):
+        if "x" not in collated:
+            keys = reprlib.repr(list(collated))
+            raise ValueError(f"dataset: a dict sample needs the key 'x', and has {keys}")
+        named = dict(collated)
+        if "length" not in named and "lengths" in named:
+            named["length"] = named.pop("lengths")
+        return named
+    if not isinstance(collated, tuple | list) or not 1 <= len(collated) <= 3:
+        raise ValueError(f"dataset: expected each sample to be {_FORMS}")
+    named = dict(zip(("x", "y", "mask"), collated, strict=False))
+    if "mask" in named and _is_no_mask(named["mask"], named["x"]):
+        del named["mask"]
+    if "mask" in named and getattr(named["mask"], "ndim", None) == 1:
+        raise ValueError(
+            "dataset: the third item of a sample is its mask, shaped like x, and here it is one "
+            "value, such as an index or a length. Leave it out, or make each sample a dict with "
+            "'x', 'y' and, for padded series, 'length'"
+        )
+    return named
+
+
+def _is_no_mask(third: Any, x: Any) -> bool:
+    """Tell whether a sample's third item is a note, such as a name or the place of its window."""
+    if isinstance(third, Mapping | list | tuple):  # as torch collates dicts, lists and text
+        is_text = isinstance(third, Mapping) or isinstance(third[0], str)
+        return is_text or len(third) not in x.shape[1:]
+    is_flat = third.ndim == 2 and third.shape[1] not in (1, *x.shape[1:])
+    return bool(is_flat and ((third != 0) & (third != 1)).any())
+
+
+def _standardised(
+    columns: dict[str, Any], stated: Layout, wanted: Collection[str]
+) -> tuple[dict[str, Any], Layout]:
+    """Return a user's columns with series and masks as `(n, C, T)`, and the layout they had."""
+    given, data_format = as_tensor(columns["x"]), stated.data_format
+    layout = Layout.of(given, data_format if stated.declared else None, "x")
+    found = {k: v for k, v in columns.items() if k in wanted or k not in (*LABELLED, *TWINS)}
+    found["x"] = x = layout.to_standard(given)
+    for name in (*MASKS, "frequency_mask"):
+        if found.get(name) is not None:
+            marked = as_tensor(found[name])
+            by_output = name in MASKS and marked.ndim > given.ndim
+            planes = standard(marked.flatten(0, 1) if by_output else marked, data_format, name)
+            n_points = x.shape[2] if name in MASKS else x.shape[2] // 2 + 1
+            other = "x" if name in MASKS else "the spectrum of x"
+            require_match(name, (len(marked), *planes.shape[1:]), other, (*x.shape[:2], n_points))
+            planes = as_mask(planes, name).to(x.device)
+            found[name] = planes.unflatten(0, (len(x), -1)) if by_output else planes
+    return found, layout
+
+
+def _checked(columns: dict[str, Any], ids: Sequence[int], layout: Layout, names: Names) -> Batch:
+    """Make a batch. Columns that are none of its fields are further inputs of the model."""
+    x, length = as_float(columns.pop("x")), columns.pop("length", None)
+    fields = {name: columns.pop(name, None) for name in (*LABELLED, *TWINS)}
+    fields["y"] = _labels(fields["y"], len(x))
+    batch = Batch.of(
+        x, np.asarray(ids), length, extras=columns, layout=layout, names=names, **fields
+    )
+    batch.require_finite(x, "x")
+    return batch
+
+
+def _labels(values: Any, n: int) -> Tensor | None:
+    """Return a collated `y` as `(n, k)`, on the host."""
+    if values is None:
+        return None
+    if isinstance(values, list | tuple) and isinstance(values[0], str):
+        raise ValueError(
+            f"y: the labels are text, such as {values[0]!r}. Give each class the number of its "
+            "column in the model's output, 0..K-1"
+        )
+    if isinstance(values, list) and isinstance(values[0], Tensor) and values[0].shape == (n,):
+        values = torch.stack(values, 1)  # a list for each sample, as torch collates it
+    y = as_tensor(values).cpu()
+    y = y.reshape(n, -1) if y.ndim else y.expand(n, 1)
+    require_finite(y, "y")
+    return y
