@@ -23,14 +23,16 @@ from tests.helpers import (
     scores_of,
     snapshot,
 )
-from xts_torch.batch import Batch, Layout
+from xts_torch.batch import Batch
 from xts_torch.metrics import perturbation_curves
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.edited_outputs import graph_of
 from xts_torch.predict.edits import Orderings, Segments
 from xts_torch.predict.incremental import passes
 from xts_torch.predict.incremental.engine import EditPlan
 from xts_torch.predict.incremental.table import Table, TablePlan
-from xts_torch.predict.prepared import BatchModel, prepare_model
+from xts_torch.predict.options import Options
+from xts_torch.predict.preparing import prepared
 from xts_torch.predict.sets import SetOutputs
 
 
@@ -258,7 +260,7 @@ def test_functions_layouts_padding_and_new_weights():
 
 def test_points_that_equal_the_baseline_tie_at_zero():
     x = torch.randn(3, 1, 90).relu()
-    assert not occluded(x)(xt.models.FCN(1, 2))[x == 0].any()
+    assert not occluded(x, window=1)(xt.models.FCN(1, 2))[x == 0].any()
 
 
 class Doubling(nn.Conv1d):
@@ -311,8 +313,8 @@ def test_what_is_unknown_means_whole_passes_and_leaves_no_trace(kind):
     data = dataset(3, n_timesteps=80)
     mid_training(model)._forward_hooks.clear()
     before = snapshot(model, data["X"])
-    expected = scores_of(xt.Predictor(model, incremental=False), data, "occlusion", None)
-    results = xt.compare(model, data, "occlusion")
+    expected = scores_of(xt.Predictor(model, incremental=False), data, "occlusion", "ds_zero")
+    results = xt.compare(model, data, "occlusion", "ds_zero")
     assert results.scores["value"].tolist() == expected.tolist()
     assert (snapshot(model, data["X"]), results.settings["incremental"]) == (before, False)
     model[2] = nn.Identity()
@@ -511,7 +513,7 @@ def test_the_three_ways_to_sets_of_segments_agree(seed):
     segments = Segments.of(torch.randperm(int(numbers.max()) + 2)[numbers])  # one may be empty
     order = torch.rand(2, 3, segments.count).argsort(-1)
     batch = Batch.of(x)
-    with prepare_model(xt.Predictor(model), Layout(), batch) as runner:
+    with prepared(model, batch, Options()) as runner:
         outputs = BatchModel(runner, batch)
         turns = segments.points(order.argsort(-1).flatten(0, 1)).view(2, 3, 1, *x.shape[1:])
         replaced = turns < torch.arange(segments.count + 1).view(-1, 1, 1)

@@ -2,7 +2,7 @@ import captum.attr as captum
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics import r2_score, root_mean_squared_error
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -88,14 +88,14 @@ def test_further_inputs_follow_their_rows(method):
             same(got.reshape(4, 2)[row::2], alone.reshape(4, 2)[row::2], atol=1e-4)
 
 
-def test_a_bound_explainer_cannot_be_given_further_inputs():
+def test_a_bound_explainer_is_given_the_further_inputs():
     class Optional(Masked):
         def forward(self, x, length=None):
             return super().forward(x, torch.full((len(x),), 24) if length is None else length)
 
     model = Optional(1)
-    with pytest.warns(xt.ValidityWarning, match="runs without length"):
-        xt.compare(model, dicts(x=X, y=Y, length=[20] * 12), [captum.Saliency(model)])
+    data = dicts(x=X, y=Y, length=[20] * 12)
+    same(scores_of(model, data, [captum.Saliency(model)]), scores_of(model, data))
 
 
 def test_a_regression_explains_the_output_in_its_own_units():
@@ -116,7 +116,9 @@ def test_a_regression_explains_the_output_in_its_own_units():
     )
     assert xt.plot_curves(curves).axes[0].get_ylabel() == "change in the output"
 
-    results = xt.compare(model, TensorDataset(X, targets), "input_x_gradient", output="regression")
+    results = xt.compare(
+        model, TensorDataset(X, targets), "input_x_gradient", "ds_zero", output="regression"
+    )
     same(results.scores["value"], (morf - lerf).mean(1))
     predicted = model(X).detach()[:, 0]
     same(results.scores[["true_value", "predicted_value"]], torch.stack([targets, predicted], 1))
@@ -136,7 +138,7 @@ def test_an_estimators_columns_follow_its_own_classes():
     for y in (labels, data["y"].numpy()):
         results = xt.compare(LogisticRegression().fit(x, y), data, "occlusion", target="true")
         assert results.performance()["accuracy"].item() == 1
-    with pytest.warns(xt.ValidityWarning, match="the estimator's classes are x1, x10"):
+    with pytest.raises(ValueError, match="the estimator's classes are x1, x10"):
         xt.compare(LogisticRegression().fit(x, np.char.add("x", labels)), data, "occlusion")
 
 
@@ -146,3 +148,37 @@ def test_a_model_may_squeeze_its_output():
         scores_of(lambda x: model(x).squeeze(), dataset(3), "lime", batch_size=1),
         scores_of(lambda x: model(x)[:, 0], dataset(3), "lime", batch_size=1),
     )
+
+
+@pytest.mark.parametrize(
+    ("output", "steps"), [(None, [5]), ("regression", [5]), ("forecast", [5, 7])]
+)
+def test_a_fitted_regressor_is_explained(output, steps):
+    x = np.random.default_rng(0).normal(size=(40, 12))
+    y = 2 * x[:, steps].squeeze()
+    data, options = xt.RecordedTSDataset(x, y), {"output": output, "keep_attributions": True}
+    results = xt.compare(LinearRegression().fit(x, y), data, "occlusion", **options)
+    assert results.importance(by="step").query("share > 0.01")["step"].tolist() == steps
+    assert results.performance()["r2"].item() == pytest.approx(1)
+
+
+def test_a_classifier_without_probabilities_is_not_taken_for_a_regressor():
+    x = np.random.default_rng(0).normal(size=(40, 12))
+    model, data = RidgeClassifier().fit(x, x[:, 5] > 0), xt.RecordedTSDataset(x, x[:, 5] > 0)
+    accuracy = xt.compare(model, data, "occlusion").performance()["accuracy"].item()
+    assert accuracy == model.score(x, x[:, 5] > 0)
+
+
+@pytest.mark.slow
+def test_aeons_regressors_and_forecasters_are_explained():
+    forecasting = pytest.importorskip("aeon.forecasting")
+    from aeon.regression.sklearn import SklearnRegressorWrapper
+
+    series = np.sin(np.arange(200) / 3) + np.random.default_rng(0).normal(0, 0.1, 200)
+    windows = np.lib.stride_tricks.sliding_window_view(series, 12)[:40, None].copy()
+    for model, steps in [
+        (forecasting.RegressionForecaster(window=3).fit(series), {9, 10, 11}),
+        (SklearnRegressorWrapper(LinearRegression()).fit(windows, windows[:, 0, 4]), {4}),
+    ]:
+        maps = xt.CaptumAdapter(model, "occlusion").attribute(windows)
+        assert set((maps.sum((0, 1)) > 1e-3).nonzero()[:, 0].tolist()) == steps

@@ -1,5 +1,3 @@
-import copy
-
 import captum.attr as captum
 import pytest
 import torch
@@ -7,7 +5,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import xts_torch as xt
-from tests.helpers import cnn, dataset, dicts
+from tests.helpers import cnn, dataset, dicts, same, scores_of
 from xts_torch.metrics import degradation_score
 
 pytestmark = pytest.mark.filterwarnings("error::xts_torch.ValidityWarning")
@@ -30,68 +28,81 @@ def time_first():
     return lambda x: lstm(x.flip(0))[0].flip(0)[:, 0]
 
 
-FAULTY = {
-    "dropout": (lambda: behind(cnn(), nn.functional.dropout), "stays random"),
-    "batch statistics": (without_running_statistics, "other rows of its batch"),
-    "no batch_first": (time_first, "batch_first=True"),
-    "softmax": (lambda: cnn().append(nn.Softmax(1)), "sum to 1.*output='probabilities'"),
-    "sigmoid": (lambda: behind(cnn(1, 1), lambda z: z.sigmoid()[:, 0]), "come from a sigmoid"),
-    "sigmoids": (lambda: cnn(1, 3).append(nn.Sigmoid()), "come from a sigmoid"),
-    "sigmoid by hand": (
-        lambda: behind(cnn(1, 1), lambda z: 1 / (1 + (-z).exp())),
-        "reach its ends",
-    ),
-}
 CALLS = {
-    "compare": lambda model: xt.compare(model, dataset(), ["saliency", "random"], batch_size=4),
-    "attribute": lambda model: xt.CaptumAdapter(model, "saliency").attribute(X),
-    "one sample": lambda model: degradation_score(model, X[:1], X[:1]),
+    "compare": lambda model, **options: scores_of(model, dataset(), **options),
+    "attribute": lambda model, **options: xt.CaptumAdapter(model, "occlusion", **options).attribute(
+        X
+    ),
+    "one sample": lambda model, **options: degradation_score(model, X[:1], X[:1], **options),
 }
+every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
-@pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("kind", FAULTY)
-def test_a_warning_is_raised_once_at_the_users_line(kind, call):
-    make, message = FAULTY[kind]
-    with pytest.warns(xt.ValidityWarning, match=message) as caught:
-        CALLS[call](make())
+@every_call
+def test_a_model_that_stays_random_is_refused(call):
+    with pytest.raises(ValueError, match="stays random"):
+        call(behind(cnn(), nn.functional.dropout))
+
+
+@every_call
+@pytest.mark.parametrize("make", [without_running_statistics, time_first])
+def test_a_model_that_mixes_rows_gets_each_series_alone(make, call):
+    model = make()
+    same(call(model), call(model, batch_size=1))
+
+
+@every_call
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: cnn().append(nn.Softmax(1)),
+        lambda: behind(cnn(1, 1), lambda z: z.sigmoid()[:, 0]),
+        lambda: cnn(1, 3).append(nn.Sigmoid()),
+        lambda: behind(cnn(1, 1), lambda z: 1 / (1 + (-z).exp())),
+    ],
+)
+def test_probabilities_are_read_as_such(make, call):
+    model = make()
+    same(call(model), call(model, output="probabilities"), 0)
+
+
+def test_logits_that_lie_between_0_and_1_by_chance_stay_logits():
+    for squash in (lambda z: 0.5 + z / 100, lambda z: 0.3 + z.tanh() / 10):
+        results = xt.compare(behind(cnn(1, 1), squash), dataset(), "saliency", "rma")
+        assert results.settings["output"] == "logits"
+
+
+def test_a_warning_is_raised_once_at_the_users_line_and_is_kept():
+    with pytest.warns(xt.ValidityWarning, match="no donor") as caught:
+        results = xt.compare(lambda x: 9 + x[:, 0, 0], dataset(), "saliency", batch_size=4)
     assert [warning.filename for warning in caught] == [__file__]
-
-
-def test_a_warning_is_kept_shown_and_saved_and_its_argument_settles_it():
-    model = cnn(1, 1).append(nn.Sigmoid())
-    with pytest.warns(xt.ValidityWarning) as caught:
-        results = xt.compare(model, dataset(), "saliency")
     results.save("out")
     assert xt.Results.load("out").settings["warnings"] == [str(caught[0].message)]
-    assert "Warning: the model's outputs come from a sigmoid" in repr(results)
-    assert "come from a sigmoid" in results._repr_html_()
-    settled = xt.compare(model, dataset(), "saliency", output="probabilities")
-    assert settled.scores.equals(
-        xt.compare(xt.Predictor(model, output="probabilities"), dataset(), "saliency").scores
-    )
-
-
-def test_logits_that_lie_between_0_and_1_by_chance_are_not_warned_of():
-    for squash in (lambda z: 0.5 + z / 100, lambda z: 0.3 + z.tanh() / 10):
-        assert not xt.compare(behind(cnn(1, 1), squash), dataset(), "saliency").settings["warnings"]
+    assert "Warning: sample 0" in repr(results)
+    assert "have no donor" in results._repr_html_()
 
 
 @pytest.mark.parametrize("labels", [Y + 1, 2 * Y - 1])
-def test_labels_that_are_not_columns_leave_accuracy_undefined(labels):
-    with pytest.warns(xt.ValidityWarning, match="the labels run from"):
-        results = xt.compare(cnn(), TensorDataset(X, labels), "saliency")
-    assert results.performance()[["accuracy", "f1"]].isna().all(axis=None)
-    with pytest.raises(ValueError, match=r"labels under target='true': expected classes 0\.\.1"):
-        xt.compare(cnn(), TensorDataset(X, labels), "saliency", target="true")
+def test_labels_from_1_or_with_a_sign_are_matched_with_the_columns(labels):
+    model, call = cnn(), {"methods": "saliency", "metrics": "ds_zero", "target": "true"}
+    results = xt.compare(model, TensorDataset(X, labels), **call)
+    assert results.scores.equals(xt.compare(model, TensorDataset(X, Y), **call).scores)
+    assert results.settings["class_names"] == labels.unique().tolist()
+
+
+@pytest.mark.parametrize("labels", [Y - 1, 2 * Y, Y + 2])
+def test_other_labels_that_are_not_columns_are_refused(labels):
+    with pytest.raises(ValueError, match="the labels run from"):
+        xt.compare(cnn(), TensorDataset(X, labels), "saliency")
 
 
 def test_more_channels_than_steps_need_a_data_format():
     model, data = nn.Sequential(nn.Flatten(), nn.Linear(24, 2)), TensorDataset(X.mT, Y)
-    with pytest.warns(xt.ValidityWarning, match="24 channels of 1 step.*data_format"):
-        xt.compare(model, data, "saliency")
+    for unstated in (data, xt.RecordedTSDataset(X.mT, Y)):
+        with pytest.raises(ValueError, match=r"24 channels of 1 step.*data_format"):
+            xt.compare(model, unstated, "saliency")
     for data_format in ("channels_first", "channels_last"):
-        xt.compare(model, data, "saliency", data_format=data_format)
+        xt.compare(model, data, "saliency", "ds_zero", data_format=data_format)
 
 
 @pytest.mark.parametrize(
@@ -104,21 +115,13 @@ def test_more_channels_than_steps_need_a_data_format():
         lambda m: xt.CaptumAdapter(lambda x: m(x), "saliency"),
     ],
 )
-def test_an_explainer_of_another_model_gives_a_warning(bind):
+def test_an_explainer_of_another_model_is_handed_the_one_that_is_scored(bind):
     model, other = cnn(), cnn()
-    with pytest.warns(xt.ValidityWarning, match="bound to another model"):
-        xt.compare(model, dataset(), [bind(other)], "rma")
+    explainer = bind(other)
+    before = dict(vars(explainer))
+    same(scores_of(model, dataset(), [explainer]), scores_of(model, dataset(), [bind(model)]))
     assert other.training
-    for alike in (model, copy.deepcopy(model)):
-        xt.compare(model, dataset(), [bind(alike)], "rma")
-    xt.compare(lambda x: model(x), dataset(), [bind(model)], "rma")
-
-
-def test_the_mean_fill_on_z_scored_data_is_no_second_opinion():
-    with pytest.warns(xt.ValidityWarning, match="ds_mean equals ds_zero"):
-        xt.compare(cnn(), dataset(), "saliency", ["ds_mean", "ds_zero"])
-    xt.compare(cnn(), dataset(), "saliency", ["ds_mean"])
-    xt.compare(cnn(), dataset(normalization="none"), "saliency", ["ds_mean", "ds_zero"])
+    assert vars(explainer) == before
 
 
 def test_a_model_that_is_undefined_at_the_baseline():
@@ -129,7 +132,7 @@ def test_a_model_that_is_undefined_at_the_baseline():
 
     with pytest.raises(ValueError, match="NaN or infinite at the baseline"):
         xt.compare(scaled, dataset(), "deep_lift", "rma")
-    with pytest.warns(xt.ValidityWarning, match="at the baseline"):
+    with pytest.raises(ValueError, match="at the baseline"):
         xt.CaptumAdapter(scaled, "integrated_gradients").attribute(X)
     xt.CaptumAdapter(scaled, "integrated_gradients", baseline="gaussian").attribute(X)
 
@@ -152,8 +155,8 @@ def test_a_model_that_keeps_its_state_starts_each_pass_afresh():
 
 def test_batch_dependence_is_found_in_data_that_is_sorted_by_class():
     x = torch.tensor([1.0] * 5 + [3.0] * 5).view(10, 1, 1).expand(10, 1, 8)
-    with pytest.warns(xt.ValidityWarning, match="other rows"):
-        xt.CaptumAdapter(lambda x: x[:, 0, :2] * x.amax(), "saliency").attribute(x)
+    maps = xt.CaptumAdapter(lambda x: x[:, 0, :2] * x.amax().detach(), "saliency").attribute(x, 0)
+    same(maps[:, 0, 0], x[:, 0, 0])
 
 
 def test_a_padding_mask_is_not_silently_taken_for_the_ground_truth():
@@ -162,8 +165,20 @@ def test_a_padding_mask_is_not_silently_taken_for_the_ground_truth():
 
     x, y, mask = dataset(4)[:]
     padding = torch.arange(24) < torch.tensor([24, 9, 4, 6]).view(4, 1, 1)
-    with pytest.warns(xt.ValidityWarning) as caught:
+    with pytest.raises(ValueError, match="looks like a padding mask"):
         xt.compare(model, dicts(x=x, y=y, mask=padding), "saliency", "rma")
-    assert "looks like a padding mask" in str(caught[0].message)
-    assert "covers every point in 1 of 4" in str(caught[1].message)
-    assert not xt.compare(model, dicts(x=x, y=y, mask=mask), "saliency").settings["warnings"]
+    assert len(scores_of(model, dicts(x=x, y=y, mask=mask))) == 4
+
+
+def test_reduced_precision_of_products_is_switched_off_on_a_cpu_too():
+    def model(x):
+        seen.append(torch.get_float32_matmul_precision())
+        return x[:, 0, 0]
+
+    seen = []
+    torch.set_float32_matmul_precision("medium")
+    try:
+        scores_of(model, dataset())
+        assert (seen[-1], torch.get_float32_matmul_precision()) == ("highest", "medium")
+    finally:
+        torch.set_float32_matmul_precision("highest")

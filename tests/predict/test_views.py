@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import xts_torch as xt
 from tests.helpers import FEW_STEPS, METHOD_NAMES, QUICK, ROOT, Watched, cnn, dicts, same, trainer
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.table import METRICS
 from xts_torch.models import GRU, MLP
 
 
@@ -53,7 +53,7 @@ def test_several_outputs_score_as_each_does_alone(name, kind):
     if name == "own":
         method = lambda model, x, target: x * model(x).view(-1, 1, 1)  # noqa: E731
     metrics = ["rma", "ds_gaussian", "faithfulness"]
-    options = {"n_donors": 1, "n_samples": 3, "donors": torch.randn(30, 2, 30)}
+    options = {"n_donors": 1, "n_samples": 3, "select": "first", "donors": torch.randn(30, 2, 30)}
     data = dicts(x=x, mask=mask)
     together = xt.compare(model, data, method, metrics, output=kind, outputs=[17, 4], **options)
     for k in (17, 4):
@@ -65,7 +65,7 @@ def test_several_outputs_score_as_each_does_alone(name, kind):
 @pytest.mark.parametrize("method", ["saliency", "occlusion", "shapley_value_sampling"])
 def test_a_causal_labeller_has_no_attribution_after_the_step(method):
     adapter = xt.CaptumAdapter(GRU(2, 3, n_hidden=4, readout="per_step"), method, output="per_step")
-    maps = adapter.attribute(torch.randn(2, 2, 9), outputs="all").sum((0, 2))
+    maps = adapter.attribute(torch.randn(2, 2, 9), outputs="all").abs().sum((0, 2))
     assert maps.triu(1).max() < 1e-6
     assert maps.diagonal().min() > 1e-4
 
@@ -115,7 +115,10 @@ def test_performance_equals_scikit_learns():
         return results.performance().iloc[0], str(results)
 
     row, _ = measured(lambda x: x[:, 0], y, output="forecast", outputs="all")
-    same(row["r2"], reference.r2_score(y.flatten(), x[:, 0].flatten()))
+    same(row["r2"], reference.r2_score(y, x[:, 0]))
+    levels = 5 * torch.arange(7.0)  # which a forecast can know without its input
+    row, _ = measured(lambda x: levels + 0 * x[:, 0], y + levels, output="forecast", outputs="all")
+    same(row["r2"], reference.r2_score(y + levels, levels.expand_as(y)))
     row, _ = measured(lambda x: x[:, 0], y > 0, output="per_step", outputs="all")
     labels = (y.flatten() > 0, x[:, 0].flatten() > 0)
     same(row["accuracy"], reference.accuracy_score(*labels))
@@ -141,10 +144,17 @@ def test_rare_anomalies_are_among_the_assessed_samples():
 def test_what_may_be_misread_is_named():
     x = torch.randn(4, 2, 9)
     labelled = TensorDataset(x, torch.zeros(4))
-    with pytest.warns(xt.ValidityWarning, match="per_step"):
-        xt.compare(Labeller(1), labelled, "saliency")
+    with pytest.raises(ValueError, match="per_step"):
+        xt.CaptumAdapter(Labeller(1), "saliency").attribute(x)
+    assert xt.CaptumAdapter(Labeller(1), "saliency", output="logits").attribute(x).any()
     for message, model, data, options in [
         ("per_step", Labeller(3), labelled, {}),
+        (
+            "returns probabilities",
+            lambda x: x[:, 0].sigmoid(),
+            TensorDataset(x),
+            {"output": "per_step"},
+        ),
         ("needs output=", cnn(2), labelled, {"outputs": [0]}),
         ("0 to 3, got 4", MLP(2, 4, 9), TensorDataset(x), {"output": "forecast", "outputs": 4}),
         ("4 outputs, got 9", MLP(2, 4, 9), TensorDataset(x, x[:, 0]), {"output": "forecast"}),

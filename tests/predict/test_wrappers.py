@@ -135,18 +135,18 @@ def test_a_wrapper_does_not_hide_the_argument_length(wrap):
     torch.testing.assert_close(wrapped, plain)
 
 
-def test_lengths_reach_a_model_under_that_name_too_and_other_names_are_pointed_out():
+def test_lengths_reach_a_model_under_that_name_too_and_other_names_are_refused():
     class Plural(Masked):
         def forward(self, x, lengths=None):
             return super().forward(x, torch.full((len(x),), 24) if lengths is None else lengths)
 
     class Other(Plural):
-        def forward(self, x, seq_len=None):
-            return super().forward(x, seq_len)
+        def forward(self, x, n_unpadded=None):
+            return super().forward(x, n_unpadded)
 
     model, samples = Plural(1), dicts(x=X, y=[0, 1, 0], length=[9, 24, 15])
     same(scores_of(model, samples), scores_of(lambda x, length: model(x, length), samples))
-    with pytest.warns(xt.ValidityWarning, match="argument seq_len is not given"):
+    with pytest.raises(ValueError, match="argument n_unpadded is not given"):
         scores_of(Other(1), samples)
 
 

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from xts_torch.predict.batch_model import BatchModel, sharing_passes
 from xts_torch.predict.edits import Orderings, Patches
 from xts_torch.predict.incremental import passes
 from xts_torch.predict.incremental.engine import EditPlan
 from xts_torch.predict.incremental.graph import Graph
 from xts_torch.predict.incremental.recording import UnsupportedError
-from xts_torch.predict.prepared import BatchModel, PreparedModel, sharing_passes
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators
 
 

@@ -75,10 +75,10 @@ class Segments:
         return by_segment.index_select(1, self.numbers.flatten()).view(-1, *self.numbers.shape)
 
     def sums(self, values: Tensor) -> Tensor:
-        """Add up `(n, C, T)` within each segment."""
-        return values.new_zeros(len(values), self.count).index_add_(
-            1, self.numbers.flatten(), values.flatten(1)
-        )
+        """Add up `(n, C, T)` within each segment. On the host, where the order of sums repeats."""
+        points = values.flatten(1).cpu()
+        sums = points.new_zeros(len(points), self.count)
+        return sums.index_add_(1, self.numbers.flatten().cpu(), points).to(values.device)
 
 
 @dataclass(frozen=True)

@@ -266,13 +266,12 @@ def full_precision(device: torch.device, seed: int) -> Iterator[None]:
         stack.enter_context(private_generators(seed, device))
         if torch.amp.autocast_mode.is_autocast_available(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
-        if device.type == "cuda":
-            turn_off_tf32(stack)
+        turn_off_tf32(stack)
         yield
 
 
 def turn_off_tf32(undo: ExitStack) -> None:
-    """Switch TF32 off until `undo` closes."""
+    """Switch TF32, and a CPU's bfloat16 products, off until `undo` closes."""
     # Reading these two older flags fails once the user has chosen through `fp32_precision`.
     with suppress(RuntimeError):
         if torch.backends.cudnn.allow_tf32:
@@ -283,12 +282,13 @@ def turn_off_tf32(undo: ExitStack) -> None:
         if (precision := torch.get_float32_matmul_precision()) != "highest":
             undo.callback(torch.set_float32_matmul_precision, precision)
             torch.set_float32_matmul_precision("highest")
-    cudnn = torch.backends.cudnn
+    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
     backends: Any = (
         torch.backends.cuda.matmul,
-        *(getattr(cudnn, k, None) for k in ("conv", "rnn")),
+        *(getattr(library, k, None) for library in (cudnn, mkldnn) for k in ("conv", "rnn")),
+        getattr(mkldnn, "matmul", None),
     )
     for backend in backends:
-        if getattr(backend, "fp32_precision", None) == "tf32":
-            undo.callback(setattr, backend, "fp32_precision", "tf32")
+        if (chosen := getattr(backend, "fp32_precision", None)) in ("tf32", "bf16"):
+            undo.callback(setattr, backend, "fp32_precision", chosen)
             backend.fp32_precision = "ieee"

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from xts_torch.support.errors import choose
 from xts_torch.support.names import Names
-from xts_torch.support.validity import warn
 
 Values = NDArray[Any]
 ClassLoss = Callable[[Tensor, Tensor], Tensor]
@@ -79,8 +78,8 @@ class OutputKind:
         kind = np.int64 if self.has_classes else float
         return dict(zip(self.columns, (true.astype(kind), predicted.astype(kind)), strict=True))
 
-    def check_labels(self, labels: Values, n_targets: int) -> None:
-        """Warn of labels that do not fit the model."""
+    def check_labels(self, labels: Tensor, n_targets: int) -> None:
+        """Refuse labels that do not fit the model."""
 
     def n_targets(self, n_outputs: int) -> int:
         """Return how many numbers can be explained, or refuse a model with so many outputs."""
@@ -178,13 +177,12 @@ class Logits(OutputKind):
             )
         return y[:, 0].long()
 
-    def check_labels(self, labels: Values, n_targets: int) -> None:
+    def check_labels(self, labels: Tensor, n_targets: int) -> None:
         if labels.min() < 0 or labels.max() >= n_targets:
-            warn(
-                "labels",
-                f"the labels run from {labels.min()} to {labels.max()}, and the model's classes "
-                f"are its columns, 0..{n_targets - 1}, so accuracy is undefined. Number the labels "
-                "as the columns; if they are real targets, pass output='regression'",
+            raise ValueError(
+                f"the labels run from {int(labels.min())} to {int(labels.max())}, and the model's "
+                f"classes are its columns, 0..{n_targets - 1}. Number the labels as the columns; "
+                "if they are real targets, pass output='regression'"
             )
 
     def n_targets(self, n_outputs: int) -> int:
@@ -323,8 +321,8 @@ class PerStep(Logits):
     def read_labels(self, y: Tensor) -> Tensor:
         return super().read_labels(y.reshape(-1, 1)).view(y.shape)
 
-    def check_labels(self, labels: Values, n_targets: int) -> None:
-        super().check_labels(labels.clip(min=0), n_targets)
+    def check_labels(self, labels: Tensor, n_targets: int) -> None:
+        super().check_labels(labels.clamp(min=0), n_targets)
 
     def arranged(self, out: Tensor, n_steps: int) -> Tensor:
         if out.shape[-1] != n_steps or out.ndim == 1:

@@ -16,27 +16,35 @@ from xts_torch.support.tensors import as_float, as_tensor
 
 
 class Estimator(Protocol):
-    """A classifier in the manner of scikit-learn."""
+    """A fitted model in the manner of scikit-learn."""
 
-    def predict_proba(self, X: Any) -> Any: ...
+    def fit(self, X: Any, y: Any) -> Any: ...
 
 
 Model = nn.Module | Callable[..., Any] | Estimator
 
-LENGTHS = ("length", "lengths")  # under either name, a model is given the steps before the padding
+# Under any of these names, a model is given the steps before the padding.
+LENGTHS = ("length", "lengths", "lens", "seq_len", "seq_lens", "seq_lengths", "input_lengths")
+# By an estimator's method, in the order of preference: the kinds of output that it may give.
+_ANSWERS = {
+    "predict_proba": ("probabilities",),
+    "decision_function": ("logits",),
+    "predict": ("regression", "forecast", "anomaly"),
+}
 
 
 class Predictor(nn.Module):
     """Says how to call a model. It is accepted wherever a model is, and takes `(N, C, T)`.
 
     Args:
-        model: A module, a function, a bound method, or an object with `predict_proba` (NumPy in
-            and out, so only for methods that need no gradient).
+        model: A module, a function, a bound method, or a fitted estimator of scikit-learn, sktime
+            or aeon. An estimator gets NumPy arrays, so it has no gradients.
         forward: `(model, x, **extras) -> (N, classes) or (N,)` picks what to explain. The other
             keys of dict samples reach it, or else the model, if it names them.
         output: What the model returns: `logits`, `probabilities`, `regression` for one number a
             sample, `forecast` for `(N, horizons)`, `per_step` for logits `(N, classes, T)` or
-            `(N, T)`, or `anomaly` for a score that is higher for stranger series.
+            `(N, T)`, or `anomaly` for a score that is higher for stranger series. By default
+            it is logits, unless the model is seen to return probabilities or is a regressor.
         data_format: The model's layout, if it is not the data's.
         incremental: Whether occlusion and perturbation curves may recompute only what an edit
             changes. They fall back on whole passes by themselves.
@@ -54,30 +62,28 @@ class Predictor(nn.Module):
         model: Model,
         *,
         forward: Callable[..., Any] | None = None,
-        output: str = "logits",
+        output: str | None = None,
         data_format: str | None = None,
         incremental: bool = True,
     ) -> None:
         super().__init__()
         if forward is not None and not callable(forward):
             raise TypeError(f"forward: expected a function (model, x), got {forward!r}")
-        if forward is None and not callable(model) and not hasattr(model, "predict_proba"):
-            raise TypeError(
-                "model: expected a torch.nn.Module, a function or an object with predict_proba, "
-                f"got {type(model).__name__}"
-            )
         # DDP's forward is collective, and would hang on shards of unequal size.
         wrapped = isinstance(model, nn.parallel.DistributedDataParallel)
         self.model: Any = model.module if wrapped else model  # type: ignore[union-attr]
-        self.output = output_kind(output).name
         self.data_format = data_format and Layout.named(data_format).data_format
         self.incremental: bool = parse(bool, incremental, "incremental")
         self._pick = forward
-        self._estimator = None if forward else _estimator(self.model)
-        if self._estimator is not None:
-            if self.output not in ("logits", "probabilities"):
-                raise DefinitionError("predict_proba gives probabilities", ("output",))
-            self.output = "probabilities"
+        self.declared = output and output_kind(output).name
+        self.output = self.declared or "logits"
+        self._estimator: Any
+        self._estimator, self._method = (None, "") if forward else _estimator(self.model)
+        if self._method:
+            kinds = _ANSWERS[self._method]
+            if self.output not in ("logits", *kinds):
+                raise DefinitionError(f"{self._method} gives {' or '.join(kinds)}", ("output",))
+            self.output = self.output if self.output in kinds else kinds[0]
 
     def forward(self, x: Tensor, **extras: Any) -> Tensor:
         """Call the model as it is: in its present mode, and with gradients.
@@ -93,20 +99,40 @@ class Predictor(nn.Module):
         return as_outputs(out, x, output_kind(self.output))
 
 
-def _estimator(model: Any) -> Any:
-    if getattr(model, "__name__", None) == "predict_proba":
-        model = getattr(model, "__self__", model)
-    return None if callable(model) else model
+def _estimator(model: Any) -> tuple[Any, str]:
+    """Return the estimator that a model is, or is a method of, and the method to call."""
+    if (name := getattr(model, "__name__", "")) in _ANSWERS and hasattr(model, "__self__"):
+        is_estimator = not isinstance(model.__self__, nn.Module) and hasattr(model.__self__, "fit")
+        model, names = (model.__self__, [name]) if is_estimator else (model, [])
+    else:
+        names = [name for name in _ANSWERS if hasattr(model, name)]
+    if callable(model):
+        return None, ""
+    if not names:
+        raise TypeError(
+            "model: expected a torch.nn.Module, a function or an object with predict_proba or "
+            f"predict, got {type(model).__name__}"
+        )
+    if names[0] == "predict" and hasattr(model, "classes_"):
+        raise TypeError(
+            "model: this classifier's predict gives only labels. Pass one that has predict_proba "
+            "or decision_function"
+        )
+    if names[0] == "decision_function" and not hasattr(model, "classes_"):
+        raise TypeError(
+            "model: the scores of an outlier detector may rise or fall with strangeness. Pass a "
+            "function whose score is higher for stranger series, with output='anomaly'"
+        )
+    return model, names[0]
 
 
-def as_predictor(model: Model, output: str = "logits") -> Predictor:
-    """Wrap a bare model. `output` is a public function's keyword, whose default says nothing."""
-    kind = output_kind(output).name
+def as_predictor(model: Model, output: str | None = None) -> Predictor:
+    """Wrap a bare model. `output` is a public function's keyword."""
     if not isinstance(model, Predictor):
-        return Predictor(model, output=kind)
-    if kind in ("logits", model.output):
+        return Predictor(model, output=output)
+    if output is None or (kind := output_kind(output).name) in ("logits", model.output):
         return model
-    if model.output != "logits":
+    if model.declared not in (None, "logits"):
         raise ValueError(f"output is {kind!r}, but the Predictor's is {model.output!r}")
     layout = {"data_format": model.data_format}
     return Predictor(
@@ -171,9 +197,11 @@ def call(predictor: Predictor, x: Tensor, extras: Mapping[str, Any]) -> Any:
         return predictor._pick(predictor.model, x, **extras)
     if (estimator := predictor._estimator) is None:
         return unwrapped(predictor.model)(x, **extras)
-    if x.shape[1:] == (1, getattr(estimator, "n_features_in_", None)):  # fitted on a table
-        x = x[:, 0]
-    return np.asarray(estimator.predict_proba(x.detach().cpu().numpy()))
+    answer, series = getattr(estimator, predictor._method), x.detach().cpu().numpy()
+    if hasattr(estimator, "forecast"):  # aeon's forecasters take one series at a time
+        return np.array([answer(one.astype(np.float64)) for one in series])
+    is_table = x.shape[1:] == (1, getattr(estimator, "n_features_in_", None))
+    return np.asarray(answer(series[:, 0] if is_table else series))
 
 
 def as_outputs(out: Any, x: Tensor, kind: OutputKind) -> Tensor:

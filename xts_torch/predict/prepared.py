@@ -1,29 +1,27 @@
-"""A user's model for the length of one public call, and its outputs for a batch."""
+"""A user's model for the length of one public call."""
 
+import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from xts_torch.batch import Batch, Layout, RowIndex
-from xts_torch.predict.isolation import Isolation, calls, full_precision, isolated
+from xts_torch.batch import Batch, Layout
+from xts_torch.predict.isolation import Isolation, calls
+from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import (
     Predictor,
     as_outputs,
     call,
-    is_bare,
     unwrapped,
     wanted_extras,
 )
-from xts_torch.predict.seeding import private_generators
 from xts_torch.predict.spectra import with_phase_of
 from xts_torch.support.devices import send
-from xts_torch.support.tensors import TensorLike, require_finite, whole_numbers
-from xts_torch.support.validity import warn
+from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
 
 
 def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:
@@ -46,29 +44,70 @@ class PreparedModel:
         n_targets: The columns that can be explained. A single logit gives two.
         n_positions: The horizons or steps that it answers for; otherwise 1.
         differentiable: False if it answers with an array.
+        exists: False for the stand-in of `model=None`.
         parts: Its outermost modules: itself, or those behind a function.
     """
 
     def __init__(
-        self, predictor: Predictor, isolation: Isolation, data_layout: Layout, first: Batch
+        self, predictor: Predictor, isolation: Isolation, first: Batch, options: Options
     ) -> None:
-        self.predictor, self.isolation = predictor, isolation
-        self.kind = output_kind(predictor.output)
-        self.layout = Layout.named(predictor.data_format) if predictor.data_format else data_layout
+        self.predictor, self.isolation, self.options = predictor, isolation, options
+        self.kind, self.view = output_kind(predictor.output), options.view
+        self.layout = Layout.named(predictor.data_format) if predictor.data_format else first.layout
         self.extras = wanted_extras(predictor, first.extras)
         self.device, self.rows = isolation.device or first.x.device, 2
         self.dtype: torch.dtype | None = None
-        self.n_outputs, self.n_targets, self.differentiable = 0, 0, True
-        self.n_positions = 1
+        self.n_outputs, self.n_targets, self.n_positions = 0, 0, 1
+        self.differentiable, self.exists = True, True
         self.parts: list[nn.Module] = []
         self.plans: dict[Any, Any] = {}  # for incremental passes; they hold the present weights
         self.ran_incrementally = False
         self.stopped_by = ""  # why edits took whole passes, if they did
         self.wide_rows = 0  # for a recurrent model, if the user set no cap
-        self.may_draw = True  # random numbers, until a probe finds that its passes repeat
         self.keeps_state = False  # from pass to pass, so that each must start afresh
+        self.mixes_rows = False  # so that each series must go through it alone
+        self.classes: Tensor | None = None  # the label of each column, unless that is its number
         self.columns: list[int] | None = None  # the model's own, in the order of the data's classes
         self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
+
+    def ask(self, samples: Batch, target: TensorLike | None = None, predict: bool = True) -> Batch:
+        """Return the rows to explain: on the device, with `y` read, and `clean` and `target`.
+
+        Given a `target`, a caller that has no use for `clean` need not `predict`.
+        """
+        n = len(samples)
+        batch = dataclasses.replace(samples.to(self.device), y=self.labels(samples.y, n))
+        batch = self.view.apply(batch)
+        if target is not None:
+            clean = self.predict(batch) if predict else None
+            return dataclasses.replace(batch, clean=clean, target=self._targets(target, n))
+        clean = self.predict(batch)
+        if self.options.target == "true" and self.kind.has_classes and self.exists:
+            assert batch.y is not None
+            known = batch.y.where(self.is_defined(batch).cpu(), 0)
+            chosen = self._targets(known.view(n, -1), n, "the labels under target='true'")
+        else:
+            chosen = self.kind.default_target(clean)
+        return dataclasses.replace(batch, clean=clean, target=chosen)
+
+    def labels(self, y: Tensor | None, n: int) -> Tensor:
+        """Read `(n, k)` labels as the model's columns, or as its real targets."""
+        if y is None:
+            return torch.full((n,), self.kind.unknown, device="cpu")
+        labels = self.kind.read_labels(y)
+        if self.classes is not None:
+            labels = (labels[:, None] == self.classes).long().argmax(1)
+        if self.exists:
+            self.kind.check_labels(labels, self.n_targets)
+        return labels
+
+    def match_classes(self, y: Tensor) -> None:
+        """Learn from all `(n, k)` labels whether they are 1..K, or -1 and 1, for K columns."""
+        if self.exists and self.kind.has_classes and not self.kind.has_positions:
+            found = self.kind.read_labels(y).unique()
+            if found.tolist() in ([*range(1, self.n_targets + 1)], [-1, 1]):
+                self.classes = found if len(found) == self.n_targets else None
+            self.labels(y, len(y))  # which refuses any others before the work begins
 
     def modules(self) -> Iterator[tuple[str, nn.Module]]:
         """Yield the model's modules with their paths."""
@@ -105,6 +144,9 @@ class PreparedModel:
 
     def at_every_position(self, x: Tensor, batch: Batch) -> Tensor:
         """Return `(N, n_outputs)`, with a further axis for a model's horizons or steps."""
+        if self.mixes_rows and len(x) > 1:
+            rows = (slice(k, k + 1) for k in range(len(x)))
+            return torch.cat([self.at_every_position(x[row], batch[row]) for row in rows])
         x = x if batch.signal is None else with_phase_of(batch.signal, x)
         extras = {name: self._extra(name, x, batch) for name in self.extras}
         if self.keeps_state:
@@ -122,7 +164,8 @@ class PreparedModel:
 
     def predict(self, batch: Batch) -> Tensor:
         """Return the checked `(N, K)` outputs for the samples as they are."""
-        out = BatchModel(self, batch).in_passes(batch.x)
+        parts = (batch[k : k + self.rows] for k in range(0, len(batch), self.rows))
+        out = self.kind.as_columns(torch.cat([self.raw(part.x, part) for part in parts]))
         require_finite(out, "the model's output", batch.ids)
         self.kind.check_outputs(out)
         return out
@@ -131,19 +174,24 @@ class PreparedModel:
         """Tell which rows have an answer. A step in the padding has none."""
         if batch.output is None or batch.valid is None:
             return torch.ones_like(batch.ids, dtype=torch.bool)
-        return self.kind.is_defined(batch.output, batch.valid.sum((1, 2)))
+        return self.kind.is_defined(batch.output, batch.lengths)
 
-    def targets(self, target: TensorLike, n: int, name: str = "target") -> Tensor:
-        """Return a user's choice of `(n,)` columns, after checking it."""
-        classes = whole_numbers(target, n, name).to(self.device, copy=True)
+    def _targets(self, target: TensorLike, n: int, name: str = "target") -> Tensor:
+        """Check a user's columns: one for all, for each of `n` samples, or for each row."""
+        given, each = as_tensor(target), self.view.n_rows
+        if given.shape == (n, each):
+            given, n, each = given.flatten(), n * each, 1
+        classes = whole_numbers(given, n, name).repeat_interleave(each).to(self.device)
         if (outside := (classes < 0) | (classes >= self.n_targets)).any():
             raise ValueError(
                 f"{name}: expected classes 0..{self.n_targets - 1}, got {int(classes[outside][0])}"
             )
         return classes
 
-    def inspect_model(self, few: Batch) -> None:
+    def inspect(self, first: Batch) -> None:
         """Learn from a pass which modules the model is made of, and what it returns."""
+        batch_size = self.options.batch_size
+        few = first[: min(2, batch_size or 2)]
         owner = getattr(self.predictor.model, "__self__", self.predictor.model)  # of a bound method
         known = [owner] if isinstance(owner, nn.Module) else []
         for module in known:
@@ -161,7 +209,11 @@ class PreparedModel:
             with calls() as again:  # which leaves out those that each pass makes anew
                 self.raw(few.x, few)
             known += [module for module in again if module in used]
-        self.parts = _outermost(known)
+        self.parts, self.n_targets = _outermost(known), self.kind.n_targets(self.n_outputs)
+        self.rows = batch_size or rows_per_pass(first.x.shape[1], first.x.shape[2], self.device)
+        # A recurrent layer starts many small operations, so it needs more rows to pay for them.
+        if not batch_size and self.device.type == "cpu" and self.isolation.has_recurrence:
+            self.wide_rows = 4 * self.rows
 
     def _follow_weights(self, modules: list[nn.Module]) -> bool:
         """Work where the weights are, in their precision; tell whether that is a change."""
@@ -188,133 +240,3 @@ def _outermost(modules: list[nn.Module]) -> list[nn.Module]:
     for module in list(inner.difference(modules)):  # such as a ModuleList, which is never called
         inner.update(module.modules())
     return [module for module in dict.fromkeys(modules) if module not in inner]
-
-
-class BatchModel(nn.Module):
-    """The model as a function of a batch's series, `(N, C, T) -> (N, K)`.
-
-    Series may be cut to their length: the model still gets each sample's own padding and further
-    inputs. The model's modules are children, so that Captum can hook those behind a function too.
-    """
-
-    def __init__(self, model: PreparedModel, batch: Batch) -> None:
-        super().__init__()
-        self.model, self.batch = model, batch
-        for position, part in enumerate(model.parts):
-            self.add_module(str(position), part)
-        # Of a sample, the model may need more than the series that it is handed.
-        context: Any = {name: getattr(batch, name) for name in ("valid", "output", "signal")}
-        self.per_sample = bool(model.extras) or any(v is not None for v in context.values())
-        self._context = Batch(batch.x, batch.ids, extras=batch.extras, **context)
-
-    @property
-    def bare(self) -> Any:
-        """The user's own model if nothing stands between it and the series; otherwise None."""
-        predictor = self.model.predictor
-        return predictor.model if is_bare(predictor) and not self.per_sample else None
-
-    def raw(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
-        """Return the model's own columns. By default `x` is one or more copies of the batch."""
-        if not self.per_sample:
-            return self._whole(x, self.batch)
-        if samples is None:
-            samples = torch.arange(len(x), device=self.batch.x.device) % len(self.batch)
-        context = self._context[samples]
-        return self._whole(context.padded(x, context.x), context)
-
-    def _whole(self, x: Tensor, batch: Batch) -> Tensor:
-        return self.model.raw(x, batch)
-
-    def forward(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
-        return self.model.kind.as_columns(self.raw(x, samples))
-
-    def in_passes(self, x: Tensor, rows: int | None = None) -> Tensor:
-        """Return the outputs for any number of copies of the batch, within the cap on rows."""
-        samples = torch.arange(len(x), device=x.device) % len(self.batch)
-        parts = zip(*(t.split(rows or self.model.rows) for t in (x, samples)), strict=True)
-        return torch.cat([self.forward(*part) for part in parts])
-
-    def select(self, rows: RowIndex) -> "BatchModel":
-        """Return the same for some of the samples."""
-        return BatchModel(self.model, self.batch[rows])
-
-
-class AtPositions(BatchModel):
-    """The same for several horizons or steps at once, as `(N, K * positions)`."""
-
-    def __init__(self, model: PreparedModel, batch: Batch, positions: Tensor) -> None:
-        super().__init__(model, batch)
-        self.positions = positions
-
-    def forward(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:
-        return super().forward(x, samples).flatten(1)
-
-    def _whole(self, x: Tensor, batch: Batch) -> Tensor:
-        outputs = self.model.at_every_position(x, batch)
-        return outputs.index_select(2, self.positions.clamp(max=outputs.shape[2] - 1))
-
-
-def sharing_passes(
-    outputs: BatchModel, work: Callable[[BatchModel, RowIndex], Tensor], *inputs: Tensor
-) -> Tensor:
-    """Return `work(outputs, rows)`, `(N, ..., K)`, with one run for all outputs of a sample.
-
-    Neighbouring rows share a run if each of the `inputs`, which are `(N, ...)`, is equal in them.
-    """
-    batch = outputs.batch
-    if batch.output is None or isinstance(outputs, AtPositions):
-        return work(outputs, slice(None))
-    is_first = torch.ones_like(batch.ids, dtype=torch.bool)
-    is_first[1:] = (batch.ids.diff() != 0) | (batch.output[1:] == batch.output[0])
-    for column in inputs:
-        is_first[1:] |= (column[1:] != column[:-1]).flatten(1).any(1)
-    rows, (positions, places) = is_first.nonzero()[:, 0], batch.output.unique(return_inverse=True)
-    found = work(AtPositions(outputs.model, batch[rows], positions), rows)
-    return found.reshape(*found.shape[:-1], -1, len(positions))[is_first.cumsum(0) - 1, ..., places]
-
-
-def _warn_layout(layout: Layout, predictor: Predictor, n_channels: int, n_steps: int) -> None:
-    if n_channels > n_steps and not layout.declared and predictor.data_format != "channels_first":
-        warn(
-            "layout",
-            f"the series are read as {n_channels} channels of {n_steps} step(s). If they are "
-            "(steps, channels), pass data_format='channels_last'; if not, 'channels_first'",
-        )
-
-
-def start_runner(
-    predictor: Predictor,
-    isolation: Isolation,
-    data_layout: Layout,
-    first: Batch,
-    batch_size: int | None,
-) -> PreparedModel:
-    """Bring a model into an isolation, and learn from the `first` samples how to run it."""
-    _, n_channels, n_steps = first.x.shape
-    _warn_layout(data_layout, predictor, n_channels, n_steps)
-    model = PreparedModel(predictor, isolation, data_layout, first)
-    with private_generators(0, model.device):
-        model.inspect_model(first[: min(2, batch_size or 2)])
-    model.n_targets = model.kind.n_targets(model.n_outputs)
-    model.rows = batch_size or rows_per_pass(n_channels, n_steps, model.device)
-    # A recurrent layer starts many small operations, so it needs more rows to pay for them.
-    if not batch_size and model.device.type == "cpu" and model.isolation.has_recurrence:
-        model.wide_rows = 4 * model.rows
-    return model
-
-
-@contextmanager
-def prepare_model(
-    predictor: Predictor,
-    data_layout: Layout,
-    first: Batch,
-    seed: int = 0,
-    batch_size: int | None = None,
-    device: torch.device | None = None,
-) -> Iterator[PreparedModel]:
-    """Prepare a model for one call: isolated, in full precision, and on `device` if given."""
-    device = None if device is None else torch.empty(0, device=device).device  # with its index
-    with isolated(device) as isolation:
-        model = start_runner(predictor, isolation, data_layout, first, batch_size)
-        with full_precision(model.device, seed):
-            yield model

@@ -1,105 +1,75 @@
-"""Inspect and probe a model once, and not again in every call of an adapter."""
+"""The one way to get a `PreparedModel`, for `compare`, the adapter, the metrics and the audit."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from xts_torch.batch import Batch, Layout
+from xts_torch.batch import Batch
+from xts_torch.data.recorded.classes import columns_of
 from xts_torch.predict.isolation import WriteWatcher, full_precision, isolated
-from xts_torch.predict.predictor import Predictor
-from xts_torch.predict.prepared import PreparedModel, prepare_model
+from xts_torch.predict.options import Options
+from xts_torch.predict.predictor import Model, Predictor, as_predictor, estimator_classes
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.probes import N_ROWS, probe
-from xts_torch.support.validity import WarningRecord, collect_warnings, warn
+from xts_torch.predict.seeding import private_generators
 
-_LEARNED = (
-    "device",
-    "dtype",
-    "n_outputs",
-    "n_targets",
-    "n_positions",
-    "differentiable",
-    "rows",
-    "wide_rows",
-    "may_draw",
-)
+# By model and kind of input, what an earlier call found out. It saves the passes that test a model.
+Memory = dict[Hashable, dict[str, Any]]
+
+_PROBED = ("kind", "keeps_state", "mixes_rows")
+_INSPECTED = ("device", "dtype", "differentiable", "rows", "wide_rows")
+_SIZES = ("n_outputs", "n_targets", "n_positions")
 
 
-@dataclass(frozen=True)
-class _Findings:
-    """What the first call found out.
-
-    Attributes:
-        learned: The runner's fields. A function has none, since it may call other modules next
-            time.
-        writes: Whether a pass may change the model's weights, so that they need a copy.
-    """
-
-    learned: dict[str, Any]
-    keeps_state: bool
-    writes: bool
-    warnings: list[WarningRecord]
-
-
-class Remembered:
-    """The findings about one model, for each kind of input."""
-
-    def __init__(self) -> None:
-        self._model: Hashable = None
-        self._findings: dict[Hashable, _Findings] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Remembered, ()  # a copy has another model
-
-    @contextmanager
-    def prepare(
-        self, predictor: Predictor, layout: Layout, batch: Batch, seed: int, batch_size: int | None
-    ) -> Iterator[PreparedModel]:
-        """Do as `prepare_model` and `probe`. The warnings of the first call are repeated."""
-        if (identity := _identity(predictor.model)) != self._model:
-            self._model, self._findings = identity, {}
-        x = batch.x
-        key = (x.shape[1:], min(len(x), N_ROWS), x.dtype, x.device, batch.valid is None, layout)
-        known = self._findings.get(key)
-        for warning in known.warnings if known else ():
-            warn(**vars(warning))
-        if known and known.learned:
-            with isolated(None, copy_weights=known.writes) as isolation:
-                isolation.adopt(predictor.model)
-                model = PreparedModel(predictor, isolation, layout, batch)
-                vars(model).update(
-                    known.learned, parts=[predictor.model], keeps_state=known.keeps_state
-                )
-                with full_precision(model.device, seed):
-                    yield model
-            return
-        with collect_warnings() as found:
-            before = set(found)
-            with prepare_model(predictor, layout, batch, seed, batch_size) as model:
-                if known:
-                    model.keeps_state = known.keeps_state
-                else:
-                    whole = nn.ModuleList(model.parts)
-                    with WriteWatcher([*whole.parameters(), *whole.buffers()]) as watcher:
-                        probe(model, batch)
-                    is_plain = model.parts == [predictor.model]
-                    self._findings[key] = _Findings(
-                        {name: getattr(model, name) for name in _LEARNED if is_plain},
-                        model.keeps_state,
-                        watcher.may_have_written,
-                        [warning for k, warning in found.items() if k not in before],
-                    )
-                yield model
+@contextmanager
+def prepared(
+    given: Model | None, first: Batch, options: Options, memory: Memory | None = None
+) -> Iterator[PreparedModel]:
+    """Isolate a model, test it on the `first` samples, and run it in full precision."""
+    predictor = as_predictor(_stand_in(first, options) if given is None else given, options.output)
+    _require_layout(first, predictor)
+    key = memory is not None and _situation(predictor.model, first)
+    known = dict((memory or {}).get(key, {}))
+    device = options.device and torch.empty(0, device=options.device).device  # with its index
+    with isolated(device or None, copy_weights=known.pop("writes", True)) as isolation:
+        model = PreparedModel(predictor, isolation, first, options)
+        model.exists = given is not None
+        vars(model).update(known)
+        if "rows" in known:
+            isolation.adopt(predictor.model)
+            model.parts = [predictor.model]
+        else:  # a function may call other modules than it did last time
+            with private_generators(0, model.device):
+                model.inspect(first)
+        model.columns = columns_of(first.names.classes, estimator_classes(predictor))
+        model.view = options.view.fitted(model.kind, model.n_positions)
+        with full_precision(model.device, options.seed):
+            if memory is not None and not known:
+                memory[key] = _findings(model, first)
+            elif model.exists and not known:
+                probe(model, first)
+            yield model
 
 
-def _identity(model: Any) -> Hashable:
-    """Return what changes when a model is replaced, rebuilt, hooked, moved or cast."""
-    if not isinstance(model, nn.Module):
-        return id(model)
-    return tuple(
+def _findings(model: PreparedModel, first: Batch) -> dict[str, Any]:
+    """Probe a model. Unless a pass `writes` to its weights, later calls need no copy of them."""
+    whole = nn.ModuleList(model.parts)
+    with WriteWatcher([*whole.parameters(), *whole.buffers()]) as watcher:
+        probe(model, first)
+    if model.parts != [model.predictor.model]:
+        return {name: getattr(model, name) for name in _PROBED}
+    found = {name: getattr(model, name) for name in (*_PROBED, *_INSPECTED, *_SIZES)}
+    return found | {"writes": watcher.may_have_written}
+
+
+def _situation(model: Any, first: Batch) -> Hashable:
+    """Return what changes with the input, and when a model is replaced, hooked, moved or cast."""
+    modules = model.modules() if isinstance(model, nn.Module) else ()
+    parts = tuple(
         (
             id(module),
             *module._forward_hooks,
@@ -110,5 +80,29 @@ def _identity(model: Any) -> Hashable:
                 if p is not None and not is_lazy(p)
             ),
         )
-        for module in model.modules()
+        for module in modules
     )
+    x, n_rows, is_padded = first.x, min(len(first), N_ROWS), first.valid is not None
+    return id(model), parts, x.shape[1:], x.dtype, x.device, n_rows, is_padded, first.layout
+
+
+def _stand_in(first: Batch, options: Options) -> Predictor:
+    """Return a model of zeros. The labels or the masks tell how many horizons or steps it has."""
+    columns = ((first.y, 2), (first.mask, 4))
+    counts = [c.shape[1] for c, ndim in columns if c is not None and c.ndim == ndim]
+    width = max(counts, default=1) if options.output == "forecast" else 1
+    return Predictor(
+        lambda x: 0 * x[:, 0] if options.output == "per_step" else x.new_zeros(len(x), width),
+        data_format="channels_first",
+    )
+
+
+def _require_layout(first: Batch, predictor: Predictor) -> None:
+    _, n_channels, n_steps = first.x.shape
+    is_stated = first.layout.declared or predictor.data_format == "channels_first"
+    if n_channels > n_steps and not is_stated:
+        raise ValueError(
+            f"the series would be read as {n_channels} channels of {n_steps} step(s). If they are "
+            "(steps, channels), pass data_format='channels_last'; if not, 'channels_first'. A "
+            "RecordedTSDataset takes that keyword itself"
+        )

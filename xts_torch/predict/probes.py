@@ -1,19 +1,18 @@
 """A few passes that look for what would make a score plausible and wrong."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from xts_torch.batch import Batch
-from xts_torch.predict.isolation import calls
-from xts_torch.predict.predictor import Predictor, further_parameters
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.predictor import estimator_classes, further_parameters
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators
-from xts_torch.support.validity import warn
 
 N_ROWS = 4
 # Steps of a backward graph that only move or pick values.
@@ -27,6 +26,7 @@ _RESHAPES = (
     "ToCopy",
     "Clone",
     "Index",
+    "Gather",
 )
 
 
@@ -36,73 +36,74 @@ def spread_rows(n: int, count: int = N_ROWS) -> list[int]:
 
 
 def probe(model: PreparedModel, batch: Batch) -> None:
-    """Warn of a model that is random, mixes the rows of a batch, or is described wrongly."""
+    """Find out how a model has to be run and read; refuse one that cannot be scored."""
     rows = torch.tensor(spread_rows(len(batch), min(N_ROWS, model.rows)), device="cpu")
     few = batch[rows].to(model.device)
+    _require_arguments(model, few)
+    _require_kind(model, few)
+    # With one sample, a second row is made from it.
+    pair = torch.zeros(2, dtype=torch.long, device="cpu")
+    few = few if len(few) > 1 or model.rows < 2 else replace(few[pair], x=_and_half(few.x))
     outputs = BatchModel(model, few)
-    _probe_arguments(model, few)
-    if (
-        model.kind.has_classes
-        and not model.kind.has_positions
-        and model.n_outputs == few.x.shape[-1] > 2
-    ):
-        warn(
-            "per_step",
-            f"the model's output is read as {model.n_outputs} classes, which is also the number of "
-            "steps. If it labels each step, pass output='per_step'",
-        )
-    # A model may fail, or draw, in a pass that the call itself never asked for.
-    with private_generators(0, model.device), suppress(Exception):
-        x = few.x if len(few) > 1 or model.rows < 2 else torch.cat([few.x, few.x / 2])
 
-        def alone(row: int) -> Tensor:
-            copies = torch.full((min(2, model.rows),), row, device=x.device)
-            return outputs.raw(few.x[copies], copies)
+    def alone(row: int) -> Tensor:
+        copies = torch.full((min(2, model.rows),), row, device=few.x.device)
+        return outputs.raw(few.x[copies], copies)[0]
 
-        once = alone(0)
-        if _gap(once, alone(0), model):
+    with private_generators(0, model.device):
+        together = outputs.raw(few.x)
+        if _gap(together, outputs.raw(few.x), model):
             model.keeps_state = True  # if that is the cause, it is also the cure
-            once = alone(0)
-        gap = _gap(once, alone(0), model) if model.keeps_state else 0
-        together, model.may_draw = outputs.raw(x), model.keeps_state
-        if gap:
-            model.keeps_state = False
-            warn(
-                "random",
-                f"the model stays random in eval mode: two passes over the same rows differ by "
-                f"{gap:.2g}, so the scores hold that noise. Look for F.dropout without "
-                "training=self.training, for sampling, or for a state that one pass leaves to the "
-                "next; a Predictor's forward= can go round it",
-            )
-        elif model.rows > 1:
-            last = alone(len(few) - 1) if len(few) > 1 else once
-            _warn_batch_dependence(
-                _gap(together[[0, len(few) - 1]], torch.stack([once[0], last[0]]), model)
-            )
-        if model.kind.name == "logits" and (sign := _signs_of_probabilities(outputs, together)):
-            warn(
-                "probabilities",
-                f"the model's outputs {sign}, but are read as logits; pass output='probabilities'",
-            )
+            if gap := _gap(together := outputs.raw(few.x), outputs.raw(few.x), model):
+                raise ValueError(
+                    "the model stays random in eval mode: two passes over the same rows differ by "
+                    f"{gap:.2g}. Look for F.dropout without training=self.training, for sampling, "
+                    "or for a state that one pass leaves to the next. A Predictor's forward= can "
+                    "go round it, or set the seed before each pass"
+                )
+        apart = torch.stack([alone(0), alone(len(few) - 1)])
+        model.mixes_rows = bool(_gap(together[[0, -1]], apart, model))
+        if model.kind.name in ("logits", "per_step") and _are_probabilities(outputs, together):
+            if model.kind.has_positions:
+                raise ValueError(
+                    "output='per_step' expects logits, and the model returns probabilities. Leave "
+                    "out its last sigmoid or softmax, or undo that in a Predictor's forward="
+                )
+            model.kind = output_kind("probabilities")
 
 
-def _probe_arguments(model: PreparedModel, few: Batch) -> None:
-    """Warn if the model seems to ask where the padding is, and is not told."""
+def _and_half(x: Tensor) -> Tensor:
+    return torch.cat([x, x / 2])
+
+
+def _require_kind(model: PreparedModel, few: Batch) -> None:
+    """Refuse to guess whether an output as long as the series holds classes or steps."""
+    is_stated = model.predictor.declared or model.options.output or few.y is not None
+    if model.kind.has_classes and model.n_outputs == few.x.shape[-1] > 2 and not is_stated:
+        raise ValueError(
+            f"the model has {model.n_outputs} outputs, which is also the number of steps. Pass "
+            "output='per_step' if it labels each step, or output='logits' if they are classes"
+        )
+
+
+def _require_arguments(model: PreparedModel, few: Batch) -> None:
+    """Refuse a model that seems to ask where the padding is, and cannot be told."""
     unused = [p.name for p in further_parameters(model.predictor) if p.name not in model.extras]
     asking = [name for name in unused if re.search(r"(^|_)len|pad|mask", name)]
-    if "mask" in unused and few.mask is not None and _looks_like_padding(few.mask):
-        warn(
-            "padding_mask",
+    is_told = any(re.search(r"(^|_)len|pad|mask", name) for name in model.extras)
+    if "mask" in unused and few.mask is not None and _looks_like_padding(few.mask) and not is_told:
+        raise ValueError(
             "the samples' `mask` looks like a padding mask, and the model has an argument of that "
             "name. Here `mask` is the ground truth, and never reaches the model. Give the samples "
-            "a `length` in its place, and build the model's mask in a Predictor's forward=",
+            "a `length` in its place, and build the model's mask in a Predictor's forward=. If it "
+            "is the ground truth, pass Predictor(model, forward=lambda model, x: model(x))"
         )
-    elif few.valid is not None and asking and not model.extras:
-        warn(
-            "padding",
+    if few.valid is not None and asking and not is_told:
+        raise ValueError(
             f"the series are padded, and the model's argument {asking[0]} is not given, so it "
-            "reads the padding as data. Pass it on with Predictor(model, forward=lambda model, x, "
-            f"length: model(x, {asking[0]}=...))",
+            "would read the padding as data. Pass it on with Predictor(model, forward=lambda "
+            f"model, x, length: model(x, {asking[0]}=...)). If that argument means something "
+            "else, pass forward=lambda model, x: model(x)"
         )
 
 
@@ -119,25 +120,14 @@ def _gap(a: Tensor, b: Tensor, model: PreparedModel) -> float:
     return gap if gap > rounding * float(a.detach().abs().max()) + 2e-6 else 0
 
 
-def _warn_batch_dependence(gap: float) -> None:
-    if gap:
-        warn(
-            "batch_dependent",
-            f"the model's output for a sample changes by {gap:.2g} with the other rows of its "
-            "batch, so the scores depend on batch_size. Look for a BatchNorm without running "
-            "statistics, or a recurrent or attention layer without batch_first=True; "
-            "batch_size=1 keeps the samples apart",
-        )
-
-
-def _signs_of_probabilities(outputs: BatchModel, out: Tensor) -> str:
+def _are_probabilities(outputs: BatchModel, out: Tensor) -> bool:
     def in_range(values: Tensor) -> bool:
         return bool(((values >= 0) & (values <= 1)).all())
 
-    if not in_range(out):
-        return ""
+    if not in_range(out) or estimator_classes(outputs.model.predictor):
+        return False
     if out.shape[1] > 1 and (out.sum(1) - 1).abs().max() < 1e-5:
-        return "sum to 1"
+        return True
     # An untrained network's logits lie in [0, 1] by chance too, so the range is not enough.
     x = outputs.batch.x
     with outputs.model.isolation.gradients():
@@ -145,29 +135,9 @@ def _signs_of_probabilities(outputs: BatchModel, out: Tensor) -> str:
     while step is not None and step.name().startswith(_RESHAPES):
         step = step.next_functions[0][0]
     if step is not None and step.name().startswith(("Sigmoid", "Softmax")):
-        return "come from a sigmoid or a softmax"
-    far = torch.cat([outputs.raw(x * scale) for scale in (1e4, -1e4)])
-    saturates = in_range(far) and bool(((far - 0.5).abs() > 0.4999).any() & (out > 0).all())
-    return "stay within [0, 1] and reach its ends" if saturates else ""
-
-
-def is_same_model(outputs: BatchModel, other: Callable[..., Any]) -> bool:
-    """Tell whether `other`, to which an explainer is bound, uses or equals the batch's model."""
-    model = outputs.model
-    bare = other.model if isinstance(other, Predictor) else other
-    if bare is model.predictor.model or model.owns(getattr(bare, "__self__", bare)):
         return True
-    few = outputs.batch[: min(N_ROWS, model.rows)]
-    with (
-        calls() as called,
-        model.isolation.watching(),
-        private_generators(0, model.device),
-        suppress(Exception),
-    ):
-        theirs = other(few.x.clone() if isinstance(other, Predictor) else model.native(few.x))
-    if any(map(model.owns, called)):
-        return True
-    with suppress(Exception):
-        ours = BatchModel(model, few).raw(few.x)
-        return not _gap(ours, theirs.reshape(ours.shape).to(ours), model)
-    return False
+    try:
+        far = torch.cat([outputs.raw(x * scale) for scale in (1e4, -1e4)])
+    except Exception:  # a model may refuse series that nobody gave it
+        return False
+    return in_range(far) and bool(((far - 0.5).abs() > 0.4999).any() & (out > 0).all())

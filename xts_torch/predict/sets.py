@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from xts_torch.batch import RowIndex
+from xts_torch.predict.batch_model import BatchModel, sharing_passes
 from xts_torch.predict.edited_outputs import graph_of, outputs_under, require_equal, trying
 from xts_torch.predict.edits import Orderings, Segments
 from xts_torch.predict.incremental.engine import EditPlan
 from xts_torch.predict.incremental.table import Table, TablePlan
-from xts_torch.predict.prepared import BatchModel, sharing_passes
 
 
 class SetOutputs:

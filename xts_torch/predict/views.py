@@ -1,18 +1,18 @@
 """`outputs=` and `domain=`: which rows are explained, and as what.
 
 A view turns a batch into one that methods and metrics treat like any other. It notes in `output`
-and `signal` what `PreparedModel.raw` needs to give the model its series and to pick its output.
+and `signal` what `PreparedModel` needs to give the model its series and to pick its output.
 """
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch
+from xts_torch.batch import MASKS, Batch
 from xts_torch.predict.outputs import OutputKind
 from xts_torch.predict.spectra import amplitudes, strongest_bins
 from xts_torch.support.errors import DefinitionError, choose, located
@@ -34,8 +34,6 @@ class View:
 
     @classmethod
     def parse(cls, outputs: Outputs, domain: str) -> "View":
-        with located("domain"):
-            domain = choose("domain", domain, get_args(Domain))
         with located("outputs"):
             if outputs is None or (isinstance(outputs, str) and not outputs.strip().isdigit()):
                 return cls(None if outputs is None else choose("word", outputs, ["all"]), domain)
@@ -83,7 +81,7 @@ class View:
 
     def apply(self, batch: Batch) -> Batch:
         """Return a row for each sample and output, in the domain that is explained."""
-        batch = self._by_output(batch) if self.outputs else batch
+        batch = self._by_output(batch) if self.outputs else _with_one_mask(batch)
         return _spectra(batch) if self.in_frequency else batch
 
     def _by_output(self, batch: Batch) -> Batch:
@@ -107,6 +105,19 @@ class View:
         without: Any = dict.fromkeys(own)  # whose planes would be copied for every output
         rows = dataclasses.replace(batch, **without)[sample]
         return dataclasses.replace(rows, **own, output=output.to(batch.x.device))
+
+
+def _with_one_mask(batch: Batch) -> Batch:
+    """Drop the masks' axis for outputs, which a model with one output cannot use."""
+    for name in MASKS:
+        if (mask := getattr(batch, name)) is not None and mask.ndim > batch.x.ndim:
+            if mask.shape[1] > 1:
+                raise ValueError(
+                    f"{name}: expected the shape of x, and got one for each of {mask.shape[1]} "
+                    "outputs. Pass output='forecast' or output='per_step'"
+                )
+            batch = dataclasses.replace(batch, **{name: mask[:, 0]})
+    return batch
 
 
 def _spectra(batch: Batch) -> Batch:

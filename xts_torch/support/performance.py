@@ -25,7 +25,9 @@ def weighted_f1(true: Values, predicted: Values) -> Values:
 
 
 def r2(true: Values, predicted: Values) -> Values:
-    return 1 - _ratio(((true - predicted) ** 2).mean(_ALL), true.var(_ALL))
+    """The mean over the outputs that vary. Pooled, their different levels would count as skill."""
+    each = 1 - _ratio(((true - predicted) ** 2).mean(1), true.var(1))
+    return _ratio(np.nansum(each, 1), np.isfinite(each).sum(1))
 
 
 def rmse(true: Values, predicted: Values) -> Values:

@@ -5,12 +5,13 @@ import math
 import torch
 from torch import Tensor
 
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.edits import Orderings, Patches
 from xts_torch.predict.incremental.engine import Activations, EditPlan
 from xts_torch.predict.incremental.graph import N_RECORDED, Graph
 from xts_torch.predict.incremental.lowering import lower
 from xts_torch.predict.incremental.recording import UnsupportedError, record
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.prepared import PreparedModel
 
 _WORTH = 1.1  # a whole pass's cost over an edit's
 _CACHED = 2**19  # numbers in the widest window of all rows, for a CPU's cache
@@ -24,6 +25,7 @@ def graph_of(outputs: BatchModel, x: Tensor) -> Graph:
     model = outputs.model
     for obstacle, reason in (
         (model.extras, "the model takes further inputs"),
+        (model.mixes_rows, "the model mixes the rows of a batch"),
         (model.kind.has_positions, "the model has an output for each horizon or step"),
         (outputs.batch.signal is not None, "a frequency reaches every step"),
         (model.rows < N_RECORDED, "batch_size is 1"),
