@@ -146,13 +146,12 @@ def test_scripted_models_and_unusual_buffers():
     assert torch.equal(signed(model, "saliency"), expected)
 
 
-def test_a_second_call_runs_the_model_only_for_the_map_and_still_warns():
+def test_a_second_call_runs_the_model_only_for_the_map():
     model, x = Watched(torch.nn.Sequential(cnn(), torch.nn.Softmax(1))), torch.randn(1, 1, 24)
     adapter = xt.CaptumAdapter(model, "saliency")
     for _ in range(2):
         model.rows.clear()
-        with pytest.warns(xt.ValidityWarning, match="read as logits"):
-            adapter.attribute(x, 0)
+        adapter.attribute(x, 0)
     assert model.rows == [1]
     model.model = cnn(1, 3).double()  # another model, in the same object
     expected = xt.CaptumAdapter(model, "saliency").attribute(x, 2)

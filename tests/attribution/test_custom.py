@@ -17,11 +17,11 @@ def signed(model, method, x=X, target=None, **options):
     return xt.CaptumAdapter(model, method, sign="signed", **options).attribute(x, target)
 
 
-def test_a_function_gets_the_baseline_or_a_warning():
+def test_a_function_gets_the_baseline_or_is_refused():
     assert torch.equal(
         signed(cnn(), lambda model, x, target, baseline: baseline, baseline="opposite"), -X
     )
-    with pytest.warns(xt.ValidityWarning, match="no parameter `baseline`"):
+    with pytest.raises(ValueError, match="no parameter `baseline`"):
         signed(cnn(), lambda model, x, target: x, baseline="gaussian")
 
 
@@ -55,8 +55,11 @@ def test_a_failing_method_costs_only_its_own_scores(fault):
 
 
 def test_the_table_says_what_was_done_to_the_maps():
-    model, both = cnn(), {"a": "saliency", "b": {"method": "saliency", "sign": "signed"}}
-    assert "Maps were made absolute" in repr(xt.compare(model, dataset(), "saliency"))
+    model, both = (
+        cnn(),
+        {"a": {"method": "saliency", "sign": "abs"}, "b": {"method": "saliency", "sign": "signed"}},
+    )
+    assert "Maps were made absolute" in repr(xt.compare(model, dataset(), both["a"]))
     assert "The maps of a were made absolute" in repr(xt.compare(model, dataset(), both))
     assert "absolute" not in repr(xt.compare(model, dataset(), both["b"]))
 
@@ -105,7 +108,10 @@ def test_grad_cam_takes_a_layer_after_a_pooling():
     coarse = captum.LayerGradCam(model, model[2]).attribute(X, 1).detach()
     same(
         signed(model, "grad_cam", target=1, layer="2"),
-        nn.functional.interpolate(coarse, 24, mode="linear"),
+        # The convolution has no padding, so two steps at each end have no position of their own.
+        nn.functional.interpolate(
+            nn.functional.pad(coarse, (1, 1), "replicate"), 24, mode="linear"
+        ),
     )
 
 
@@ -150,3 +156,40 @@ def test_a_costly_surrogate_is_announced_before_it_starts():
         pytest.raises(ZeroDivisionError),
     ):
         xt.CaptumAdapter(lambda x: 1 / 0, "kernel_shap").attribute(torch.zeros(1, 500, 1500))
+
+
+class Causal(nn.Module):
+    """Reads the present step, and cuts off what its padding adds."""
+
+    def __init__(self, reach):
+        super().__init__()
+        self.conv, self.reach = nn.Conv1d(1, 1, 2, dilation=reach, padding=reach, bias=False), reach
+        self.conv.weight.data = torch.tensor([[[0.0, 1.0]]])
+
+    def forward(self, x):
+        return self.conv(x)[..., : -self.reach]
+
+
+def unpadded(width):
+    conv = nn.Conv1d(1, 1, width, bias=False)
+    conv.weight.data = torch.eye(width)[width // 2].view(1, 1, -1)
+    return conv
+
+
+@pytest.mark.parametrize("layer", [Causal(4), Causal(16), Causal(64), unpadded(9), unpadded(13)])
+@pytest.mark.parametrize("step", [8, 32])
+def test_grad_cam_finds_a_spike_where_it_is(layer, step):
+    model = nn.Sequential(layer, nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten())
+    x = 5 * torch.eye(40)[step].view(1, 1, -1)
+    assert xt.CaptumAdapter(model, "grad_cam").attribute(x).argmax() == step
+
+
+def test_a_captum_class_takes_options_that_ours_lacks():
+    model = cnn().eval()
+    expected = captum.IntegratedGradients(model).attribute(X, target=1)
+    same(signed(model, captum.IntegratedGradients, target=1, internal_batch_size=16), expected)
+
+
+def test_a_baseline_that_a_method_does_not_read_is_not_recorded():
+    results = xt.compare(cnn(), dataset(), {"method": "saliency", "baseline": "mean"}, "rma")
+    assert results.settings["methods"]["saliency"]["baseline"] == "zero"

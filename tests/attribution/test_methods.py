@@ -60,8 +60,9 @@ def close(got, expected):
 def test_every_method_on_every_model(method, kind):
     model, x = mid_training(MODELS[kind](2)), torch.randn(5, 2, 8)
     before = snapshot(model, x)
-    if method == "grad_cam" and kind in ("lstm", "transformer"):
-        with pytest.raises(ValueError, match="this model has none"):
+    by_hooks = ("grad_cam", "deep_lift", "deep_lift_shap", "guided_backprop", "deconvolution")
+    if method in by_hooks and kind in ("lstm", "transformer"):
+        with pytest.raises(ValueError, match=r"this model has none|do not add up"):
             adapter(model, method).attribute(x)
         assert snapshot(model, x) == before
         return
@@ -177,27 +178,13 @@ def test_on_a_model_that_reads_only_the_mask_occlusion_is_perfect_and_random_is_
         return x[:, 0, 20:50].sum(1)
 
     occluded, noise = (
-        xt.CaptumAdapter(model, name).attribute(x) for name in ("occlusion", "random")
+        xt.CaptumAdapter(model, "occlusion", window=1, sign="abs").attribute(x),
+        xt.CaptumAdapter(model, "random").attribute(x),
     )
     assert auc_pr_score(occluded, mask, normalize=True) == pytest.approx(1)
     assert relevance_mass_accuracy(occluded, mask) == pytest.approx(1)
     assert relevance_mass_accuracy(noise, mask) == pytest.approx(0.3, abs=0.01)
     assert average_precision_score(noise, mask) == pytest.approx(0.33, abs=0.02)
-
-
-@pytest.mark.parametrize(
-    ("method", "kind", "message"),
-    [
-        ("deep_lift", "lstm", "acts as input_x_gradient"),
-        ("deep_lift", "transformer", "acts as input_x_gradient"),
-        ("guided_backprop", "transformer", "plain gradient"),
-        ("deconvolution", "lstm", "plain gradient"),
-        ("deep_lift_shap", "cnn", "is deep_lift"),
-    ],
-)
-def test_a_method_that_turns_into_another_says_so(method, kind, message):
-    with pytest.warns(UserWarning, match=message):
-        xt.CaptumAdapter(MODELS[kind](2), method).attribute(3 * torch.randn(4, 2, 8))
 
 
 @pytest.mark.parametrize("network", [xt.models.FCN, xt.models.ResNet, xt.models.InceptionTime])
@@ -231,7 +218,7 @@ def test_permutation_refuses_a_lone_sample():
         adapter(cnn(), "feature_permutation").attribute(torch.randn(1, 1, 8))
 
 
-def test_integrated_gradients_that_do_not_add_up_give_a_warning():
+def test_integrated_gradients_that_do_not_add_up_are_refused():
     linear, x = torch.nn.Linear(16, 1), torch.randn(6, 1, 16) + 5
 
     def centred(x, detach):
@@ -242,7 +229,7 @@ def test_integrated_gradients_that_do_not_add_up_give_a_warning():
         model = xt.Predictor(lambda x: centred(x, detach), output="regression")
         return xt.CaptumAdapter(model, "integrated_gradients").attribute(x)
 
-    with pytest.warns(xt.ValidityWarning, match="do not add up"):
+    with pytest.raises(ValueError, match="do not add up"):
         explain(detach=True)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -261,6 +248,50 @@ def test_constant_maps_give_a_warning():
 
 
 def test_dynamask_favours_no_channel_where_the_model_is_indifferent():
-    adapter = xt.CaptumAdapter(lambda x: 0 * x[:, :, 0], "dynamask", n_steps=100)
+    adapter = xt.CaptumAdapter(lambda x: 0 * x[:, :, 0], "dynamask", n_steps=100, area=0.5)
     first, second = adapter.attribute(torch.randn(1, 2, 20))[0].mean(1).tolist()
     assert 0.2 < first == pytest.approx(second, abs=0.06)
+
+
+def test_deep_lift_shap_with_one_baseline_says_that_it_is_deep_lift():
+    with pytest.warns(UserWarning, match="is deep_lift"):
+        xt.CaptumAdapter(MODELS["cnn"](2), "deep_lift_shap").attribute(3 * torch.randn(4, 2, 8))
+
+
+@pytest.mark.parametrize("sharpness", [5, 100, 500])
+def test_integrated_gradients_take_the_steps_that_they_need(sharpness):
+    def model(x):
+        return 10 * torch.tanh(sharpness * (x[:, 0, 0] - 1)) + 0.1 * x[:, 0, 1]
+
+    x = torch.tensor([2.0, 0.5, 1.3]).view(3, 1, 1).expand(3, 1, 4)
+    maps = xt.CaptumAdapter(model, "integrated_gradients").attribute(x, 1)
+    torch.testing.assert_close(maps.sum((1, 2)), model(x) - model(0 * x), rtol=0.07, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("method", "gain", "metric"), [("dynamask", 1, "rma"), ("extremal_mask", 6, "aur")]
+)
+def test_a_learned_mask_fits_the_feature(method, gain, metric):
+    x, y = torch.randn(8, 1, 60), torch.arange(8) % 2
+    mask = ((torch.arange(60) >= 10) & (torch.arange(60) < 16)).expand_as(x)
+    data = torch.utils.data.TensorDataset(x + 3 * mask * (2 * y - 1).view(-1, 1, 1), y, mask)
+    results = xt.compare(lambda x: gain * x[:, 0, 10:16].mean(1), data, method, metric)
+    assert results.scores["value"].mean() > 0.9
+
+
+def test_occlusion_finds_a_plateau_under_max_pooling():
+    x = 0.1 * torch.randn(4, 1, 60)
+    x[..., 20:23] = 3
+    maps = xt.CaptumAdapter(lambda x: x[:, 0].amax(1) - 1.5, "occlusion").attribute(x)
+    assert (maps[:, 0].topk(3).indices.sort().values == torch.arange(20, 23)).all()
+
+
+def test_feature_permutation_mixes_the_classes_of_sorted_data():
+    y = (torch.arange(64) >= 32).long()
+    x = 0.01 * torch.randn(64, 1, 8) + (2 * y - 1).view(-1, 1, 1)
+    options = {"batch_size": 16, "sign": "abs"}
+    alone = xt.CaptumAdapter(lambda x: x[:, 0, 0], "feature_permutation", **options).attribute(x)
+    data, options = xt.RecordedTSDataset(x, y), options | {"keep_attributions": True}
+    results = xt.compare(lambda x: x[:, 0, 0], data, "feature_permutation", "sparseness", **options)
+    for maps in (alone, results.attributions["feature_permutation"]):
+        assert maps[:, 0, 0].mean() == pytest.approx(1, abs=0.35)  # half the swaps change it by 2

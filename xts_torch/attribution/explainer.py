@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, cast, get_args
 
 import torch
 from torch import Tensor
@@ -16,13 +16,15 @@ from xts_torch.attribution.custom import as_method
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.batch import Batch, Layout
-from xts_torch.data.adapter import as_source
+from xts_torch.data.reading import is_ours, read, require_dataset
 from xts_torch.fills import Fill, is_named, parse_fill
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.options import Options, Sign
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.predict.spectra import amplitudes
 from xts_torch.predict.views import View
-from xts_torch.streams import digest
+from xts_torch.streams import Stream, digest
 from xts_torch.support.entries import name_of
 from xts_torch.support.errors import (
     DefinitionError,
@@ -33,9 +35,7 @@ from xts_torch.support.errors import (
 )
 from xts_torch.support.schema import Count, Integer, parse, parse_options
 from xts_torch.support.tensors import as_float, as_tensor, require_finite
-from xts_torch.support.validity import collect_warnings, warn
-
-Sign = Literal["abs", "positive", "signed", "auto"]
+from xts_torch.support.validity import warn
 
 # Captum announces its hooks on every call; they are gone when the call ends.
 _CAPTUM_CHATTER = r"Setting (forward, )?backward hooks"
@@ -58,14 +58,14 @@ class Explainer:
         cls,
         given: Any,
         /,
-        sign: str = "abs",
+        sign: str = Options.sign,
         baseline: Fill = "zero",
         batch_size: int | None = None,
         seed: int = 0,
         **options: Any,
     ) -> "Explainer":
         """Validate a user's method and options."""
-        name, method = _find(given)
+        name, method = _find(given, options)
         if method.custom is None:
             # Captum's spelling of `baseline`, for methods that take only one.
             if "baselines" not in inspect.signature(method.run).parameters:
@@ -79,6 +79,13 @@ class Explainer:
                     "'background' differs from x only inside the mask, so with it even an "
                     "untrained network would find the mask. Choose another fill"
                 )
+            if not (method.baseline or is_named(fill, "zero")):
+                if method.custom is not None:
+                    raise DefinitionError(
+                        f"{name} has no parameter `baseline`, so this would have no effect. Add "
+                        "that parameter, or leave the baseline out"
+                    )
+                fill = "zero"
         with located("sign"):
             sign = choose("sign", sign, get_args(Sign))
         batch_size = parse(Count | None, batch_size, "batch_size")
@@ -99,11 +106,11 @@ class Explainer:
             self.fill,
             *(value for key, value in given if key.casefold().startswith("baseline")),
         ]
-        return self.method.baseline and any(is_named(parse_fill(fill), "donor") for fill in fills)
+        return any(is_named(parse_fill(fill), "donor") for fill in fills)
 
-    def fitted(self, layout: Layout, n_channels: int, n_steps: int, view: View) -> "Explainer":
+    def fitted(self, like: Batch, view: View) -> "Explainer":
         """Convert options from the data's layout to `(N, C, T)`, and check that they fit."""
-        options = dict(self.options)
+        options, layout, (_, n_channels, n_steps) = dict(self.options), like.layout, like.x.shape
         for name, value in () if self.method.custom is not None else self.options.items():
             if name == "reference" and value is not None:
                 with located(name):
@@ -118,23 +125,22 @@ class Explainer:
         return dataclasses.replace(self, options=options, fill=layout.standard_fill(self.fill))
 
     def inputs(
-        self, model: PreparedModel, batch: Batch, target: Tensor, x: Tensor | None = None
+        self, model: PreparedModel, batch: Batch, x: Tensor | None = None
     ) -> AttributionInput:
         """Return the method's input. Given `x`, the baseline and target stay the batch's."""
-        fill = "zero" if is_named(self.fill, "donor") and not self.method.baseline else self.fill
-        baseline = batch.fill(fill, self.seed, "baseline").clone()
+        baseline = batch.fill(self.fill, self.seed, "baseline").clone()
         series = (batch.x if x is None else x).clone(memory_format=torch.contiguous_format)
+        assert batch.target is not None
         rows = self.batch_size or model.rows
         outputs = BatchModel(model, batch)
         return AttributionInput(
-            outputs, series, target.clone(), baseline, self.fill, rows, self.seed
+            outputs, series, batch.target.clone(), baseline, self.fill, rows, self.seed
         )
 
     def explain(
         self,
         model: PreparedModel,
         batch: Batch,
-        target: Tensor,
         x: Tensor | None = None,
         draw: int = 0,
     ) -> Tensor:
@@ -145,7 +151,7 @@ class Explainer:
         if self.method.gradients and not model.differentiable:
             raise NotApplicableError(
                 f"{self.name} needs gradients, and this model answers with arrays, as "
-                "predict_proba does. Use a method that only runs it forwards, such as occlusion"
+                "an estimator does. Use a method that only runs it forwards, such as occlusion"
             )
         if self.method.in_time and batch.signal is not None:
             raise NotApplicableError(
@@ -163,14 +169,15 @@ class Explainer:
             # Each donor gets new random numbers, and so does each further draw.
             keys = ([draw] * bool(draw) + ["donor", k] * bool(k) for k in range(len(parts)))
             maps = [
-                self._signed(self.inputs(model, part, target, x), key)
+                self._signed(self.inputs(model, part, x), key)
                 for part, key in zip(parts, keys, strict=True)
             ]
         signed = maps[0] if len(maps) == 1 else torch.stack(maps).mean(0)
         # Without classes a change in either direction counts, so the sign says nothing of
         # relevance.
         is_evidence = self.method.signed and model.kind.has_classes
-        as_it_is = is_evidence or self.method.custom is not None or self.method.precomputed
+        is_own = self.method.custom is not None and not hasattr(self.method.custom, "forward_func")
+        as_it_is = is_evidence or (is_own and self.method.signed) or self.method.precomputed
         if self.sign == "signed" or (self.sign == "auto" and as_it_is):
             return signed
         return signed.clamp(min=0) if self.sign == "positive" else signed.abs()
@@ -184,14 +191,12 @@ class Explainer:
             return torch.stack([self._run(_without_padding(p)) for p in parts], 1).flatten(0, 1)
         return inputs.outputs.batch.per_length(lambda *group: self._run(inputs.select(*group)))
 
-    def require_finite(
-        self, maps: Tensor, label: str, model: PreparedModel, batch: Batch, target: Tensor
-    ) -> None:
+    def require_finite(self, maps: Tensor, label: str, model: PreparedModel, batch: Batch) -> None:
         """Raise if `maps` hold NaN or infinity, and name the baseline if it may be the cause."""
         try:
             batch.require_finite(maps, f"the attributions of {label}")
         except NonFiniteError as error:
-            cause = self.inputs(model, batch, target).undefined_baseline()
+            cause = self.inputs(model, batch).undefined_baseline()
             raise NonFiniteError(f"{error}; {cause}" if cause else str(error)) from None
 
     def count_constant(self, maps: Tensor, batch: Batch, model: PreparedModel) -> int:
@@ -206,7 +211,9 @@ class Explainer:
     def _draws(self, model: PreparedModel) -> bool:
         """Tell whether the global generators may be used. Seeding them takes as long as a pass."""
         users_code = self.method.custom is not None or callable(self.fill)
-        return users_code or model.may_draw or self.method.batching in ("alone", "batch_dependent")
+        return (
+            users_code or model.keeps_state or self.method.batching in ("alone", "batch_dependent")
+        )
 
     @contextmanager
     def _gradients(self, model: PreparedModel) -> Iterator[None]:
@@ -232,7 +239,11 @@ class Explainer:
             and not self.method.gradients
         ):
             size *= _rows_of_a_sample(inputs.outputs.batch)  # which share their passes
-        for part in inputs.split(size):
+        order = None
+        if self.method.batching == "batch_dependent" and len(inputs.x) > size:
+            # Neighbours in sorted data are too alike to swap points with.
+            order = Stream.for_rows(inputs.ids, inputs.seed).fork("mixing").bits(1)[:, 0].argsort()
+        for part in (inputs if order is None else inputs.select(order)).split(size):
             if self._draws(inputs.model):
                 seed_generators(digest(inputs.seed, int(part.ids[0])), part.x.device)
             with (
@@ -241,14 +252,13 @@ class Explainer:
                 else nullcontext()
             ):
                 maps.append(self.method.run(part, **self.options).detach().to(part.x))
-        return inputs.outputs.batch.padded(torch.cat(maps), 0)
+        joined = torch.cat(maps) if order is None else torch.cat(maps)[order.argsort()]
+        return inputs.outputs.batch.padded(joined, 0)
 
 
 def warn_constant(label: str, n_constant: int, n: int) -> None:
     """Warn if a method's maps are constant for more than a few samples."""
-    with collect_warnings() as found:
-        is_random = ("random", "") in found  # which is the likelier cause
-    if (n_constant == n or n_constant > max(1, n / 4)) and not is_random:
+    if n_constant == n or n_constant > max(1, n / 4):
         warn(
             "constant_map",
             f"the maps of {label} are constant, such as 0 everywhere, for {n_constant} of {n} "
@@ -279,17 +289,22 @@ def _reference(given: Any, layout: Layout) -> Tensor:
         return series
     if isinstance(given, str) or not hasattr(given, "__len__"):
         raise DefinitionError(f"expected a tensor or a dataset, got {type(given).__name__}")
-    if not (source := as_source(given)).is_ours:  # ours bring their own layout
-        source = as_source(given, layout.data_format)
-    n = min(len(source), 1000)
-    [batch] = source.read([k * len(source) // n for k in range(n)], None)
+    require_dataset(given)
+    n, data_format = min(len(given), 1000), None if is_ours(given) else layout.data_format
+    batch = read(given, [k * len(given) // n for k in range(n)], data_format, wanted=())
     return batch.continued(batch.x, batch.x.shape[-1])
 
 
-def _find(given: Any) -> tuple[str, Method]:
+def _find(given: Any, options: Mapping[str, Any]) -> tuple[str, Method]:
+    """Ours stands in for a Captum class, unless that is given an option that only it has."""
     for name, known in METHODS.items():
         if known.captum_class is not None and given is known.captum_class:
-            return name, known
+            ours = {*inspect.signature(known.run).parameters, "baselines"}
+            if (
+                not options.keys()
+                & inspect.signature(cast(Any, given).attribute).parameters.keys() - ours
+            ):
+                return name, known
     if hasattr(given, "attribute") or callable(given):
         return name_of(given), as_method(given)
     name = choose("method", given, METHODS)

@@ -14,6 +14,7 @@ from xts_torch.attribution.registry import method
 from xts_torch.fills import is_named
 from xts_torch.predict.isolation import calls
 from xts_torch.support.devices import require_memory
+from xts_torch.support.errors import NotApplicableError
 from xts_torch.support.schema import Count, NonNegative, any_case
 from xts_torch.support.validity import warn
 
@@ -21,6 +22,10 @@ _Rule = Literal[
     "gausslegendre", "riemann_left", "riemann_right", "riemann_middle", "riemann_trapezoid"
 ]
 _Statistic = Literal["smoothgrad", "smoothgrad_sq", "vargrad"]
+
+_N_STEPS = 50
+_PIECES = (4, 16, 64)  # into which a path is cut, in turn, until its integral adds up
+_CLOSE, _FAR = 0.05, 0.25  # shares of the change in output that a map may miss
 
 
 def _tensor(result: object) -> Tensor:
@@ -54,7 +59,7 @@ def input_x_gradient(inputs: AttributionInput) -> Tensor:
 
 
 def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
-    n, gauss = options["n_steps"], options["rule"] == "gausslegendre"
+    n, gauss = options["n_steps"] or _N_STEPS, options["rule"] == "gausslegendre"
     # Gauss-Legendre points are the eigenvalues of an n x n matrix, which is copied once.
     cure = "Choose fewer" + ", or rule='riemann_middle'" * gauss
     require_memory(16 * n * n if gauss else 128 * n, torch.device("cpu"), f"n_steps={n:,}", cure)
@@ -64,45 +69,68 @@ def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> N
 def integrated_gradients(
     inputs: AttributionInput,
     *,
-    n_steps: Count = 50,
+    n_steps: Count | None = None,
     rule: Annotated[_Rule, any_case("rule", _Rule)] = "gausslegendre",
     multiply_by_inputs: bool = True,
 ) -> Tensor:
-    """The gradient, integrated from the baseline to the input."""
+    """The gradient, integrated from the baseline to the input.
+
+    By default that takes 50 steps, and more for a sample whose map does not yet add up to the
+    change in the output.
+    """
     with torch.no_grad():
         ends = inputs.outputs.in_passes(torch.cat([inputs.x, inputs.baseline]), inputs.rows)
     if not ends.isfinite().all():  # the path may step round it, and still be wrong
-        warn("baseline", inputs.undefined_baseline())
+        raise NotApplicableError(inputs.undefined_baseline())
+    after, before = ends.gather(1, inputs.target.repeat(2)[:, None]).view(2, -1)
+    difference = inputs.x - inputs.baseline
+    change: Tensor = after - before
+    total = _mean_gradient(inputs, rule, n_steps or _N_STEPS, 1)
+
+    def misses(rows: slice, share: float) -> Tensor:
+        maps = total[rows] * difference[rows]
+        # A small change may be the sum of large ones, and the outputs are rounded.
+        slack = 0.02 * maps.abs().sum((1, 2)) + 1e-5 * after[rows].abs() + 1e-6
+        missing = (maps.sum((1, 2)) - change[rows]).abs()
+        excess: Tensor = missing - share * change[rows].abs() - slack
+        return excess
+
+    if n_steps and misses(slice(None), _FAR).sum() > 0:
+        warn(
+            "incomplete",
+            f"the n_steps={n_steps} that you chose miss the change in the output by over a "
+            "quarter. Leave n_steps out, and integrated gradients take as many as the model needs",
+        )
+    for k in [] if n_steps else (misses(slice(None), _CLOSE) > 0).nonzero()[:, 0].tolist():
+        row = slice(k, k + 1)
+        for n_pieces in _PIECES:
+            total[row] = _mean_gradient(inputs.select(row), rule, _N_STEPS, n_pieces)
+            if misses(row, _CLOSE) <= 0:
+                break
+        if misses(row, _FAR) > 0:
+            raise NotApplicableError(
+                f"integrated gradients do not add up to the change in the output, even in "
+                f"{_N_STEPS * _PIECES[-1]} steps. The model may jump, or hide a path from the "
+                "gradient as a detached mean does. Try another baseline, or use occlusion"
+            )
+    return total * difference if multiply_by_inputs else total
+
+
+def _mean_gradient(inputs: AttributionInput, rule: str, n_steps: int, n_pieces: int) -> Tensor:
+    """Integrate over equal pieces of the path from the baseline, with `n_steps` on each."""
     weights, shares = (
         torch.tensor(find(n_steps), dtype=inputs.x.dtype, device="cpu").to(inputs.x.device)
         for find in approximation_parameters(rule)
     )
+    pieces = torch.arange(n_pieces, device=shares.device)[:, None]
+    weights, shares = weights.repeat(n_pieces) / n_pieces, (pieces + shares).flatten() / n_pieces
     difference, total = inputs.x - inputs.baseline, torch.zeros_like(inputs.x)
     copies = max(1, inputs.model.widened(inputs.rows) // len(inputs.x))
     for weight, share in zip(weights.split(copies), shares.split(copies), strict=True):
         points = torch.addcmul(inputs.baseline, share.view(-1, 1, 1, 1), difference)
         gradients = _gradient(inputs, points.flatten(0, 1)).view_as(points)
         total += (weight.view(-1, 1, 1, 1) * gradients).sum(0)
-    _check_sum(inputs, total * difference, ends)
-    return total * difference if multiply_by_inputs else total
-
-
-def _check_sum(inputs: AttributionInput, maps: Tensor, ends: Tensor) -> None:
-    """Warn unless the maps add up to the change in the output, as integrated gradients must."""
-    after, before = ends.gather(1, inputs.target.repeat(2)[:, None]).view(2, -1)
-    missing, change = (
-        (maps.sum((1, 2)) - (after - before)).abs().sum(),
-        (after - before).abs().sum(),
-    )
-    # The second term allows for a small change that is the sum of large ones.
-    if missing > 0.25 * change + 0.02 * maps.abs().sum() + 1e-5 * after.abs().sum():
-        warn(
-            "incomplete",
-            "integrated gradients do not add up to the change in the output: they miss it by "
-            f"{float(missing / change):.0%}. The model may hide a path from the gradient, as a "
-            "detached mean does, or change too sharply for this n_steps. Raise n_steps, try "
-            "another baseline, or use occlusion",
-        )
+    return total
 
 
 def _reused_module(inputs: AttributionInput) -> str:
@@ -124,17 +152,16 @@ def _deep_lift(inputs: AttributionInput, baseline: Tensor) -> Tensor:
         )
     except RuntimeError as error:
         if "more than once" in str(error) and (path := _reused_module(inputs)):
-            raise ValueError(
+            raise NotApplicableError(
                 f"DeepLift cannot follow the module {path}, which runs more than once in a pass. "
                 "Give each use a module of its own, or use integrated_gradients"
             ) from error
         raise
     if (delta.abs() > 1e-3 * attributions.abs().flatten(1).sum(1) + 1e-5).any():
-        warn(
-            "deep_lift",
+        raise NotApplicableError(
             "DeepLift's attributions do not add up to the change in output: the model has "
             "overlapping max-pooling, or non-linearities that it cannot hook (F.relu, GELU, LSTM, "
-            "attention), through which it acts as input_x_gradient. Prefer integrated_gradients",
+            "attention). Use integrated_gradients"
         )
     return _tensor(attributions)
 
@@ -216,7 +243,9 @@ def smoothgrad(
 
 def _through_relus(inputs: AttributionInput, explainer: type, name: str) -> Tensor:
     if not any(isinstance(module, nn.ReLU) for module in inputs.outputs.modules()):
-        warn(name, f"the model has no nn.ReLU module, so {name} is the plain gradient (saliency)")
+        raise NotApplicableError(
+            f"{name} needs nn.ReLU modules, and this model has none. Use saliency"
+        )
     return _tensor(explainer(inputs.outputs).attribute(inputs.leaf(), inputs.target))
 
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from xts_torch.batch import RowIndex
 from xts_torch.fills import RANDOM_FILLS, Fill, is_named
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.streams import digest
 
 

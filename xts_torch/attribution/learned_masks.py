@@ -24,6 +24,8 @@ Areas = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda a: a if isinstance(a := plain(a), list | tuple) else [a]),
 ]
+_AREAS = (0.02, 0.05, 0.1, 0.2, 0.4)
+_NEARLY = 0.05  # of the way from the best mask's error to that of an empty mask
 Perturb = Callable[[Tensor], Tensor]  # from masks (A, N, C, T) to series
 
 
@@ -84,7 +86,7 @@ def _perturbation(inputs: AttributionInput, kind: str, sigma: float, window: int
 def dynamask(
     inputs: AttributionInput,
     *,
-    area: Areas = (0.5,),
+    area: Areas | None = None,
     n_steps: Count = 500,
     perturbation: Annotated[_Perturbation, any_case("perturbation", _Perturbation)] = "fade",
     sigma: Positive = 2.0,
@@ -98,7 +100,11 @@ def dynamask(
     deletion: bool = False,
     choice: Annotated[_Choice, any_case("choice", _Choice)] = "best",
 ) -> Tensor:
-    """The mask of a given `area` that best keeps the output, when the rest is faded or blurred."""
+    """The mask of a given `area` that best keeps the output, when the rest is faded or blurred.
+
+    Without an `area`, several are tried, and the smallest that nearly equals the best is kept.
+    """
+    searches, area = area is None, area or _AREAS
     error, perturb = _OutputError(inputs, loss), _perturbation(inputs, perturbation, sigma, window)
     n_points, sign = inputs.x[0].numel(), -1 if deletion else 1
     zeros = [to_steps(1 - share, n_points) for share in sorted(area)]
@@ -128,10 +134,19 @@ def dynamask(
     with torch.no_grad():
         final = torch.cat([errors(mask) for mask in masks])
         chosen = final.argmin(0)
-        if choice == "extremal":  # the smallest that does as well as the whole series
+        if searches:
+            best, empty = final.amin(0), errors(torch.zeros_like(inputs.x)[None])[0]
+            chosen = (final <= best + _NEARLY * (empty - best).abs()).int().argmax(0)
+        elif choice == "extremal":  # the smallest that does as well as the whole series
             enough = final < sign * error(inputs.x[None])
             chosen = enough.int().argmax(0).where(enough.any(0), chosen)
-    return torch.cat(masks).take_along_dim(chosen.view(1, -1, 1, 1), 0)[0]
+    mask = torch.cat(masks).take_along_dim(chosen.view(1, -1, 1, 1), 0)
+    if not searches:
+        return mask[0]
+    # Area that the model does not need would go to the last steps, which it may never read.
+    probes = [torch.full_like(mask, 0.5).requires_grad_(), mask.clone().requires_grad_()]
+    slopes = torch.autograd.grad([errors(probe).sum() for probe in probes], probes)
+    return mask.where((slopes[0] != 0) | (slopes[1] != 0), 0)[0]
 
 
 @method(gradients=True)
@@ -139,7 +154,7 @@ def extremal_mask(
     inputs: AttributionInput,
     *,
     n_steps: Count = 500,
-    loss: Loss | None = None,
+    loss: Loss | None = "mse",
     size_weight: NonNegative = 1.0,
     learning_rate: Positive = 0.01,
 ) -> Tensor:

@@ -4,20 +4,27 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.attribution.inputs import AttributionInput
-from xts_torch.batch import Layout
+from xts_torch.batch import Batch
 from xts_torch.predict.views import View
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, located
 
 
+def _build(given: Any, own: dict[str, Any]) -> Explainer:
+    return Explainer.parse(given, own.pop("sign", "abs"), **own)
+
+
 def _parse(of: Any, n_channels: int, n_steps: int) -> Explainer:
     with located("of"):
-        found = parse_entries(of, "method", lambda given, own: Explainer.parse(given, **own))
+        found = parse_entries(of, "method", _build)
         if len(found) > 1:
             raise DefinitionError("expected one method")
-        return next(iter(found.values())).fitted(Layout(), n_channels, n_steps, View())
+        like = Batch.of(torch.empty(0, n_channels, n_steps, device="cpu"))
+        return next(iter(found.values())).fitted(like, View())
 
 
 def check_inner(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:

@@ -34,7 +34,7 @@ def check_features(options: Mapping[str, Any], n_channels: int, n_steps: int) ->
 
 def window_of(options: Mapping[str, Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the window's sides and its strides, as (channels, steps)."""
-    sides = options["sliding_window_shapes"] or (1, options["window"])
+    sides = options["sliding_window_shapes"] or (1, options["window"] or options["stride"])
     return tuple(sides), tuple(options["strides"] or (1, options["stride"]))
 
 
@@ -55,12 +55,17 @@ def check_window(options: Mapping[str, Any], *size: int) -> None:
 def occlusion(
     inputs: AttributionInput,
     *,
-    window: Count = 1,
+    window: Count | None = None,
     stride: Count = 1,
     sliding_window_shapes: tuple[Count, ...] | None = None,
     strides: tuple[Count, ...] | None = None,
 ) -> Tensor:
-    """The drop in output as a window of steps in one channel is replaced by the baseline."""
+    """The drop in output as a window of steps in one channel is replaced by the baseline.
+
+    By default the window has T / 12 steps. In a spectrum it has one bin.
+    """
+    if window is None and inputs.outputs.batch.signal is None:
+        window = max(stride, inputs.n_steps // 12)
     return occlude(inputs, inputs.baseline, *window_of(locals()))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import Method
-from xts_torch.batch import Layout, require_match
+from xts_torch.batch import Batch, Layout, require_match
 from xts_torch.predict.views import View
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import known_keys
@@ -24,7 +24,7 @@ def _look_up(inputs: AttributionInput, *, maps: Tensor, outputs: tuple[int, ...]
     return maps[rows][..., : inputs.n_steps]
 
 
-_PRECOMPUTED = Method(_look_up, needs_model=False, precomputed=True)
+_PRECOMPUTED = Method(_look_up, needs_model=False, precomputed=True, baseline=False)
 
 
 def precomputed(maps: Any, options: dict[str, Any], sign: str) -> Explainer:
@@ -37,11 +37,9 @@ def precomputed(maps: Any, options: dict[str, Any], sign: str) -> Explainer:
     )
 
 
-def fit_precomputed(
-    explainer: Explainer, layout: Layout, shape: tuple[int, int, int], view: View
-) -> Explainer:
+def fit_precomputed(explainer: Explainer, like: Batch, n: int, view: View) -> Explainer:
     """Convert the maps to `(rows, C, T)`, and require the shape of the whole dataset."""
-    maps, (n, n_channels, n_steps) = explainer.options["maps"], shape
+    maps, layout, (_, n_channels, n_steps) = explainer.options["maps"], like.layout, like.x.shape
     each_has_one = maps.ndim == 4 - layout.flat and maps.shape[:2] == (n, len(view.outputs))
     outputs = view.outputs if each_has_one else ()
     try:

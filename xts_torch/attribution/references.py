@@ -53,5 +53,5 @@ def untrained(inputs: AttributionInput, *, of: Any = "integrated_gradients") -> 
     inner = dataclasses.replace(inner_method(inputs, of), sign="signed")
     batch = inputs.outputs.batch
     with reinitialised(inputs.model, inputs.seed):
-        maps = inner.explain(inputs.model, batch, inputs.target, batch.padded(inputs.x, batch.x))
+        maps = inner.explain(inputs.model, batch, batch.padded(inputs.x, batch.x))
     return maps[..., : inputs.n_steps]

@@ -24,7 +24,6 @@ from xts_torch.support.schema import Count, NonNegative
 
 _HOST = torch.device("cpu")
 _ANCHOR_WEIGHT = 1e6  # of the full and the empty coalition, which KernelShap has to fit exactly
-_DIRECT = 500  # features; more are solved by iteration, at a cost of n d and not n d^2
 _HELD = 2**23  # bits of the coalitions of some samples
 _COSTLY = 2e8  # coalitions x segments
 
@@ -41,60 +40,26 @@ def _check_cost(options: Mapping[str, Any], n_channels: int, n_steps: int) -> No
     n = _n_coalitions(options["n_samples"], d)
     work = f"a surrogate of {d:,} segments on {n:,} passes a sample"
     cure = "Choose a longer segment=, a feature_mask= that joins channels, or fewer n_samples"
-    require_memory(n * d, _HOST, work, cure)
+    require_memory(n * d + 32 * d * d, _HOST, work, cure)
     if n * d > _COSTLY:
         warnings.warn(f"{work} will be slow. {cure}", stacklevel=1)
 
 
-class _Design:
-    """Coalitions `(n, d)` of bits as a centred, weighted matrix that is never held in floats."""
-
-    def __init__(self, bits: Tensor, weights: Tensor) -> None:
-        self.bits, self.weights = bits.view(torch.uint8), weights
-        self.size = max(1, 2**17 // bits.shape[1])  # rows that stay in the cache as doubles
-        self.mean = self.sum(lambda rows, part: weights[part] @ rows) / weights.sum()
-
-    def sum(self, work: Callable[[Tensor, slice], Tensor]) -> Tensor:
-        parts = (slice(k, k + self.size) for k in range(0, len(self.bits), self.size))
-        return sum((work(self.bits[part].double(), part) for part in parts), torch.zeros(()))
-
-    def moments(self, y: Tensor) -> Tensor:
-        """Return X' W y for a centred y."""
-        return self.sum(lambda rows, part: (self.weights[part] * y[part]) @ rows)
-
-    def gram(self) -> Tensor:
-        """Return X' W X."""
-
-        def block(rows: Tensor, part: slice) -> Tensor:
-            return rows.sub_(self.mean).T @ (self.weights[part, None] * rows)
-
-        return self.sum(block)
-
-    def gram_times(self, v: Tensor) -> Tensor:
-        """Return X' W X v."""
-        shift = self.mean @ v
-        return self.sum(lambda rows, part: (self.weights[part] * (rows @ v - shift)) @ rows)
-
-
 def ridge(bits: Tensor, y: Tensor, weights: Tensor, alpha: float) -> Tensor:
     """Return the coefficients of a weighted ridge regression with an intercept, in float64."""
-    design, d = _Design(bits, weights), bits.shape[1]
-    residual = design.moments(y - weights @ y / weights.sum())
-    if d <= _DIRECT:
-        gram = design.gram() + alpha * torch.eye(d, device=_HOST)
-        return torch.linalg.pinv(gram, hermitian=True) @ residual  # type: ignore[no-any-return]
-    # Conjugate gradients. From zero they find the same least-norm solution.
-    solution, direction, norm = torch.zeros_like(residual), residual, residual @ residual
-    good_enough = norm * (1e-7 * weights.median() / weights.max()) ** 2
-    for _ in range(d):
-        if norm <= good_enough:
-            break
-        image = design.gram_times(direction) + alpha * direction
-        step = norm / (direction @ image)
-        solution, residual = solution + step * direction, residual - step * image
-        direction = residual + (residual @ residual) / norm * direction
-        norm = residual @ residual
-    return solution
+    d, shares = bits.shape[1], weights / weights.sum()
+    size = max(1, _HELD // 8 // d)  # coalitions that are held as doubles at once
+    parts = list(zip(*(column.split(size) for column in (bits, y, weights, shares)), strict=True))
+    mean = torch.stack([share @ rows.double() for rows, _, _, share in parts]).sum(0)
+    gram, moments = alpha * torch.eye(d, dtype=y.dtype, device=_HOST), torch.zeros_like(mean)
+    for rows, outputs, weight, _ in parts:
+        weighted = (centred := rows.double().sub_(mean)).T * weight
+        gram.addmm_(weighted, centred)
+        moments.addmv_(weighted, outputs - shares @ y)
+    factor, failure = torch.linalg.cholesky_ex(gram)
+    if failure or factor.diagonal().min() < 1e-3:  # too few coalitions: take the least norm
+        return torch.linalg.pinv(gram, hermitian=True) @ moments  # type: ignore[no-any-return]
+    return torch.cholesky_solve(moments[:, None], factor)[:, 0]
 
 
 def _fit(

@@ -74,7 +74,7 @@ def tsr(inputs: AttributionInput, *, of: Any = "saliency") -> Tensor:
 
     def explain(sample: Tensor, x: Tensor) -> Tensor:
         part = batch[sample]  # with the samples' own ids, so a random method keeps its noise
-        return inner.explain(inputs.model, part, inputs.target[sample], part.padded(x, part.x))
+        return inner.explain(inputs.model, part, part.padded(x, part.x))
 
     def movements(wanted: Tensor) -> Tensor:
         """For each True of `(N, C or 1, T)`, mask that cell, or that whole step."""
