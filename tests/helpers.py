@@ -22,12 +22,13 @@ from torch.utils.data import DataLoader, TensorDataset
 import xts_torch as xt
 from xts_torch import metrics
 from xts_torch.attribution.registry import METHODS
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.table import METRICS
 
 ROOT = Path(__file__).parents[1]
 CARD = "sim" if os.environ.get("XTS_SIMULATE") else "cuda"  # what the `cuda` tests run on
 FIXTURES = Path(__file__).parent / "fixtures"
-METRIC_NAMES = list(METRICS)
+# What needs donors has tests of its own, since an untrained model may have none.
+METRIC_NAMES = [name for name in METRICS if name not in ("faithfulness", "ds_donor")]
 # An untrained model may have no donors, so what needs them has tests of its own.
 METHOD_NAMES = [name for name, method in METHODS.items() if method.fill != "donor"]
 REFERENCE = xt.RecordedTSDataset(torch.linspace(-9, 9, 180).sin().view(3, 2, 30), [0, 1, 0])
@@ -59,7 +60,7 @@ BUILT_IN = [
 def task(n_timesteps=24, **settings):
     """A level or a longer sine in noise, so that masks differ in size."""
     return (
-        xt.TimeSeriesBuilder(n_timesteps, **settings)
+        xt.TimeSeriesBuilder(n_timesteps, **{"normalization": "zscore"} | settings)
         .for_class(0)
         .add_signal(xt.gaussian_noise())
         .add_feature(xt.constant(3), random_location=True, length_pct=0.2)
@@ -338,7 +339,7 @@ LOCALISATION_NAMES = [
     for name in metrics.__all__
     if name.islower()
     and name != "selectivity"
-    and "scope" in inspect.signature(getattr(metrics, name)).parameters
+    and [*inspect.signature(getattr(metrics, name)).parameters][:2] == ["attributions", "mask"]
 ]
 LOCALISATION = {name: getattr(metrics, name) for name in LOCALISATION_NAMES} | {
     "linear": partial(metrics.auc_pr_score, ties="linear")

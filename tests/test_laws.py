@@ -24,11 +24,9 @@ from tests.helpers import (
     scores_of,
     with_decoys,
 )
-from xts_torch.metrics.registry import EXPORTED, METRICS
+from xts_torch.metrics.table import BY_FUNCTION, METRICS
 
-OF_ANY_DATA = [
-    name for name in METRIC_NAMES if "twin" not in METRICS[name].needs and name != "runtime"
-]
+OF_ANY_DATA = [name for name in METRIC_NAMES if name not in ("ds_background", "runtime")]
 every_pair = pytest.mark.parametrize(
     ("method", "metrics"),
     [
@@ -162,7 +160,7 @@ OPTIONS = {
 def test_the_declared_range_holds_under_every_option(name):
     data, model = with_decoys(4), cnn(2)
     own = [key for key in inspect.signature(METRICS[name].function).parameters if key in OPTIONS]
-    own = [key for key in own if not (key == "normalize" and name.endswith("_norm"))]
+    own = [key for key in own if key not in METRICS[name].fixed]
     variants = {
         str(values): {"metric": name, **dict(zip(own, values, strict=True))}
         for values in itertools.product(*(OPTIONS[key] for key in own))
@@ -177,10 +175,10 @@ def test_the_declared_range_holds_under_every_option(name):
         ).all()
 
 
-@pytest.mark.parametrize("name", [name for name in EXPORTED if name in xt.metrics.__all__])
+@pytest.mark.parametrize("name", [name for name in BY_FUNCTION if name in xt.metrics.__all__])
 def test_a_function_and_its_list_name_rank_methods_alike(name):
     function, data, model = getattr(xt.metrics, name), with_decoys(), cnn(2)
-    short = "ds_zero" if name == "degradation_score" else EXPORTED[name].name
+    short = "ds_zero" if name == "degradation_score" else BY_FUNCTION[name]
     with torch.no_grad():  # so that both classes occur, and there are donors
         model[-1].bias -= model.eval()(data["x"]).mean(0)
     maps = good_and_bad_maps(data)

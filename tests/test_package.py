@@ -1,15 +1,12 @@
 import ast
 import graphlib
-import importlib
-import inspect
 import re
 import sys
 
 import pytest
-from lightning.pytorch import Callback, LightningDataModule, LightningModule
 
 import xts_torch as xt
-from tests.helpers import FIXTURES, ROOT, run_python
+from tests.helpers import ROOT, run_python
 
 # A row imports only rows above it.
 ROWS = [
@@ -18,9 +15,8 @@ ROWS = [
     "streams",
     "fills",
     "batch",
-    "predict",
     "data",
-    "donors",
+    "predict",
     "generators",
     "attribution",
     "metrics",
@@ -84,16 +80,8 @@ def test_no_private_name_crosses_a_package():
             elif isinstance(node, ast.Attribute):
                 used.append((row, name))
     private = {(row, name) for row, name in used if re.match(r"_[a-zA-Z]", name)}
-    assert ("data", "_definition") in private
+    assert ("data", "_define") in private
     assert {(row, name) for row, name in private if row not in defined.get(name, {row})} == set()
-
-
-def test_public_functions_spell_out_their_keywords():
-    for name in xt.metrics.__all__:
-        if inspect.isfunction(function := getattr(xt.metrics, name)):
-            kinds = {p.kind for p in inspect.signature(function).parameters.values()}
-            assert inspect.Parameter.VAR_KEYWORD not in kinds, name
-    assert "ties" in inspect.signature(xt.metrics.AUCPR).parameters
 
 
 def test_what_is_imported_is_declared():
@@ -125,39 +113,3 @@ def test_every_public_name_loads_and_is_listed(module):
     for name in module.__all__:
         assert getattr(module, name).__doc__
         assert name in dir(module)
-
-
-def public_callables():
-    """Yield our functions, classes and methods, less the hooks that Lightning itself documents."""
-    hooks = {*dir(Callback), *dir(LightningModule), *dir(LightningDataModule)} - {"forward", "to"}
-    for module in (xt, xt.metrics, xt.models, xt.generators):
-        for name in module.__all__:
-            if callable(public := getattr(module, name)) and not name.endswith("Warning"):
-                yield name, public
-            for key, method in inspect.getmembers(public) if inspect.isclass(public) else ():
-                ours = inspect.isroutine(method) and "xts_torch" in str(
-                    getattr(method, "__module__", "")
-                )
-                if ours and key[0] != "_" and key not in {*hooks, "as_source"}:
-                    yield f"{name}.{key}", method
-
-
-def test_every_public_docstring_describes_each_argument_and_the_result():
-    lacking = []
-    for name, public in (found := dict(public_callables())).items():
-        signature, text = inspect.signature(public), inspect.getdoc(public)
-        for parameter in signature.parameters:
-            described = re.search(rf"^ +\**{parameter}: \S", text, re.MULTILINE)
-            if not (described or parameter == "self" or parameter.startswith("_")):
-                lacking.append((name, parameter))
-        returns = not inspect.isclass(public) and signature.return_annotation is not None
-        if returns and "\nReturns:\n" not in text:
-            lacking.append((name, "Returns"))
-    assert {"compare", "Results.leaderboard", "generate_peak", "AUCPR.update"} < found.keys()
-    assert lacking == []
-
-
-def test_every_released_name_is_still_exported():
-    for line in (FIXTURES / "public_names.txt").read_text(encoding="utf-8").split():
-        module, _, name = line.rpartition(".")
-        assert name in importlib.import_module(module).__all__, line

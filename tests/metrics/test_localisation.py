@@ -62,7 +62,7 @@ def test_linear_ties_equal_xaitimesynth_always(case):
 @given(tied_maps())
 def test_auc_pr_equals_a_slow_davis_and_goadrich_curve(case):
     values, mask = case
-    true, false, precisions = 0, 0, [1.0]
+    true, false, precisions = 0, 0, []
     for score in sorted(set(values), reverse=True):
         hits, misses = mask[values == score].sum(), (~mask[values == score]).sum()
         precisions += [
@@ -70,7 +70,7 @@ def test_auc_pr_equals_a_slow_davis_and_goadrich_curve(case):
         ]
         true, false = true + hits, false + misses
     assert one(metrics.auc_pr_score, *case) == pytest.approx(
-        np.trapezoid(precisions, dx=1 / true), abs=1e-6
+        np.trapezoid([precisions[0], *precisions], dx=1 / true), abs=1e-6
     )
 
 
@@ -104,7 +104,8 @@ def test_xaitimesynth_agrees_on_untied_maps(name, options):
         expected = getattr(peer, name)(
             maps.double().numpy(), as_peer_dataset(mask.numpy()), average=average, **options
         )
-        got = getattr(metrics, name)(maps, mask, scope="channel", average=average, **options)
+        ours = options | ({"ties": "linear"} if name == "auc_pr_score" else {})
+        got = getattr(metrics, name)(maps, mask, scope="channel", average=average, **ours)
         assert got.flatten().tolist() == pytest.approx(
             list(expected.values()) if got.ndim else [expected], abs=1e-5
         )
@@ -174,7 +175,7 @@ def test_large_integers_and_tiny_floats_keep_their_order():
 @pytest.mark.parametrize("level", [0.0, 0.1, -7.0])
 def test_a_constant_map_scores_chance(level):
     values, mask = np.full(30, level, "float32"), np.arange(30) < 6
-    assert one(metrics.auc_pr_score, values, mask, normalize=True) == pytest.approx(1 / 12)
+    assert one(metrics.auc_pr_score, values, mask, normalize=True) == pytest.approx(0, abs=1e-6)
     assert one(metrics.auc_pr_score, values, mask, normalize=True, ties="linear") == pytest.approx(
         0.5
     )
@@ -206,14 +207,6 @@ def test_a_class_and_a_channel_without_a_feature_are_left_out(scope):
         assert torch.equal(
             metric(data["X"], data, scope=scope, average="per_sample").isnan(), data["y"] == 0
         )
-
-
-def test_a_full_mask_leaves_only_some_scores_defined():
-    values, mask = np.float32([3, 1, 1, 2, 5, 5, 5]), np.ones(7)
-    assert one(metrics.auc_pr_score, values, mask) == 1
-    assert np.isnan(one(metrics.auc_roc_score, values, mask))
-    assert np.isnan(one(metrics.auc_pr_score, values, mask, normalize=True))
-    assert np.isnan(one(metrics.average_precision_score, values, mask, normalize=True))
 
 
 def test_mass_in_a_wrong_channel_costs_only_in_sample_scope():
@@ -292,3 +285,15 @@ def test_a_torchmetrics_class_gives_the_mean_over_uneven_batches(name):
     metric.update(maps[:3], mask[:3])
     assert metric(maps[3:], mask[3:]) == pytest.approx(function(maps[3:], mask[3:]))
     assert metric.compute() == pytest.approx(function(maps, mask).item(), abs=1e-6)
+
+
+@every_metric
+def test_a_full_mask_has_no_score(metric):
+    assert np.isnan(one(metric, np.float32([3, 1, 1, 2, 5, 5, 5]), np.ones(7)))
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_noise_scores_near_chance_on_a_small_mask(size):
+    maps = torch.rand(400, 1, 150)
+    mask = (torch.arange(150) < size).expand_as(maps)
+    assert metrics.auc_pr_score(maps, mask, normalize=True) == pytest.approx(0, abs=0.05)

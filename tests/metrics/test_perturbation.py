@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 from torch import nn
 
-from tests.helpers import Transposed, Watched, cnn, dataset, generator_states
+from tests.helpers import Transposed, Watched, cnn, dataset, generator_states, same
 from xts_torch import Predictor
 from xts_torch.fills import FILLS, fill_values
 from xts_torch.metrics import DegradationScore, degradation_score, perturbation_curves
@@ -124,12 +124,12 @@ def test_curves_begin_clean_and_end_at_each_budget(case):
         assert curves.n_points[i, -1] == m
 
 
-def test_an_empty_budget_is_undefined(case):
+def test_a_sample_with_an_empty_mask_is_scored_as_one_without_a_mask(case):
     model, x, maps, data = case
     mask = data["mask"]
     mask[2] = False
     scores = degradation_score(model, x, maps, mask, average="per_sample")
-    assert scores.isnan().nonzero().tolist() == [[2]]
+    same(scores[2], degradation_score(model, x, maps, average=None)[2])
     assert degradation_score(model, x, maps, mask) == pytest.approx(scores.nanmean())
     assert degradation_score(model, x, maps, n_points=0).isnan()
 
@@ -210,12 +210,6 @@ def test_probabilities_and_single_outputs_agree_with_logits(case):
 def test_bad_input(case, options, message):
     with pytest.raises(ValueError, match=message):
         degradation_score(*case[:3], **options)
-
-
-def test_probabilities_taken_for_logits_are_warned_of(case):
-    model, x, maps, _ = case
-    with pytest.warns(UserWarning, match="output='probabilities'"):
-        degradation_score(nn.Sequential(model, nn.Softmax(1)), x, maps)
 
 
 def test_a_dataset_without_ground_truth_is_no_mask(case):

@@ -8,7 +8,8 @@ from tests.helpers import Masked, cnn, dataset, dicts, same, scores_of
 from xts_torch import metrics
 from xts_torch.cli import main
 from xts_torch.metrics import Explained, register_metric
-from xts_torch.metrics.registry import METRICS, parse_metrics
+from xts_torch.metrics.registry import parse_metrics
+from xts_torch.metrics.table import METRICS
 
 X, Y, MASK = dataset(n_dimensions=2)[:]
 LENGTHS = torch.arange(13, 25)
@@ -99,8 +100,8 @@ def test_the_degradation_score_takes_lengths():
 
 
 @pytest.mark.parametrize("keyword", ["dim_indices", "sample_indices"])
-def test_indices_that_only_reorder_give_a_warning(keyword):
-    with pytest.warns(xt.ValidityWarning, match=f"{keyword} picks as many"):
+def test_indices_that_only_reorder_are_refused(keyword):
+    with pytest.raises(ValueError, match=f"{keyword} reorders all"):
         metrics.relevance_mass_accuracy(X[:2], MASK[:2], **{keyword: [1, 0]})
 
 
@@ -127,11 +128,6 @@ def test_an_option_that_widens_the_range_widens_the_interval():
     assert summary["low"][0] == summary["low"][1] < summary["mean"][0] < 0
 
 
-def test_a_users_metric_may_have_the_name_of_one_of_our_functions():
-    register_metric(name="degradation_score")(lambda e: e.x.new_full((len(e.x),), 7))
-    assert set(scores_of(cnn(), dataset(), "random", "degradation_score")) == {7}
-
-
 def test_a_users_metric_can_do_what_ours_do():
     @register_metric(needs=("model",), cropped=True)
     def top_fifth(e):
@@ -146,4 +142,26 @@ def test_a_users_metric_can_do_what_ours_do():
 def test_functions_and_lists_of_them_can_be_sent_to_another_process():
     assert pickle.loads(pickle.dumps(metrics.cpd)) is metrics.cpd
     listed = parse_metrics([metrics.degradation_score, "auc_pr_norm", metrics.nac_score, "ds_mean"])
-    assert pickle.loads(pickle.dumps(listed)) == listed
+    sent = pickle.loads(pickle.dumps(listed))
+    assert [m.settings for m in sent.values()] == [m.settings for m in listed.values()]
+
+
+@pytest.mark.parametrize("name", ["degradation_score", "Faithfulness", "rma", "nac_score"])
+def test_a_users_metric_cannot_take_one_of_our_names(name):
+    def own(attributions, mask):
+        return mask.sum((1, 2))
+
+    with pytest.raises(ValueError, match="choose a new name"):
+        register_metric(name=name)(own)
+    with pytest.raises(ValueError, match="choose a new name"):
+        parse_metrics({name: own})
+    own.__name__ = name
+    with pytest.raises(ValueError, match="choose a new name"):
+        parse_metrics({"mine": own})
+
+
+def test_a_misspelled_keyword_is_refused():
+    with pytest.raises(TypeError, match="'avarage'"):
+        metrics.aup(X, MASK, avarage=None)
+    with pytest.raises(TypeError, match="'references'"):
+        metrics.cpd(cnn(2), X, X, references=True)

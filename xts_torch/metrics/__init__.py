@@ -1,9 +1,13 @@
-"""Scores for attributions, batched on the input's device."""
+"""Scores for attributions, batched on the input's device.
+
+Series, maps and masks are tensors or arrays, `(N, C, T)` or `(N, T)`. A mask is True or 1 on the
+features, and may also be one of our datasets. A score is on the device of the input. An undefined
+score is NaN, and means leave it out.
+
+`MaskOptions` and `ModelOptions` describe the keywords that the functions share.
+"""
 
 import lazy_loader
-
-# Importing these modules declares the built-in metrics.
-from xts_torch.metrics import localisation, perturbation, robustness, sparsity, stretches  # noqa: F401
 
 # The torchmetrics classes load on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

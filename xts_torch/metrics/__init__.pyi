@@ -38,5 +38,7 @@ from .perturbation import (
     sufficiency as sufficiency,
 )
 from .registry import register_metric as register_metric
+from .scoring import MaskOptions as MaskOptions
 from .sparsity import complexity as complexity, sparseness as sparseness
 from .stretches import faithfulness as faithfulness
+from .with_model import ModelOptions as ModelOptions

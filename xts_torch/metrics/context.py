@@ -10,8 +10,9 @@ from torch import Tensor
 
 from xts_torch.batch import Batch
 from xts_torch.fills import Fill
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.edits import Segments
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.sets import SetOutputs
 
 Value = TypeVar("Value")
@@ -22,8 +23,7 @@ class MetricContext:
     """One batch under one method.
 
     Attributes:
-        clean: The model's `(N, K)` outputs for the batch.
-        explain: `(batch, target, x, draw) -> maps` runs the method again.
+        explain: `(batch, x, draw) -> maps` runs the method again.
         seconds: The time that the method took for a sample.
         cache: For this method's metrics. `shared` serves all of the batch's `n_methods`.
     """
@@ -31,8 +31,7 @@ class MetricContext:
     batch: Batch
     seed: int = 0
     model: PreparedModel | None = None
-    clean: Tensor | None = None
-    explain: Callable[[Batch, Tensor, Tensor, int], Tensor] | None = None
+    explain: Callable[[Batch, Tensor, int], Tensor] | None = None
     seconds: float = 0.0
     cache: dict[Hashable, Any] = field(default_factory=dict)
     shared: dict[Hashable, Any] = field(default_factory=dict)
@@ -44,10 +43,10 @@ class MetricContext:
             raise ValueError("this metric needs the model, and there is none")
         return BatchModel(self.model, self.batch)
 
-    def part(self, key: Hashable, batch: Batch, clean: Tensor | None) -> "MetricContext":
+    def part(self, key: Hashable, batch: Batch) -> "MetricContext":
         """Return the context of some samples, or of one donor, with caches of its own."""
         shared = self.shared.setdefault(key, {})
-        return dataclasses.replace(self, batch=batch, clean=clean, cache={}, shared=shared)
+        return dataclasses.replace(self, batch=batch, cache={}, shared=shared)
 
     def sets(self, x: Tensor, fill: Fill, numbers: Tensor, n_sets: int) -> SetOutputs:
         """Return the outputs for sets of segments. One table serves every method and metric."""

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from xts_torch.fills import Fill, is_named
+from xts_torch.fills import Fill
 from xts_torch.metrics.context import MetricContext, fill_key
 from xts_torch.predict.edited_outputs import outputs_under
 from xts_torch.predict.edits import Orderings
 from xts_torch.streams import Stream
 from xts_torch.support.tensors import require_finite
-from xts_torch.support.validity import warn
 
 ORDERS = ("morf", "lerf")  # the most, or the least, relevant first
 
@@ -38,10 +37,10 @@ def scores_along(
 ) -> Tensor:
     """See `Explained.scores_after`. Each fill has one table of outputs, which grows on demand."""
     outputs, n = context.outputs, len(x)
-    assert context.clean is not None
+    assert context.batch.clean is not None
     # (2 N, counts, K), for both orders. The fill is kept too, so that its id stays its own.
     key = ("curves", is_absolute, fill_key(fill))
-    table, _ = context.cache.get(key) or (context.clean.repeat(2, 1)[:, None], fill)
+    table, _ = context.cache.get(key) or (context.batch.clean.repeat(2, 1)[:, None], fill)
     more = max(0, int(counts.max()) + 1 - table.shape[1])
     table = torch.nn.functional.pad(table, (0, 0, 0, more), value=torch.nan)
     context.cache[key] = table, fill
@@ -53,26 +52,11 @@ def scores_along(
         ties = Stream.for_rows(context.batch.ids, context.seed).fork("ties")
         down = context.cached(("ranks", is_absolute), lambda: _ranks(relevance, ties))
         edits = Orderings(rows % n, torch.cat([down, x[0].numel() - 1 - down])[rows], wanted)
-        found = outputs_under(outputs, x, _values(context, x, fill), edits, outputs.model.rows)
+        values = context.batch.fill(fill, context.seed, "fill")[..., : x.shape[-1]]
+        found = outputs_under(outputs, x, values, edits, outputs.model.rows)
         found = found.to(table).where(wanted[..., None], table[rows])
         ids = context.batch.ids[edits.sample]
         require_finite(found.where(wanted[..., None], 0), "the model's output", ids)
         table[rows] = found
     scores = outputs.model.scores(table[rows[:, None], counts])
     return scores.view(len(orders), n, *scores.shape[1:])
-
-
-def _values(context: MetricContext, x: Tensor, fill: Fill) -> Tensor:
-    """Return the fill's values, and warn if two fills turn out to be the same."""
-    values = context.batch.fill(fill, context.seed, "fill")[..., : x.shape[-1]]
-    zeros: set[str] = context.cached("fills that are 0", set)
-    named = is_named(fill, "zero", "mean")
-    if named and values.abs().max() <= 1e-4 * x.abs().max():
-        zeros.add(str(fill))
-    if len(zeros) == 2:
-        warn(
-            "equal_fills",
-            "the channels' means are 0, as on z-scored data, so ds_mean equals ds_zero and is no "
-            "second opinion. For that, choose another fill, such as ds_gaussian",
-        )
-    return values

@@ -141,7 +141,7 @@ class Explained:
             raise ValueError("this metric runs the method again, and these maps were given")
         parts = (batch.padded(part, batch.x) for part in self._checked(x).split(len(self.x)))
         with reinitialised(context.outputs.model, context.seed) if untrained else nullcontext():
-            maps = [context.explain(batch, self.target, part, draw) for part in parts]
+            maps = [context.explain(batch, part, draw) for part in parts]
         return torch.cat(maps)[..., : self.x.shape[-1]]
 
     def noise(self, *key: str | int) -> Tensor:
@@ -180,7 +180,7 @@ class Explained:
         return x.to(self.x)
 
 
-def explained(attributions: Tensor, target: Tensor, context: MetricContext) -> Explained:
+def explained(attributions: Tensor, context: MetricContext) -> Explained:
     """Return a batch's maps, ready for the metrics."""
     batch = context.batch
     valid = batch.x.new_ones((), dtype=torch.bool) if batch.valid is None else batch.valid
@@ -188,6 +188,7 @@ def explained(attributions: Tensor, target: Tensor, context: MetricContext) -> E
         marked if marked is None or batch.valid is None else marked & valid
         for marked in (batch.mask, batch.decoy_mask)
     )
+    target = torch.zeros_like(batch.ids) if batch.target is None else batch.target
     return Explained(batch.x, attributions, mask, decoys, valid.expand_as(batch.x), target, context)
 
 
@@ -198,8 +199,7 @@ def cropped(e: Explained, rows: RowIndex, length: int) -> Explained:
         return e
 
     def crop() -> Explained:
-        clean = None if context.clean is None else context.clean[rows]
-        part = context.part(length, context.batch[rows], clean)
+        part = context.part(length, context.batch[rows])
         series = {k: v for k, v in vars(e).items() if isinstance(v, Tensor) and v.ndim == 3}
         cut: Any = {name: v[rows][..., :length].contiguous() for name, v in series.items()}
         return dataclasses.replace(e, **cut, target=e.target[rows], _context=part)
@@ -218,10 +218,7 @@ def per_donor(e: Explained, metric: Callable[[Explained], Tensor]) -> Tensor:
     assert context.batch.has_donor is not None
 
     def each() -> list[Explained]:
-        parts = (
-            context.part(("donor", k), one, context.clean)
-            for k, one in enumerate(context.batch.per_donor())
-        )
+        parts = (context.part(("donor", k), one) for k, one in enumerate(context.batch.per_donor()))
         return [dataclasses.replace(e, _context=part) for part in parts]
 
     mean = torch.stack([metric(one) for one in context.cached("donors", each)]).mean(0)

@@ -54,9 +54,8 @@ class Maps:
         return Ranking.of(self.raw, self.mask, self.values.dtype)
 
     def above_chance(self, score: Tensor) -> Tensor:
-        """Rescale so that the prevalence becomes 0 and 1 stays 1; undefined for a full mask."""
-        rescaled = (score - self.prevalence) / (1 - self.prevalence)
-        return rescaled.where(self.n_unmasked > 0, torch.nan)
+        """Rescale so that the prevalence becomes 0 and 1 stays 1."""
+        return (score - self.prevalence) / (1 - self.prevalence)
 
     def in_unit_range(self) -> "Maps":
         """Scale each row to [0, 1]; a constant one becomes zeros."""
@@ -64,5 +63,5 @@ class Maps:
         return Maps((self.values - low) / (high - low).where(high > low, 1), self.mask)
 
     def defined(self, scores: Tensor) -> Tensor:
-        """Give NaN to rows with an empty mask, which have nothing to find."""
-        return scores.where(self.n_masked > 0, torch.nan)
+        """Give NaN where the mask is empty or full, since any map is then as good as another."""
+        return scores.where((self.n_masked > 0) & (self.n_unmasked > 0), torch.nan)

@@ -8,70 +8,53 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from xts_torch.data.adapter import MaskLike
+from xts_torch.data.masks import MaskLike
 from xts_torch.metrics import localisation
 from xts_torch.metrics.perturbation import degradation_score
+from xts_torch.metrics.scoring import MaskOptions
+from xts_torch.metrics.with_model import ModelOptions
 from xts_torch.predict.predictor import Model
-from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.tensors import TensorLike
 
-_PER_BATCH = ("average", "lengths", "sample_indices", "sample_ids", "target")
+_PER_BATCH = {"average", "lengths", "sample_indices", "sample_ids", "target"}
 
 
 class _Mean(Metric):
-    """The mean of a metric's function.
-
-    Args:
-        **kwargs: Passed on to `torchmetrics.Metric`.
-    """
+    """The mean of a metric's function. Keywords that the function lacks go to torchmetrics."""
 
     function: ClassVar[Callable[..., Tensor]]
-    is_differentiable = False
-    full_state_update = False
+    shared: ClassVar[type] = MaskOptions
+    is_differentiable = full_state_update = False
+    higher_is_better = True
     total: Tensor
     count: Tensor
 
-    def __init_subclass__(cls) -> None:
-        """Take the direction, the keywords and their descriptions from the function."""
-        if "function" in vars(cls):
-            others = inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)
-            cls.__signature__ = inspect.Signature([*cls._keywords(), others])  # type: ignore[attr-defined]
-            cls.higher_is_better = vars(cls.function)["xts_declaration"].higher_is_better
-            shares_arguments(cls.function, _Mean)(cls)
-
-    @classmethod
-    def _keywords(cls) -> list[inspect.Parameter]:
-        parameters = inspect.signature(cls.function).parameters.values()
-        return [p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in _PER_BATCH]
-
     def __init__(self, **keywords: Any) -> None:
-        options = {p.name: keywords.pop(p.name) for p in self._keywords() if p.name in keywords}
+        known = {*inspect.signature(type(self).function).parameters, *self.shared.__annotations__}
+        options = {name: keywords.pop(name) for name in keywords.keys() & known - _PER_BATCH}
         super().__init__(**keywords)
         self.options = options
         self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
         self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
 
-    def _add(self, *inputs: Any, **options: Any) -> None:
+    def update(self, *inputs: Any, **options: Any) -> None:
+        """Score one batch: the function's arguments, and keywords such as `lengths`."""
         scores = type(self).function(*inputs, average=None, **self.options, **options)
         self.total = self.total + scores.nansum().to(self.total)
         self.count = self.count + (~scores.isnan()).sum().to(self.count)
 
     def compute(self) -> Tensor:
-        """Average the scores of all updates so far.
-
-        Returns:
-            The mean, without the samples whose score is undefined.
-        """
+        """Return the mean so far, without the samples whose score is undefined."""
         return self.total / self.count
 
 
 class _Localisation(_Mean):
-    @shares_arguments(localisation.auc_pr_score, result=False)
+    # A MetricCollection passes on only the keywords that `update` names.
     def update(
         self, attributions: TensorLike, mask: MaskLike, *, lengths: TensorLike | None = None
     ) -> None:
         """Score one batch."""
-        self._add(attributions, mask, lengths=lengths)
+        super().update(attributions, mask, lengths=lengths)
 
 
 class AUCPR(_Localisation):
@@ -104,7 +87,6 @@ class Selectivity(_Mean):
 
     function = localisation.selectivity
 
-    @shares_arguments(function, result=False)
     def update(
         self,
         attributions: TensorLike,
@@ -114,7 +96,7 @@ class Selectivity(_Mean):
         lengths: TensorLike | None = None,
     ) -> None:
         """Score one batch."""
-        self._add(attributions, mask, decoy_mask, lengths=lengths)
+        super().update(attributions, mask, decoy_mask, lengths=lengths)
 
 
 class RelevanceMassAccuracy(_Localisation):
@@ -145,18 +127,21 @@ class MeanAbsoluteError(_Localisation):
     """The mean of `mean_absolute_error` over all updates."""
 
     function = localisation.mean_absolute_error
+    higher_is_better = False
 
 
 class MeanSquaredError(_Localisation):
     """The mean of `mean_squared_error` over all updates."""
 
     function = localisation.mean_squared_error
+    higher_is_better = False
 
 
 class DegradationScore(_Mean):
     """The mean of `degradation_score` over all updates."""
 
     function = degradation_score
+    shared = ModelOptions
     n_seen: Tensor
 
     def __init__(self, **keywords: Any) -> None:
@@ -165,22 +150,13 @@ class DegradationScore(_Mean):
         self._n_seen_before = 0
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
-        """Score one batch, as `update` does.
-
-        Args:
-            *inputs: The arguments of `update`.
-            **options: Its keywords.
-
-        Returns:
-            The mean of this batch alone.
-        """
+        """Score one batch as `update` does, and return its own mean."""
         self._n_seen_before = int(self.n_seen)  # torchmetrics empties the state for this update
         try:
             return super().forward(*inputs, **options)
         finally:
             self._n_seen_before = 0
 
-    @shares_arguments(function, result=False)
     def update(
         self,
         model: Model,
@@ -192,17 +168,12 @@ class DegradationScore(_Mean):
         sample_ids: TensorLike | None = None,
         lengths: TensorLike | None = None,
     ) -> None:
-        """Score one batch.
-
-        Args:
-            sample_ids: A number for each sample, which decides its random numbers. By default they
-                count on from the last update.
-        """
+        """Score one batch. By default the `sample_ids` count on from the last update."""
         if sample_ids is None:
             sample_ids = self.n_seen.clamp(min=self._n_seen_before) + torch.arange(
                 len(x), device=self.device
             )
-        self._add(
+        super().update(
             model, x, attributions, mask, target=target, sample_ids=sample_ids, lengths=lengths
         )
         self.n_seen = self.n_seen + len(x)

@@ -1,100 +1,31 @@
-"""The one registry of metrics, for `compare`, the callback and studies."""
+"""Users' own metrics, and the entries of a list of metrics."""
 
 import dataclasses
-import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
-from typing import Any, Literal, TypeVar, get_args, overload
+from typing import Any, Literal, TypeVar, get_args
 
 from torch import Tensor
 
 from xts_torch.batch import Layout
 from xts_torch.fills import is_named
 from xts_torch.metrics.explained import Explained, per_donor, per_length, private_copy
+from xts_torch.metrics.table import BY_FUNCTION, METRICS, UNBOUNDED, Bounds, Check, Declaration
 from xts_torch.predict.outputs import OutputKind
 from xts_torch.support.devices import send
 from xts_torch.support.entries import name_of, parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.schema import parse, parse_options
+from xts_torch.support.schema import parse
 from xts_torch.support.tensors import as_float, as_tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Need = Literal["mask", "decoy_mask", "twin", "model", "method", "donors"]
 DATA_NEEDS = frozenset(["mask", "decoy_mask", "twin"])
-Check = Callable[[Mapping[str, Any], int], None]
-Bounds = tuple[float, float]
-
 FILL_NEEDS = {"background": "twin", "donor": "donors"}
-UNBOUNDED = (-math.inf, math.inf)
 
 
-@dataclass(frozen=True)
-class Declaration:
-    """A function `(e, *, options) -> (N,)` and the facts about it; see `register_metric`.
-
-    Attributes:
-        normalised_bounds: The range under the option `normalize`, if it has one.
-        fill: The fill that its name stands for, if any.
-    """
-
-    name: str
-    function: Callable[..., Any]
-    needs: frozenset[str] = frozenset()
-    higher_is_better: bool = True
-    bounds: Bounds = UNBOUNDED
-    cropped: bool = True
-    check: Check | None = None
-    normalised_bounds: Bounds | None = None
-    fill: str | None = None
-
-    @property
-    def is_ours(self) -> bool:
-        return self.function.__module__.startswith(f"{__package__}.")
-
-    @property
-    def perturbs(self) -> bool:
-        """Whether its values are read off the model's output for changed series."""
-        return self.needs & {"model", "method"} == {"model"}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if METRICS.get(self.name, EXPORTED.get(self.name)) is not self:
-            return Declaration, tuple(vars(self).values())
-        return _declared_in, (self.function.__module__, self.name)  # for a spawned process
-
-
-METRICS: dict[str, Declaration] = {}
-# The names of our public functions, and of later metrics. A user's program may have taken such a
-# name already, so their metric wins.
-EXPORTED: dict[str, Declaration] = {}
-
-
-def find_metric(name: object) -> Declaration:
-    """Return the metric of that name, in any letter case."""
-    known = EXPORTED | METRICS
-    return known[choose("metric", name, known)]
-
-
-def _declared_in(module: str, name: str) -> Declaration:
-    if name not in METRICS:
-        import_module(module)
-    return find_metric(name)
-
-
-@overload
-def register_metric(function: Function, /) -> Function: ...
-@overload
-def register_metric(
-    *,
-    needs: Collection[str] = (),
-    higher_is_better: bool = True,
-    name: str | None = None,
-    bounds: Bounds = UNBOUNDED,
-    cropped: bool = False,
-    check: Check | None = None,
-) -> Callable[[Function], Function]: ...
 def register_metric(
     function: Callable[..., Any] | None = None,
     /,
@@ -124,9 +55,6 @@ def register_metric(
         check: `check(options, n_points)` raises `DefinitionError` for options that cannot work on
             samples of so many points. It runs before any work.
 
-    Returns:
-        The function, unchanged; or, without `function`, the decorator.
-
     Examples:
         >>> @register_metric(needs=("mask",), higher_is_better=False)
         ... def missed(e: Explained, *, below: float = 0.01):
@@ -138,14 +66,13 @@ def register_metric(
     direction = parse(bool, higher_is_better, "higher_is_better")
 
     def declare(function: Function) -> Function:
-        label = name or function.__name__
+        label = _own_name(name or function.__name__)
         # The same module may declare a name again, as a notebook cell does when it is rerun.
-        if (
-            label in METRICS
-            and (owner := METRICS[label].function.__module__) != function.__module__
-        ):
+        owner = METRICS[label].function.__module__ if label in METRICS else function.__module__
+        if owner != function.__module__:
             raise DefinitionError(f"{owner} has a metric {label!r} already; choose a new name")
-        METRICS[label] = Declaration(label, function, wants, direction, bounds, cropped, check)
+        facts = wants, bounds, direction, cropped, check
+        METRICS[label] = Declaration(function, function, *facts, is_ours=False)
         return function
 
     return declare if function is None else declare(function)
@@ -155,21 +82,18 @@ def register_metric(
 class Metric:
     """A declared metric with its options."""
 
+    name: str
     declaration: Declaration
     options: Mapping[str, Any]
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"metric": self.declaration.name, **self.options}
+        return {"metric": self.name, **self.options}
 
     @property
     def fill(self) -> Any:
         """What a built-in metric puts in the place of points, if it replaces any."""
-        return (
-            self.options.get("perturbation", self.declaration.fill)
-            if self.declaration.is_ours
-            else None
-        )
+        return self.options.get("perturbation") if self.declaration.is_ours else None
 
     @property
     def needs(self) -> frozenset[str]:
@@ -177,16 +101,11 @@ class Metric:
         by_fill = {need for name, need in FILL_NEEDS.items() if is_named(fill, name)}
         return self.declaration.needs | by_fill
 
-    @property
-    def reads_mask(self) -> bool:
-        """Whether it needs the masks, or takes its number of points from their size."""
-        by_mask = self.options.get("n_points", 0) is None and self.options.get("fraction") is None
-        return "mask" in self.needs or by_mask
-
     def scale(self, kind: OutputKind) -> dict[str, Any]:
         """Return the direction and the finite ends of the range, as results store them."""
         declared = self.declaration
-        bounds = (self.options.get("normalize") and declared.normalised_bounds) or declared.bounds
+        normalize = (declared.defaults | dict(self.options)).get("normalize")
+        bounds = (normalize and declared.normalised_bounds) or declared.bounds
         if declared.perturbs and not kind.has_classes:  # it comes in the output's units
             bounds = UNBOUNDED
         ends = {k: end for k, end in zip(("min", "max"), bounds, strict=True) if math.isfinite(end)}
@@ -197,25 +116,24 @@ class Metric:
         declared = self.declaration
         if declared.check:
             declared.check(self.options, n_points)
-        if declared.is_ours and "perturbation" in self.options:
-            fill = layout.standard_fill(self.options["perturbation"])
-            return Metric(declared, {**self.options, "perturbation": fill})
-        if not isinstance(declared.function, _Plain):
-            return self
-        function = dataclasses.replace(declared.function, layout=layout)
-        return Metric(dataclasses.replace(declared, function=function), self.options)
+        if self.fill is not None:
+            options = {**self.options, "perturbation": layout.standard_fill(self.fill)}
+            return Metric(self.name, declared, options)
+        if declared.formula is _plain:
+            formula = partial(_plain, declared.function, layout)
+            return Metric(self.name, dataclasses.replace(declared, formula=formula), self.options)
+        return self
 
     def score(self, e: Explained) -> Tensor:
         """Return one value per sample."""
         declared = self.declaration
-        function = declared.function
 
         def work(part: Explained) -> Tensor:
             given = part if declared.is_ours else private_copy(part)
-            scores = as_tensor(function(given, **self.options))
+            scores = as_tensor(declared.formula(given, **self.options))
             if scores.shape != (len(part.x),):
                 raise ValueError(
-                    f"the metric {declared.name} must return one value per sample, "
+                    f"the metric {self.name} must return one value per sample, "
                     f"({len(part.x)},), got {tuple(scores.shape)}"
                 )
             return send(as_float(scores), e.x.device)
@@ -224,51 +142,41 @@ class Metric:
         return per_donor(e, whole) if "donors" in self.needs else whole(e)
 
 
-@dataclass(frozen=True)
-class _Plain:
-    """A user's function `(attributions, mask)`, which gets both in the data's layout."""
+def _plain(function: Callable[..., Any], layout: Layout, e: Explained, /, **options: Any) -> Any:
+    """Call a user's function `(attributions, mask)`, which gets both in the data's layout."""
+    assert e.mask is not None
+    return function(*(layout.from_standard(s).clone() for s in (e.attributions, e.mask)), **options)
 
-    function: Callable[..., Any]
-    layout: Layout
 
-    def __call__(self, e: Explained, /, **options: Any) -> Any:
-        assert e.mask is not None
-        maps, mask = (self.layout.from_standard(s).clone() for s in (e.attributions, e.mask))
-        return self.function(maps, mask, **options)
+def _own_name(name: str) -> str:
+    """Refuse a name of ours for a user's metric: tables and reports would describe ours."""
+    if (known := METRICS.get(BY_FUNCTION.get(name.casefold(), name.casefold()))) and known.is_ours:
+        raise DefinitionError(f"xts_torch has a metric {name!r} already; choose a new name")
+    return name
 
 
 def parse_metrics(entries: object) -> dict[str, Metric]:
     """Validate a list of metrics."""
-    return parse_entries(entries, "metric", _build)
+    metrics = parse_entries(entries, "metric", _build)
+    for label, metric in metrics.items():
+        if not metric.declaration.is_ours:
+            with located("metrics", label):
+                _own_name(label)
+    return metrics
 
 
 def _build(entry: Any, options: dict[str, Any]) -> Metric:
+    function, bound = entry, {}
+    if isinstance(entry, partial) and not entry.args:
+        function, bound = entry.func, entry.keywords
     if not callable(entry):
-        declared = find_metric(entry)
-    elif known := [d for d in METRICS.values() if d.function is entry]:
-        declared = known[0]
-    else:
-        function, bound = entry, {}
-        if isinstance(entry, partial) and not entry.args:
-            function, bound = entry.func, entry.keywords
-        ours: Declaration | None = getattr(function, "xts_declaration", None)
-        # With `average` the function is called as it is, and so takes all of its keywords.
-        if ours is None or ("average" in bound | options and _takes_mask_alone(function)):
-            return Metric(_declare_plain(entry, ours), options)
-        declared, options = ours, {k: v for k, v in (bound | options).items() if k != "average"}
-    metric = Metric(declared, parse_options(declared.function, options))
+        name = choose("metric", BY_FUNCTION.get(str(entry).casefold(), entry), METRICS)
+    elif not (name := next((k for k, d in METRICS.items() if d.function is function), "")):
+        plain = Declaration(entry, _plain, frozenset(["mask"]), is_ours=False)
+        return Metric(_own_name(name_of(entry)), plain, options)
+    declared = METRICS[name]
+    # In a list, ours always give one score for each sample.
+    given = {k: v for k, v in (bound | options).items() if k != "average" or not declared.is_ours}
+    metric = Metric(name, declared, declared.parse_options(given))
     metric.fitted(Layout(), 2**62)  # what fits no data is refused now
     return metric
-
-
-def _takes_mask_alone(function: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(function).parameters.values()
-    return [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY] == ["attributions", "mask"]
-
-
-def _declare_plain(function: Callable[..., Any], ours: Declaration | None) -> Declaration:
-    """Declare a function `(attributions, mask)`. One of ours keeps its direction."""
-    direction = ours is None or ours.higher_is_better
-    return Declaration(
-        name_of(function), _Plain(function, Layout()), frozenset(["mask"]), direction
-    )

@@ -1,18 +1,12 @@
 """Metrics of the method itself: how it reacts to noise and to the model's weights, and its cost."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from xts_torch.metrics.explained import Explained
-from xts_torch.metrics.registry import register_metric
 from xts_torch.support.schema import Count, Positive
 
-_POSITIVE = (0, math.inf)
 
-
-@register_metric(needs=("method",), higher_is_better=False, bounds=_POSITIVE, cropped=True)
 def max_sensitivity(e: Explained, *, radius: Positive = 0.02, n_samples: Count = 10) -> Tensor:
     """The largest relative change in the map, as each point moves by up to `radius`."""
     size = e.attributions.flatten(1).norm(dim=1)
@@ -32,7 +26,6 @@ def _centred_ranks(maps: Tensor) -> Tensor:
     return (twice - values.shape[1]).to(values)  # type: ignore[union-attr]
 
 
-@register_metric(needs=("model", "method"), higher_is_better=False, bounds=(-1, 1), cropped=True)
 def randomisation(e: Explained) -> Tensor:
     """Spearman's correlation with the method's absolute map of a re-initialised model."""
     blind = e.explain(e.x, untrained=True)
@@ -41,7 +34,6 @@ def randomisation(e: Explained) -> Tensor:
     return correlation.where(blind.isfinite().flatten(1).all(1), torch.nan)
 
 
-@register_metric(needs=("method",), higher_is_better=False, bounds=_POSITIVE)
 def runtime(e: Explained) -> Tensor:
     """The method's seconds for a sample, as a mean over its batch. It does not repeat."""
     return e.x.new_full((len(e.x),), e.seconds)

@@ -2,13 +2,16 @@
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
+from xts_torch.fills import Fill
 from xts_torch.metrics.explained import Explained
-from xts_torch.metrics.exporting import metric
-from xts_torch.metrics.perturbation import MODEL, Perturbation
-from xts_torch.metrics.with_model import with_model
+from xts_torch.metrics.perturbation import Perturbation
+from xts_torch.metrics.with_model import ModelOptions, with_model
 from xts_torch.predict.edits import Segments
+from xts_torch.predict.predictor import Model
 from xts_torch.support.schema import Count
+from xts_torch.support.tensors import TensorLike
 
 N_STRETCHES = 12
 
@@ -39,9 +42,14 @@ def _gap(
     return (most - least).mean(1)
 
 
-@metric(with_model, needs=MODEL, bounds=(-1, 1), listed=False)
 def faithfulness(
-    e: Explained, *, n_stretches: Count = N_STRETCHES, perturbation: Perturbation = "donor"
+    model: Model,
+    x: TensorLike,
+    attributions: TensorLike,
+    *,
+    n_stretches: int = N_STRETCHES,
+    perturbation: Fill = "donor",
+    **options: Unpack[ModelOptions],
 ) -> Tensor:
     """How much more the model suffers when it loses the stretches that the map ranks highest.
 
@@ -61,6 +69,11 @@ def faithfulness(
         >>> round(faithfulness(first_step, x, [[[1, 0]], [[1, 0]]]).item(), 3)
         0.5
     """
+    own = {"n_stretches": n_stretches, "perturbation": perturbation}
+    return with_model(faithfulness_of, own, model, x, attributions, **options)
+
+
+def faithfulness_of(e: Explained, *, n_stretches: Count, perturbation: Perturbation) -> Tensor:
     stretches, each = _stretches(e, n_stretches)
     shuffle = e.noise("stretch ties").flatten(1)[:, : stretches.count].argsort(dim=1, stable=True)
     means = _means(e.attributions.to(e.x), stretches, each).gather(1, shuffle)
