@@ -171,9 +171,9 @@ def test_the_three_uses_fit_together():
     task = xt.load_builders_from_config(ROOT / "configs/paper_examples.yaml")["pulse_or_sine"]
     train = xt.SyntheticTSDataset(task, n_samples=1_000_000, seed=0, split="train", device="cpu")
     test = xt.SyntheticTSDataset(task, n_samples=20, seed=0, split="test")
-    model = xt.TimeSeriesClassifier(xt.models.FCN(1, 2, n_filters=4))
+    model = xt.TimeSeriesClassifier(xt.models.FCN(1, 2, n_filters=4), learning_rate=0.05)
     callback = xt.AttributionCallback(test, methods=["saliency"], metrics=["auc_pr_norm", "rma"])
-    trainer = Trainer(callbacks=[callback], accelerator="cpu", max_epochs=1, limit_train_batches=3)
+    trainer = Trainer(callbacks=[callback], accelerator="cpu", max_epochs=1, limit_train_batches=30)
     trainer.fit(model, DataLoader(train, batch_size=256, shuffle=True))
 
     x, _, mask = test[:]
@@ -182,7 +182,7 @@ def test_the_three_uses_fit_together():
         [
             auc_pr_score(attributions, mask, normalize=True),
             relevance_mass_accuracy(attributions, mask),
-            degradation_score(model, x, attributions, mask, perturbation="zero"),
+            degradation_score(model, x, attributions, mask, perturbation="donor"),
         ]
     ).tolist()
     results = xt.compare(model, test, methods=["saliency", "integrated_gradients", "occlusion"])

@@ -67,3 +67,12 @@ def test_a_model_is_tried_on_samples_and_twins():
     assert (found.leaks, found.model_accuracy, found.twin_accuracy) == (False, 1, 0.5)
     assert "No leak found" in str(found)
     assert "right on 100.0% of the samples, and on 50.0%" in str(found)
+
+
+def test_the_default_normalization_keeps_the_class_inside_the_mask():
+    task = xt.TimeSeriesBuilder(60)
+    for label, height in enumerate((1, 3)):
+        task.for_class(label).add_signal(xt.gaussian_noise())
+        task.add_feature(xt.constant(height), random_location=True, length=20)
+    assert not xt.audit(task).leaks
+    assert xt.audit(task.clone(normalization="zscore")).leaks

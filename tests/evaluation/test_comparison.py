@@ -9,6 +9,9 @@ from torch.utils.data import Dataset, Subset, TensorDataset
 import xts_torch as xt
 from tests.helpers import (
     METRIC_NAMES,
+    ONE_SET,
+    STUDY,
+    Module,
     Transposed,
     cnn,
     dataset,
@@ -17,10 +20,11 @@ from tests.helpers import (
     same,
     scores_of,
     snapshot,
+    trainer,
     with_decoys,
 )
 from xts_torch import metrics
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.table import METRICS
 
 
 def values(results, metric):
@@ -32,7 +36,6 @@ def test_every_name_gives_what_its_function_gives():
     x, y, mask = data[:]
     results = xt.compare(model, data, "saliency", METRIC_NAMES, batch_size=5, seed=3)
     maps = xt.CaptumAdapter(model, "saliency").attribute(x)
-    unit = (maps - maps.amin((1, 2), True)) / (maps.amax((1, 2), True) - maps.amin((1, 2), True))
     functions = {
         **{name: name for name in ("auprc", "aup", "aur")},
         "rma": "relevance_mass_accuracy",
@@ -50,16 +53,15 @@ def test_every_name_gives_what_its_function_gives():
             expected = getattr(metrics, name)(maps, average=None)
         elif name == "selectivity":
             expected = metrics.selectivity(maps, data, average=None)
-        elif name.startswith("ds_"):
+        elif name.startswith(("ds_", "degradation")):
+            fill = name[3:] if name.startswith("ds_") else "zero"
             expected = metrics.degradation_score(
-                model, x, maps, data, perturbation=name[3:], seed=3, average=None
+                model, x, maps, data, perturbation=fill, seed=3, average=None
             )
         else:
             function = getattr(metrics, functions.get(name, name.removesuffix("_norm") + "_score"))
             options = {"normalize": True} if name.endswith("_norm") else {}
-            expected = function(
-                unit if name in ("mae", "mse") else maps, mask, average=None, **options
-            )
+            expected = function(maps, mask, average=None, **options)
         assert values(results, name) == pytest.approx(expected.tolist(), abs=1e-5), name
     first = results.scores.drop_duplicates("sample")
     assert list(first) == ["sample", "true_class", "predicted_class", "method", "metric", "value"]
@@ -103,6 +105,8 @@ def test_labels_options_and_functions_are_used_and_recorded():
         methods,
         [size, {"linear": {"metric": "auc_pr", "ties": "Linear"}}],
         n_samples=5,
+        select="first",
+        sign="abs",
     )
     own = results.scores.query("method == 'own'")
     assert own.query("metric == 'size'")["value"].tolist() == data[:5].mask.sum((1, 2)).tolist()
@@ -118,6 +122,7 @@ def test_labels_options_and_functions_are_used_and_recorded():
         "scope": "sample",
         "normalize": False,
         "ties": "linear",
+        "start_at_one": False,
     }
     assert results.settings["dataset"]["random_state"] == 0
 
@@ -143,11 +148,11 @@ def test_users_datasets_in_either_layout_with_or_without_masks():
         ),
     ):
         pd.testing.assert_frame_equal(results.scores, expected, atol=1e-5)
-    assert set(xt.compare(model, TensorDataset(x, y), "random").scores["metric"]) == {"ds_zero"}
+    assert set(xt.compare(model, TensorDataset(x, y), "random").scores["metric"]) == {"ds_donor"}
     assert list(xt.compare(model, data, "random").scores["metric"].unique()) == [
         "auc_pr_norm",
         "rma",
-        "ds_zero",
+        "ds_donor",
     ]
 
 
@@ -226,7 +231,7 @@ def test_memory_grows_only_by_the_score_table():
         ({"metrics": [lambda maps, mask: maps.sum()]}, "one value per sample"),
         ({"dataset": TensorDataset(*dataset()[:][:2]), "metrics": "rma"}, "needs masks"),
         ({"dataset": TensorDataset(*dataset()[:]), "metrics": "ds_background"}, "needs the twins"),
-        ({"dataset": TensorDataset(dataset()["X"])}, "expected each sample"),
+        ({"dataset": TensorDataset(dataset()["X"])}, "no labels"),
         ({"dataset": torch.utils.data.DataLoader(dataset())}, "map-style"),
         ({"device": "cuda:99"}, "not available.*device='cpu'"),
     ],
@@ -236,15 +241,12 @@ def test_bad_input(changes, message):
         xt.compare(cnn(), **{"dataset": dataset(), "methods": "random"} | changes)
 
 
-@pytest.mark.parametrize(
-    ("value", "words"), [(True, "covers every point"), (False, "every mask is empty")]
-)
-def test_masks_that_make_a_metric_meaningless_give_a_warning(value, words):
+def test_masks_that_are_all_empty_give_a_warning():
     x, y, mask = dataset()[:]
-    with pytest.warns(xt.ValidityWarning, match=words):
-        xt.compare(None, TensorDataset(x, y, torch.full_like(mask, value)), "random", "rma")
-    with pytest.warns(xt.ValidityWarning, match=words):
-        metrics.relevance_mass_accuracy(x, torch.full_like(mask, value))
+    with pytest.warns(xt.ValidityWarning, match="every mask is empty"):
+        xt.compare(None, TensorDataset(x, y, torch.zeros_like(mask)), "random", "rma")
+    with pytest.warns(xt.ValidityWarning, match="every mask is empty"):
+        metrics.relevance_mass_accuracy(x, torch.zeros_like(mask))
     mask[0] = False
     assert not xt.compare(None, TensorDataset(x, y, mask), "random", "rma").settings["warnings"]
 
@@ -252,3 +254,43 @@ def test_masks_that_make_a_metric_meaningless_give_a_warning(value, words):
 def test_too_many_samples_to_score_are_refused_at_once():
     with pytest.raises(MemoryError, match="Explain fewer with n_samples"):
         xt.compare(cnn(), dataset(10**12), "saliency", "rma")
+
+
+def test_by_default_an_exact_map_keeps_its_sign():
+    x = torch.randn(32, 1, 48)
+    data = TensorDataset(x, (x.sum((1, 2)) > 0).long())
+    found = xt.compare(lambda x: 0.5 * x[:, 0].sum(1), data, "integrated_gradients", "ds_zero")
+    exact = x * x.sum((1, 2), keepdim=True).sign()
+    expected = metrics.degradation_score(lambda x: 0.5 * x[:, 0].sum(1), x, exact)
+    assert found.scores["value"].mean() == pytest.approx(expected.item(), abs=1e-4)
+    assert expected > 0.7
+
+
+def test_by_default_two_mirrored_classes_score_alike():
+    x, y = 0.1 * torch.randn(64, 1, 40), torch.arange(64) % 2
+    x[y == 1, 0, 10:20] += 1
+    data = TensorDataset(x, y)
+    results = xt.compare(lambda x: 12 * (x[:, 0, 10:20].mean(1) - 0.5), data, "saliency")
+    first, second = results.summary(by="true_class")["mean"]
+    assert 0.5 < first == pytest.approx(second, abs=0.05)
+
+
+def test_the_callback_and_studies_take_the_options_of_compare():
+    options = {"references": True, "select": "random", "batch_size": 5, "class_names": ["a", "b"]}
+    callback = xt.AttributionCallback(metrics="rma", n_samples=4, keep_attributions=True, **options)
+    trainer(callback).validate(Module(), torch.utils.data.DataLoader(dataset(), 4), verbose=False)
+    study = xt.run_study(STUDY | {"datasets": ONE_SET, "n_samples": 4} | options)
+    for settings in (callback.results.settings, study.settings["cells"][0]):
+        assert "energy" in settings["references"]
+        assert [settings[key] for key in list(options)[1:]] == list(options.values())[1:]
+    assert callback.results.attributions["energy"].shape == (4, 1, 24)
+
+
+def test_nothing_is_made_on_the_default_device():
+    model, data = cnn(), dataset(4)
+    methods = ["lime", "kernel_shap", "shapley_value_sampling", "occlusion", "integrated_gradients"]
+    expected = xt.compare(model, data, methods, ["rma", "ds_zero"]).scores
+    with torch.device("meta"):
+        results = xt.compare(model, data, methods, ["rma", "ds_zero"], keep_attributions=True)
+        results.plot_worst("lime", "rma")
+    assert results.scores.equals(expected)

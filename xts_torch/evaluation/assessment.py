@@ -4,27 +4,20 @@ from typing import Any
 
 import torch
 
-from xts_torch.data.adapter import as_source
+from xts_torch.data.reading import read, require_dataset
 from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.plan import OptionalMethods
 from xts_torch.metrics.stretches import N_STRETCHES
-from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.predictor import Model, as_predictor
+from xts_torch.predict.options import Options
+from xts_torch.predict.predictor import Model
 from xts_torch.predict.seeding import private_generators
-from xts_torch.predict.views import View
 from xts_torch.results.results import Results
-from xts_torch.support.docstrings import shares_arguments
 from xts_torch.support.entries import Entries
 
-_DEFAULTS = {
-    "select": "stratified",
-    "references": True,
-    "sign": "auto",
-    "keep_attributions": True,
-}
+_DEFAULTS = {"references": True, "keep_attributions": True}
+_WANTED = ("mask", "frequency_mask", "twin")
 
 
-@shares_arguments(compare)
 def assess(
     model: Model,
     data: Any,
@@ -63,18 +56,17 @@ def assess(
         (True, [0.0, 0.0, 1.0])
     """
     keywords: dict[str, Any] = _DEFAULTS | compare_keywords
-    predictor = as_predictor(model, keywords.get("output", "logits"))
-    view = View.parse(None, keywords.get("domain", "time"))
+    options = Options(**{key: value for key, value in keywords.items() if key != "metrics"})
+    require_dataset(data)
     with private_generators(0, torch.device("cpu")):  # a user's dataset may draw from them
-        source = as_source(data, keywords.get("data_format"))
-        first = view.apply(source.read([0], output_kind(predictor.output), view.in_frequency)[0])
+        first = read(data, [0], options.data_format, _WANTED)
     if keywords.get("metrics") is None:
-        keywords["metrics"] = [
-            "faithfulness",
-            *["auc_pr_norm"] * (first.mask is not None),
-            "runtime",
-        ]
-    chosen = _default_methods(first.x.shape[-1]) if methods is None else methods
+        truth = (first.twin, first.frequency_mask) if options.view.in_frequency else (first.mask,)
+        by_mask = ["auc_pr_norm"] if any(column is not None for column in truth) else []
+        keywords["metrics"] = ["faithfulness", *by_mask, "runtime"]
+    chosen = (
+        _default_methods(options.view.n_points(first.x.shape[-1])) if methods is None else methods
+    )
     return compare(model, data, chosen, donors=donors, n_samples=n_samples, **keywords)
 
 

@@ -10,32 +10,32 @@ from scipy.stats import binomtest
 from torch import Tensor
 
 from xts_torch.attribution.references import moving_energy
+from xts_torch.data.reading import read
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.dataset import (
     SyntheticTSDataset,
 )
-from xts_torch.data.synthetic.source import SyntheticSource
 from xts_torch.metrics import average_precision_score
+from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.predictor import Model, Predictor, as_predictor
-from xts_torch.predict.prepared import prepare_model
-from xts_torch.predict.probes import N_ROWS, probe as probe_model
+from xts_torch.predict.predictor import Model
+from xts_torch.predict.preparing import prepared
+from xts_torch.predict.probes import N_ROWS
 from xts_torch.results.audit import Audit
 from xts_torch.support.tensors import as_float
-from xts_torch.support.validity import collect_warnings
 
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds
 _CONFIDENCE = 0.99  # so one clean task in 200 raises a false alarm
 
-Describe = Callable[[SyntheticSource, slice], dict[str, Tensor]]  # name -> (N, C)
+Describe = Callable[[SyntheticTSDataset, slice], dict[str, Tensor]]  # name -> (N, C)
 
 
 def audit(
     dataset: SyntheticTSDataset | TimeSeriesBuilder | str,
     model: Model | None = None,
     *,
-    output: str = "logits",
+    output: str | None = None,
 ) -> Audit:
     """Ask whether the mask is the whole truth.
 
@@ -45,7 +45,7 @@ def audit(
     Args:
         dataset: A dataset, a builder or a preset's name.
         model: If given, also its accuracy on the dataset's first 1000 samples and their twins.
-        output: `probabilities` if the model's single output has been through a sigmoid.
+        output: What the model returns; see `Predictor`.
 
     Returns:
         An `Audit`. `leaks` tells whether the probe names the class better than chance, and
@@ -65,23 +65,20 @@ def audit(
             + ". Pass its .dataset"
             * inner
         )
-    source = dataset.as_source()
-    if source.definition.process:
+    if dataset.definition.process:
         raise ValueError(
-            f"an audit draws series without their features, and {source.definition.process} is a "
+            f"an audit draws series without their features, and {dataset.definition.process} is a "
             "process that has no such twins"
         )
-    has_classes = output_kind(source.definition.output).has_classes
+    has_classes = output_kind(dataset.definition.output).has_classes
     if has_classes and len(dataset.classes) < 2:
         raise ValueError("an audit needs two or more classes")
-    probe = _probe(source)
+    probe = _probe(dataset)
     on_samples, on_twins = (
-        (None, None)
-        if model is None or not has_classes
-        else _accuracies(as_predictor(model, output), source)
+        (None, None) if model is None or not has_classes else _accuracies(model, dataset, output)
     )
-    explanation = _explain(source, probe)
-    if source.definition.has_decoys and (decoys := _probe(source, _describe_decoys)).leaks:
+    explanation = _explain(dataset, probe)
+    if dataset.definition.has_decoys and (decoys := _probe(dataset, _describe_decoys)).leaks:
         probe = decoys
         explanation = (
             f"The decoys differ between the classes, most clearly in {decoys.strongest}, so a "
@@ -96,7 +93,7 @@ def audit(
         explanation,
         on_samples,
         on_twins,
-        _shortcut(source),
+        _shortcut(dataset),
     )
 
 
@@ -112,13 +109,13 @@ class _Probe:
         return self.interval[0] > self.chance
 
 
-def _blocks(source: SyntheticSource, n: int) -> Iterator[slice]:
-    size = max(1, 2**21 // source.definition.n_points)
+def _blocks(dataset: SyntheticTSDataset, n: int) -> Iterator[slice]:
+    size = max(1, 2**21 // dataset.definition.n_points)
     return (slice(first, min(first + size, n)) for first in range(0, n, size))
 
 
-def _on_host(source: SyntheticSource, name: str, rows: slice) -> Tensor:
-    return source.columns([name], rows)[name].cpu().double()
+def _on_host(dataset: SyntheticTSDataset, name: str, rows: slice) -> Tensor:
+    return dataset.columns([name], rows)[name].cpu().double()
 
 
 def _statistics(series: Tensor) -> dict[str, Tensor]:
@@ -133,44 +130,46 @@ def _statistics(series: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _describe_twins(source: SyntheticSource, rows: slice) -> dict[str, Tensor]:
-    return _statistics(_on_host(source, "twin", rows))
+def _describe_twins(dataset: SyntheticTSDataset, rows: slice) -> dict[str, Tensor]:
+    return _statistics(_on_host(dataset, "twin", rows))
 
 
-def _describe_decoys(source: SyntheticSource, rows: slice) -> dict[str, Tensor]:
+def _describe_decoys(dataset: SyntheticTSDataset, rows: slice) -> dict[str, Tensor]:
     """Without the noise, which would hide a small difference that a network can still learn."""
-    decoys = _on_host(source, "decoys", rows)
+    decoys = _on_host(dataset, "decoys", rows)
     covered, time = (decoys != 0).double(), torch.linspace(-1, 1, decoys.shape[-1]).to(decoys)
     where = {"extent": covered.sum(-1), "position": covered @ time, "range": covered @ time**2}
     return _statistics(decoys) | where
 
 
-def _table(source: SyntheticSource, describe: Describe) -> tuple[Tensor, Tensor, list[str]]:
+def _table(dataset: SyntheticTSDataset, describe: Describe) -> tuple[Tensor, Tensor, list[str]]:
     """Return `(N, C S)` statistics, the classes, and the S names."""
-    blocks = [describe(source, rows) for rows in _blocks(source, len(source))]
+    blocks = [describe(dataset, rows) for rows in _blocks(dataset, len(dataset))]
     table = torch.cat([torch.stack(list(block.values()), -1).flatten(1) for block in blocks])
-    y = source.columns(["y"], slice(None))["y"].cpu()
+    y = dataset.columns(["y"], slice(None))["y"].cpu()
     if y.is_floating_point():  # a regression: is the target in its upper half?
         y = (y.argsort(stable=True).argsort() >= len(y) // 2).long()
     return table, y, list(blocks[0])
 
 
-def _shortcut(source: SyntheticSource) -> float:
-    n = min(1000, max(10, _MAX_POINTS // 10 // source.definition.n_points))
-    fresh = source.redrawn(source.definition, n, "audit_test")
+def _shortcut(dataset: SyntheticTSDataset) -> float:
+    n = min(1000, max(10, _MAX_POINTS // 10 // dataset.definition.n_points))
+    fresh = dataset.redrawn(dataset.definition, n, "audit_test")
     x, mask = fresh.columns(["x", "mask"], slice(None)).values()
     maps = (x.abs(), moving_energy(as_float(x)))
     return max(float(average_precision_score(m, mask, normalize=True)) for m in maps)
 
 
-def _probe(source: SyntheticSource, describe: Describe = _describe_twins, **changes: Any) -> _Probe:
+def _probe(
+    dataset: SyntheticTSDataset, describe: Describe = _describe_twins, **changes: Any
+) -> _Probe:
     """Fit a linear discriminant to twins of a balanced copy of the task, and test it on others."""
-    definition, n_classes = source.definition, max(2, len(source.definition.classes))
+    definition, n_classes = dataset.definition, max(2, len(dataset.definition.classes))
     classes = tuple(spec.model_copy(update={"weight": 1.0}) for spec in definition.classes)
     task = definition.model_copy(update={"classes": classes, **changes})
-    affordable = min(_N_SAMPLES, _MAX_POINTS // source.definition.n_points)
+    affordable = min(_N_SAMPLES, _MAX_POINTS // dataset.definition.n_points)
     n = n_classes * max(10, affordable // n_classes)
-    sets = {name: source.redrawn(task, n, name) for name in ("audit_fit", "audit_test")}
+    sets = {name: dataset.redrawn(task, n, name) for name in ("audit_fit", "audit_test")}
     (fit, y, names), (held_out, true, _) = (_table(data, describe) for data in sets.values())
 
     centre, scale = fit.mean(0), fit.std(0) + 1e-12
@@ -191,15 +190,15 @@ def _probe(source: SyntheticSource, describe: Describe = _describe_twins, **chan
     return _Probe(correct / n, (float(low), float(high)), 1 / n_classes, strongest)
 
 
-def _explain(source: SyntheticSource, probe: _Probe) -> str:
+def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
     if not probe.leaks:
         return (
             "The level, spread, slope and autocorrelation of the backgrounds do not tell the class."
         )
-    normalization = source.definition.normalization
+    normalization = dataset.definition.normalization
     sees_features = normalization in ("zscore", "minmax")
     cure = 'normalization="background" or "none"'
-    raw = _probe(source, normalization="none") if sees_features else probe
+    raw = _probe(dataset, normalization="none") if sees_features else probe
     if raw.leaks:
         return (
             f"The classes have different backgrounds, most clearly in {raw.strongest}, so a model "
@@ -213,15 +212,15 @@ def _explain(source: SyntheticSource, probe: _Probe) -> str:
     )
 
 
-def _accuracies(predictor: Predictor, source: SyntheticSource) -> tuple[float, float]:
-    n, correct, kind = min(len(source), 1000), [0, 0], output_kind(predictor.output)
-    [first] = source.read(list(range(min(n, N_ROWS))), kind)
-    with collect_warnings(), prepare_model(predictor, source.layout, first) as model:
-        probe_model(model, first)
-        for block in _blocks(source, n):
-            batch = source.read(list(range(n)[block]), kind, twin=True)[0].to(model.device)
+def _accuracies(
+    given: Model, dataset: SyntheticTSDataset, output: str | None
+) -> tuple[float, float]:
+    n, correct = min(len(dataset), 1000), [0, 0]
+    with prepared(given, read(dataset, range(min(n, N_ROWS))), Options(output=output)) as model:
+        for block in _blocks(dataset, n):
+            batch = read(dataset, range(n)[block], wanted=["y", "twin"]).to(model.device)
+            labels = model.labels(batch.y, len(batch))
             for k, x in enumerate((batch.x, batch.twin)):
                 outputs = model.predict(dataclasses.replace(batch, x=x))  # type: ignore[arg-type]
-                assert batch.y is not None
-                correct[k] += int(kind.predictions(outputs).cpu().eq(batch.y).sum())
+                correct[k] += int(model.kind.predictions(outputs).cpu().eq(labels).sum())
     return correct[0] / n, correct[1] / n

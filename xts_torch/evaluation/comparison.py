@@ -5,19 +5,13 @@ from typing import Any
 
 import torch
 
-from xts_torch.attribution.explainer import Sign
-from xts_torch.data.adapter import as_source
 from xts_torch.evaluation.loop import evaluate
-from xts_torch.evaluation.plan import EvaluationPlan, Target
-from xts_torch.evaluation.processes import Processes
-from xts_torch.evaluation.selection import Select
-from xts_torch.predict.donors import N_DONORS
-from xts_torch.predict.predictor import Model, Predictor, as_predictor
+from xts_torch.evaluation.plan import EvaluationPlan
+from xts_torch.predict.options import Options, Select, Sign, Target
+from xts_torch.predict.predictor import Model
 from xts_torch.predict.views import Domain, Outputs
 from xts_torch.results.results import Results
-from xts_torch.support.devices import usable_device
 from xts_torch.support.entries import Entries
-from xts_torch.support.schema import parse
 
 
 def compare(
@@ -27,25 +21,25 @@ def compare(
     metrics: Entries | None = None,
     *,
     n_samples: int | None = None,
-    select: Select | None = None,
-    target: Target = "predicted",
-    references: bool = False,
-    sign: Sign = "abs",
+    select: Select = Options.select,
+    target: Target = Options.target,
+    references: bool = Options.references,
+    sign: Sign = Options.sign,
     donors: Any = None,
-    n_donors: int = N_DONORS,
-    keep_attributions: bool = False,
+    n_donors: int = Options.n_donors,
+    keep_attributions: bool = Options.keep_attributions,
     batch_size: int | None = None,
-    seed: int = 0,
+    seed: int = Options.seed,
     device: str | torch.device | None = None,
-    output: str = "logits",
+    output: str | None = None,
     outputs: Outputs = None,
-    domain: Domain = "time",
+    domain: Domain = Options.domain,
     data_format: str | None = None,
     class_names: Sequence[str] | None = None,
     channel_names: Sequence[str] | None = None,
     sampling_rate: float | None = None,
     progress: bool | None = None,
-    distributed: bool = True,
+    distributed: bool = Options.distributed,
 ) -> Results:
     """Explain each sample with every method, and score the attributions.
 
@@ -62,11 +56,11 @@ def compare(
             maps made elsewhere, which are taken to explain the class of `target`.
         metrics: Given like the methods. An entry is a name, a function from `xts_torch.metrics`,
             `{"metric": name, **options}`, or your own function `(attributions, mask) -> (N,)`. By
-            default `auc_pr_norm`, `rma` and `ds_zero`; without masks, `ds_zero`.
+            default `auc_pr_norm`, `rma` and `ds_donor`; without masks, `ds_donor`.
         n_samples: Explain only so many samples; by default all.
-        select: Which ones: the `first` (the default), a seeded `random` choice, or a `stratified`
-            one (the default for a `RecordedTSDataset`). A stratified choice has each class in its
-            share and at least once, or spans the targets of a regression.
+        select: Which ones: a `stratified` choice, a seeded `random` one, or the `first`. A
+            stratified choice has each class in its share and at least once, or spans the targets
+            of a regression.
         target: Explain the `predicted` class, or the `true` one.
         references: Add the maps that a method has to beat: `random`, `magnitude`, `energy` and, if
             the model has torch weights, `untrained`. With `faithfulness` among the metrics,
@@ -89,7 +83,7 @@ def compare(
         device: Where to work; by default the model's device. A model that lives elsewhere is moved,
             and put back.
         output: What the model returns: `logits`, `probabilities`, `regression`, `forecast`,
-            `per_step` or `anomaly`. See `Predictor`. For the last three, samples need no `y`.
+            `per_step` or `anomaly`. See `Predictor` for these, and for the default.
         outputs: For a forecast or labels per step: the horizons or steps to explain, counted from
             0, or `"all"`. By default six, evenly spread from the first to the last. Each is scored
             like a sample of its own. A mask serves them all, or has a `(C, T)` plane for each of
@@ -117,39 +111,5 @@ def compare(
         >>> compare(FCN(1, 2), test, ["saliency", "random"], ["rma"]).scores.shape
         (16, 6)
     """
-    plan = EvaluationPlan(
-        methods,
-        metrics,
-        n_samples=n_samples,
-        select=select,
-        target=target,
-        references=references,
-        sign=sign,
-        donors=donors,
-        n_donors=n_donors,
-        batch_size=batch_size,
-        seed=seed,
-        output=output,
-        outputs=outputs,
-        domain=domain,
-        class_names=class_names,
-        channel_names=channel_names,
-        sampling_rate=sampling_rate,
-    )
-    if model is None:
-        plan, model = plan.without_model(), _no_model
-        if plan.output == "per_step":
-            model = Predictor(lambda x: 0 * x[:, 0], data_format="channels_first")
-    predictor = as_predictor(model, output)
-    source = as_source(dataset, data_format)
-    processes = Processes.current() if distributed else Processes()
-    there = None if device is None else usable_device(device)
-    keep = parse(bool, keep_attributions, "keep_attributions")
-    outcome = evaluate(
-        plan, predictor, source, processes, device=there, progress=progress, keep=keep
-    )
-    return Results(outcome.scores, outcome.run.settings, _attributions=outcome.attributions)
-
-
-def _no_model(x: torch.Tensor) -> torch.Tensor:
-    return x.new_zeros(len(x))
+    given = {name: value for name, value in locals().items() if hasattr(Options, name)}
+    return evaluate(EvaluationPlan(methods, metrics, Options(**given)), model, dataset).results

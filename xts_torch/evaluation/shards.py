@@ -9,16 +9,17 @@ import pandas as pd
 from xts_torch.attribution.explainer import warn_constant
 from xts_torch.evaluation.scorer import Shard
 from xts_torch.metrics.registry import Metric
-from xts_torch.metrics.scoring import warn_masks
+from xts_torch.metrics.scoring import warn_empty_masks
 from xts_torch.predict.outputs import Logits, OutputKind
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.results.columns import ITEM_KEYS
 from xts_torch.results.leaderboard import listed
 from xts_torch.support.names import Names
 from xts_torch.support.validity import warn
 
 
-def notes_of(shards: list[Shard], names: Names) -> list[str]:
-    """Say which methods were left out, and which fills are themselves of some class."""
+def notes_of(shards: list[Shard], names: Names, model: PreparedModel) -> list[str]:
+    """Say which methods were left out, how the model was run, and which fills are of a class."""
     unsuitable = {label: why for shard in shards for label, why in shard.unsuitable.items()}
     by_reason: dict[str, list[str]] = {}
     for label, why in unsuitable.items():
@@ -28,6 +29,14 @@ def notes_of(shards: list[Shard], names: Names) -> list[str]:
         + f" The same holds for {listed(labels[1:])}." * (len(labels) > 1)
         for why, labels in by_reason.items()
     ]
+    if model.kind.name != model.predictor.output:
+        notes.append("The model's outputs are probabilities, and were read as such.")
+    if model.mixes_rows:
+        notes.append(
+            "The model's answer for a series changes with the rest of its batch, so each series "
+            "was run alone. Look for a BatchNorm without running statistics, or a recurrent or "
+            "attention layer without batch_first=True."
+        )
     counts = sum((shard.counts for shard in shards), Counter())
     for fill, target in sorted(subject for what, subject in counts if what == "fill"):
         if counts["fill", (fill, target)] > counts["target", target] / 2:
@@ -45,9 +54,8 @@ def warn_of_counts(shards: list[Shard], metrics: dict[str, Metric]) -> None:
     for (what, label), count in counts.items():
         if what == "constant":
             warn_constant(label, count, n)
-    if any(metric.reads_mask for metric in metrics.values()):
-        localises = any("mask" in metric.needs for metric in metrics.values())
-        warn_masks(counts["full", ""] * localises, counts["empty", ""], n)
+    if counts["empty", ""] == n and any("mask" in metric.needs for metric in metrics.values()):
+        warn_empty_masks()
 
 
 def join_shards(
