@@ -98,7 +98,7 @@ def test_validate_and_test_explain_their_own_set(stage):
 def test_plain_pairs_get_the_degradation_score_and_no_set_is_an_error():
     watcher = xt.AttributionCallback()
     trainer(watcher).fit(Module(), loader(), loader())
-    assert set(watcher.history["metric"]) == {"ds_zero"}
+    assert set(watcher.history["metric"]) == {"ds_donor"}
     with pytest.raises(ValueError, match="pass AttributionCallback a dataset"):
         trainer(xt.AttributionCallback()).fit(Module(), loader())
 
@@ -159,20 +159,28 @@ def test_two_instances_keep_their_histories_across_a_resume():
         assert len(after.history) == 1.5 * len(before.history)
 
 
-def test_clashing_keys_and_stale_monitors_are_warned_of():
+def test_clashing_keys_are_warned_of():
     first = callback()
     run = trainer(first, callback(n_samples=3))
     with pytest.warns(UserWarning, match="prefix="):
         run.validate(Module(), loader(), verbose=False)
     assert run.callback_metrics[KEY].item() == pytest.approx(first.history["value"].mean())
+
+
+def test_a_monitored_score_is_never_stale():
     sparse = callback(every_n_epochs=2)
-    with pytest.warns(
-        UserWarning, match="EarlyStopping monitors xai/saliency/rma, which is missing or stale"
-    ):
-        trainer(sparse, EarlyStopping(KEY, strict=False, patience=9), max_epochs=4).fit(
-            Module(), loader(), loader()
-        )
-    assert set(sparse.history["epoch"]) == {1, 3}
+    stopping = EarlyStopping(KEY, patience=9)
+    trainer(sparse, stopping, max_epochs=4).fit(Module(), loader(), loader())
+    assert set(sparse.history["epoch"]) == {0, 1, 2, 3}
+
+
+@pytest.mark.filterwarnings("error::xts_torch.ValidityWarning")
+def test_a_model_with_one_answer_gets_donors_by_their_labels():
+    watcher = xt.AttributionCallback(network=lambda x: 1 + x.mean((1, 2)) / 100 + x[:, 0, 0] / 100)
+    [logged] = trainer(watcher).validate(Module(), loader(), verbose=False)
+    assert set(watcher.history["predicted_class"]) == {1}
+    assert watcher.history["value"].notna().all()
+    assert "xai/saliency/ds_donor" in logged
 
 
 def test_the_same_samples_are_scored_while_the_dataset_moves_on():
@@ -185,7 +193,9 @@ def test_the_same_samples_are_scored_while_the_dataset_moves_on():
 
 def test_nan_is_never_logged():
     data = xt.SyntheticTSDataset(task().for_class(2).add_signal(xt.gaussian_noise()), 9, seed=0)
-    [logged] = trainer(callback(dataset=data)).validate(Module(), loader(), verbose=False)
+    [logged] = trainer(callback(dataset=data, network=xt.models.FCN(1, 3))).validate(
+        Module(), loader(), verbose=False
+    )
     assert set(logged) == {KEY, f"{KEY}/class_0", f"{KEY}/class_1"}
     diverged = Module()
     diverged.net[1][0].weight.data.fill_(torch.nan)
@@ -225,6 +235,6 @@ def test_it_explains_the_averaged_weights_that_were_validated():
     for module, more in ((alone, []), (watched, [callback])):
         torch.manual_seed(0)
         trainer(EMAWeightAveraging(decay=0.99), *more).fit(module, loader(), loader())
-    expected = xt.compare(validated[0], loader().dataset, "saliency").scores["value"]
+    expected = xt.compare(validated[0], loader().dataset, "saliency", "ds_zero").scores["value"]
     same(callback.history.query("epoch == 1")["value"], expected)
     torch.testing.assert_close(watched.state_dict(), alone.state_dict(), rtol=0, atol=0)

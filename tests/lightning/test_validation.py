@@ -92,20 +92,20 @@ def test_batches_that_are_padded_each_to_its_own_length():
     source = DataLoader(
         [(x[:, :n], y) for x, y, n in zip(X, Y, lengths, strict=True)], 5, collate_fn=pad
     )
-    got = history(Padded(), source, network=network, metrics=None)
+    got = history(Padded(), source, network=network, metrics="ds_zero")
     same(got["value"], scores_of(network, dicts(x=X, y=Y, length=lengths)))
 
 
-def test_batches_that_cannot_be_read_are_a_warning_and_no_error():
+def test_batches_that_cannot_be_read_are_refused():
     source = DataLoader(dataset(), 5, collate_fn=lambda rows: (*default_collate(rows), "more"))
-    with pytest.warns(xt.ValidityWarning, match="cannot be read"):
-        same(history(Module(), source)["value"], expected(Module(), X))
+    with pytest.raises(ValueError, match="expected each sample to be"):
+        history(Module(), source)
+    same(history(Module(), source, dataset())["value"], expected(Module(), X))
 
 
-def test_a_given_loader_passes_the_hooks_and_a_given_dataset_gives_a_warning():
+def test_a_given_loader_or_dataset_passes_the_hooks():
     same(history(hooked()(), loader(), DataLoader(dataset(), 4))["value"], expected(Module()))
-    with pytest.warns(xt.ValidityWarning, match="give it a DataLoader"):
-        same(history(hooked()(), loader(), dataset())["value"], expected(Module(), X))
+    same(history(hooked()(), loader(), dataset())["value"], expected(Module()))
 
 
 def test_only_the_samplers_rows_are_scored():
@@ -114,9 +114,8 @@ def test_only_the_samplers_rows_are_scored():
         {"batch_size": 3, "sampler": SubsetRandomSampler(rows)},
         {"batch_sampler": [rows[2:], rows[:2]]},
     ):
-        got = history(Module(), DataLoader(dataset(), **options))
-        assert got["sample"].unique().tolist() == rows
-        same(got["value"], expected(Module(), X).reshape(12, 2)[rows].ravel())
+        got = history(Module(), DataLoader(dataset(), **options), metrics="rma")
+        same(got["value"].sort_values(), sorted(expected(Module(), X).reshape(12, 2)[rows, 0]))
 
 
 class Endless(IterableDataset):
@@ -180,7 +179,17 @@ def test_without_a_validation_loop_the_hooks_do_not_take_it_for_training():
 
 
 def test_a_warning_is_raised_once_a_run():
-    watcher = xt.AttributionCallback(TensorDataset(X, Y + 1))
+    watcher = xt.AttributionCallback(methods=lambda model, x, target: 0 * x)
     with pytest.warns(xt.ValidityWarning) as caught:
         trainer(watcher, max_epochs=3).fit(Module(), loader(), loader())
     assert len([w for w in caught if w.category is xt.ValidityWarning]) == 1
+
+
+def test_of_a_long_stream_a_bounded_choice_is_kept_with_every_class():
+    class Sorted(IterableDataset):
+        def __iter__(self):
+            return ((X[0] + k, int(k == 2500)) for k in range(3000))
+
+    got = history(Module(), DataLoader(Sorted(), 100), n_samples=8, metrics="sparseness")
+    assert got["true_class"].value_counts().to_dict() == {0: 7, 1: 1}
+    assert got["sample"].min() < 1500 < got["sample"].drop(got["true_class"].idxmax()).max()

@@ -1,5 +1,6 @@
 """Watch the quality of explanations while a model trains."""
 
+import dataclasses
 import warnings
 from operator import attrgetter
 from typing import Any
@@ -8,29 +9,25 @@ import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
-from xts_torch.attribution.explainer import Sign
-from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.loop import evaluate
-from xts_torch.evaluation.plan import EvaluationPlan, Target
+from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
-from xts_torch.evaluation.selection import Select
 from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
 from xts_torch.lightning.loggers import log_picture, log_scores
 from xts_torch.lightning.validation import ValidationSamples
 from xts_torch.plots.scores import plot_history
-from xts_torch.predict.donors import N_DONORS
 from xts_torch.predict.isolation import Weights, copy_weights, weights_as
-from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.predictor import Model, as_predictor
-from xts_torch.predict.views import Domain, Outputs
-from xts_torch.support.docstrings import shares_arguments
+from xts_torch.predict.options import Options
+from xts_torch.predict.predictor import Model
+from xts_torch.results.results import Results
 from xts_torch.support.entries import Entries
 from xts_torch.support.errors import NonFiniteError
 from xts_torch.support.schema import Count, parse
 from xts_torch.support.validity import collect_warnings
 
+_DEFAULT_IN_KEY = ["auc_pr_norm", "rma", "ds_zero"]  # stands for the default metrics, for good
 
-@shares_arguments(compare)
+
 class AttributionCallback(Callback):
     """Scores attributions after each validation run, without changing the training by one bit.
 
@@ -40,14 +37,19 @@ class AttributionCallback(Callback):
 
     Args:
         dataset: A dataset or a DataLoader. By default the validation loader, or the test loader
-            under `trainer.test`, with its sampler, its `collate_fn` and the batch-transfer hooks.
+            under `trainer.test`. The samples are explained as `validation_step` would get them.
+        methods: As for `compare`, and so are `metrics`.
         n_samples: How many samples to explain, which are the same in every epoch. None takes all.
-        every_n_epochs: How often to run during `fit`. A monitor would see a stale value in between,
-            so with one use the Trainer's `check_val_every_n_epoch` instead.
+        every_n_epochs: How often to run during `fit`. While a score is monitored, as by
+            `EarlyStopping`, it is made after every validation.
         network: What to explain in a module without `forward`: an attribute's name such as
             `"model.backbone"`, or the network itself.
         prefix: Replaces `xai` in the keys, to tell two callbacks apart.
         log_figures: Send example attributions to the loggers that take images.
+        **options: Any other keyword of `compare`.
+
+    Attributes:
+        results: The `Results` of the latest run, or None.
     """
 
     def __init__(
@@ -61,36 +63,15 @@ class AttributionCallback(Callback):
         network: str | Model | None = None,
         prefix: str = "xai",
         log_figures: bool = True,
-        select: Select | None = None,
-        target: Target = "predicted",
-        batch_size: int | None = None,
-        seed: int = 0,
-        output: str = "logits",
-        data_format: str | None = None,
-        sign: Sign = "abs",
-        donors: Any = None,
-        n_donors: int = N_DONORS,
-        outputs: Outputs = None,
-        domain: Domain = "time",
+        **options: Any,
     ) -> None:
-        self._evaluation = EvaluationPlan(
-            methods,
-            metrics,
-            n_samples=n_samples,
-            select=select,
-            target=target,
-            batch_size=batch_size,
-            seed=seed,
-            output=output,
-            sign=sign,
-            donors=donors,
-            n_donors=n_donors,
-            outputs=outputs,
-            domain=domain,
-        )
-        self._output, self._data_format = output, data_format
+        given = Options(n_samples=n_samples, **options)
+        quiet = dataclasses.replace(given, progress=bool(given.progress))
+        self._evaluation = EvaluationPlan(methods, metrics, quiet)
+        self._evaluation.donors_by_label = True  # early on, a model may know only one answer
+        self.results: Results | None = None
         self._warned: set[tuple[str, str]] = set()
-        self._samples = ValidationSamples(dataset, self._evaluation)
+        self._samples = ValidationSamples(dataset, given)
         self._every_n_epochs: int = parse(Count, every_n_epochs, "every_n_epochs")
         self._network, self._prefix, self._log_figures = network, prefix, log_figures
         self._history = pd.DataFrame()
@@ -118,6 +99,7 @@ class AttributionCallback(Callback):
     def state_key(self) -> str:
         settings = self._evaluation.settings
         names = {kind: list(settings[kind]) for kind in ("methods", "metrics")}
+        names["metrics"] = _DEFAULT_IN_KEY if self._evaluation.default_metrics else names["metrics"]
         sizes = {"n_samples": settings["n_samples"], "every_n_epochs": self._every_n_epochs}
         # Checkpoints file the history under this key, so its form is a stored format.
         return f"AttributionCallback{ {'prefix': self._prefix, **names, **sizes}!r}"
@@ -145,15 +127,6 @@ class AttributionCallback(Callback):
                 "Give one of them a prefix=",
                 stacklevel=1,
             )
-        for callback in callbacks if self._stage == "fit" and self._every_n_epochs > 1 else ():
-            monitor = getattr(callback, "monitor", None)
-            if isinstance(monitor, str) and monitor.rsplit("/class_", 1)[0] in self._keys():
-                warnings.warn(
-                    f"{type(callback).__name__} monitors {monitor}, which is missing or stale "
-                    f"between the updates every {self._every_n_epochs} epochs. Use "
-                    "every_n_epochs=1, or set the trainer's check_val_every_n_epoch in its place",
-                    stacklevel=1,
-                )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.enable_validation:
@@ -172,7 +145,7 @@ class AttributionCallback(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         if dataloader_idx == 0 and not trainer.sanity_checking:
-            self._samples.see(trainer, batch, batch_idx)
+            self._samples.see(trainer, batch)
             if batch_idx == 0 and self._is_due(trainer):
                 self._validated = copy_weights(pl_module)
 
@@ -186,34 +159,33 @@ class AttributionCallback(Callback):
         self._evaluate(trainer, pl_module)
 
     def _is_due(self, trainer: Trainer) -> bool:
-        return self._stage != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0
+        if self._stage != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0:
+            return True
+        # Lightning would hand a monitor the last score again, as if it were new.
+        watchers = [*trainer.callbacks, *trainer.lr_scheduler_configs]  # type: ignore[attr-defined]
+        monitored = (str(getattr(watcher, "monitor", "")) for watcher in watchers)
+        return any(key.rsplit("/class_", 1)[0] in self._keys() for key in monitored)
 
     def _evaluate(self, trainer: Trainer, pl_module: LightningModule) -> None:
         validated, self._validated = self._validated, []
-        if not self._is_due(trainer):
-            return
-        predictor = as_predictor(self._find_network(pl_module), self._output)
-        processes = Processes.current() if trainer.world_size > 1 else Processes()
-        reading = (
-            trainer,
-            pl_module,
-            processes,
-            self._data_format,
-            output_kind(predictor.output),
-        )
+        plan = self._evaluation.only(self._evaluation.methods, self._evaluation.metrics)
+        shared = plan.options.distributed and trainer.world_size > 1
+        plan.options = dataclasses.replace(plan.options, distributed=shared)
         try:
-            with (
-                collect_warnings(known=self._warned) as found,  # once a run, not once an epoch
-                weights_as(validated),
-                self._samples.source(*reading) as (source, rows),
-            ):
-                outcome = evaluate(self._evaluation, predictor, source, processes, eligible=rows)
+            processes = Processes.current() if shared else Processes()
+            dataset = self._samples.dataset(trainer, pl_module, processes)
+            if not self._is_due(trainer):
+                return
+            # A warning is raised once a run, and not once an epoch.
+            with collect_warnings(known=self._warned) as found, weights_as(validated):
+                outcome = evaluate(plan, self._find_network(pl_module), dataset)
             self._warned |= found.keys()
         except NonFiniteError as error:  # a diverged model is not this callback's to stop
             warnings.warn(
                 f"no explanation scores in epoch {trainer.current_epoch}: {error}", stacklevel=1
             )
             return
+        self.results = outcome.results
         scores = outcome.scores.assign(
             epoch=trainer.current_epoch, step=trainer.global_step, stage=self._stage
         )

@@ -35,7 +35,7 @@ class TimeSeriesClassifier(LightningModule):
         learning_rate: float = 1e-3,
         weight_decay: float = 1e-3,
         restart_period: int | None = None,
-        output: str = "logits",
+        output: str | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore="network")

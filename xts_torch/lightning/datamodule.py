@@ -1,6 +1,5 @@
 """Train, validation and test loaders for a synthetic task."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -101,8 +100,7 @@ class _Batches(Dataset[Any]):
 
     def __getitem__(self, request: _Request) -> Any:
         epoch, rows = request
-        source = dataclasses.replace(self.dataset.as_source(), epoch=epoch)
-        return source.samples(rows, self.dataset.return_mask)
+        return self.dataset.samples(rows, epoch)
 
 
 class _Requests(DistributedSampler[_Request]):

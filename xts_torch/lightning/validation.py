@@ -1,47 +1,53 @@
 """The samples that `validation_step` sees, and the same ones in every epoch."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.data import default_collate
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    default_collate,
+)
 
-from xts_torch.batch import Batch
-from xts_torch.data.adapter import as_batch, as_source, fetch, named_columns
-from xts_torch.data.loaders import LoaderSource, StreamSource, has_rows, sampled_rows
-from xts_torch.data.source import Source
+from xts_torch.batch import MASKS, TWINS, Batch
+from xts_torch.data.reading import KeptSamples, is_ours, read, read_collated
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
+from xts_torch.predict.donors import LARGEST_POOL
 from xts_torch.predict.isolation import isolated
-from xts_torch.predict.outputs import OutputKind
+from xts_torch.predict.options import Options
 from xts_torch.predict.seeding import private_generators
-from xts_torch.support.validity import warn
+from xts_torch.streams import digest
 
 _HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
-_MAX_HELD = 100_000  # samples of a stream to choose from
+_MOST_SEEN = 100_000  # samples to choose from
 _HOST = torch.device("cpu")
 
 
 class ValidationSamples:
-    """Finds a callback's samples: in what it was `given`, or else in the Trainer's loader."""
+    """Finds a callback's samples: in what it was `given`, or else in the Trainer's loader.
 
-    def __init__(self, given: Any, plan: EvaluationPlan) -> None:
-        self._given, self._plan = _pinned(given), plan
+    If nothing stands between a dataset and `validation_step`, the dataset itself is read.
+    Otherwise the batches of the first run are kept.
+    """
+
+    def __init__(self, given: Any, options: Options) -> None:
+        self._given, self._options = _pinned(given), options
         self.begin("fit")
 
     def begin(self, stage: str) -> None:
         """Forget the samples of an earlier run."""
-        self._stage = stage
-        self._rows: dict[int, Sequence[int]] = {}  # by the dataset's size
-        self._held: list[Any] = []
-        self._room = 0
+        self._stage, self._n_seen = stage, 0
+        self._seen: list[Batch] = []
+        self._kept: KeptSamples | None = None
 
     def find(self, trainer: Trainer) -> Any:
         """Return the dataset or the loader to explain."""
@@ -53,75 +59,74 @@ class ValidationSamples:
             loader = datamodule.val_dataloader()
         while isinstance(loader, Mapping | Sequence) and loader:
             loader = next(iter(loader.values() if isinstance(loader, Mapping) else loader))
-        if loader is None or not (
-            has_rows(loader) or trainer.evaluating or trainer.enable_validation
-        ):
+        if loader is None:
             raise ValueError(
                 "there is no validation set to explain; pass AttributionCallback a dataset"
             )
         return loader
 
-    def see(self, trainer: Trainer, batch: Any, index: int) -> None:
-        """Keep the first run's batches of a stream, which cannot be asked for them again."""
-        if index == 0:
-            streams = self._given is None and not self._held and not has_rows(self.find(trainer))
-            first = self._plan.select in (None, "first")
-            self._room = streams * ((first and self._plan.n_samples) or _MAX_HELD)
-        if self._room > 0:
-            self._held.append(tree_map_only(Tensor, lambda t: t.to(_HOST, copy=True), batch))
-            sizes = (len(t) for t in tree_leaves(batch) if isinstance(t, Tensor) and t.ndim)
-            self._room -= next(sizes, self._room)
+    def see(self, trainer: Trainer, collated: Any) -> None:
+        """Note a batch that `validation_step` is about to get."""
+        is_wanted = self._given is None and self._kept is None and self._n_seen < _MOST_SEEN
+        if is_wanted and (_has_hooks(trainer) or not _is_plain(self.find(trainer))):
+            self._keep(collated)
 
-    @contextmanager
-    def source(
-        self,
-        trainer: Trainer,
-        module: LightningModule,
-        processes: Processes,
-        data_format: str | None,
-        kind: OutputKind,
-    ) -> Iterator[tuple[Source, Sequence[int] | None]]:
-        """Yield the samples, and the rows that a sampler picks. What the hooks do is undone."""
-        owners = (module, getattr(trainer, "datamodule", None))
-        hooked = any(_overrides(owner, hook) for owner in owners if owner for hook in _HOOKS)
+    def dataset(self, trainer: Trainer, module: LightningModule, processes: Processes) -> Any:
+        """Return the samples, as something that `compare` reads."""
+        found = self.find(trainer)
+        is_dataset = self._given is not None and not isinstance(found, DataLoader)
+        if not _has_hooks(trainer) and (is_dataset or _is_plain(found)):
+            # Epoch 0 is the one that a resampled set and a resumed run have in common.
+            return found if is_dataset else _pinned(found.dataset, 0)
+        if self._kept is None:
+            loader = DataLoader(found, 64) if is_dataset else found
+            if not self._seen:  # no validation loop has shown us these
+                with suppress(Exception) if is_dataset else ExitStack():
+                    self._pass_hooks(loader, trainer, module)
+                if not self._seen:  # the hooks were written for other batches than this dataset's
+                    return found
+            shards = processes.gather(lambda: self._chosen(self._seen), module.device)
+            samples = sorted(self._chosen(_interleaved(shards)), key=lambda one: int(one.ids))
+            self._kept, self._seen = KeptSamples(_with_truth(samples, loader)), []
+        return self._kept
+
+    def _keep(self, collated: Any) -> None:
+        batch = read_collated(collated, self._n_seen, self._options.data_format).to(_HOST)
+        self._seen += [batch[row[None]] for row in torch.arange(len(batch), device=_HOST)]
+        self._n_seen += len(batch)
+        if len(self._seen) > 2 * self._room:
+            self._seen = self._chosen(self._seen)
+
+    @property
+    def _room(self) -> int:
+        return max(self._options.n_samples or _MOST_SEEN, LARGEST_POOL)
+
+    def _chosen(self, samples: list[Batch]) -> list[Batch]:
+        """Return enough samples to explain and to serve as donors, with one of every class."""
+        if self._options.select != "first":
+            samples = sorted(samples, key=lambda one: digest(self._options.seed, int(one.ids)))
+        labels = [one.y for one in samples]
+        has_class = [y is not None and y.numel() == 1 and not y.is_floating_point() for y in labels]
+        firsts = {
+            int(y): k for k, y in reversed([*enumerate(labels)]) if y is not None and has_class[k]
+        }
+        places = {*range(min(self._room, len(samples))), *[*firsts.values()][: self._room // 2]}
+        return [samples[k] for k in sorted(places)]
+
+    def _pass_hooks(self, loader: Any, trainer: Trainer, module: LightningModule) -> None:
+        """Send a loader's batches through the hooks, as validation would. That leaves no trace."""
         with ExitStack() as stack:
-            stack.enter_context(private_generators(self._plan.seed, module.device))
-            if hooked:  # they may ask whether this is training, as for an augmentation
-                stack.enter_context(isolated(None)).adopt(module)
-                if trainer.training:
-                    stack.callback(setattr, trainer, "training", True)
-                    trainer.validating = True
-
-            def transfer(batch: Any) -> Any:
+            stack.enter_context(private_generators(self._options.seed, module.device))
+            stack.enter_context(isolated(None)).adopt(module)
+            if trainer.training:  # the hooks may ask, as for an augmentation
+                stack.callback(setattr, trainer, "training", True)
+                trainer.validating = True
+            for batch in loader:
                 batch = trainer.precision_plugin.convert_input(batch)
                 batch = module._on_before_batch_transfer(batch, dataloader_idx=0)
-                return trainer.strategy.batch_to_device(batch, dataloader_idx=0)
-
-            found = self.find(trainer)
-            if has_rows(found):
-                dataset = _pinned(found.dataset, 0)  # which a resampled set and a resumed run keep
-                rows = self._sampled_rows(found, processes, module.device)
-                source = as_source(dataset, data_format)
-                if hooked or found.collate_fn is not default_collate:
-                    source = _collated(found, dataset, source, rows, transfer, kind)
-                yield source, rows
-            elif self._given is None:
-                shards = processes.gather(lambda: self._held, module.device)
-                yield _from_stream(shards, data_format, kind), None
-            else:
-                source = as_source(found, data_format)
-                if hooked:
-                    _warn_skipped_hooks(found, transfer)
-                yield source, None
-
-    def _sampled_rows(
-        self, loader: Any, processes: Processes, device: torch.device
-    ) -> Sequence[int]:
-        """Draw the sampler once, so that the samples stay the same."""
-        if (n := len(loader.dataset)) not in self._rows:
-            shards: list[Any] = processes.gather(lambda: sampled_rows(loader), device)
-            self._rows[n] = range(n) if None in shards else sorted(set().union(*shards))
-        return self._rows[n]
+                self._keep(trainer.strategy.batch_to_device(batch, dataloader_idx=0))
+                if self._n_seen >= _MOST_SEEN:
+                    break
 
 
 def _pinned(dataset: Any, epoch: int | None = None) -> Any:
@@ -132,55 +137,67 @@ def _pinned(dataset: Any, epoch: int | None = None) -> Any:
     return dataset
 
 
-def _collated(
-    loader: Any, dataset: Any, plain: Source, rows: Sequence[int], transfer: Any, kind: OutputKind
-) -> Source:
-    """Return the samples as `validation_step` gets them, if those can be read."""
-    size = getattr(loader.batch_sampler, "batch_size", None) or 32
-    source = LoaderSource(
-        dataset, plain, rows, size, lambda some: transfer(loader.collate_fn(some))
-    )
-    try:
-        source.read([rows[0]], kind)
-    except (ValueError, TypeError) as error:
-        warn(
-            "collated",
-            "the batches that validation_step gets cannot be read, so the dataset's own "
-            f"samples are explained, without collate_fn and the batch-transfer hooks ({error})",
-        )
-        return plain
-    return source
-
-
 def _overrides(owner: object, hook: str) -> bool:
     return getattr(getattr(owner, hook), "__qualname__", "") != f"DataHooks.{hook}"
 
 
-def _warn_skipped_hooks(dataset: Any, transfer: Any) -> None:
-    rows = list(range(min(2, len(dataset))))
-    try:
-        changed = named_columns(transfer(default_collate(fetch(dataset, rows))))["x"].cpu().float()
-    except Exception:  # the hooks were written for other batches than these
+def _has_hooks(trainer: Trainer) -> bool:
+    owners = (trainer.lightning_module, getattr(trainer, "datamodule", None))
+    return any(_overrides(owner, hook) for owner in owners if owner for hook in _HOOKS)
+
+
+def _whole_sampler(loader: Any) -> Any:
+    """Return a loader's sampler if that gives every row of its dataset; otherwise None."""
+    batches = getattr(loader, "batch_sampler", None)
+    if type(batches) is not BatchSampler or isinstance(loader.dataset, IterableDataset):
+        return None
+    sampler: Any = batches.sampler
+    shuffles = type(sampler) is RandomSampler and not sampler.replacement
+    if shuffles or type(sampler) is SequentialSampler:
+        return sampler if len(sampler) == len(loader.dataset) else None
+    return sampler if type(sampler) is DistributedSampler else None
+
+
+def _is_plain(loader: Any) -> bool:
+    return _whole_sampler(loader) is not None and loader.collate_fn is default_collate
+
+
+def _interleaved(shards: list[list[Batch]]) -> list[Batch]:
+    """Number the ranks' samples in turn. One that several ranks have seen counts once."""
+    owners: dict[bytes, int] = {}
+    shards = [
+        [one for one in shard if owners.setdefault(one.x.numpy().tobytes(), rank) == rank]
+        for rank, shard in enumerate(shards)
+    ]
+    shards = [shard for shard in shards if shard]
+    return [
+        dataclasses.replace(one, ids=one.ids * len(shards) + rank)
+        for rank, shard in enumerate(shards)
+        for one in shard
+    ]
+
+
+def _with_truth(samples: list[Batch], loader: Any) -> Iterator[Batch]:
+    """Add what one of our datasets knows of samples that came in its order.
+
+    Its masks fit while a sample keeps its shape and label, and its twins while it keeps its values.
+    """
+    sampler = _whole_sampler(loader)
+    in_order = sampler is not None and not getattr(
+        sampler, "shuffle", type(sampler) is RandomSampler
+    )
+    if not (in_order and is_ours(loader.dataset)):
+        yield from samples
         return
-    given = named_columns(default_collate(fetch(dataset, rows)))["x"].cpu().float()
-    if changed.shape != given.shape or not torch.allclose(changed, given, rtol=1e-2):
-        warn(
-            "hooks",
-            "the batch-transfer hooks change what validation_step sees, and the dataset given to "
-            "AttributionCallback is explained as it is. To have them applied, give it a DataLoader",
-        )
-
-
-def _from_stream(shards: list[list[Any]], data_format: str | None, kind: OutputKind) -> Source:
-    """Interleave the ranks' samples. Ranks that all read the whole stream count once."""
-    streams: list[list[Batch]] = []
-    for shard in filter(None, shards):
-        samples = []
-        for columns in (named_columns(collated, kind) for collated in shard):
-            batch, layout = as_batch(columns, list(range(len(columns["x"]))), data_format, kind)
-            samples += [batch[row : row + 1] for row in range(len(batch))]
-        if not streams or not torch.equal(samples[0].x, streams[0][0].x):
-            streams.append(samples)
-    mixed = (sample for turn in itertools.zip_longest(*streams) for sample in turn if sample)
-    held = [dataclasses.replace(one, ids=torch.tensor([k])) for k, one in enumerate(mixed)]
-    return StreamSource(held, layout)
+    rows = [int(one.ids) % len(loader.dataset) for one in samples]
+    own = read(loader.dataset, rows, wanted=("y", *MASKS, *TWINS)).to(_HOST)
+    fits = {one.x.shape[1:] for one in samples} == {own.x.shape[1:]}
+    seen = Batch.join(samples) if fits else own
+    fits &= own.y is None or (seen.y is not None and torch.equal(seen.y.double(), own.y.double()))
+    has_values = fits and torch.allclose(seen.x, own.x.to(seen.x), rtol=1e-2)
+    for k, one in enumerate(samples):
+        names = (*MASKS, *TWINS) if has_values else MASKS if fits else ()
+        truth = {
+            name: getattr(own[k : k + 1], name) for name in names if getattr(one, name) is None
+        }
+        yield dataclasses.replace(one, **truth, names=own.names)
