@@ -71,6 +71,7 @@ STUDY = {
     "training": {"max_epochs": 12, "learning_rate": 0.003},
     "methods": ["saliency", "integrated_gradients", {"method": "occlusion", "window": 1}],
     "sign": "abs",
+    "select": "first",
     "metrics": {
         f"{fill} {order}": {"metric": order, "perturbation": fill}
         for fill in ("zero", "donor")

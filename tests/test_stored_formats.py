@@ -53,8 +53,13 @@ def test_a_study_folder_opens_resumes_and_reproduces(capsys):
     test = xt.SyntheticTSDataset(
         xt.load_preset("cbf").clone(n_timesteps=16), 6, seed=1, split="test"
     )
-    methods = ["saliency", {"method": "occlusion", "baseline": "fixed_uniform"}, "random"]
-    again = xt.compare(model, test, methods, ["auc_pr_norm", "rma", "ds_gaussian"], seed=1).scores
+    methods = [
+        "saliency",
+        {"method": "occlusion", "baseline": "fixed_uniform", "window": 1},
+        "random",
+    ]
+    metrics = [{"metric": "auc_pr_norm", "start_at_one": True}, "rma", "ds_gaussian"]
+    again = xt.compare(model, test, methods, metrics, seed=1, sign="abs").scores
     pd.testing.assert_frame_equal(again, stored.scores[again.columns], atol=1e-5)
 
 
@@ -160,3 +165,23 @@ def test_a_study_with_tuning_and_a_ceiling_is_extended_and_loses_no_score(capsys
     extended = xt.Results.load("out").scores
     assert len(stored.merge(extended)) == len(stored)
     assert {"ceiling", "saliency"} < set(extended["method"])
+
+
+def test_a_study_keeps_the_defaults_that_it_was_begun_with():
+    """Its scores are made again, and a new folder shows that today's defaults give others."""
+    shutil.copytree(ASSESSED / "study", "out")
+    stored = xt.Results.load("out").scores.query("metric in ['auc_pr_norm', 'ds_zero']")
+    keys = ["sample", "method", "metric"]
+    for folder, flags, is_alike in (("out", ["--rescore", "all"], True), ("new", [], False)):
+        assert main(["run", str(ASSESSED / "study.yaml"), "--out", folder, *flags]) == 0
+        both = stored.merge(xt.Results.load(folder).scores, "left", keys)
+        assert np.allclose(both["value_x"], both["value_y"], atol=1e-3) == is_alike
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_checkpoint_with_the_default_metrics_of_its_day_restores_its_history():
+    callback = xt.AttributionCallback(n_samples=3)
+    trainer(callback, max_epochs=3).fit(
+        Module(), loader(), loader(), ckpt_path=ASSESSED / "callback.ckpt"
+    )
+    pd.testing.assert_frame_equal(callback.history[:18], pd.read_csv(ASSESSED / "history.csv"))

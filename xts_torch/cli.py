@@ -57,9 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     assess.add_argument(
         "--n-samples", type=int, default=32, help="how many to explain (default: 32)"
     )
-    assess.add_argument(
-        "--output", default="logits", help="what your model returns (default: logits)"
-    )
+    assess.add_argument("--output", help="what your model returns (default: logits)")
     assess.add_argument(
         "--epochs", type=int, help="for a network of ours (default: by the data's size)"
     )

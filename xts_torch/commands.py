@@ -4,6 +4,7 @@ import inspect
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from xts_torch.data.recorded.formats import SUFFIXES
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.data.synthetic.registry import list_components
-from xts_torch.metrics.registry import EXPORTED, METRICS
+from xts_torch.metrics.table import METRICS
 from xts_torch.study.datasets import find_file, load_source, shipped_files
 from xts_torch.study.networks import MODELS
 from xts_torch.study.tasks import RecordedTask, Task
@@ -35,17 +36,19 @@ def run(args: Namespace) -> int:
     from xts_torch.study.runner import choose_from, run_in_folder
 
     path = find_file(args.study)
-    study = Study(path, args.seeds, args.n_samples, args.rescore, args.add)
-    cells = study.cells(args.datasets, args.models)
     folder = StudyFolder(args.out or Path("runs", path.stem))
+    read = partial(Study, path, args.seeds, args.n_samples, args.rescore, args.add)
+    study = read(folder.has_v1_defaults)
+    if study.published and (args.add or args.rescore) and not args.dry_run:
+        folder.unpack(study.published)
+        study = read(folder.has_v1_defaults)
+    cells = study.cells(args.datasets, args.models)
     if args.dry_run:
         choose_from(study, folder)
         for cell, status in folder.statuses(study, cells).items():
             print(f"{cell}: {status}")
         return 0
 
-    if study.published and (args.add or args.rescore):
-        folder.unpack(study.published)
     failures, processes = run_in_folder(study, cells, folder, args.device, args.overwrite)
     if processes.rank > 0:  # a failing rank would make torchrun stop the first before it reports
         return 0
@@ -105,7 +108,7 @@ def plot(args: Namespace) -> int:
     from xts_torch.plots.data import plot_components, plot_recorded
 
     name, data, out = _one_dataset(args, ".png")
-    if isinstance(data, SyntheticTSDataset) and "twin" not in data.as_source().fields:
+    if isinstance(data, SyntheticTSDataset) and "twin" not in data.fields:
         x, _, masks = data[:3]  # a process has no components; the mask is its last output's
         data = RecordedTSDataset(x, None, mask=masks[:, -1], data_format=data.data_format)
     figure = plot_components(data) if isinstance(data, SyntheticTSDataset) else plot_recorded(data)
@@ -122,7 +125,7 @@ def generate(args: Namespace) -> int:
         raise ValueError(f"{name} is recorded data, so there is nothing to generate")
     x, y, mask = (column.numpy() for column in dataset[:])
     columns: dict[str, Any] = {"X": x, "y": y, "mask": mask}
-    if "decoy_mask" in dataset.as_source().fields:
+    if "decoy_mask" in dataset.fields:
         columns["decoy_mask"] = dataset["decoy_mask"].numpy()
     with atomic(out) as draft, draft.open("wb") as file:
         np.savez(file, **columns)
@@ -195,13 +198,12 @@ def _methods() -> list[str]:
 
 
 def _metrics() -> list[str]:
-    return [
-        _described(name, metric.function, skip=1)
-        + f" {'Higher' if metric.higher_is_better else 'Lower'} is better."
-        for name, metric in {
-            metric.name: metric for metric in (EXPORTED | METRICS).values()
-        }.items()
-    ]
+    lines = []
+    for name, metric in METRICS.items():
+        shown = ", ".join(f"{k}={v!r}" for k, v in metric.defaults.items() if k not in metric.fixed)
+        better = "Higher" if metric.higher_is_better else "Lower"
+        lines.append(f"{name}({shown})\n      {metric.summary} {better} is better.")
+    return lines
 
 
 _TOPICS: dict[str, Callable[[], list[str]]] = {

@@ -11,7 +11,7 @@ from torch.utils.data import TensorDataset
 
 import xts_torch as xt
 from tests.helpers import task
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.table import METRICS
 from xts_torch.results.leaderboard import Leaderboard
 from xts_torch.results.record import Record
 
@@ -199,7 +199,7 @@ def test_maps_made_elsewhere_score_as_their_method_does():
     data, model = xt.SyntheticTSDataset(task(), 12, seed=0), xt.models.FCN(1, 2, n_filters=4)
     maps = xt.CaptumAdapter(model, "saliency", sign="signed").attribute(data["X"]).numpy()
     metrics = ["rma", "ds_zero", "max_sensitivity"]
-    results = xt.compare(model, data, ["saliency", maps], metrics, n_samples=5, select="random")
+    results = xt.compare(model, data, ["saliency", maps], metrics, n_samples=5, sign="abs")
     values = results.scores.pivot(index="sample", columns=["method", "metric"], values="value")
     np.testing.assert_allclose(
         values["given"][metrics[:2]], values["saliency"][metrics[:2]], atol=1e-6

@@ -23,7 +23,9 @@ def test_a_part_of_joined_results_has_only_its_own_warnings():
         "b": {"own": "saliency", "mine": fails},
         "c": {"own": {"method": "saliency", "sign": "signed"}},
     }
-    parts = {k: xt.compare(cnn(), dataset(), listed, "rma") for k, listed in methods.items()}
+    parts = {
+        k: xt.compare(cnn(), dataset(), listed, "rma", sign="abs") for k, listed in methods.items()
+    }
     assert parts["b"].settings["warning_records"] == [
         {"code": "failed", "subject": "mine", "message": parts["b"].settings["warnings"][0]}
     ]
@@ -47,6 +49,8 @@ def test_a_direction_that_was_stored_wrongly_is_corrected_on_loading():
     xt.compare(None, dataset(), {"inverted": 1 - mask, "perfect": mask}, entry).save("out")
     manifest = json.loads(Path("out/manifest.json").read_bytes())
     del manifest["settings"]["warning_records"]
+    options = {"metric": "mean_absolute_error", "average": "per_sample"}
+    manifest["settings"]["metrics"] = {"mean_absolute_error": options}
     manifest["settings"]["scales"] = {"mean_absolute_error": {"higher_is_better": True}}
     Path("out/manifest.json").write_text(json.dumps(manifest))
     assert xt.Results.load("out").leaderboard()["method"].tolist() == ["perfect", "inverted"]

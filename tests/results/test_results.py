@@ -172,6 +172,6 @@ def test_files_saved_again_load_or_name_the_cause(results, tmp_path):
     results.scores.to_csv(scores, sep=";", index=False)
     with pytest.raises(ValueError, match="comma-separated"):
         Results.load(tmp_path)
-    manifest.write_text(json.dumps({"format_version": 2, "settings": {}}))
+    manifest.write_text(json.dumps({"format_version": 3, "settings": {}}))
     with pytest.raises(ValueError, match="later xts_torch"):
         Results.load(tmp_path)

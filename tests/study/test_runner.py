@@ -26,6 +26,7 @@ from tests.helpers import (
 from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
 from xts_torch.evaluation.plan import EvaluationPlan
+from xts_torch.predict.options import Options
 from xts_torch.study.plan import Study
 from xts_torch.support.intervals import t_interval
 
@@ -261,7 +262,7 @@ def test_data_sets_from_a_file_beside_the_study():
 def test_the_leaderboard_has_every_method_at_its_defaults():
     study = Study(ROOT / "configs/leaderboard.yaml")
     plan = study.evaluation(study.cells()[0])
-    defaults = EvaluationPlan(list(METHODS), n_donors=2).settings["methods"]
+    defaults = EvaluationPlan(list(METHODS), None, Options(n_donors=2)).settings["methods"]
     assert {name: plan.settings["methods"][name] for name in METHODS} == defaults
     sizes = {k: len(grid) for k, grid in study.grids.candidates.items()}
     assert set(sizes) == {f"{name}_tuned" for name in METHODS if not METHODS[name].reference}

@@ -99,10 +99,11 @@ def test_a_method_is_added_on_the_published_weights(capsys):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["leaderboard", "leaderboard_tones", "leaderboard_lags"])
 def test_a_published_cell_is_scored_again(name):
-    study, folder = Study(ROOT / f"configs/{name}.yaml"), StudyFolder(Path("out"))
-    folder.unpack(study.published)
+    path, folder = ROOT / f"configs/{name}.yaml", StudyFolder(Path("out"))
+    folder.unpack(Study(path).published)
+    study = Study(path, v1_defaults=folder.has_v1_defaults)
     choose_from(study, folder)
-    cell, labels = study.cells()[0], ["saliency", "occlusion", "random"]
+    cell, labels = study.cells()[0], ["saliency", {"method": "occlusion", "window": 1}, "random"]
     stored = xt.Results.load(folder.cell_path(cell))
     assert not study.differences(run := Run(**stored.settings))
     assert not study.lacks(run)
@@ -112,6 +113,7 @@ def test_a_published_cell_is_scored_again(name):
     network.load_state_dict(torch.load(folder.cell_path(cell) / "weights.pt"))
     options = {key: stored.settings[key] for key in ("outputs", "domain") if key in stored.settings}
     options |= {"donors": study.split(cell, "train"), "n_donors": 2, "output": info.output}
+    options |= {"sign": "abs", "select": "first"}
     test, metrics = study.split(cell, "test"), ["selectivity", "faithfulness"]
     again = xt.compare(network, test, labels, metrics, n_samples=32, **options).summary()
     expected = again[["method", "metric"]].merge(stored.summary())

@@ -21,23 +21,29 @@ _HOST = torch.device("cpu")
 
 @dataclass(frozen=True)
 class StoredAttributions:
-    """Samples on the host, each method's `(N, C, T)` maps of them, and the data's layout."""
+    """Samples on the host, and each method's `(N, C, T)` maps of them."""
 
     samples: Batch
     maps: dict[str, Tensor]
-    layout: Layout
 
     @classmethod
-    def of(cls, batch: Batch, maps: dict[str, Tensor], layout: Layout) -> "StoredAttributions":
+    def of(cls, batch: Batch, maps: dict[str, Tensor]) -> "StoredAttributions":
         valid = (
             batch.valid
             if batch.valid is not None
             else torch.ones_like(batch.x[:, :1], dtype=torch.bool)
         )
         samples = Batch(
-            batch.x, batch.ids, batch.y, batch.mask, batch.decoy_mask, valid, output=batch.output
+            batch.x,
+            batch.ids,
+            batch.y,
+            batch.mask,
+            batch.decoy_mask,
+            valid,
+            output=batch.output,
+            layout=batch.layout,
         )
-        return cls(samples.to(_HOST), {k: values.to(_HOST) for k, values in maps.items()}, layout)
+        return cls(samples.to(_HOST), {k: values.to(_HOST) for k, values in maps.items()})
 
     @classmethod
     def join(cls, parts: Sequence["StoredAttributions"]) -> "StoredAttributions":
@@ -46,7 +52,7 @@ class StoredAttributions:
         order = samples.ids.argsort(stable=True)
         whole = [name for name in parts[0].maps if all(name in part.maps for part in parts)]
         maps = {name: torch.cat([part.maps[name] for part in parts])[order] for name in whole}
-        return cls(samples[order], maps, parts[0].layout)
+        return cls(samples[order], maps)
 
     def items(self) -> pd.DataFrame:
         """Return the key of each map."""
@@ -55,20 +61,22 @@ class StoredAttributions:
 
     def as_given(self, method: str) -> Tensor:
         """Return a method's maps in the data's layout, with an axis for any outputs."""
-        maps, output = self.layout.from_standard(self.maps[method]), self.samples.output
+        maps, output = self.samples.layout.from_standard(self.maps[method]), self.samples.output
         return maps if output is None else maps.view(-1, len(output.unique()), *maps.shape[1:])
 
     def plot(self, method: str, items: pd.DataFrame, titles: Sequence[str], names: Names) -> Figure:
         """Plot a method's maps for some rows of the score table."""
         known = self.items()
-        rows = torch.tensor(items[list(known)].merge(known.reset_index())["index"].to_numpy())
+        rows = torch.tensor(
+            items[list(known)].merge(known.reset_index())["index"].to_numpy(), device=_HOST
+        )
         return plot_batch(self.samples[rows], {method: self.maps[method][rows]}, titles, names)
 
     def save(self, folder: Path) -> None:
         plain = {
-            "samples": {k: v for k, v in vars(self.samples).items() if v is not None},
+            "samples": {k: v for k, v in vars(self.samples).items() if isinstance(v, Tensor)},
             "maps": self.maps,
-            "layout": vars(self.layout),
+            "layout": vars(self.samples.layout),
         }
         with atomic(folder / ATTRIBUTIONS) as draft:
             torch.save(plain, draft)
@@ -77,7 +85,7 @@ class StoredAttributions:
     def load(cls, folder: Path) -> "StoredAttributions":
         try:
             plain = torch.load(folder / ATTRIBUTIONS, _HOST, weights_only=True)
-            return cls(Batch(**plain["samples"]), plain["maps"], Layout(**plain["layout"]))
+            return cls(Batch(**plain["samples"], layout=Layout(**plain["layout"])), plain["maps"])
         except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, OSError):
             raise ValueError(
                 f"{folder / ATTRIBUTIONS} is damaged. Delete it to load the scores alone"

@@ -11,7 +11,6 @@ from xts_torch.results import storage
 from xts_torch.results.columns import RUN_KEYS, SCORE_KEYS, item_keys
 from xts_torch.results.migration import current
 from xts_torch.results.record import Run
-from xts_torch.support.validity import warn
 
 Stored = tuple[pd.DataFrame, Run]
 
@@ -89,5 +88,8 @@ def read_verified(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
             f"{folder}: {error}. Its cells are whole, and `xts report` joins them again"
         ) from None
     if (saved := manifest.get("scores", {}).get("n_rows", len(scores))) != len(scores):
-        warn("rows", f"{folder / storage.SCORES} has {len(scores)} rows, and {saved} were saved")
+        raise DamageError(
+            f"{folder / storage.SCORES} has {len(scores)} rows, and {saved} were saved. To read a "
+            "table that you have edited, use Results(pandas.read_csv(path))"
+        )
     return scores, manifest["settings"]

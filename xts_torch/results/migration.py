@@ -4,11 +4,52 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from xts_torch.metrics.registry import EXPORTED, METRICS, Metric
+from xts_torch.metrics.registry import Metric
+from xts_torch.metrics.table import BY_FUNCTION, METRICS
 from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import CEILING
+from xts_torch.support.entries import parse_entries
 
 _RETIRED = (CEILING,)
+# The defaults of version 0.1 that have changed since. A study that it began keeps them.
+V1_DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
+V1_NORMALIZATION, V1_SIGN = "zscore", "abs"
+_V1_OPTIONS: dict[str, dict[str, Any]] = {
+    "occlusion": {"window": 1},
+    "integrated_gradients": {"n_steps": 50},
+    "dynamask": {"area": 0.5},
+    "extremal_mask": {"loss": None},
+    **{name: {"start_at_one": True} for name in ("auc_pr", "auc_pr_norm")},
+    **{name: {"normalize": True} for name in ("mae", "mse")},
+}
+
+
+def with_v1_defaults(entries: Any, kind: str) -> dict[str, Any]:
+    """Return a study's methods or metrics, with the options that version 0.1 would give them."""
+
+    def complete(entry: Any, options: dict[str, Any]) -> dict[str, Any]:
+        name = entry.strip().casefold() if isinstance(entry, str) else ""
+        old = _V1_OPTIONS.get(BY_FUNCTION.get(name, name), {})
+        given = {str(key).casefold() for key in options}
+        return {kind: entry, **{k: v for k, v in old.items() if k not in given}, **options}
+
+    return parse_entries(entries, kind, complete)
+
+
+def from_v1(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings of format 1 in format 2. What was implied then is now written out."""
+    if key := list_key(settings):
+        return {**settings, key: [from_v1(run) for run in settings[key]]}
+    if "metrics" not in settings:
+        return dict(settings)
+    metrics = {}
+    for label, options in settings["metrics"].items():
+        name = options["metric"]
+        fixed = METRICS[name].fixed if name in METRICS else {}
+        implied = {} if "average" in options else _V1_OPTIONS.get(name, {})
+        metrics[label] = {**fixed, **implied, **options}
+    select = "stratified" if "sha256" in settings.get("definition", ()) else "first"
+    return {"select": select, **settings, "metrics": metrics, "v1_defaults": True}
 
 
 def current(entries: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -50,10 +91,14 @@ def _migrated_run(run: Mapping[str, Any]) -> dict[str, Any]:
     scales = dict(run.get("scales", {}))
     for label, options in run.get("metrics", {}).items():
         # These two kinds of entry were stored with a wrong direction, or too narrow a range.
-        if "average" in options and (declared := EXPORTED.get(options["metric"])):
+        if "average" in options and (
+            declared := METRICS.get(BY_FUNCTION.get(options["metric"], ""))
+        ):
             scales[label] = {"higher_is_better": declared.higher_is_better}
         elif options.get("normalize") and (declared := METRICS.get(options["metric"])):
-            scales[label] = Metric(declared, options).scale(KINDS[run.get("output", Logits.name)])
+            scales[label] = Metric(label, declared, options).scale(
+                KINDS[run.get("output", Logits.name)]
+            )
     added = {
         "references": run.get("references", random),
         "scales": scales,

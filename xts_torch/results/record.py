@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from xts_torch.metrics.registry import EXPORTED, METRICS, Declaration, Metric
+from xts_torch.metrics.registry import Metric
+from xts_torch.metrics.table import METRICS, Declaration
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
 from xts_torch.results.audit import Audit
 from xts_torch.results.columns import CEILING, run_keys
@@ -53,6 +54,7 @@ class Run(BaseModel):
         dataset: A description of the data. In a study or joined results, its label.
         methods: By label, each method's name and options. Likewise `metrics`.
         spectrum_of: In frequency, the steps of the series.
+        v1_defaults: Whether settings that were left out have the defaults of version 0.1.
         position: A cell's place among the study's data sets and models.
         tuned: By a method's label, the setting that was best on the validation split.
         sources: For a study's own `methods` and `metrics`, by label, the hash of their code.
@@ -74,6 +76,8 @@ class Run(BaseModel):
     domain: str = "time"
     spectrum_of: int | None = None
     target: str = "predicted"
+    select: str | None = None
+    v1_defaults: bool = False
     warning_records: list[WarningRecord] = []
     audit: Audit | None = None
     sweep: Sweep | None = None
@@ -164,7 +168,7 @@ class Record:
 
     def declaration(self, metric: str) -> Declaration | None:
         """Return what is known of the metric with that label."""
-        return (EXPORTED | METRICS).get(self._options(metric).get("metric", metric))
+        return METRICS.get(self._options(metric).get("metric", metric))
 
     def _options(self, metric: str) -> dict[str, Any]:
         return next((run.metrics[metric] for run in self.runs if metric in run.metrics), {})
@@ -200,7 +204,7 @@ class Record:
             ends = {"min": min(s.min for s in stored), "max": max(s.max for s in stored)}
             return stored[0].model_copy(update=ends)
         if declared := self.declaration(metric):
-            return Scale(**Metric(declared, self._options(metric)).scale(self.default_kind))
+            return Scale(**Metric(metric, declared, self._options(metric)).scale(self.default_kind))
         return Scale()
 
 

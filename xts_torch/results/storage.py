@@ -15,13 +15,13 @@ from torch import Tensor
 
 from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import COLUMNS, key_types
-from xts_torch.results.migration import migrated
+from xts_torch.results.migration import from_v1, migrated
 from xts_torch.support.entries import name_of
 from xts_torch.support.files import atomic
 from xts_torch.support.tensors import as_tensor
 from xts_torch.support.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
 FIGURE, EXTREMES, IMPORTANCE = "attributions.png", "extremes.png", "importance.png"
 PICTURES = "pictures"
@@ -83,6 +83,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         format_version, settings = int(manifest["format_version"]), dict(manifest["settings"])
         if format_version <= FORMAT_VERSION:
+            settings = from_v1(settings) if format_version == 1 else settings
             return {**manifest, "settings": migrated(settings)}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path}: not a manifest of xts_torch ({error!r})") from None

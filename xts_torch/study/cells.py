@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from xts_torch.batch import Layout
-from xts_torch.data.adapter import as_source
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.audit import audit
@@ -83,6 +82,7 @@ def make_cell(
     network.to(device)
 
     record: dict[str, Any] = vars(cell) | study.settings(cell) | epochs
+    record |= {"v1_defaults": True} if study.v1_defaults else {}
     record["position"] = [
         list(study.datasets).index(cell.dataset),
         list(study.models).index(cell.model),
@@ -102,7 +102,7 @@ def make_cell(
     plan, test = study.evaluation(cell), study.split(cell, study.scored)
     with collect_warnings() as found:
         scores, gained, pictures = score_cell(
-            plan, Run(**record), stored, predictor, as_source(test), progress, draw
+            plan, Run(**record), stored, predictor, test, progress, draw
         )
         # One list of metrics serves all data sets, so it is enough that some have decoys.
         if any("decoy_mask" in other.fields for other in study.info.values()):
@@ -117,7 +117,7 @@ def make_cell(
             isinstance(test, SyntheticTSDataset)
             and is_due
             and "twin" in info.fields
-            and plan.view.domain == "time"
+            and plan.options.domain == "time"
         ):
             audited = audit(test, predictor if predictor.output != "anomaly" else None)
     run = Run(**record | gained, audit=audited)
@@ -155,5 +155,5 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
         return [module]
     data = task.train
     if predictor.data_format:
-        data = RecordedTSDataset(dataclasses.replace(data.as_source(), layout=Layout()), None)
+        data = RecordedTSDataset(dataclasses.replace(data.source, layout=Layout()), None)
     return dataclasses.replace(task, train=data).loaders(size, cell.seed)

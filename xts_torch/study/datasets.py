@@ -38,10 +38,13 @@ def find_file(name: str) -> Path:
     return shipped_files()[choose("file", name, shipped_files())]
 
 
-def parse_datasets(entries: object, folder: Path, sweeps: dict[str, Any]) -> dict[str, Task]:
+def parse_datasets(
+    entries: object, folder: Path, sweeps: dict[str, Any], normalization: str | None = None
+) -> dict[str, Task]:
     """Read a study's `datasets`: `{name: entry}`, or a list of presets and such dicts.
 
     For each data set that `vary` made, `sweeps` gains what it is `of`, and its `values`.
+    A `normalization` serves the definitions that state none, in place of the default.
     """
     tasks: dict[str, Task] = {}
     items = entries if isinstance(entries, list) else [entries]
@@ -54,7 +57,7 @@ def parse_datasets(entries: object, folder: Path, sweeps: dict[str, Any]) -> dic
                         if name in tasks:
                             raise DefinitionError("this data set is listed twice")
                         fill = Placeholders(values)
-                        tasks[name] = _task(fill(entry), folder, fill)
+                        tasks[name] = _task(fill(entry), folder, fill, normalization)
                         fill.require_all_used()
                     sweeps |= {name: {"of": stem, "values": values}} if values else {}
     if not tasks:
@@ -77,7 +80,13 @@ def _named(item: Any) -> Mapping[str, Any]:
     return item
 
 
-def _task(entry: Any, folder: Path, fill: Placeholders) -> Task:
+def _task(entry: Any, folder: Path, fill: Placeholders, normalization: str | None) -> Task:
+    def completed(config: Any) -> Any:
+        is_stated = any(str(key).casefold() == "normalization" for key in config)
+        return (
+            config if is_stated or not normalization else {**config, "normalization": normalization}
+        )
+
     if not isinstance(entry, Mapping):
         return preset(entry)
     keys = {key.casefold() for key in entry}
@@ -88,7 +97,7 @@ def _task(entry: Any, folder: Path, fill: Placeholders) -> Task:
             known_keys(
                 "key", entry, ["preset", "file", "train", "test", "vary", *Definition.model_fields]
             )
-        return parse_definition(entry)
+        return parse_definition(completed(entry))
     origin = ["preset"] if "preset" in keys else ["file", "name"]
     changes = known_keys("key", entry, [*origin, *Settings.model_fields])
     for key, value in changes.items():
@@ -101,7 +110,8 @@ def _task(entry: Any, folder: Path, fill: Placeholders) -> Task:
         path, name = folder / parse(str, changes.pop("file"), "file"), changes.pop("name", None)
         if not path.is_file():
             raise DefinitionError(f"there is no file {path}", ("file",))
-        definition = read_definition(path, None if name is None else str(name), fill=fill)
+        chosen = None if name is None else str(name)
+        definition = read_definition(path, chosen, fill=lambda config: completed(fill(config)))
     return definition.changed(**{k: v for k, v in changes.items() if v is not None})
 
 

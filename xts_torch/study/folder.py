@@ -64,6 +64,15 @@ class StudyFolder:
         """The folder of the scores on the validation split."""
         return StudyFolder(self.path / TUNING)
 
+    @property
+    def has_v1_defaults(self) -> bool:
+        """Whether version 0.1 began this study."""
+        runs = [run for folder in (self, self.tuning) for run in folder._listed() or ()]
+        for path in integrity.cell_folders(self.path)[:1]:  # which a killed run has not listed
+            with suppress(DamageError):
+                runs.append(integrity.read_cell(path)[1])
+        return any(run.v1_defaults for run in runs)
+
     def finished(self, study: Study, cells: Sequence[Cell]) -> list[Stored]:
         """Return those of the cells that are whole, and have the study's scores and settings."""
         return [

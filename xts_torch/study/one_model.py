@@ -26,7 +26,7 @@ def load_or_train(
     """Return the model, and the two sets padded as it needs them."""
     if {".", ":"} & set(args.model):
         found = import_name(args.model, Path())
-        is_model = isinstance(found, nn.Module) or hasattr(found, "predict_proba")
+        is_model = isinstance(found, nn.Module) or not callable(found)
         try:
             return as_predictor(found if is_model else found(), args.output), test, donors
         except TypeError as error:

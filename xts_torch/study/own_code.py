@@ -12,14 +12,12 @@ from xts_torch.support.errors import DefinitionError, choose, located
 
 def _own(plan: EvaluationPlan) -> Iterator[tuple[str, str, Any, Mapping[str, Any]]]:
     """Yield the kind, the label, the code and the options of each."""
-    for label, entry in plan.methods.items():
-        if (code := entry.explainer.method.custom) is not None:
-            yield "methods", label, code, entry.explainer.options
+    for label, explainer in plan.methods.items():
+        if (code := explainer.method.custom) is not None:
+            yield "methods", label, code, explainer.options
     for label, metric in plan.metrics.items():
         if not metric.declaration.is_ours:
             yield "metrics", label, metric.declaration.function, metric.options
-        elif (code := getattr(metric.declaration.function, "function", None)) is not None:
-            yield "metrics", label, code, metric.options
 
 
 def check_options(plan: EvaluationPlan) -> None:

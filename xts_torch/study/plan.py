@@ -1,6 +1,7 @@
 """A study file, validated whole before anything is trained."""
 
 import copy
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -14,14 +15,14 @@ import torch
 from pydantic import BeforeValidator, Field
 from torch import nn
 
-from xts_torch.batch import Layout
+from xts_torch.batch import Batch, Layout
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.definition import SampleCount
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
-from xts_torch.metrics.registry import DATA_NEEDS, METRICS
-from xts_torch.predict.donors import N_DONORS
+from xts_torch.metrics.registry import DATA_NEEDS
+from xts_torch.metrics.table import METRICS
+from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.views import View
 from xts_torch.results import migration
 from xts_torch.results.record import Run
 from xts_torch.results.results import Results
@@ -32,8 +33,9 @@ from xts_torch.study.networks import Architecture, load_weights, parse_models
 from xts_torch.study.own_code import check_options, source_hashes
 from xts_torch.study.precomputed import with_maps
 from xts_torch.study.tasks import DatasetInfo, RecordedTask, Task
-from xts_torch.study.tuning import Grids, Options
+from xts_torch.study.tuning import Grids, Setting
 from xts_torch.support.errors import DefinitionError, choose, located
+from xts_torch.support.names import Names
 from xts_torch.support.schema import (
     Count,
     Index,
@@ -45,7 +47,15 @@ from xts_torch.support.schema import (
 )
 from xts_torch.support.yaml_reader import read_yaml
 
-_SCORING = ("methods", "metrics", "n_samples", "target", "outputs", "domain")
+_SCORING = ("methods", "metrics", "n_samples", "select", "target", "outputs", "domain")
+# A study takes these from elsewhere: its seeds, its data, its models and the command.
+_SET_ELSEWHERE = {"seed", "donors", "data_format", "output", "device"}
+_NOT_FOR_CELLS = {"keep_attributions", "progress", "distributed"}
+_OPTIONS = [
+    option.name
+    for option in dataclasses.fields(Options)
+    if option.name not in _SET_ELSEWHERE | _NOT_FOR_CELLS
+]
 _Loss = Literal["cross_entropy", "poly1"]
 _Monitor = Literal["loss", "macro_f1"]
 _Seeds = Annotated[
@@ -88,19 +98,12 @@ class _File(Schema):
     models: Any
     methods: Any
     metrics: Any = None
-    references: bool = False
-    sign: Any = "abs"
-    n_donors: Count = N_DONORS
-    target: Any = "predicted"
-    outputs: Any = None
-    domain: Any = "time"
     imports: Annotated[
         tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
     ] = ()
     seeds: _Seeds = (0,)
     splits: Splits = Field(default_factory=Splits)
     training: Training = Field(default_factory=Training)
-    n_samples: Count | None = None
     n_tuning_samples: Count | None = None
     published: str | None = None
     anchors: Any = None  # a place to define YAML anchors
@@ -144,7 +147,7 @@ class Study:
     """A validated study, from a file or its content.
 
     `seeds` and `n_samples` replace the file's. The methods and metrics in `rescore` are scored
-    again, and the methods in `add` join the file's.
+    again, and the methods in `add` join the file's. `v1_defaults` continues a study of version 0.1.
 
     Attributes:
         scored: The split that is explained.
@@ -159,18 +162,25 @@ class Study:
         n_samples: int | None = None,
         rescore: Sequence[str] = (),
         add: Sequence[str] = (),
+        v1_defaults: bool = False,
     ) -> None:
+        self.v1_defaults = v1_defaults
         path, folder = (config, config.parent) if isinstance(config, Path) else ("", Path())
         with located(file=path):
             content = read_yaml(config) if isinstance(config, Path) else _as_yaml(config)
-            file = _File.parse(migration.study_file(content))
+            keys = known_keys(
+                "key", migration.study_file(content), [*_File.model_fields, *_OPTIONS]
+            )
+            written = {name: keys.pop(name) for name in _OPTIONS if name in keys}
+            self._states_select = "select" in written
+            written = {"sign": migration.V1_SIGN} | written if v1_defaults else written
+            file, options = _File.parse(keys), Options(**written, distributed=False)
         self._settings: dict[Cell, dict[str, Any]] = {}
-        given = {"seeds": seeds, "n_samples": n_samples}
-        self._file = file = _File.parse(
-            dict(file) | {k: v for k, v in given.items() if v is not None}
-        )
+        self._file = file = file if seeds is None else _File.parse(keys | {"seeds": seeds})
+        given = options.n_samples if n_samples is None else n_samples
+        self._options = dataclasses.replace(options, n_samples=given)
         self.splits, self.scored = file.splits, "test"
-        self.chosen: dict[str, dict[str, Options]] = {}
+        self.chosen: dict[str, dict[str, Setting]] = {}
         self.published = folder / file.published if file.published else None
         with located(file=path):
             if len(set(file.seeds)) < len(file.seeds):
@@ -188,8 +198,11 @@ class Study:
             with located("metrics"):
                 self._metrics = with_functions(file.metrics, "metric", folder, self._paths)
             self.models: dict[str, Architecture] = parse_models(file.models, folder)
+            normalization = migration.V1_NORMALIZATION if v1_defaults else None
             self.sweeps: dict[str, Any] = {}
-            self.datasets: dict[str, Task] = parse_datasets(file.datasets, folder, self.sweeps)
+            self.datasets: dict[str, Task] = parse_datasets(
+                file.datasets, folder, self.sweeps, normalization
+            )
             self.info = {name: DatasetInfo.of(task) for name, task in self.datasets.items()}
             self.training: dict[str, Training] = {}
             self._serves: dict[str, list[str]] = {}
@@ -217,12 +230,9 @@ class Study:
         """Return the study that scores every setting on the validation split, if any is to be."""
         if not self.grids.candidates:
             return None
-        trials, n = copy.copy(self), self._file.n_tuning_samples or self._file.n_samples
-        changes = {"references": False, "n_samples": n}
-        trials._file, trials.grids = (
-            self._file.model_copy(update=changes),
-            Grids(self.grids.trials()),
-        )
+        trials, n = copy.copy(self), self._file.n_tuning_samples or self._options.n_samples
+        trials._options = dataclasses.replace(self._options, references=False, n_samples=n)
+        trials.grids = Grids(self.grids.trials())
         trials.scored, trials._settings, trials._rescore = "val", {}, set()
         trials.sources = source_hashes(trials.evaluation(Cell("", "", 0)))
         return trials
@@ -245,29 +255,23 @@ class Study:
         """Return the methods and metrics. The default metrics are those that the data allows."""
         info = self.info.get(cell.dataset)
         size = len(self.split(cell, self.scored)) if info else getattr(self.splits, self.scored)
-        metrics, view = self._metrics, View.parse(self._file.outputs, self._file.domain)
-        if metrics is None and info:
-            metrics = [
-                name
-                for name in DEFAULT_METRICS
-                if not METRICS[name].needs & DATA_NEEDS - info.fields_in(view)
-            ]
-        plan = EvaluationPlan(
-            self.grids.methods(self.chosen.get(cell.model, {})),
-            metrics,
-            n_samples=min(self._file.n_samples or size, size),
-            references=self._file.references,
-            sign=self._file.sign,
-            n_donors=self._file.n_donors,
-            target=self._file.target,
-            outputs=self._file.outputs,
-            domain=self._file.domain,
-            seed=cell.seed,
-        )
+        methods, metrics = self.grids.methods(self.chosen.get(cell.model, {})), self._metrics
+        if metrics is None:
+            lacking = DATA_NEEDS - info.fields_in(self._options.view) if info else set()
+            defaults = migration.V1_DEFAULT_METRICS if self.v1_defaults else DEFAULT_METRICS
+            metrics = [name for name in defaults if not METRICS[name].needs & lacking]
+        train = self.split(cell, "train") if info else None
+        n = min(self._options.n_samples or size, size)
+        options = dataclasses.replace(self._options, n_samples=n, seed=cell.seed, donors=train)
+        if self.v1_defaults:
+            methods = migration.with_v1_defaults(methods, "method")
+            metrics = migration.with_v1_defaults(metrics, "metric")
+            if not (self._states_select or (info and info.n_test)):
+                options = dataclasses.replace(options, select="first")
+        plan = EvaluationPlan(methods, metrics, options)
+        plan.reference = train
         if self.scored == "val":  # the first metric decides
             plan = plan.only(plan.methods, list(plan.metrics)[:1])
-        if info:
-            plan.reference = plan.donors = self.split(cell, "train")
         return plan
 
     def split(self, cell: Cell, name: str) -> Any:
@@ -311,7 +315,7 @@ class Study:
         stored = run.settings | run.model_dump(include=later)
         if run.dataset not in self.info and "splits" not in stored:
             # Files that this study does not name decided these.
-            del settings["n_samples"], settings["metrics"]
+            del settings["n_samples"], settings["metrics"], settings["select"]
         for kind in {"methods", "metrics"} & settings.keys():  # a new label contradicts nothing
             stored[kind] = migration.current(stored[kind])
             settings[kind] = {k: v for k, v in settings[kind].items() if k in stored[kind]}
@@ -355,8 +359,8 @@ class Study:
         """Refuse maps from a file if they would be laid over different samples."""
         methods = self.evaluation(Cell("", "", 0)).methods
         tests = {(c.dataset, getattr(self.split(c, "test"), "seed", 0)) for c in self.cells()}
-        for label, entry in methods.items():
-            if entry.explainer.method.precomputed and len(tests) > 1:
+        for label, explainer in methods.items():
+            if explainer.method.precomputed and len(tests) > 1:
                 raise DefinitionError(
                     f"a file's maps explain one test set, and this study has {len(tests)}. Keep "
                     "one data set, and one seed or a `random_state`",
@@ -398,8 +402,13 @@ class Study:
         plan = self.evaluation(Cell(name, "", 0))
         n_test = info.n_test or self.splits.test
         n_positions = info.n_steps if has_classes else info.n_outputs
-        view = plan.view.fitted(output_kind(info.output), n_positions)
-        plan.fitted(Layout.named(info.data_format), n_test, info.n_channels, info.n_steps, view)
+        view = plan.options.view.fitted(output_kind(info.output), n_positions)
+        empty = torch.empty(0, info.n_channels, info.n_steps, device="cpu")
+        like = Batch.of(empty, layout=Layout.named(info.data_format))
+        plan.fitted(like).fit_maps(like, n_test, view)
+        Names().replaced(
+            info.n_channels, None, plan.options.channel_names, plan.options.sampling_rate
+        )
         for label, metric in plan.metrics.items():
             if unmet := metric.needs & DATA_NEEDS - info.fields_in(view):
                 raise DefinitionError(

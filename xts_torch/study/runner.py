@@ -54,7 +54,8 @@ def run_study(
         >>> len(run_study(study | small).scores)
         6
     """
-    study = Study(config if isinstance(config, Mapping) else find_file(str(config)))
+    content = config if isinstance(config, Mapping) else find_file(str(config))
+    study = Study(content, v1_defaults=out is not None and StudyFolder(Path(out)).has_v1_defaults)
     cells, made = study.cells(), dict[Cell, FinishedCell]()
     if out is None:
         with _repeatable_device(device) as chosen:

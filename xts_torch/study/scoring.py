@@ -1,14 +1,14 @@
 """Score a cell's model. Scores that an earlier run of the same weights left are not made again."""
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from xts_torch.data.source import Source
+from xts_torch.data.reading import read
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.evaluation.processes import Processes
 from xts_torch.plots.canvas import render
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
@@ -18,7 +18,7 @@ from xts_torch.results.migration import current
 from xts_torch.results.record import Record, Run
 from xts_torch.results.report.pictures import extremes, overall
 from xts_torch.results.storage import EXTREMES, FIGURE, IMPORTANCE
-from xts_torch.support.validity import collect_warnings, warn
+from xts_torch.support.validity import collect_warnings
 
 Pictures = dict[str, bytes | None]  # by file name
 
@@ -42,7 +42,7 @@ def score_cell(
     wanted: Run,
     stored: Stored | None,
     predictor: Predictor,
-    test: Source,
+    test: Any,
     progress: bool,
     draw: bool,
 ) -> tuple[pd.DataFrame, dict[str, Any], Pictures]:
@@ -50,7 +50,7 @@ def score_cell(
     old_scores, old = stored or (pd.DataFrame(), Run())
     methods = [k for k, options in wanted.methods.items() if old.methods.get(k) == options]
     metrics = [k for k, options in wanted.metrics.items() if old.metrics.get(k) == options]
-    explained = operator.attrgetter("n_samples", "target", "outputs", "domain")
+    explained = operator.attrgetter("n_samples", "select", "target", "outputs", "domain")
     if not (methods and metrics) or explained(old) != explained(wanted):
         methods, metrics, old = [], [], Run()
     # What is no longer computed stays as it was stored.
@@ -61,9 +61,9 @@ def score_cell(
     kept = {"method": [*methods, *retired["methods"]], "metric": [*metrics, *retired["metrics"]]}
     tables = [old_scores[old_scores[list(kept)].isin(kept).all(axis=1)]] if methods else []
     measured, pictures = old.model_dump(include=_MEASURED, exclude_unset=True), Pictures()
-    size = (wanted.n_samples or 0) * len(plan.methods) * test.read([0], None)[0].x.numel()
+    size = (wanted.n_samples or 0) * len(plan.methods) * read(test, [0], wanted=()).x.numel()
     if output_kind(predictor.output).has_positions:  # at most so many outputs
-        size *= len(plan.view.outputs) if isinstance(plan.view.outputs, tuple) else 6
+        size *= len(plan.options.outputs) if isinstance(plan.options.outputs, tuple) else 6
     draw = draw and not methods
     with collect_warnings() as found:
         for part in (
@@ -71,8 +71,9 @@ def score_cell(
             plan.only(methods, [label for label in plan.metrics if label not in metrics]),
         ):
             if part.methods and part.metrics:
-                keep = draw and size <= _MAX_KEPT and plan.view.outputs != "all"
-                new = evaluate(part, predictor, test, Processes(), progress=progress, keep=keep)
+                keep = draw and size <= _MAX_KEPT and plan.options.outputs != "all"
+                part.options = replace(part.options, progress=progress, keep_attributions=keep)
+                new = evaluate(part, predictor, test)
                 tables.append(new.scores)
                 measured |= new.run.model_dump(include=_MEASURED, exclude_unset=True)
                 if draw:
@@ -82,14 +83,9 @@ def score_cell(
                     pictures[EXTREMES] = extremes(new.scores, record, new.attributions)
                     pictures[IMPORTANCE] = overall(new.scores, record, new.attributions)
         scores = in_order(pd.concat(tables), plan.methods, plan.metrics)
-        if (
-            n := int((scores.groupby(item_keys(scores))["predicted_class"].nunique() > 1).sum())
-        ) > 0:
-            warn(
-                "predictions",
-                f"the stored weights now predict another class for {n} sample(s), so old and new "
-                "scores explain different targets there. Run the study into a new --out",
-            )
+    if (scores.groupby(item_keys(scores))["predicted_class"].nunique() > 1).any():
+        # Rounding has changed a prediction, so the old scores explain another class than the new.
+        return score_cell(plan, wanted, None, predictor, test, progress, draw)
     redone = plan.methods.keys() - methods
     standing = [
         w

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 from torch.utils.data import DataLoader, Subset
 
+from xts_torch.batch import MASKS
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.recorded.layout import TableLayout
 from xts_torch.data.recorded.windows import WindowSource
-from xts_torch.data.source import MASKS
 from xts_torch.data.synthetic.definition import Definition
 from xts_torch.evaluation.selection import stratified
 from xts_torch.predict.outputs import kind_for_labels
@@ -68,13 +68,13 @@ class RecordedTask:
         if train.n_timesteps != test.n_timesteps:  # a model may need one T
             longest = max(train.n_timesteps, test.n_timesteps)
             train, test = (
-                RecordedTSDataset(s.as_source().padded_to(longest), None) for s in (train, test)
+                RecordedTSDataset(s.source.padded_to(longest), None) for s in (train, test)
             )
         return cls(train, test, val)
 
     def divided(self, seed: int) -> list[Any]:
         """Return the part of `train` that is trained on, and the part for validation."""
-        if isinstance(self.train.as_source(), WindowSource):  # a random split of windows may leak
+        if isinstance(self.train.source, WindowSource):  # a random split of windows may leak
             return list(self.train.splits(train=1 - self.val, val=self.val).values())
         order = np.random.RandomState(seed % 2**32).permutation(n := len(self.train))
         # The training part is the one that is chosen, so that it has every class.
@@ -121,9 +121,9 @@ class DatasetInfo:
     def of(cls, task: Task) -> "DatasetInfo":
         if isinstance(task, RecordedTask):
             test = task.test
-            hashes = {k: getattr(task, k).as_source().sha256() for k in ("train", "test")}
+            hashes = {k: getattr(task, k).source.sha256() for k in ("train", "test")}
             definition = {"sha256": hashes, "val": task.val, "classes": test.classes}
-            y, fields = test.as_source().columns(["y"], [0])["y"], test.as_source().fields
+            y, fields = test.columns(["y"], [0])["y"], test.fields
             size = (test.n_channels, test.n_timesteps, len(test.classes) or y.numel())
             by_position = "forecast" if y.is_floating_point() else "per_step"
             output = kind_for_labels(y).name if y.ndim == 1 else by_position

@@ -10,7 +10,7 @@ from xts_torch.results.results import Results
 from xts_torch.support.entries import parse_entries, with_values
 from xts_torch.support.errors import DefinitionError, located
 
-Options = dict[str, Any]
+Setting = dict[str, Any]
 _MOST = 200  # settings of one method
 
 
@@ -30,7 +30,7 @@ class Grids:
             if grid
         }
 
-    def trials(self) -> dict[str, Options]:
+    def trials(self) -> dict[str, Setting]:
         """Return every setting as a method of its own."""
         return {
             name: self._entries[label] | options
@@ -38,20 +38,20 @@ class Grids:
             for name, options in grid.items()
         }
 
-    def methods(self, chosen: Mapping[str, Options]) -> Any:
+    def methods(self, chosen: Mapping[str, Setting]) -> Any:
         """Return the study's methods. Until one is chosen, a method has its first setting."""
         if not self.candidates:
             return self._given
         first = {label: next(iter(grid.values())) for label, grid in self.candidates.items()}
         return {k: entry | (first | {**chosen}).get(k, {}) for k, entry in self._entries.items()}
 
-    def choose(self, trials: Results, metric: str) -> dict[str, dict[str, Options]]:
+    def choose(self, trials: Results, metric: str) -> dict[str, dict[str, Setting]]:
         """Return, for each model, the setting of each method that is best over all its cells.
 
         A choice for each data set would let a map that never sees the model win a pair of tasks.
         """
         sign = Record.of(trials.scores, trials.settings).scale(metric).sign
-        chosen: dict[str, dict[str, Options]] = {}
+        chosen: dict[str, dict[str, Setting]] = {}
         for model, rows in rows_of_metric(trials.scores, metric).groupby("model"):
             if rows["value"].notna().any():
                 means = (sign * means_by(rows, ["model", "method"])).droplevel("model").dropna()
@@ -63,12 +63,12 @@ class Grids:
         return chosen
 
 
-def _split(method: Any, options: Options) -> tuple[Options, list[Options]]:
+def _split(method: Any, options: Setting) -> tuple[Setting, list[Setting]]:
     """Return an entry without its `tune`, and the settings that this lists."""
     key = next((key for key in options if str(key).casefold() == "tune"), None)
     if key is None:
         return {"method": method, **options}, []
-    given, settings = options.pop(key), list[Options]()
+    given, settings = options.pop(key), list[Setting]()
     with located(key):
         for grid in given if isinstance(given, list) and given else [given]:
             if not isinstance(grid, Mapping) or not grid or [] in grid.values():

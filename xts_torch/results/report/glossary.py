@@ -7,7 +7,6 @@ from xts_torch.attribution.registry import METHODS
 from xts_torch.data.synthetic.presets import PRESETS, describe, preset
 from xts_torch.results.record import Record
 from xts_torch.results.storage import as_json
-from xts_torch.support.docstrings import summary_of
 
 _CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."
 
@@ -15,13 +14,13 @@ _CEILING = "The score of a greedy search, which version 0.1 stored beside the me
 def metric_line(record: Record, metric: str) -> str:
     """Say what a metric measures."""
     declared = record.declaration(metric)
-    return (declared and summary_of(declared.function)) or "A metric of your own."
+    return (declared and declared.summary) or "A metric of your own."
 
 
 def reference_lines(record: Record) -> dict[str, str]:
     """Say what each reference is, and the ceiling."""
     lines = {
-        label: summary_of(METHODS[name].run)
+        label: str(METHODS[name].run.__doc__).partition("\n")[0].replace("`", "")
         for run in record.runs
         for label in run.references
         if (name := run.methods.get(label, {}).get("method")) in METHODS

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from xts_torch.metrics.table import METRICS
 from xts_torch.results.columns import run_keys, spread
 from xts_torch.results.estimates import fixed, with_interval
 from xts_torch.results.findings import Findings
@@ -52,8 +53,7 @@ def _estimate(row: Any, findings: Findings) -> str:
 
 
 def _is_runtime(metric: str, findings: Findings) -> bool:
-    declared = findings.record.declaration(metric)
-    return declared is not None and declared.name == "runtime"
+    return findings.record.declaration(metric) is METRICS["runtime"]
 
 
 def terminal_summary(findings: Findings) -> str:
