@@ -26,17 +26,11 @@ def generate_component(
     length: int | None = None,
     **params: Any,
 ) -> Series:
-    """Draw one series of a component.
+    """Draw one series of the component of that name, as a NumPy array.
 
     Args:
-        component_type: The component's name.
-        n_timesteps: The length of the series.
         rng: The generator that seeds the draw; by default a new one.
         length: The number of values, if it is not `n_timesteps`.
-        **params: The component's parameters.
-
-    Returns:
-        The values, as a NumPy array.
 
     Examples:
         >>> generate_component("trend", 3, endpoints=[1, 2])

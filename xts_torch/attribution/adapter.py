@@ -26,7 +26,6 @@ class CaptumAdapter:
     """Explains a model with one method, and leaves the model and the generators as they were.
 
     Args:
-        model: A `Predictor`, or anything that one takes.
         method: A name (`xts list` shows them with their options), a Captum class, an object with
             Captum's `attribute`, or a function `(model, x, target) -> attributions`.
         sign: See `compare`, which also describes `output`, `data_format`, `donors` and `n_donors`.
@@ -36,7 +35,6 @@ class CaptumAdapter:
         batch_size: The most rows in one forward pass; by default chosen for the device. DeepLift
             needs at least two.
         seed: The seed of the method's random numbers and of a random baseline.
-        **options: The method's own options.
 
     Examples:
         >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(20, 2))

@@ -100,10 +100,6 @@ def compare(
         distributed: Under `torch.distributed` the ranks share the samples, so all must call this
             and all get the whole result. Pass False to call it on one rank alone.
 
-    Returns:
-        The `Results`: a score for each sample, method and metric, with the tables and plots that
-        follow from them.
-
     Examples:
         >>> from xts_torch import SyntheticTSDataset
         >>> from xts_torch.models import FCN

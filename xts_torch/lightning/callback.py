@@ -85,11 +85,7 @@ class AttributionCallback(Callback):
         return self._history if len(self._history) else pd.DataFrame(columns=HISTORY_COLUMNS)
 
     def plot(self) -> Figure:
-        """Plot each method's mean score against the epoch.
-
-        Returns:
-            A figure with one panel for each metric.
-        """
+        """Plot each method's mean score against the epoch."""
         fitted = self.history[self.history["stage"] == "fit"]
         if fitted.empty:
             raise ValueError("nothing to plot: the callback has not yet run in trainer.fit")

@@ -20,8 +20,6 @@ class TimeSeriesClassifier(LightningModule):
 
     Args:
         network: From series to logits. A single logit is a two-class model.
-        learning_rate: AdamW's learning rate.
-        weight_decay: AdamW's weight decay.
         restart_period: If given, cosine annealing with warm restarts: the first period has this
             many epochs, and each further one twice as many.
         output: `forecast`, `per_step` or `anomaly`, for a network of that kind; see `Predictor`. A
@@ -50,12 +48,8 @@ class TimeSeriesClassifier(LightningModule):
         """Run the network.
 
         Args:
-            x: A batch of series.
             length: Each series' own number of steps. The network gets it if it has such an
                 argument.
-
-        Returns:
-            The network's outputs.
         """
         extras = {} if length is None else dict.fromkeys(self._length_names, length)
         outputs: Tensor = self.network(x, **extras)
@@ -101,13 +95,5 @@ class TimeSeriesClassifier(LightningModule):
         return values["loss"]
 
     def class_loss(self, logits: Tensor, y: Tensor) -> Tensor:
-        """Compute the loss for class labels. Override this for another loss than the cross-entropy.
-
-        Args:
-            logits: `(N, classes)`.
-            y: `(N,)`, the true classes.
-
-        Returns:
-            The mean loss.
-        """
+        """Return the mean cross-entropy of logits `(N, classes)`. Override it for another loss."""
         return nn.functional.cross_entropy(logits, y)

@@ -27,8 +27,6 @@ class SyntheticTSDataModule(LightningDataModule, pytorch_lightning.LightningData
     Args:
         source: A builder, or the name of a preset.
         n_train: Samples per epoch, over all ranks; by default the builder's `n_samples`.
-        n_val: The size of the validation set.
-        n_test: The size of the test set.
         batch_size: Samples in a batch, on each rank.
         seed: By default the builder's, or else drawn. Checkpoints keep it.
         num_workers: Worker processes for each loader. With samples made on a GPU, keep it at 0.

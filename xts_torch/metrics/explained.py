@@ -132,9 +132,6 @@ class Explained:
             draw: With 0, a random method gets the random numbers that it had the first time.
                 Each other number gives it new ones.
             untrained: Give the model newly initialised weights for this call.
-
-        Returns:
-            Maps shaped like `x`.
         """
         context, batch = self._context, self._context.batch
         if context.explain is None:
@@ -157,15 +154,7 @@ class Explained:
         return stream.uniform(self.x[0].numel()).to(self.x).reshape(self.x.shape)
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Share work between the metrics that score this batch under this method.
-
-        Args:
-            key: A name for the work.
-            compute: A function without arguments. It runs for the first metric that asks.
-
-        Returns:
-            What `compute` returned.
-        """
+        """Return `compute()`, which runs only for the first metric that asks for `key`."""
         return self._context.cached(("of a metric", key), compute)
 
     def _require_cropped(self) -> None:

@@ -43,11 +43,9 @@ def register_metric(
     annotations.
 
     Args:
-        function: The metric, when this is used as a decorator without parentheses.
         needs: What a run must have for it: `mask`, `decoy_mask`, `twin` (synthetic data), `model`
             (for `e.score`), `method` (for `e.explain`) or `donors` (for the fill `donor`; the
             metric then runs once for each donor, and its values are averaged).
-        higher_is_better: Which way leaderboards sort.
         name: Its name in lists; by default the function's.
         bounds: The range of its values, which intervals keep to.
         cropped: Hand it series of one length at a time, without padding, so that it need not

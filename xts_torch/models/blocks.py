@@ -96,15 +96,7 @@ class PooledClassifier(nn.Module):
         self.head = nn.Linear(n_features, n_classes)
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        """Classify a batch.
-
-        Args:
-            x: Series `(N, C, T)`.
-            length: Each series' own number of steps. The padding after them is ignored.
-
-        Returns:
-            Logits `(N, n_classes)`.
-        """
+        """Return logits for series `(N, C, T)`. The padding after each `length` is ignored."""
         if isinstance(length, Tensor):
             if not torch.jit.is_scripting():  # type: ignore[attr-defined]
                 return self._without_padding(x, length)

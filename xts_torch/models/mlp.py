@@ -9,10 +9,8 @@ class MLP(nn.Module):
     """Linear layers with ReLU between them, on all points of a series.
 
     Args:
-        n_channels: The channels of a series.
         n_classes: The number of outputs: a forecast's horizons, the classes, or 1.
         n_steps: The steps of a series. It takes no other length.
-        n_hidden: The width of the hidden layers.
         n_layers: The number of hidden layers. With 0 the model is linear.
     """
 
@@ -33,13 +31,6 @@ class MLP(nn.Module):
         self.layers.append(nn.Linear(width, n_classes))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Run the network on a batch.
-
-        Args:
-            x: Series `(N, C, T)`.
-
-        Returns:
-            Outputs `(N, n_classes)`.
-        """
+        """Return `(N, n_classes)` for series `(N, C, T)`."""
         outputs: Tensor = self.layers(x)
         return outputs

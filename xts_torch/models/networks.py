@@ -14,8 +14,6 @@ class FCN(PooledClassifier):
     """A small fully convolutional network, after Wang, Yan and Oates (2017).
 
     Args:
-        n_channels: The channels of a series.
-        n_classes: The number of outputs: the classes, or 1 for a regression.
         n_filters: The filters in each of its three convolutions.
     """
 
@@ -29,8 +27,6 @@ class ResNet(PooledClassifier):
     """Three residual blocks of 64, 128 and 128 filters (Wang, Yan and Oates, 2017).
 
     Args:
-        n_channels: The channels of a series.
-        n_classes: The number of outputs: the classes, or 1 for a regression.
         n_filters: The filters in the first block. The other two have twice as many.
     """
 
@@ -55,8 +51,6 @@ class InceptionTime(PooledClassifier):
     """Six Inception modules, with a shortcut round every three (Fawaz et al., 2020).
 
     Args:
-        n_channels: The channels of a series.
-        n_classes: The number of outputs: the classes, or 1 for a regression.
         n_filters: The filters in each of a module's four branches.
     """
 

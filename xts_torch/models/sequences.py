@@ -19,10 +19,7 @@ class GRU(nn.Module):
     """A gated recurrent network (Cho et al., 2014), with a linear head on its mean state.
 
     Args:
-        n_channels: The channels of a series.
         n_classes: The number of outputs: the classes, a forecast's horizons, or 1 for a regression.
-        n_hidden: The size of the state.
-        n_layers: The number of recurrent layers.
         readout: `last` reads only the last state, which suits a forecast. `per_step` reads each
             state, and gives logits `(N, n_classes, T)`.
     """
@@ -44,15 +41,7 @@ class GRU(nn.Module):
         self.head = nn.Linear(n_hidden, n_classes)
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        """Classify a batch.
-
-        Args:
-            x: Series `(N, C, T)`.
-            length: Each series' own number of steps. The padding after them is ignored.
-
-        Returns:
-            Logits `(N, n_classes)`.
-        """
+        """Return logits for series `(N, C, T)`. The padding after each `length` is ignored."""
         valid = None if length is None else steps_within(length, x)
         states = self.gru((x if valid is None else x.where(valid, 0)).mT)[0]
         if self.readout == "last":
@@ -72,12 +61,7 @@ class Transformer(nn.Module):
     scales it to length 1, as for LowVar.
 
     Args:
-        n_channels: The channels of a series.
-        n_classes: The number of outputs: the classes, or 1 for a regression.
-        n_layers: The number of encoder layers.
         n_hidden: The width of their feed-forward parts.
-        dropout: The dropout rate in those layers.
-        normalize: Scale the pooled features to length 1.
     """
 
     def __init__(
@@ -98,15 +82,7 @@ class Transformer(nn.Module):
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, n_classes))
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        """Classify a batch.
-
-        Args:
-            x: Series `(N, C, T)`.
-            length: Each series' own number of steps. The padding after them is ignored.
-
-        Returns:
-            Logits `(N, n_classes)`.
-        """
+        """Return logits for series `(N, C, T)`. The padding after each `length` is ignored."""
         valid = None if length is None else steps_within(length, x)
         n_steps = x.new_full((1, 1, 1), x.shape[-1]) if valid is None else valid.sum(-1, True).to(x)
         scales = n_steps ** (torch.arange(_N_SCALES, device=x.device) / (_N_SCALES - 1))

@@ -50,13 +50,9 @@ def plot_attributions(
         decoy_mask: It is hatched. A dataset as `mask` brings its own.
         lengths: Each series' own number of steps; the padding is not drawn.
         sample_indices: The samples to show; by default the first four.
-        titles: One for each sample shown.
         data_format: `channels_last` for `(N, T, C)`. A dataset brings its own.
         channel_names: A name for each channel. A dataset brings its own.
         sampling_rate: The steps in a second, to show time. A dataset brings its own.
-
-    Returns:
-        The figure.
     """
     masks = None if mask is None else GivenMasks(mask, data_format)
     data_format = data_format if masks is None else masks.data_format
@@ -122,9 +118,6 @@ def plot_curves(curves: PerturbationCurves | Mapping[str, PerturbationCurves]) -
 
     Args:
         curves: What `perturbation_curves` gave, or a dict of those by method.
-
-    Returns:
-        A figure with one panel for each method.
     """
     named = curves if isinstance(curves, Mapping) else {"": curves}
     figure, axes = grid(1, len(named), (3.4, 2.6), sharey=True)

@@ -44,14 +44,9 @@ def plot_component(
     Args:
         signal: A component such as `peak()`, its name, or values to plot as they are.
         component_type: The component's name, in place of `signal`.
-        n_timesteps: The length of the series.
         normalization: `zscore`, `minmax` or `none`.
-        seed: The seed of the draw.
         title: By default the component's name.
         **params: The parameters of a component that is given by name.
-
-    Returns:
-        The figure.
     """
     name = signal if isinstance(signal, str) else component_type
     if name is not None:
@@ -114,14 +109,9 @@ def plot_components(
     """Plot background, features and their normalised sum, with the mask shaded.
 
     Args:
-        dataset: A `SyntheticTSDataset`.
         sample_indices: One row for each; by default the first sample of each class.
         components: Any of `background`, `features` and `aggregated`.
         dimensions: The channels to show. More than four are drawn as heat maps.
-        show_indicators: Whether to mark the mask.
-
-    Returns:
-        A figure with a row for each sample and a column for each component.
     """
     if not isinstance(dataset, SyntheticTSDataset):
         raise TypeError("only a SyntheticTSDataset has components; use plot_sample for other data")
@@ -177,11 +167,7 @@ def plot_sample(
         X: One of our datasets, one series, or a batch of series.
         y: The class or classes. After a dataset, the sample's number.
         feature_masks: The mask or masks, shaped like `X`.
-        sample_idx: Which sample of a batch.
         data_format: `channels_last` for series `(T, C)`.
-
-    Returns:
-        The figure.
     """
     if isinstance(X, SyntheticTSDataset):
         return plot_components(X, sample_idx if y is None else int(as_tensor(y)))

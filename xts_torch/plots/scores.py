@@ -32,9 +32,6 @@ def plot_intervals(
         panels: The columns whose values get a panel each.
         marks: The columns whose values get a colour each. With `rows` and `panels`, they must tell
             all rows of the table apart.
-
-    Returns:
-        The figure.
     """
     value = choose_numbers(value, table)
     points = table.reset_index(drop=True)

@@ -86,15 +86,7 @@ class Predictor(nn.Module):
             self.output = self.output if self.output in kinds else kinds[0]
 
     def forward(self, x: Tensor, **extras: Any) -> Tensor:
-        """Call the model as it is: in its present mode, and with gradients.
-
-        Args:
-            x: Series `(N, C, T)`.
-            **extras: Further inputs of the model.
-
-        Returns:
-            Its outputs, such as `(N, classes)` or `(N,)`.
-        """
+        """Call the model as it is: in its present mode, and with gradients."""
         out = call(self, Layout.named(self.data_format).from_standard(x), extras)
         return as_outputs(out, x, output_kind(self.output))
 

@@ -47,7 +47,6 @@ def tabulate_intervals(
         value: The column to show. Its interval is the `low` and `high` that follow it, if any do.
         columns: The columns whose values run along the top. With `rows`, they must tell all rows of
             the table apart.
-        places: The number of decimals.
 
     Returns:
         A pandas `Styler`, for `.to_latex()` or `.to_html()`. The text is in `.data`.

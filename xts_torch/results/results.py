@@ -158,10 +158,6 @@ class Results:
     def correlations(self, a: str, b: str) -> pd.DataFrame:
         """Measure whether two metrics agree on which samples are explained well.
 
-        Args:
-            a: One metric's label.
-            b: The other's.
-
         Returns:
             For each method and true class, Spearman's `correlation` with `low, high` and `n`.
         """
@@ -197,7 +193,6 @@ class Results:
         """Lay out the mean scores for a paper, with the best method in bold.
 
         Args:
-            metric: The metric's label.
             rows: What runs down the side: one or several of `method`, `dataset`, `model`, `seed`,
                 `true_class` and `predicted_class`.
             columns: What runs along the top. `method` must be here or in `rows`.
@@ -213,9 +208,6 @@ class Results:
 
         It takes six data sets to tell two methods apart, and more for more methods.
 
-        Args:
-            metric: The metric's label.
-
         Returns:
             Each method's `mean_rank`, best first. `statistic` and `p_value` are Friedman's test of
             all methods. Methods that share a number in `groups` do not differ at 5% in Wilcoxon's
@@ -224,11 +216,7 @@ class Results:
         return self._mean_ranks(metric).table
 
     def plot(self) -> Figure:
-        """Plot the scores by method and class, with their intervals.
-
-        Returns:
-            A figure with one panel for each metric.
-        """
+        """Plot the scores by method and class, with their intervals."""
         varying = [name for name in run_keys(self.scores) if self.scores[name].nunique() > 1]
         table = summaries.set_apart(self.summary(by="true_class"), self._record)
         return plot_intervals(table, [*varying, "method"], panels="metric", marks="true_class")
@@ -236,25 +224,13 @@ class Results:
     def plot_ranks(self, metric: str) -> Figure:
         """Plot the critical-difference diagram of `ranks`.
 
-        Args:
-            metric: The metric's label.
-
         Returns:
             A figure in which a bar joins the methods that cannot be told apart.
         """
         return pictures.ranks_figure(self._mean_ranks(metric), metric)
 
     def plot_worst(self, method: str, metric: str, n: int = 6) -> Figure:
-        """Plot the samples on which a method scored worst. This needs `keep_attributions=True`.
-
-        Args:
-            method: The method's label.
-            metric: The metric's label.
-            n: How many samples to show.
-
-        Returns:
-            A figure of their series, masks and maps.
-        """
+        """Plot the samples on which a method scored worst. This needs `keep_attributions=True`."""
         return pictures.plot_samples(
             self.scores, self._record, self._stored(), method, metric, parse(Count, n, "n")
         )
@@ -301,11 +277,6 @@ class Results:
 
         Args:
             dataset: One label or several. A sweep's name stands for all of its data sets.
-            model: One label or several.
-            seed: One seed or several.
-
-        Returns:
-            The results of those runs, with their own settings and warnings.
         """
         wanted = {"dataset": dataset, "model": model, "seed": seed}
         scores, record = part_of(self.scores, self._record, wanted)
@@ -330,7 +301,6 @@ class Results:
         """Write `scores.csv`, `manifest.json` and, if the maps were kept, `attributions.pt`.
 
         Args:
-            folder: Where to write them. It is created if need be.
             overwrite: Replace files of those names. Otherwise they are an error.
         """
         folder, stored = Path(folder), self._attributions
@@ -355,9 +325,6 @@ class Results:
 
         Args:
             folder: The folder of the results, of a study, or of one of its cells.
-
-        Returns:
-            The results, with their attributions if those were saved.
         """
         results = cls(*integrity.read_verified(Path(folder)))
         results._folder = Path(folder).resolve()

@@ -26,8 +26,6 @@ def over_seeds(
 
     Args:
         table: One of a study's tables, such as `summary()` or `correlations()`.
-        value: The column to average.
-        by: The columns to keep apart.
         contrast: `(column, a, b)` gives, seed by seed, the mean where that column is `a` less the
             mean where it is `b`. To contrast a contrast, put `seed` in the first call's `by`.
         bounds: The range that the interval keeps to.

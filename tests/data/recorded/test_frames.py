@@ -281,7 +281,7 @@ def test_recordings_take_the_same_keywords():
     frame.to_csv("a.csv", index=False)
     for source in ("a.csv", frame):
         assert not stretches(source, channels="v", id="series", time="time").std(-1).any()
-    with pytest.raises(xt.DefinitionError, match="suggests several series.*id='series'"):
+    with pytest.raises(xt.DefinitionError, match=r"suggests several series.*id='series'"):
         stretches("a.csv", columns=["v"])
     Path("b.csv").write_text("".join(f"{t},0.5\n" for t in range(1, 99)))
     assert stretches("b.csv", columns=[1]).unique().tolist() == [0.5]

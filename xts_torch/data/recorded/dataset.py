@@ -119,7 +119,6 @@ class RecordedTSDataset(TSDataset[Any]):
         or by its position, where -1 is the last.
 
         Args:
-            frame: The table. It is not changed.
             label: The column of the labels or targets. Without it, samples have no `y`.
             id: The column or columns that name each row's series. Series stand in the order in
                 which they first appear. With `channels` and without `id`, the table is one series.
@@ -136,9 +135,6 @@ class RecordedTSDataset(TSDataset[Any]):
             mask: A column of 0 and 1 that marks steps in all channels; or masks shaped like the
                 samples.
             **same: The keywords of the constructor.
-
-        Returns:
-            The dataset.
 
         Examples:
             >>> import pandas as pd
@@ -172,9 +168,6 @@ class RecordedTSDataset(TSDataset[Any]):
             label: The column of the labels or targets. With one series a row, the default is the
                 column called `label`, `class`, `target` or `y`, and otherwise the first.
             **same: The keywords of `from_frame`.
-
-        Returns:
-            The dataset.
         """
         table, loading = _parse({"header": header, "skip_rows": skip_rows} | same, file_keys=True)
         with collect_warnings(), located(file=path):
@@ -224,25 +217,11 @@ class RecordedTSDataset(TSDataset[Any]):
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
 
     def masks(self, index: Indices) -> Tensor:
-        """Read the masks alone.
-
-        Args:
-            index: A sample's number, a slice, or a list or tensor of numbers.
-
-        Returns:
-            Booleans shaped like `x`: True on the features.
-        """
+        """Read the masks alone."""
         return self._marked("mask", index)
 
     def decoy_masks(self, index: Indices) -> Tensor:
-        """Read the decoys' masks, which a file from `xts generate` may hold.
-
-        Args:
-            index: A sample's number, a slice, or a list or tensor of numbers.
-
-        Returns:
-            Booleans shaped like `x`: True on the decoys.
-        """
+        """Read the decoys' masks, which a file from `xts generate` may hold."""
         return self._marked("decoy_mask", index)
 
     def splits(self, **shares: float) -> dict[str, "RecordedTSDataset"]:

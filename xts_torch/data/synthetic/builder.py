@@ -50,9 +50,6 @@ class TimeSeriesBuilder(DefinitionBuilder):
 
         Args:
             **changes: Other values for arguments of the constructor. None keeps a value.
-
-        Returns:
-            An independent builder.
         """
         settings = self._settings()
         given = known_keys("argument", changes, settings)
@@ -75,9 +72,6 @@ class TimeSeriesBuilder(DefinitionBuilder):
             deterministic_class_counts: If False, the counts are a multinomial draw.
             shuffle: If False, samples stand class by class, in the order of definition.
             split: Any name. Sets that differ in split share no series.
-
-        Returns:
-            A `SyntheticTSDataset` with the builder's size and seed.
         """
         order = {"deterministic_class_counts": deterministic_class_counts, "shuffle": shuffle}
         changes = {key: bool(value) for key, value in order.items() if value is not None}
@@ -104,7 +98,6 @@ class TimeSeriesBuilder(DefinitionBuilder):
         """Lay out samples as a long table.
 
         Args:
-            dataset: A dataset that `build` gave.
             samples: The numbers of the samples; by default all.
             classes: Keep only the samples with these class ids.
             components: Any of `aggregated` (which is x), `background`, `features` and `decoys`. The
@@ -131,9 +124,6 @@ def load_builders_from_config(
     Blocks without `classes` are passed over, so that they can hold anchors.
 
     Args:
-        config_path: A file.
-        config_dict: The same content as a dict.
-        config_str: The same content as text.
         path_key: Where the data sets stand, as keys joined by `/`.
         dataset_names: Load only these.
 
@@ -154,9 +144,6 @@ def load_preset(name: str) -> TimeSeriesBuilder:
     Args:
         name: Its name; `xts list presets` shows them all.
 
-    Returns:
-        Its builder, to change with `clone` or to write out with `to_config`.
-
     Examples:
         >>> load_preset("amplitude_sine").clone(normalization="background").n_timesteps
         150
@@ -175,11 +162,7 @@ def generate_cylinder_bell_funnel(
     """Make the preset `cbf`: in noise, a level (class 0), a rise (1) or a fall (2).
 
     Args:
-        n_samples: The size of the set.
         weights: The relative sizes of the three classes; by default equal.
-
-    Returns:
-        The dataset.
     """
     shares = (1, 1, 1) if weights is None else weights
     task = TimeSeriesBuilder._from_definition(

@@ -47,8 +47,6 @@ class SyntheticTSDataset(TSDataset[Sample]):
         seed: By default the builder's `random_state`; without one it is drawn from torch's global
             generator. It is kept in `dataset.seed`.
         split: Any name. Sets that differ in split or size share no series.
-        device: Where the samples are made.
-        dtype: The floating-point type of the series.
         return_mask: If False, samples are `(x, y)`.
 
     Examples:
@@ -97,12 +95,8 @@ class SyntheticTSDataset(TSDataset[Sample]):
         """Read a data set from a YAML file.
 
         Args:
-            path: The file.
             name: Which of its data sets. A file with only one needs no name.
             **options: Keywords of the constructor, such as `n_samples` and `seed`.
-
-        Returns:
-            The dataset.
         """
         return cls(read_definition(path, name), **options)
 
@@ -161,30 +155,17 @@ class SyntheticTSDataset(TSDataset[Sample]):
     def background(self, index: Indices) -> Tensor:
         """Make the twins: the same series without their features.
 
-        Args:
-            index: A sample's number, a slice, or a list or tensor of numbers.
-
         Returns:
             Series shaped like `x`, and equal to it outside the mask.
         """
         return self._column("twin", index)
 
     def masks(self, index: Indices) -> Tensor:
-        """Make the masks alone, which is cheaper than making the series.
-
-        Args:
-            index: A sample's number, a slice, or a list or tensor of numbers.
-
-        Returns:
-            Booleans shaped like `x`: True on the features.
-        """
+        """Make the masks alone, which is cheaper than making the series."""
         return self._column("mask", index)
 
     def decoy_masks(self, index: Indices) -> Tensor:
         """Make the decoys' masks.
-
-        Args:
-            index: A sample's number, a slice, or a list or tensor of numbers.
 
         Returns:
             Booleans shaped like `x`: True on the decoys, except where a feature covers them.
@@ -193,9 +174,6 @@ class SyntheticTSDataset(TSDataset[Sample]):
 
     def components(self, index: Indices) -> Components:
         """Show what some samples were made of.
-
-        Args:
-            index: A sample's number, a slice, or a list or tensor of numbers.
 
         Returns:
             A named tuple. `background` and `features` are the two parts of the series before
@@ -212,9 +190,6 @@ class SyntheticTSDataset(TSDataset[Sample]):
 
         Args:
             **sizes: The size of each, by name. By default `train=1000, val=300, test=300`.
-
-        Returns:
-            The datasets, by name.
         """
         splits = {}
         for split, size in (sizes or {"train": 1000, "val": 300, "test": 300}).items():
@@ -225,30 +200,15 @@ class SyntheticTSDataset(TSDataset[Sample]):
         return splits
 
     def set_epoch(self, epoch: int) -> None:
-        """Switch to new samples, in persistent workers too. Call it between epochs.
-
-        Args:
-            epoch: Any number from 0. Each gives its own samples.
-        """
+        """Switch to new samples, in persistent workers too. Call it between epochs."""
         self._epoch.set(parse(Index, epoch, "epoch"))
 
     def to(self, device: str | torch.device) -> "SyntheticTSDataset":
-        """Make the same data on another device.
-
-        Args:
-            device: Where the samples are to be made.
-
-        Returns:
-            A new dataset.
-        """
+        """Make the same data on another device."""
         return self._with(self.epoch, device=usable_device(device))
 
     def to_config(self) -> dict[str, Any]:
-        """Write out the definition, with this size and seed.
-
-        Returns:
-            Plain data that `yaml.safe_dump` accepts.
-        """
+        """Return the definition, with this size and seed, as plain data, for `yaml.safe_dump`."""
         return self.definition.to_config() | {"n_samples": len(self), "random_state": self.seed}
 
     def columns(self, names: Sequence[str], rows: Any) -> dict[str, Tensor]:

@@ -23,12 +23,7 @@ _LARGEST = 1e15  # squares and sums of such values still fit float32
 
 @dataclass(frozen=True)
 class Uniform:
-    """A parameter that is drawn evenly from a range. For a whole number, both ends are included.
-
-    Args:
-        lo: The lowest value.
-        hi: The highest value.
-    """
+    """A parameter that is drawn evenly from a range. For a whole number, both ends are included."""
 
     lo: float
     hi: float
@@ -36,12 +31,7 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Normal:
-    """A parameter that is drawn from a normal distribution, truncated to its valid values.
-
-    Args:
-        mean: The mean.
-        std: The standard deviation.
-    """
+    """A parameter that is drawn from a normal distribution, truncated to its valid values."""
 
     mean: float
     std: float
@@ -49,22 +39,14 @@ class Normal:
 
 @dataclass(frozen=True)
 class Choice:
-    """A parameter that is drawn from a list.
-
-    Args:
-        values: The choices, which are equally likely.
-    """
+    """A parameter that is drawn from a list."""
 
     values: Sequence[float]
 
 
 @dataclass(frozen=True)
 class Poisson:
-    """A parameter that is drawn from a Poisson distribution, truncated to its valid values.
-
-    Args:
-        mean: The mean.
-    """
+    """A parameter that is drawn from a Poisson distribution, truncated to its valid values."""
 
     mean: float
 

@@ -57,9 +57,6 @@ class DefinitionBuilder:
                 the order in which they are added.
             channels: With `disjoint`, their blocks of `n_channels` share no channel. With `same`,
                 they all lie in the same random channels.
-
-        Returns:
-            This builder, so that calls can be chained.
         """
         with located("classes", len(self._classes)):
             spec = ClassDefinition.parse(
@@ -108,9 +105,6 @@ class DefinitionBuilder:
                 component is not zero.
             scale: A factor for each channel of the series, by which the component's values there
                 are multiplied.
-
-        Returns:
-            This builder, so that calls can be chained.
         """
         return self._add(Feature, "features", locals())
 
@@ -156,11 +150,7 @@ class DefinitionBuilder:
         return self._add(Feature, "decoys", locals())
 
     def to_config(self) -> dict[str, Any]:
-        """Write out the definition.
-
-        Returns:
-            Plain data that `yaml.safe_dump` accepts.
-        """
+        """Return the definition as plain data, for `yaml.safe_dump`."""
         return self._define().to_config()
 
     @classmethod

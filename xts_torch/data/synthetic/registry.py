@@ -148,13 +148,9 @@ def register_component(
     annotated `float` or `int` may be drawn per sample, and then arrives as a `(B, C, 1)` tensor.
 
     Args:
-        shape: The function, when this is used as a decorator without parentheses.
         name: The name in YAML; by default the function's.
         check: `check(params, shortest, longest)` raises `DefinitionError` if the parameters cannot
             fill windows of those lengths. It runs when the component is placed.
-
-    Returns:
-        The component's factory; or, without `shape`, the decorator.
 
     Examples:
         >>> from xts_torch import Uniform
@@ -210,11 +206,7 @@ def component_from_dict(given: Mapping[str, Any]) -> Component:
 
 
 def list_components() -> dict[str, Callable[..., Component]]:
-    """List the components, including those that you registered.
-
-    Returns:
-        Each component's factory, by name.
-    """
+    """Return each component's factory by name, including those that you registered."""
     return {name: _factory(kind) for name, kind in _COMPONENT_TYPES.items()}
 
 
@@ -223,12 +215,5 @@ list_signal_components = list_feature_components = list_components
 
 
 def get_component_parameters(component_name: str) -> dict[str, Any]:
-    """Look up a component's parameters.
-
-    Args:
-        component_name: Its name, as in `list_components`.
-
-    Returns:
-        Each parameter's default, by name.
-    """
+    """Return the default of each of a component's parameters."""
     return dict(find_component_type(component_name).defaults)

@@ -31,36 +31,15 @@ class Window:
     _n_draws: int = field(default=0, init=False)
 
     def normal(self, n: int | None = None) -> Tensor:
-        """Draw values from N(0, 1). Each call gives new ones.
-
-        Args:
-            n: How many for each sample and channel; by default L.
-
-        Returns:
-            `(B, C, n)`.
-        """
+        """Draw `(B, C, n)` new values from N(0, 1). By default n is L."""
         return self._next().normal(n or len(self.t), self.t.dtype)
 
     def uniform(self, n: int | None = None) -> Tensor:
-        """Draw values from [0, 1). Each call gives new ones.
-
-        Args:
-            n: How many for each sample and channel; by default L.
-
-        Returns:
-            `(B, C, n)`.
-        """
+        """Draw `(B, C, n)` new values from [0, 1). By default n is L."""
         return self._next().uniform(n or len(self.t), self.t.dtype)
 
     def tensor(self, value: float | Tensor) -> Tensor:
-        """Make a parameter fit for torch functions.
-
-        Args:
-            value: A fixed number, or the tensor of a drawn one.
-
-        Returns:
-            A float tensor on the window's device.
-        """
+        """Return a fixed or a drawn parameter as a float tensor on the window's device."""
         if isinstance(value, Tensor):
             return value.to(self.t.dtype)
         return torch.full((), value, dtype=self.t.dtype, device=self.t.device)

@@ -45,21 +45,12 @@ def ecg_like(
 
     Args:
         heart_rate: Beats a minute.
-        p_amplitude: The height of the P wave.
-        qrs_amplitude: The height of the R peak.
-        t_amplitude: The height of the T wave.
-        p_width: The duration of the P wave.
-        qrs_width: The duration of the QRS complex.
-        t_width: The duration of the T wave.
         pr_interval: The time from the start of a beat to the QRS complex.
         st_segment: The time from the QRS complex to the T wave.
         noise_level: The standard deviation of the added noise.
         sampling_rate: Steps a second.
         hr_variability: The largest change in a beat's length, as a share of it.
         baseline_wander: The height of the slow drift.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     period = window.tensor(60 * sampling_rate / heart_rate).floor().clamp(min=1)
     seconds = _step_in_beat(window, period, hr_variability) / sampling_rate

@@ -83,10 +83,6 @@ def manual(
     Args:
         values: One value for each step of the window.
         generator: In place of `values`, a function that returns `length` values as a NumPy array.
-        **params: Passed on to `generator`.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     if generator is not None:
         return _generate(window, generator, params)
@@ -105,9 +101,6 @@ def register_component_generator(
         name: The component's name; by default the function's, without `generate_`.
         component_type: Has no effect, since every component serves as a signal and as a feature.
         **default_overrides: Other defaults for the function's parameters.
-
-    Returns:
-        A decorator, which leaves the function as it is.
     """
 
     def declare(generator: Generator) -> Generator:

@@ -24,15 +24,7 @@ def _autoregress(window: Window, shocks: Tensor, phi: float | Tensor) -> Tensor:
 
 @register_component
 def gaussian_noise(window: Window, mu: Value = 0.0, sigma: Spread = 1.0) -> Tensor:
-    """Independent draws from N(mu, sigma^2).
-
-    Args:
-        mu: The mean.
-        sigma: The standard deviation.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
-    """
+    """Independent draws from N(mu, sigma^2)."""
     noise = window.normal()
     # The usual background is standard noise, for which two passes can be saved.
     standard = (
@@ -49,28 +41,13 @@ def _ordered(params: Mapping[str, Any], shortest: int, longest: int) -> None:
 
 @register_component(check=_ordered)
 def uniform(window: Window, low: Value = 0.0, high: Value = 1.0) -> Tensor:
-    """Independent draws between low and high.
-
-    Args:
-        low: The lowest value.
-        high: The highest value.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
-    """
+    """Independent draws between low and high."""
     return window.uniform().mul_(high - low).add_(low)
 
 
 @register_component
 def random_walk(window: Window, step_size: Spread = 0.1) -> Tensor:
-    """The running sum of draws from N(0, step_size^2), the first step included.
-
-    Args:
-        step_size: The standard deviation of one step.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
-    """
+    """The running sum of draws from N(0, step_size^2), the first step included."""
     return window.normal().cumsum(-1).mul_(step_size)
 
 
@@ -79,12 +56,7 @@ def red_noise(window: Window, mean: Value = 0.0, std: Spread = 1.0, phi: Memory 
     """A stationary AR(1) process with that mean, deviation and lag-one correlation.
 
     Args:
-        mean: The mean.
-        std: The standard deviation.
         phi: The correlation of neighbouring steps, between -1 and 1.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     shocks = window.normal()
     shocks[..., 1:] *= (1 - phi**2) ** 0.5  # the first step has the stationary deviation
@@ -106,9 +78,6 @@ def pseudo_periodic(
         amplitude: The mean height.
         frequency_std: The deviation of the frequency, as a share of its mean.
         amplitude_std: The deviation of the height, in the series' units.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     drift = window.normal().cumsum(-1) * (frequency_std / period)
     height = window.normal() * amplitude_std + amplitude
@@ -121,11 +90,6 @@ def narma(window: Window, phi: Memory = 0.3, gain: Value = 1.5, offset: Value = 
 
     Args:
         phi: The weight of the previous value, between -1 and 1.
-        gain: The weight of the product of two draws.
-        offset: What is added at each step.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     u = window.uniform(len(window.t) + 2) / 2
     mean_product = 1 / 16

@@ -152,9 +152,6 @@ def recordings(
         standardize: Give each channel mean 0 and deviation 1, over all the recordings.
         holdout: Each split's share, by default train 0.6, val 0.2 and test 0.2. It divides whole
             recordings, or blocks of them if there are fewer than splits.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     stream = window._next()
     if len(source.values) == 1:  # each channel that it fills gets a stretch of its own

@@ -32,14 +32,7 @@ def bell(offset: Tensor, deviation: float | Tensor) -> Tensor:
 
 @register_component
 def constant(window: Window, value: Value = 0.0) -> Tensor:
-    """A level.
-
-    Args:
-        value: Its height.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
-    """
+    """A level."""
     return window.tensor(value)
 
 
@@ -51,11 +44,7 @@ def seasonal(
 
     Args:
         period: The length of one cycle, in steps.
-        amplitude: The height of a crest.
         phase: The angle at the first step, in radians.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     return amplitude * sine(turns(window, window.t, period) + phase / math.tau)
 
@@ -69,9 +58,6 @@ def trend(
     Args:
         slope: The rise from one step to the next.
         endpoints: The first and the last value. If they are given, `slope` is not used.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     if endpoints is None:
         return slope * window.t
@@ -86,12 +72,8 @@ def gaussian_pulse(
     """A bell of deviation width_ratio L / 6, centred on center (L - 1) rounded half up.
 
     Args:
-        amplitude: The height of the bell.
         width_ratio: The share of the window's L steps that six deviations cover.
         center: Where the top is, from 0 (the first step) to 1 (the last).
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     # The excess keeps a product such as 0.7 * 5 from landing just under its half.
     middle = (center * (window.length - 1) + 0.5001).floor()
@@ -120,11 +102,7 @@ def peak(window: Window, amplitude: Value = 1.0, width: Steps = 3) -> Tensor:
     """A triangle in the window's middle, zero at both ends; an even width has a flat top.
 
     Args:
-        amplitude: The height of the top.
         width: The length of its base, in steps.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     return amplitude * _triangle(window, width)
 
@@ -134,11 +112,7 @@ def trough(window: Window, amplitude: Value = 1.0, width: Steps = 3) -> Tensor:
     """A peak upside down.
 
     Args:
-        amplitude: The depth of the bottom.
         width: The length of its base, in steps.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     return -amplitude * _triangle(window, width)
 
@@ -156,13 +130,8 @@ def spike_train(
     A spike that overhangs an end of the window is dropped.
 
     Args:
-        period: The steps from one spike to the next.
-        amplitude: The height of a spike.
         shoulder: The height of its two neighbours, as a share of that.
         first: The step of the first spike's top.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     steps = torch.arange(-1, len(window.t) + 1, device=window.t.device)
     fits = (steps >= first) & (steps >= 1) & (steps <= window.length - 2)
@@ -179,9 +148,6 @@ def wavy_ramp(window: Window, rise: Value = 5.0, frequency: Value = 10.0) -> Ten
     Args:
         rise: How far the ramp climbs over the window, in multiples of |min| + |max|.
         frequency: That of the ripple, in radians a step.
-
-    Returns:
-        A component, for `add_signal`, `add_feature` or `add_decoy`.
     """
     low, high = window.background().flatten(1).aminmax(dim=1)
     slope = rise * (low.abs() + high.abs()).view(-1, 1, 1) / window.length
