@@ -1,4 +1,4 @@
-"""The adapter's defaults, against plain Captum at the best of several hand-picked settings."""
+"""The adapter, against plain Captum at the best of several hand-picked settings."""
 
 from functools import partial
 
@@ -7,6 +7,13 @@ import torch
 
 import xts_torch as xt
 from benchmarks.timing import faster, race, relative
+
+# By method, the options that make ours do the work of the Captum calls below.
+AS_CAPTUM = {"occlusion": {"window": 1}, "integrated_gradients": {"n_steps": 50}}
+
+
+def adapter(model, name):
+    return xt.CaptumAdapter(model, name, sign="abs", **AS_CAPTUM.get(name, {}))
 
 
 def integrated_gradients(model, x, target, rows):
@@ -30,7 +37,7 @@ def rows(device):
     n, sizes = (32, (32, 64, 128, 256)) if device.type == "cpu" else (256, (512, 1024, 4096))
     x = xt.SyntheticTSDataset("amplitude_sine", n, seed=0, device=device)["X"]
     model = xt.models.ResNet(1, 2, n_filters=32).to(device).eval()
-    ours = partial(xt.CaptumAdapter(model, "integrated_gradients").attribute, x)
+    ours = partial(adapter(model, "integrated_gradients").attribute, x)
     plain = [partial(by_hand, integrated_gradients, model, x, size) for size in sizes]
     torch.testing.assert_close(ours(), plain[0](), atol=1e-5, rtol=1e-3)
     seconds, *tuned = race(ours, *plain, rounds=3)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import xts_torch as xt
-from benchmarks.attribution import by_hand, occlusion
+from benchmarks.attribution import adapter, by_hand, occlusion
 from benchmarks.generation import sine_in
 from benchmarks.timing import faster, race
 from xts_torch.metrics import degradation_score
@@ -65,7 +65,7 @@ def contest(model, x, mask, device):
     sizes = [max(len(x), points // n_steps) for points in (2400, 4800, 9600)]
     sizes = sorted(set(sizes)) if device.type == "cpu" else [2**17 // n_steps, 2**19 // n_steps]
     maps, whole = torch.rand_like(x), xt.Predictor(model, incremental=False)
-    occluded = partial(xt.CaptumAdapter(model, "occlusion").attribute, x)
+    occluded = partial(adapter(model, "occlusion").attribute, x)
     degraded = partial(degradation_score, model, x, maps, mask)
     torch.testing.assert_close(
         occluded(), by_hand(occlusion, model, x, sizes[0]), atol=1e-5, rtol=0
@@ -99,7 +99,7 @@ def rows(device, networks=NETWORKS):
     model = xt.models.FCN(1, 2).to(device).eval()
     sets = [sample(8, n_steps, device) for n_steps in (1000, 10_000)]
     for work, run in [
-        ("occlusion", lambda x, _, mask: xt.CaptumAdapter(model, "occlusion").attribute(x)),
+        ("occlusion", lambda x, _, mask: adapter(model, "occlusion").attribute(x)),
         ("degradation score", lambda x, _, mask: degradation_score(model, x, x, mask)),
     ]:
         short, long = race(*(partial(run, *data) for data in sets), rounds=3)

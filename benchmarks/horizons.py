@@ -13,7 +13,7 @@ def rows(device):
     torch.manual_seed(0)
     x = xt.SyntheticTSDataset("seasonal_forecast", 32, seed=0, device=device)["x"]
     for model in (MLP(1, 24, 192), GRU(1, 24, readout="last")):
-        adapter = xt.CaptumAdapter(model.to(device), "occlusion", output="forecast")
+        adapter = xt.CaptumAdapter(model.to(device), "occlusion", window=1, output="forecast")
         every, one = race(
             *(partial(adapter.attribute, x, outputs=k) for k in ("all", [0])), rounds=3
         )

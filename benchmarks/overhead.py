@@ -78,4 +78,4 @@ def rows(device):
         "callback in the quickstart: saliency, AUC-PR and RMA",
         *callback_share(device, metrics=["auc_pr_norm", "rma"]),
     )
-    yield "the same with the default metrics, which add `ds_zero`", *callback_share(device)
+    yield "the same with the default metrics, which add `ds_donor`", *callback_share(device)

@@ -35,9 +35,10 @@ def rows(device):
         ("dynamask", attr.DynaMask, MaskNet),
         ("extremal_mask", attr.ExtremalMask, ExtremalMaskNet),
     ]:
-        adapter = xt.CaptumAdapter(
-            model, name, n_steps=N_STEPS, loss="mse", data_format="channels_last"
-        )
+        options = {"n_steps": N_STEPS, "loss": "mse", "data_format": "channels_last"}
+        if name == "dynamask":
+            options["area"] = 0.5  # one mask, as the peer fits
+        adapter = xt.CaptumAdapter(model, name, **options)
 
         def theirs(explainer=explainer, network=network):
             trainer = pytorch_lightning.Trainer(

@@ -6,8 +6,7 @@ import captum.attr
 import torch
 from torch import nn
 
-import xts_torch as xt
-from benchmarks.attribution import by_hand, integrated_gradients, occlusion
+from benchmarks.attribution import adapter, by_hand, integrated_gradients, occlusion
 from benchmarks.timing import faster, race, relative
 from xts_torch.models import FCN, GRU, ResNet
 
@@ -81,7 +80,7 @@ def rows(device, cases=CASES):
         torch.manual_seed(0)
         model, x = network(shape[1], 2).to(device).eval(), torch.randn(shape, device=device)
         sizes = sizes if device.type == "cpu" else [64 * size for size in sizes]
-        ours = partial(xt.CaptumAdapter(model, name).attribute, x)
+        ours = partial(adapter(model, name).attribute, x)
         theirs = [partial(by_hand, plain, model, x, size) for size in sizes]
         if plain not in (shapley, kernel_shap):  # whose draws differ, since Captum shares them
             torch.testing.assert_close(ours(), theirs[0](), atol=1e-5, rtol=1e-3)
