@@ -22,8 +22,8 @@ from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.options import Options, Sign
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators, seed_generators
-from xts_torch.predict.spectra import amplitudes
 from xts_torch.predict.views import View
+from xts_torch.spectra import amplitudes
 from xts_torch.streams import Stream, digest
 from xts_torch.support.entries import name_of
 from xts_torch.support.errors import (

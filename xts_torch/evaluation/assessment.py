@@ -7,7 +7,7 @@ import torch
 from xts_torch.data.reading import read, require_dataset
 from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.plan import OptionalMethods
-from xts_torch.metrics.stretches import N_STRETCHES
+from xts_torch.metrics.faithful import N_STRETCHES
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.seeding import private_generators

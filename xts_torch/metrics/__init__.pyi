@@ -1,6 +1,7 @@
 # The public names. `lazy_loader` and type checkers both read this list.
 
 from .explained import Explained as Explained
+from .faithful import faithfulness as faithfulness
 from .localisation import (
     auc_pr_score as auc_pr_score,
     auc_roc_score as auc_roc_score,
@@ -40,5 +41,4 @@ from .perturbation import (
 from .registry import register_metric as register_metric
 from .scoring import MaskOptions as MaskOptions
 from .sparsity import complexity as complexity, sparseness as sparseness
-from .stretches import faithfulness as faithfulness
 from .with_model import ModelOptions as ModelOptions

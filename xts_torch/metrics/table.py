@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from torch import Tensor
 
 from xts_torch.fills import FILLS
-from xts_torch.metrics import localisation, perturbation, robustness, sparsity, stretches
+from xts_torch.metrics import faithful, localisation, perturbation, robustness, sparsity
 from xts_torch.metrics.explained import Explained
 from xts_torch.metrics.maps import Scope
 from xts_torch.metrics.with_model import check_budget
@@ -145,7 +145,7 @@ METRICS: dict[str, Declaration] = {
         localisation.mean_absolute_error, _POSITIVE, normalised_bounds=(0, 1), **_LOWER
     ),
     "mse": _by_mask(localisation.mean_squared_error, _POSITIVE, normalised_bounds=(0, 1), **_LOWER),
-    "faithfulness": _by_model(stretches.faithfulness, stretches.faithfulness_of),
+    "faithfulness": _by_model(faithful.faithfulness, faithful.faithfulness_of),
     "degradation_score": _DEGRADATION,
     **{f"ds_{fill}": replace(_DEGRADATION, fixed={"perturbation": fill}) for fill in FILLS},
     "comprehensiveness": _by_model(

@@ -13,7 +13,7 @@ from xts_torch.data.reading import is_ours, read, require_dataset, runs_of_one_s
 from xts_torch.predict.batch_model import AtPositions
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators
-from xts_torch.predict.spectra import amplitudes
+from xts_torch.spectra import amplitudes
 from xts_torch.streams import Stream, digest
 from xts_torch.support.errors import located
 from xts_torch.support.tensors import as_tensor

@@ -19,7 +19,7 @@ from xts_torch.predict.predictor import (
     unwrapped,
     wanted_extras,
 )
-from xts_torch.predict.spectra import with_phase_of
+from xts_torch.spectra import with_phase_of
 from xts_torch.support.devices import send
 from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from xts_torch.batch import MASKS, Batch
 from xts_torch.predict.outputs import OutputKind
-from xts_torch.predict.spectra import amplitudes, strongest_bins
+from xts_torch.spectra import amplitudes, strongest_bins
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import Index, parse, plain
 
