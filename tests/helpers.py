@@ -28,9 +28,8 @@ ROOT = Path(__file__).parents[1]
 CARD = "sim" if os.environ.get("XTS_SIMULATE") else "cuda"  # what the `cuda` tests run on
 FIXTURES = Path(__file__).parent / "fixtures"
 # What needs donors has tests of its own, since an untrained model may have none.
-METRIC_NAMES = [name for name in METRICS if name not in ("faithfulness", "ds_donor")]
-# An untrained model may have no donors, so what needs them has tests of its own.
-METHOD_NAMES = [name for name, method in METHODS.items() if method.fill != "donor"]
+METRIC_NAMES = [name for name in METRICS if name not in ("faithfulness", "ds_donor", "ds_typical")]
+METHOD_NAMES = [name for name, method in METHODS.items() if method.fill == "zero"]
 REFERENCE = xt.RecordedTSDataset(torch.linspace(-9, 9, 180).sin().view(3, 2, 30), [0, 1, 0])
 # Options that make the slow methods quick, or that a method cannot do without.
 FEW_STEPS = {

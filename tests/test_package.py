@@ -14,6 +14,8 @@ ROWS = [
     "support",
     "streams",
     "fills",
+    "spectra",
+    "boxes",
     "batch",
     "data",
     "predict",

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.fills import Fill, broadcast_fill, fill_values, is_named
+from xts_torch.spectra import amplitudes
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
 from xts_torch.support.errors import choose
@@ -38,6 +39,8 @@ class Batch:
         clean: `(N, K)`: the model's outputs for `x`. `target` is `(N,)`, the column to explain.
         donors: `(N, 2, D, C, T)`: D donors for the methods, and D others for the metrics.
         has_donor: `(N,)`. A sample without one has copies of itself in `donors`.
+        typical: The median of the series that may serve as donors. Both are always in time.
+        lender: In frequency, the series whose bins take the place of removed ones.
         layout: How the user's own samples are laid out. `names` is what the user calls things.
     """
 
@@ -51,6 +54,8 @@ class Batch:
     twin: Tensor | None = None
     donors: Tensor | None = None
     has_donor: Tensor | None = None
+    typical: Tensor | None = None
+    lender: Tensor | None = None
     decoy_twin: Tensor | None = None
     frequency_mask: Tensor | None = None
     output: Tensor | None = None
@@ -174,18 +179,30 @@ class Batch:
         assert self.donors is not None
         return [dataclasses.replace(self, donors=one) for one in self.donors.split(1, dim=2)]
 
-    def fill(self, fill: Fill, seed: int, *purpose: str | int) -> Tensor:
+    def filled_by(self, fill: Fill, purpose: str) -> "Batch":
+        """Return the batch that the model must be given while `fill` replaces points."""
+        if self.signal is None:
+            return self
+        return dataclasses.replace(self, lender=self._lent(fill, purpose))
+
+    def _lent(self, fill: Fill, purpose: str) -> Tensor | None:
+        if is_named(fill, "donor") and self.donors is not None:
+            return self.donors[:, int(purpose == "fill"), 0]
+        return self.typical if is_named(fill, "typical") else None
+
+    def fill(self, fill: Fill, seed: int, purpose: str, *draw: int) -> Tensor:
         """Return what replaces each point. Padding stays as it is, and is in no statistic."""
         if is_named(fill, "background") and self.twin is not None:
             fill = self.twin
-        if is_named(fill, "donor") and self.donors is not None:
-            fill = self.donors[:, int(purpose == ("fill",)), 0]
+        if (lent := self._lent(fill, purpose)) is not None:
+            # In frequency, the amplitudes at which `with_amplitudes` reaches the lent bins.
+            fill = lent if self.signal is None else self.x - amplitudes(self.signal - lent)
         if isinstance(fill, Tensor):
             return self.padded(broadcast_fill(fill, self.x), self.x)
 
         def values(rows: RowIndex, length: int) -> Tensor:
             part = self[rows]
-            stream = Stream.for_rows(part.ids, seed).fork(*purpose)
+            stream = Stream.for_rows(part.ids, seed).fork(purpose, *draw)
             return part.padded(fill_values(fill, part.x[..., :length], stream, seed), part.x)
 
         return self.per_length(values)

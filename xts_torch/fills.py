@@ -51,7 +51,7 @@ def _fixed_uniform(clean: _FillInput) -> Tensor:
 
 def _donor(clean: _FillInput) -> Tensor:
     # A batch with donors answers this name itself.
-    raise ValueError("the fill 'donor' needs donors; declare the metric with needs=('donors',)")
+    raise ValueError("this fill needs donors; declare the metric with needs=('donors',)")
 
 
 def _background(clean: _FillInput) -> Tensor:
@@ -70,7 +70,9 @@ FILLS: dict[str, Callable[[_FillInput], Tensor]] = {
     "fixed_uniform": _fixed_uniform,
     "background": _background,
     "donor": _donor,
+    "typical": _donor,
 }
+FROM_POOL = ("donor", "typical")
 RANDOM_FILLS = ("gaussian", "uniform")
 
 

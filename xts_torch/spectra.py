@@ -12,11 +12,20 @@ def amplitudes(series: Tensor) -> Tensor:
     return spectrum.abs()
 
 
-def with_phase_of(signal: Tensor, amplitude: Tensor) -> Tensor:
-    """Return the series that have those amplitudes and the phase of `signal`."""
-    angle = torch.fft.rfft(signal.to(amplitude.dtype), norm="ortho").angle()
-    spectrum = torch.complex(amplitude * angle.cos(), amplitude * angle.sin())
-    series: Tensor = torch.fft.irfft(spectrum, signal.shape[-1], norm="ortho")
+def with_amplitudes(signal: Tensor, amplitude: Tensor, lender: Tensor | None = None) -> Tensor:
+    """Return `signal` with each complex bin moved as far as `amplitude` differs from its own.
+
+    A smaller amplitude moves the bin straight towards that of `lender`. Without one it moves
+    towards 0, which keeps the phase.
+    """
+    signal = signal.to(amplitude.dtype)
+    bins = torch.fft.rfft(signal, norm="ortho")
+    away = bins if lender is None else torch.fft.rfft(signal - lender.to(signal), norm="ortho")
+    # The phase of an empty bin is an accident of rounding.
+    rounding = 64 * torch.finfo(signal.dtype).eps * signal.abs().amax(-1, keepdim=True)
+    angle, distance = away.angle().where(away.abs() > rounding, 0), amplitude - bins.abs()
+    moves = torch.complex(distance * angle.cos(), distance * angle.sin())
+    series: Tensor = signal + torch.fft.irfft(moves, signal.shape[-1], norm="ortho")
     return series
 
 

@@ -231,7 +231,7 @@ def test_memory_grows_only_by_the_score_table():
         ({"metrics": [lambda maps, mask: maps.sum()]}, "one value per sample"),
         ({"dataset": TensorDataset(*dataset()[:][:2]), "metrics": "rma"}, "needs masks"),
         ({"dataset": TensorDataset(*dataset()[:]), "metrics": "ds_background"}, "needs the twins"),
-        ({"dataset": TensorDataset(dataset()["X"])}, "no labels"),
+        ({"dataset": TensorDataset(dataset()["X"]), "target": "true"}, "needs labels"),
         ({"dataset": torch.utils.data.DataLoader(dataset())}, "map-style"),
         ({"device": "cuda:99"}, "not available.*device='cpu'"),
     ],

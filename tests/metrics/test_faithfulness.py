@@ -23,32 +23,32 @@ def spread_out(network, x):
 
 
 @torch.no_grad()
-def plain(model, x, donor, regression=False):
-    """Return the stretches of one sample, and the harm of replacing some of them."""
+def plain(model, x, donors, relevance, regression):
+    """The definition, for one sample. The sizes take the `donors` in turn."""
     n_channels, n_steps = x.shape
-    count = min(12, n_steps)
-    stretches = [
-        (c, [t for t in range(n_steps) if t * count // n_steps == s])
-        for c in range(n_channels)
-        for s in range(count)
-    ]
-    clean = model(x[None])[0]
+    target = model(x[None])[0].argmax()
 
-    def harm(chosen):
-        edited = x.clone()
-        for channel, steps in chosen:
-            edited[channel, steps] = donor[channel, steps]
-        now = model(edited[None])[0].detach()
-        if regression:
-            return (now - clean).abs().item()
-        return (clean.softmax(0) - now.softmax(0))[clean.argmax()].item()
+    def p(series):
+        out = model(series[None])[0]
+        return float(out[0] if regression else out.softmax(0)[target])
 
-    return stretches, harm
-
-
-def plain_score(harm, morf, lerf, n_channels):
-    ends = range(n_channels, len(morf) + 1, n_channels)
-    return np.mean([harm(morf[:end]) - harm(lerf[:end]) for end in ends])
+    gaps, half = [], n_channels * n_steps / 2
+    for turn, k in enumerate(sorted({round(half ** (i / 9)) for i in range(10)})):
+        donor, n = donors[turn % len(donors)], n_steps // max(1, min(k // 4, n_steps // 12))
+        cells = [
+            (c, [t for t in range(n_steps) if t * n // n_steps == cell])
+            for c in range(n_channels)
+            for cell in range(n)
+        ]
+        cells.sort(key=lambda cell: -relevance[cell[0], cell[1]].mean())
+        j, effects = max(1, round(k * n / n_steps)), []
+        for chosen in (cells[:j], cells[-j:]):
+            alone, without = donor.clone(), x.clone()
+            for c, steps in chosen:
+                alone[c, steps], without[c, steps] = x[c, steps], donor[c, steps]
+            effects.append((p(alone) - p(without)) / 2)
+        gaps.append((effects[0] - effects[1]) * (np.sign(p(x) - p(donor)) if regression else 1))
+    return np.mean(gaps)
 
 
 @pytest.mark.parametrize(
@@ -70,11 +70,7 @@ def test_the_score_follows_its_definition(network, n_channels, n_steps, regressi
     else:
         pool, rows = order[-1:], order[:2]
         assert (outputs[rows].argmax(1) != outputs[pool].argmax(1)).all()
-    expected = []
-    for row in rows:
-        stretches, harm = plain(model, x[row], x[pool[-1]], regression)
-        morf = sorted(stretches, key=lambda s, row=row: -maps[row, s[0], s[1]].mean())
-        expected.append(plain_score(harm, morf, morf[::-1], n_channels))
+    expected = [plain(model, x[row], x[pool[-1:]], maps[row], regression) for row in rows]
     options = {"donors": x[pool], "output": "regression" if regression else "logits"}
     data = dicts(x=x[rows], y=[0, 0])
     found = scores_of(model, data, {"own": maps[rows]}, "faithfulness", sign="auto", **options)
@@ -82,10 +78,23 @@ def test_the_score_follows_its_definition(network, n_channels, n_steps, regressi
     same(faithfulness(model, x[rows], maps[rows], average=None, **options), expected, 1e-7)
 
 
+def test_the_sizes_take_the_donors_in_turn():
+    x, maps = torch.randn(2, 3, 2, 60).double()
+    x[0] += 1
+    x[1:] -= 1
+
+    def model(x):
+        return torch.stack([level(x), -level(x)], 1)
+
+    found = faithfulness(model, x[:1], maps[:1], donors=x[1:], n_donors=2).item()
+    either = [plain(model, x[0], x[order], maps[0], False) for order in ([1, 2], [2, 1])]
+    assert min(abs(found - value) for value in either) < 1e-9 < abs(either[0] - either[1])
+
+
 def test_a_constant_map_scores_zero_on_average():
     x = torch.randn(600, 1, 24)
     scores = faithfulness(lambda x: 5 * x[:, 0, 0], x, torch.ones_like(x), average=None)
-    assert scores.abs().mean() > 0.2
+    assert scores.abs().mean() > 0.05
     assert scores.mean().abs() < 3 * scores.std() / len(x) ** 0.5
 
 
@@ -95,11 +104,12 @@ def test_scores_depend_on_neither_the_batch_nor_its_size():
     methods = [
         "contrast",
         {"method": "shapley_value_sampling", "baseline": "donor", "n_samples": 2},
+        "integrated_gradients_typical",
     ]
     options = {"donors": pool, "n_donors": 2}
     whole = scores_of(model, data, methods, ["faithfulness"], **options)
     same(scores_of(model, data, methods, ["faithfulness"], batch_size=3, **options), whole)
-    same(scores_of(model, data[:4], methods, ["faithfulness"], **options), whole[:8])
+    same(scores_of(model, data[:4], methods, ["faithfulness"], **options), whole[:12])
 
 
 def level(x):
@@ -144,7 +154,7 @@ def test_padding_changes_no_score():
 
     def scores(series):
         data = dicts(x=series, y=[0] * 8, length=lengths)
-        methods = ["contrast", {"method": "occlusion", "baseline": "donor"}]
+        methods = ["contrast", {"method": "occlusion", "baseline": "donor"}, "halving"]
         return scores_of(model, data, methods, ["faithfulness", "ds_donor"])
 
     wide = nn.functional.pad(x, (0, 9)).where(torch.arange(33) < lengths.view(-1, 1, 1), torch.nan)

@@ -6,7 +6,7 @@ from torch import nn
 
 from tests.helpers import Transposed, Watched, cnn, dataset, generator_states, same
 from xts_torch import Predictor
-from xts_torch.fills import FILLS, fill_values
+from xts_torch.fills import FILLS, FROM_POOL, fill_values
 from xts_torch.metrics import DegradationScore, degradation_score, perturbation_curves
 from xts_torch.streams import Stream
 
@@ -47,7 +47,7 @@ def fill(name, x, seed=0):
     return fill_values(name, x, stream, seed)
 
 
-@pytest.mark.parametrize("name", [name for name in FILLS if name != "donor"])
+@pytest.mark.parametrize("name", [name for name in FILLS if name not in FROM_POOL])
 def test_every_fill_agrees_with_a_loop_over_the_equation(case, name):
     model, x, maps, data = case
     budgets = data["mask"].sum((1, 2)).tolist()
@@ -142,7 +142,7 @@ def test_no_pass_exceeds_the_cap_and_none_is_padding(case, cap):
     assert max(watched.rows) <= cap
     probes = Watched(model)
     degradation_score(probes, x, maps, n_points=0, batch_size=cap)
-    assert sum(probes.rows) <= len(x) + 12
+    assert sum(probes.rows) <= len(x) + 14
     assert sum(watched.rows) == sum(probes.rows) + 2 * data["mask"].sum()
 
 

@@ -12,8 +12,6 @@ from torch.utils.data import TensorDataset
 import xts_torch as xt
 from tests.helpers import task
 from xts_torch.metrics.table import METRICS
-from xts_torch.results.leaderboard import Leaderboard
-from xts_torch.results.record import Record
 
 
 def run(levels, n=40, seed=0, metric="m", noise=0.1):
@@ -37,11 +35,8 @@ def test_verdicts_rest_on_the_paired_interval():
     assert board["low"][0] < board["high"][3]  # unpaired, nothing would differ
     summary = results.summary().set_index("method").loc[board["method"]]
     assert board["low"].tolist() == summary["low"].tolist()
-    verdict = Leaderboard(
-        results.scores, Record.of(results.scores, results.settings), "m"
-    ).verdict()
-    assert "beat every reference. That is not shown for weak." in verdict
-    assert f"cannot be told apart from {board['method'][1]}." in verdict
+    assert results.verdict().trusted
+    assert results.verdict().tied == [board["method"][1]]
 
 
 def test_equal_means_with_skew_beat_nothing_though_wilcoxon_rejects():
@@ -157,10 +152,10 @@ def test_the_report_leads_with_the_answer_and_the_warnings(ten_sets):
     scores = ten_sets.scores.assign(predicted_class=0)
     xt.Results(scores, ten_sets.settings | {"warnings": ["<i>odd</i>"]}).report("deep/r.html")
     page = Path("deep/r.html").read_text(encoding="utf-8")
-    first = page[page.index("<h2>Leaderboard") : page.index("<h2>Methods by data set")]
+    first = page[page.index("<h1>") : page.index("<h2>Methods by data set")]
     for text in (
         "higher is better",
-        "beat every reference",
+        "beats references",
         "Weak model",
         "accuracy 0.50",
         "&lt;i&gt;odd",

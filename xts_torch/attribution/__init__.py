@@ -3,6 +3,7 @@
 from xts_torch.attribution import (  # noqa: F401
     grad_cam,
     gradients,
+    halving,
     learned_masks,
     perturbations,
     references,

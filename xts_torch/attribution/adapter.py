@@ -30,8 +30,9 @@ class CaptumAdapter:
             Captum's `attribute`, or a function `(model, x, target) -> attributions`.
         sign: See `compare`, which also describes `output`, `data_format`, `donors` and `n_donors`.
         baseline: What stands for an absent point: a fill's name, a number, a tensor or a function
-            of x. The fill `background` is refused, since with it even an untrained network finds
-            the mask.
+            of x. The default is `zero`, except for `halving` and the methods named `..._typical`.
+            The fill `background` is refused, since with it even an untrained network finds the
+            mask.
         batch_size: The most rows in one forward pass; by default chosen for the device. DeepLift
             needs at least two.
         seed: The seed of the method's random numbers and of a random baseline.
@@ -48,7 +49,7 @@ class CaptumAdapter:
         method: Any,
         *,
         sign: Sign = Options.sign,
-        baseline: Fill = "zero",
+        baseline: Fill | None = None,
         batch_size: int | None = None,
         seed: int = Options.seed,
         output: str | None = None,
@@ -104,19 +105,16 @@ class CaptumAdapter:
         options = dataclasses.replace(self._options, outputs=outputs, domain=domain)
         explainer = self._explainer.fitted(samples, options.view)
         with collect_warnings(), prepared(self.model, samples, options, self._memory) as model:
-            batch = model.ask(samples, target, predict=explainer.uses_donors)
-            if explainer.uses_donors:
-                batch = DonorPool(model, samples, samples).attach(batch)
+            batch = model.ask(samples, target, predict=bool(fills := explainer.pool_fills))
+            if fills:
+                batch = DonorPool(model, samples, samples).attach(batch, "typical" in fills)
             maps = explainer.explain(model, batch)
             try:
                 explainer.require_finite(maps, explainer.name, model, batch)
             except NonFiniteError as error:
                 warn("undefined", str(error))
             warn_constant(explainer.name, explainer.count_constant(maps, batch, model), len(batch))
-        if batch.output is not None:  # a step in the padding has no answer
-            maps = maps.where(model.is_defined(batch).view(-1, 1, 1), 0)
-        if batch.has_donor is not None:
-            maps = batch.padded(maps.where(batch.has_donor.view(-1, 1, 1), torch.nan), 0)
+        maps = explainer.as_returned(maps, batch, model)
         maps = samples.layout.from_standard(maps).to(like.device).to(like.dtype)
         return maps.view(len(given), -1, *maps.shape[1:]) if model.view.outputs else maps
 

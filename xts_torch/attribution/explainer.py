@@ -17,7 +17,7 @@ from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.reading import is_ours, read, require_dataset
-from xts_torch.fills import Fill, is_named, parse_fill
+from xts_torch.fills import FROM_POOL, Fill, is_named, parse_fill
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.options import Options, Sign
 from xts_torch.predict.prepared import PreparedModel
@@ -25,7 +25,7 @@ from xts_torch.predict.seeding import private_generators, seed_generators
 from xts_torch.predict.views import View
 from xts_torch.spectra import amplitudes
 from xts_torch.streams import Stream, digest
-from xts_torch.support.entries import name_of
+from xts_torch.support.entries import name_of, parse_entries
 from xts_torch.support.errors import (
     DefinitionError,
     NonFiniteError,
@@ -59,7 +59,7 @@ class Explainer:
         given: Any,
         /,
         sign: str = Options.sign,
-        baseline: Fill = "zero",
+        baseline: Fill | None = None,
         batch_size: int | None = None,
         seed: int = 0,
         **options: Any,
@@ -73,7 +73,7 @@ class Explainer:
                 baseline = options.pop(spelled[0]) if spelled else baseline
             options = parse_options(method.run, options)
         with located("baseline"):
-            fill = method.fill or parse_fill(baseline)
+            fill = parse_fill(method.fill if baseline is None else baseline)
             if is_named(fill, "background"):
                 raise DefinitionError(
                     "'background' differs from x only inside the mask, so with it even an "
@@ -98,15 +98,12 @@ class Explainer:
         return {"method": self.name, **shared, "batch_size": self.batch_size, **self.options}
 
     @property
-    def uses_donors(self) -> bool:
-        """Whether it, or a method that it is built on, has donors as its baseline."""
-        inner = None if self.method.custom is not None else self.options.get("of")
-        given = inner.items() if isinstance(inner, Mapping) else ()
-        fills = [
-            self.fill,
-            *(value for key, value in given if key.casefold().startswith("baseline")),
-        ]
-        return any(is_named(parse_fill(fill), "donor") for fill in fills)
+    def pool_fills(self) -> set[str]:
+        """Which of `donor` and `typical` it, or a method that it is built on, has as baseline."""
+        found = {name for name in FROM_POOL if is_named(self.fill, name)}
+        if self.method.custom is None and (of := self.options.get("of")) is not None:
+            found |= parse_inner(of).pool_fills
+        return found
 
     def fitted(self, like: Batch, view: View) -> "Explainer":
         """Convert options from the data's layout to `(N, C, T)`, and check that they fit."""
@@ -132,7 +129,7 @@ class Explainer:
         series = (batch.x if x is None else x).clone(memory_format=torch.contiguous_format)
         assert batch.target is not None
         rows = self.batch_size or model.rows
-        outputs = BatchModel(model, batch)
+        outputs = BatchModel(model, batch.filled_by(self.fill, "baseline"))
         return AttributionInput(
             outputs, series, batch.target.clone(), baseline, self.fill, rows, self.seed
         )
@@ -165,9 +162,10 @@ class Explainer:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", _CAPTUM_CHATTER)
-            parts = batch.per_donor() if self.uses_donors else [batch]
+            parts = batch.per_donor() if "donor" in self.pool_fills else [batch]
             # Each donor gets new random numbers, and so does each further draw.
-            keys = ([draw] * bool(draw) + ["donor", k] * bool(k) for k in range(len(parts)))
+            first: list[Any] = [draw] if draw else []
+            keys = [first, *([*first, "donor", k] for k in range(1, len(parts)))]
             maps = [
                 self._signed(self.inputs(model, part, x), key)
                 for part, key in zip(parts, keys, strict=True)
@@ -199,12 +197,20 @@ class Explainer:
             cause = self.inputs(model, batch).undefined_baseline()
             raise NonFiniteError(f"{error}; {cause}" if cause else str(error)) from None
 
+    def as_returned(self, maps: Tensor, batch: Batch, model: PreparedModel) -> Tensor:
+        """Set the maps of steps in the padding to 0, and those that lack their donors to NaN."""
+        if batch.output is not None:
+            maps = maps.where(model.is_defined(batch).view(-1, 1, 1), 0)
+        if batch.has_donor is not None and self.pool_fills:
+            maps = batch.padded(maps.where(batch.has_donor.view(-1, 1, 1), torch.nan), 0)
+        return maps
+
     def count_constant(self, maps: Tensor, batch: Batch, model: PreparedModel) -> int:
         """Count the maps that are the same at every point, and so say nothing."""
         if self.method.reference or maps[0].numel() == 1:
             return 0
         constant = (batch.padded(maps, maps[:, :1, :1]) == maps[:, :1, :1]).flatten(1).all(1)
-        if batch.has_donor is not None and self.uses_donors:
+        if batch.has_donor is not None and self.pool_fills:
             constant &= batch.has_donor
         return int((constant & model.is_defined(batch)).sum())
 
@@ -254,6 +260,17 @@ class Explainer:
                 maps.append(self.method.run(part, **self.options).detach().to(part.x))
         joined = torch.cat(maps) if order is None else torch.cat(maps)[order.argsort()]
         return inputs.outputs.batch.padded(joined, 0)
+
+
+def parse_inner(of: Any) -> Explainer:
+    """Validate the method that another is built on."""
+    with located("of"):
+        found = parse_entries(
+            of, "method", lambda given, own: Explainer.parse(given, own.pop("sign", "abs"), **own)
+        )
+        if len(found) > 1:
+            raise DefinitionError("expected one method")
+    return next(iter(found.values()))
 
 
 def warn_constant(label: str, n_constant: int, n: int) -> None:

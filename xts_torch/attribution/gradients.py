@@ -23,6 +23,7 @@ _Rule = Literal[
 ]
 _Statistic = Literal["smoothgrad", "smoothgrad_sq", "vargrad"]
 
+_SENSITIVITY: dict[str, Any] = {"baseline": False, "signed": False, "per_unit": True}
 _N_STEPS = 50
 _PIECES = (4, 16, 64)  # into which a path is cut, in turn, until its integral adds up
 _CLOSE, _FAR = 0.05, 0.25  # shares of the change in output that a map may miss
@@ -46,7 +47,7 @@ def _pool(inputs: AttributionInput, baselines: Tensor) -> Tensor:
     return baselines[..., : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device, copy=True)
 
 
-@method(captum.attr.Saliency, gradients=True, baseline=False, signed=False)
+@method(captum.attr.Saliency, gradients=True, **_SENSITIVITY)
 def saliency(inputs: AttributionInput) -> Tensor:
     """The gradient."""
     return _gradient(inputs, inputs.x)
@@ -114,6 +115,12 @@ def integrated_gradients(
                 "gradient as a detached mean does. Try another baseline, or use occlusion"
             )
     return total * difference if multiply_by_inputs else total
+
+
+@method(gradients=True, fill="typical")
+def integrated_gradients_typical(inputs: AttributionInput) -> Tensor:
+    """Integrated gradients from the baseline `typical`."""
+    return integrated_gradients(inputs)
 
 
 def _mean_gradient(inputs: AttributionInput, rule: str, n_steps: int, n_pieces: int) -> Tensor:
@@ -223,7 +230,7 @@ def gradient_shap(
     return total / n_samples
 
 
-@method(captum.attr.NoiseTunnel, batching="alone", gradients=True, baseline=False, signed=False)
+@method(captum.attr.NoiseTunnel, batching="alone", gradients=True, **_SENSITIVITY)
 def smoothgrad(
     inputs: AttributionInput,
     *,
@@ -249,13 +256,13 @@ def _through_relus(inputs: AttributionInput, explainer: type, name: str) -> Tens
     return _tensor(explainer(inputs.outputs).attribute(inputs.leaf(), inputs.target))
 
 
-@method(captum.attr.GuidedBackprop, gradients=True, baseline=False, signed=False)
+@method(captum.attr.GuidedBackprop, gradients=True, **_SENSITIVITY)
 def guided_backprop(inputs: AttributionInput) -> Tensor:
     """The gradient, keeping only positive signals through active ReLUs."""
     return _through_relus(inputs, captum.attr.GuidedBackprop, "guided_backprop")
 
 
-@method(captum.attr.Deconvolution, gradients=True, baseline=False, signed=False)
+@method(captum.attr.Deconvolution, gradients=True, **_SENSITIVITY)
 def deconvolution(inputs: AttributionInput) -> Tensor:
     """The gradient, keeping only positive signals through all ReLUs."""
     return _through_relus(inputs, captum.attr.Deconvolution, "deconvolution")

@@ -6,25 +6,17 @@ from typing import Any
 
 import torch
 
-from xts_torch.attribution.explainer import Explainer
+from xts_torch.attribution.explainer import Explainer, parse_inner
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.batch import Batch
 from xts_torch.predict.views import View
-from xts_torch.support.entries import parse_entries
-from xts_torch.support.errors import DefinitionError, located
-
-
-def _build(given: Any, own: dict[str, Any]) -> Explainer:
-    return Explainer.parse(given, own.pop("sign", "abs"), **own)
+from xts_torch.support.errors import located
 
 
 def _parse(of: Any, n_channels: int, n_steps: int) -> Explainer:
+    inner, like = parse_inner(of), Batch.of(torch.empty(0, n_channels, n_steps, device="cpu"))
     with located("of"):
-        found = parse_entries(of, "method", _build)
-        if len(found) > 1:
-            raise DefinitionError("expected one method")
-        like = Batch.of(torch.empty(0, n_channels, n_steps, device="cpu"))
-        return next(iter(found.values())).fitted(like, View())
+        return inner.fitted(like, View())
 
 
 def check_inner(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:

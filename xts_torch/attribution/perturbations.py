@@ -15,6 +15,7 @@ from xts_torch.predict.sets import SetOutputs
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import Count
 
+N_SEGMENTS, N_ORDERS = 12, 12  # in a channel, and of Shapley sampling, from `typical`
 _HELD = 2**23  # numbers that describe the orders of some samples
 
 
@@ -153,11 +154,40 @@ def shapley_value_sampling(
     """Shapley values of segments, from `n_samples` random orders."""
     numbers = inputs.features(segment, feature_mask)[0]
     segments = Segments.of(numbers - numbers.min().clamp(max=0))
-    size = max(1, _HELD // (n_samples * max(inputs.x[0].numel(), segments.count**2)))
-    return torch.cat([_shapley(part, segments, n_samples) for part in inputs.split(size)])
+    return segments.points(_shapley(inputs, segments, n_samples))
+
+
+@method(fill="typical")
+def occlusion_typical(inputs: AttributionInput) -> Tensor:
+    """The drop in output as each twelfth of a channel is replaced by the baseline `typical`."""
+    segments = _even_segments(inputs)
+    return _shared_out(_drops(inputs, inputs.baseline, segments.patches), segments)
+
+
+@method(fill="typical")
+def shapley_typical(inputs: AttributionInput) -> Tensor:
+    """The Shapley value of each twelfth of a channel, from the baseline `typical`."""
+    segments = _even_segments(inputs)
+    return _shared_out(_shapley(inputs, segments, N_ORDERS), segments)
+
+
+def _even_segments(inputs: AttributionInput) -> Segments:
+    each = min(N_SEGMENTS, inputs.n_steps)
+    channels, steps = (torch.arange(n, device=inputs.x.device) for n in inputs.x.shape[1:])
+    return Segments(channels[:, None] * each + steps * each // len(steps), len(channels) * each)
+
+
+def _shared_out(values: Tensor, segments: Segments) -> Tensor:
+    """Divide each segment's value among its points, so that the map adds up to the values."""
+    return segments.points(values / segments.sums(torch.ones_like(segments.numbers[None])))
 
 
 def _shapley(inputs: AttributionInput, segments: Segments, n_orders: int) -> Tensor:
+    size = max(1, _HELD // (n_orders * max(inputs.x[0].numel(), segments.count**2)))
+    return torch.cat([_mean_gains(part, segments, n_orders) for part in inputs.split(size)])
+
+
+def _mean_gains(inputs: AttributionInput, segments: Segments, n_orders: int) -> Tensor:
     """Go from the baseline to the series, segment by segment, in the orders that Captum draws."""
     orders = [
         torch.randperm(segments.count, generator=generator, device="cpu")
@@ -172,4 +202,4 @@ def _shapley(inputs: AttributionInput, segments: Segments, n_orders: int) -> Ten
     gains = sets.along(order).take_along_dim(inputs.target.view(-1, 1, 1, 1), 3)[..., 0].diff()
     values = gains.take_along_dim(order.argsort(-1), 2).mean(1)
     # Segments that equal the baseline must tie at 0, whatever the rounding.
-    return segments.points(values.where(segments.sums((inputs.x - inputs.baseline).abs()) > 0, 0))
+    return values.where(segments.sums((inputs.x - inputs.baseline).abs()) > 0, 0)

@@ -23,9 +23,10 @@ class Method:
             `batch_dependent`: like `rows`, but the batch shapes the result.
         gradients: Whether it differentiates the model.
         baseline: Whether it reads the input's baseline.
-        fill: The baseline that it always has, if any.
+        fill: Its baseline, unless the user chooses one.
         signed: Whether its sign means evidence for or against the target. That of a sensitivity
             does not.
+        per_unit: Whether its map is a gradient, which shrinks as a channel's unit does.
         in_time: Whether it is tied to the time axis, and so cannot explain a spectrum.
         reference: Whether it knows nothing of what the model learned.
         needs_model: Whether it runs the model at all.
@@ -44,8 +45,9 @@ class Method:
     needs_model: bool = True
     precomputed: bool = False
     baseline: bool = True
-    fill: str | None = None
+    fill: str = "zero"
     signed: bool = True
+    per_unit: bool = False
     in_time: bool = False
 
     def samples_per_call(self, rows: int) -> int:

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from xts_torch.attribution.perturbations import N_ORDERS, N_SEGMENTS
 from xts_torch.data.reading import read, require_dataset
 from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.plan import OptionalMethods
-from xts_torch.metrics.faithful import N_STRETCHES
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.seeding import private_generators
@@ -15,6 +15,16 @@ from xts_torch.results.results import Results
 from xts_torch.support.entries import Entries
 
 _DEFAULTS = {"references": True, "keep_attributions": True}
+_METHODS = (
+    "saliency",
+    "grad_cam",
+    "integrated_gradients",
+    "integrated_gradients_typical",
+    "halving",
+    "occlusion_typical",
+    "shapley_typical",
+)
+_MOST_PASSES = 1000  # a sample, for one of those
 _WANTED = ("mask", "frequency_mask", "twin")
 
 
@@ -36,9 +46,11 @@ def assess(
     Args:
         model: A trained model: a `Predictor`, or anything that one takes. It is not changed.
         data: The series to explain, such as your test set. Any dataset that `compare` takes.
-        methods: As for `compare`. By default `saliency`, `grad_cam`, `integrated_gradients`, and
-            three with donors as their baseline: `integrated_gradients_donor`, `occlusion_donor` and
-            `shapley_donor`. A default that cannot serve the model is left out, with a note.
+            It needs no labels.
+        methods: As for `compare`. By default `saliency`, `grad_cam`, `integrated_gradients`,
+            `integrated_gradients_typical`, `halving`, `occlusion_typical` and `shapley_typical`.
+            A default is left out, with a note, if it cannot serve the model or would take over
+            1,000 passes a sample.
         n_samples: How many samples to explain. None takes all.
         **compare_keywords: Any other keyword of `compare`.
 
@@ -64,19 +76,18 @@ def assess(
         truth = (first.twin, first.frequency_mask) if options.view.in_frequency else (first.mask,)
         by_mask = ["auc_pr_norm"] if any(column is not None for column in truth) else []
         keywords["metrics"] = ["faithfulness", *by_mask, "runtime"]
-    chosen = (
-        _default_methods(options.view.n_points(first.x.shape[-1])) if methods is None else methods
-    )
-    return compare(model, data, chosen, donors=donors, n_samples=n_samples, **keywords)
+    if methods is None:
+        methods = _default_methods(first.x.shape[1], options.view.n_points(first.x.shape[2]))
+    return compare(model, data, methods, donors=donors, n_samples=n_samples, **keywords)
 
 
-def _default_methods(n_steps: int) -> OptionalMethods:
-    """Those with donors run once for each, so they take fewer steps or orders each time."""
-    stretch = max(1, round(n_steps / N_STRETCHES))
-    with_donors = {
-        "integrated_gradients_donor": {"method": "integrated_gradients", "n_steps": 16},
-        "occlusion_donor": {"method": "occlusion", "window": stretch, "stride": stretch},
-        "shapley_donor": {"method": "shapley_value_sampling", "n_samples": 8},
-    }
-    plain = {name: name for name in ("saliency", "grad_cam", "integrated_gradients")}
-    return OptionalMethods(plain | {k: v | {"baseline": "donor"} for k, v in with_donors.items()})
+def _default_methods(n_channels: int, n_steps: int) -> OptionalMethods:
+    n_segments = n_channels * min(N_SEGMENTS, n_steps)
+    passes = {"occlusion_typical": n_segments, "shapley_typical": N_ORDERS * n_segments}
+    costly = {name: count for name, count in passes.items() if count > _MOST_PASSES}
+    methods = OptionalMethods({name: name for name in _METHODS if name not in costly})
+    methods.notes = [
+        f"{name} was left out: it would run the model {count:,} times for each sample."
+        for name, count in costly.items()
+    ]
+    return methods

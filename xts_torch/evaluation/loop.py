@@ -16,7 +16,7 @@ from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.scorer import Scorer
 from xts_torch.evaluation.selection import select_rows
-from xts_torch.evaluation.shards import join_shards, notes_of, warn_of_counts
+from xts_torch.evaluation.shards import join_shards, left_out_of, notes_of, warn_of_counts
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.prepared import PreparedModel
@@ -84,10 +84,7 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
         names = _names(model, first)
         if any(explainer.batch_size for explainer in plan.methods.values()):
             model.wide_rows = 0  # the user has set a cap
-        has_donors = any(e.uses_donors for e in plan.methods.values()) or any(
-            "donors" in metric.needs for metric in plan.metrics.values()
-        )
-        pool = DonorPool(model, dataset, first, plan.donors_by_label) if has_donors else None
+        pool = DonorPool(model, dataset, first, plan.donors_by_label) if plan.pool_fills else None
         scorer = Scorer(plan, model, pool, Examples(names))
         blocks = _blocks(rows, plan, model, processes.count)[processes.rank :: processes.count]
         batches = (batch for block in blocks for batch in read_rows(block.tolist()))
@@ -98,9 +95,12 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
         scores = join_shards(shards, list(plan.methods), list(plan.metrics), model.kind)
         warn_of_counts(shards, plan.metrics)
 
-        left_out = {label for shard in shards for label in shard.unsuitable}
-        scores = scores[~scores["method"].isin(left_out)].reset_index(drop=True)
-        for key, used in (("methods", plan.methods.keys() - left_out), ("metrics", plan.metrics)):
+        left_out = left_out_of(shards, plan)
+        scores = scores[~scores["method"].isin(list(left_out))].reset_index(drop=True)
+        for key, used in (
+            ("methods", plan.methods.keys() - left_out.keys()),
+            ("metrics", plan.metrics),
+        ):
             settings[key] = {label: v for label, v in settings[key].items() if label in used}
         settings["references"] = [k for k in settings["references"] if k in settings["methods"]]
         settings |= {"n_samples": n} | _facts(model, dataset, first) | name_settings(names)
@@ -108,7 +108,7 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
         settings["incremental"] = any(shard.incremental for shard in shards)
         if not settings["incremental"] and (reason := max(shard.stopped_by for shard in shards)):
             settings["incremental_stopped_by"] = reason
-        if notes := notes_of(shards, names, model):
+        if notes := [*plan.notes, *notes_of(shards, left_out, names, model)]:
             settings["notes"] = notes
         if pool and options.donors is not None:
             is_array = hasattr(options.donors, "shape")

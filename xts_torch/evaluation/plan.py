@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from xts_torch.attribution.adapter import parse_method
 from xts_torch.attribution.precomputed import fit_precomputed
 from xts_torch.attribution.registry import METHODS
 from xts_torch.batch import Batch
+from xts_torch.fills import is_named
 from xts_torch.metrics.registry import parse_metrics
 from xts_torch.predict.options import Options
 from xts_torch.predict.views import View
@@ -22,6 +23,8 @@ DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_donor")
 
 class OptionalMethods(dict[str, Any]):
     """Methods that the user did not ask for. One that cannot serve the model is left out."""
+
+    notes: Sequence[str] = ()  # on those that were left out beforehand
 
 
 class EvaluationPlan:
@@ -40,6 +43,7 @@ class EvaluationPlan:
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
         self.methods = parse_entries(methods, "method", partial(parse_method, options=options))
         self.optional = set(methods) if isinstance(methods, OptionalMethods) else set[str]()
+        self.notes = methods.notes if isinstance(methods, OptionalMethods) else ()
         if options.references:
             self._add_references()
 
@@ -47,7 +51,7 @@ class EvaluationPlan:
         has_donors = any(m.name == "faithfulness" for m in self.metrics.values())
         for name, known in METHODS.items():
             is_listed = name in self.methods and self.methods[name].method.reference
-            if known.reference and not is_listed and (has_donors or not known.fill):
+            if known.reference and not is_listed and (has_donors or known.fill != "donor"):
                 label = name
                 while label in self.methods:  # a user's own method has that label
                     label += "_reference"
@@ -55,11 +59,21 @@ class EvaluationPlan:
                 self.optional.add(label)
 
     @property
+    def pool_fills(self) -> set[str]:
+        """Which of `donor` and `typical` any method or metric needs."""
+        found = {fill for explainer in self.methods.values() for fill in explainer.pool_fills}
+        for metric in (metric for metric in self.metrics.values() if "donors" in metric.needs):
+            is_typical = is_named(metric.options.get("perturbation"), "typical")
+            found.add("typical" if is_typical else "donor")
+        return found
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The options, as plain data."""
         donors = {"n_donors": self.options.n_donors}
         methods = {
-            k: e.settings | (donors if e.uses_donors else {}) for k, e in self.methods.items()
+            k: e.settings | (donors if "donor" in e.pool_fills else {})
+            for k, e in self.methods.items()
         }
         metrics = {
             k: m.settings | (donors if "donors" in m.needs else {}) for k, m in self.metrics.items()

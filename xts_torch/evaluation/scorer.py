@@ -37,8 +37,8 @@ class Shard:
         values: `(n, methods, metrics)`.
         failures: By method, what went wrong.
         unsuitable: Why each optional method that was left out cannot serve the model.
-        counts: Of samples with a `constant` map by method, and with an `empty` mask. Also by
-            `target`, and of those that a fill puts in that class.
+        counts: Of samples with a `constant` map by method, with an `empty` mask and with a
+            `donor`. Also by `target`, and of those that a fill puts in that class.
     """
 
     items: NDArray[np.int64]
@@ -97,7 +97,7 @@ class Scorer:
         self, batch: Batch, values: NDArray[np.float64], bar: "tqdm[Any]"
     ) -> NDArray[np.generic]:
         """Fill in `values`, and return the true and the predicted classes or targets."""
-        batch = self.pool.attach(batch) if self.pool else batch
+        batch = self.pool.attach(batch, "typical" in self.plan.pool_fills) if self.pool else batch
         self._count(batch)
         model, methods = self.model, self.plan.methods
         context = MetricContext(batch, self.plan.options.seed, model, n_methods=len(methods))
@@ -107,11 +107,11 @@ class Scorer:
             if label not in self._errors and (e := self._explain(label, context)):
                 self.examples.keep(batch, label, e.attributions)
                 if self.plan.options.keep_attributions:
-                    maps[label] = e.attributions * is_defined.view(-1, 1, 1)
+                    maps[label] = explainer.as_returned(e.attributions, batch, model)
                 for place, metric in enumerate(self.plan.metrics.values()):
                     if not (explainer.method.precomputed and "method" in metric.needs):
                         values[:, column, place] = metric.score(e).cpu().double().numpy()
-                if batch.has_donor is not None and explainer.uses_donors:
+                if batch.has_donor is not None and explainer.pool_fills:
                     values[~batch.has_donor.cpu().numpy(), column] = np.nan
             bar.update(min(len(batch) / model.view.n_rows / len(methods), (bar.total or 0) - bar.n))
         if self.plan.options.keep_attributions:
@@ -127,6 +127,8 @@ class Scorer:
     def _count(self, batch: Batch) -> None:
         """Count empty masks, and the samples that a fill by itself puts in the explained class."""
         assert batch.target is not None
+        if batch.has_donor is not None:
+            self._counts["donor", ""] += int(batch.has_donor.sum())
         if batch.mask is not None:
             self._counts["empty", ""] += int(
                 (~batch.padded(batch.mask, False)).flatten(1).all(1).sum()

@@ -23,11 +23,8 @@ def select_rows(dataset: Any, model: PreparedModel, n: int) -> list[int]:
         model.match_classes(y)
         if len(rows) > n:
             rows = rows[stratified(model.kind.strata(model.labels(y, len(y))).numpy(), n)]
-    elif model.kind.needs_labels:
-        raise ValueError(
-            "dataset: the samples have no labels. Give each a `y`; for a table, name their column "
-            "in label="
-        )
+    elif model.options.target == "true":
+        raise ValueError("target='true' needs labels, and the samples have none")
     return sorted(rows[:n].tolist())
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xts_torch.attribution.explainer import warn_constant
+from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.scorer import Shard
 from xts_torch.metrics.registry import Metric
 from xts_torch.metrics.scoring import warn_empty_masks
@@ -18,9 +19,19 @@ from xts_torch.support.names import Names
 from xts_torch.support.validity import warn
 
 
-def notes_of(shards: list[Shard], names: Names, model: PreparedModel) -> list[str]:
+def left_out_of(shards: list[Shard], plan: EvaluationPlan) -> dict[str, str]:
+    """Return the optional methods that could not serve the model, each with the reason."""
+    reasons = {label: why for shard in shards for label, why in shard.unsuitable.items()}
+    if not any(shard.counts["donor", ""] for shard in shards):
+        needy = [k for k, e in plan.methods.items() if k in plan.optional and e.pool_fills]
+        reasons |= dict.fromkeys(needy, "it needs donors, and no sample has any")
+    return reasons if len(reasons) < len(plan.methods) else {}
+
+
+def notes_of(
+    shards: list[Shard], unsuitable: dict[str, str], names: Names, model: PreparedModel
+) -> list[str]:
     """Say which methods were left out, how the model was run, and which fills are of a class."""
-    unsuitable = {label: why for shard in shards for label, why in shard.unsuitable.items()}
     by_reason: dict[str, list[str]] = {}
     for label, why in unsuitable.items():
         by_reason.setdefault(re.sub(r"^\w+ needs", "it needs", why), []).append(label)

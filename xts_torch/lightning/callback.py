@@ -202,7 +202,8 @@ class AttributionCallback(Callback):
                 defined = part.dropna(subset="value")  # one NaN would trip EarlyStopping
                 if len(defined):
                     overall[key] = float(defined["value"].mean())
-                for label, mean in defined.groupby("true_class")["value"].mean().items():
+                labelled = defined[defined["true_class"] >= 0]
+                for label, mean in labelled.groupby("true_class")["value"].mean().items():
                     by_class[f"{key}/class_{label}"] = float(mean)
         return overall, by_class
 

@@ -43,6 +43,10 @@ class MetricContext:
             raise ValueError("this metric needs the model, and there is none")
         return BatchModel(self.model, self.batch)
 
+    def outputs_with(self, fill: Fill) -> BatchModel:
+        """Return the model for series in which `fill` replaces points."""
+        return BatchModel(self.outputs.model, self.batch.filled_by(fill, "fill"))
+
     def part(self, key: Hashable, batch: Batch) -> "MetricContext":
         """Return the context of some samples, or of one donor, with caches of its own."""
         shared = self.shared.setdefault(key, {})
@@ -55,7 +59,7 @@ class MetricContext:
             values = self.batch.fill(fill, self.seed, "fill")[..., : x.shape[-1]]
             work = (Segments.of(numbers), self.outputs.model.rows, n_sets * self.n_methods)
             # The fill is kept too, so that its id stays its own.
-            self.shared[key] = SetOutputs(self.outputs, x, values, *work), fill
+            self.shared[key] = SetOutputs(self.outputs_with(fill), x, values, *work), fill
         found: SetOutputs = self.shared[key][0]
         return found
 

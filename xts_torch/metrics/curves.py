@@ -36,7 +36,7 @@ def scores_along(
     orders: Sequence[str],
 ) -> Tensor:
     """See `Explained.scores_after`. Each fill has one table of outputs, which grows on demand."""
-    outputs, n = context.outputs, len(x)
+    outputs, n = context.outputs_with(fill), len(x)
     assert context.batch.clean is not None
     # (2 N, counts, K), for both orders. The fill is kept too, so that its id stays its own.
     key = ("curves", is_absolute, fill_key(fill))

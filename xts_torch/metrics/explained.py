@@ -201,16 +201,17 @@ def per_length(e: Explained, metric: Callable[[Explained], Tensor]) -> Tensor:
     return e._context.batch.per_length(lambda *group: metric(cropped(e, *group)))
 
 
-def per_donor(e: Explained, metric: Callable[[Explained], Tensor]) -> Tensor:
-    """Return the mean over the donors, and NaN for a sample that has none."""
+def with_donors(e: Explained, metric: Callable[[Explained], Tensor], each: bool) -> Tensor:
+    """Return a metric, or its mean over `each` donor. It is NaN for a sample that has none."""
     context = e._context
     assert context.batch.has_donor is not None
 
-    def each() -> list[Explained]:
+    def split() -> list[Explained]:
         parts = (context.part(("donor", k), one) for k, one in enumerate(context.batch.per_donor()))
         return [dataclasses.replace(e, _context=part) for part in parts]
 
-    mean = torch.stack([metric(one) for one in context.cached("donors", each)]).mean(0)
+    parts = context.cached("donors", split) if each else [e]
+    mean = torch.stack([metric(part) for part in parts]).mean(0)
     return mean.where(context.batch.has_donor.view(-1, *[1] * (mean.ndim - 1)), torch.nan)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from xts_torch.batch import Layout
 from xts_torch.fills import is_named
-from xts_torch.metrics.explained import Explained, per_donor, per_length, private_copy
+from xts_torch.metrics.explained import Explained, per_length, private_copy, with_donors
 from xts_torch.metrics.table import BY_FUNCTION, METRICS, UNBOUNDED, Bounds, Check, Declaration
 from xts_torch.predict.outputs import OutputKind
 from xts_torch.support.devices import send
@@ -23,7 +23,7 @@ from xts_torch.support.tensors import as_float, as_tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 Need = Literal["mask", "decoy_mask", "twin", "model", "method", "donors"]
 DATA_NEEDS = frozenset(["mask", "decoy_mask", "twin"])
-FILL_NEEDS = {"background": "twin", "donor": "donors"}
+FILL_NEEDS = {"background": "twin", "donor": "donors", "typical": "donors"}
 
 
 def register_metric(
@@ -137,7 +137,8 @@ class Metric:
             return send(as_float(scores), e.x.device)
 
         whole = partial(per_length, metric=work) if declared.cropped else work
-        return per_donor(e, whole) if "donors" in self.needs else whole(e)
+        each = declared.each_donor and not is_named(self.fill, "typical")
+        return with_donors(e, whole, each) if "donors" in self.needs else whole(e)
 
 
 def _plain(function: Callable[..., Any], layout: Layout, e: Explained, /, **options: Any) -> Any:

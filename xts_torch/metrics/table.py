@@ -36,6 +36,7 @@ class Declaration:
         function: What users call, or wrote. It has the docstring and the options' defaults.
         normalised_bounds: The range under the option `normalize`, if it has one.
         fixed: The options that its name stands for.
+        each_donor: Whether it runs once for each donor. Otherwise it is handed them all.
     """
 
     function: Callable[..., Any]
@@ -48,11 +49,17 @@ class Declaration:
     normalised_bounds: Bounds | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)
     is_ours: bool = True
+    each_donor: bool = True
 
     @property
     def perturbs(self) -> bool:
         """Whether its values are read off the model's output for changed series."""
         return self.needs & {"model", "method"} == {"model"}
+
+    @property
+    def judges(self) -> bool:
+        """Whether a good value speaks for a method. Any map can be fast, sparse or stable."""
+        return not self.is_ours or "mask" in self.needs or self.perturbs
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -145,7 +152,7 @@ METRICS: dict[str, Declaration] = {
         localisation.mean_absolute_error, _POSITIVE, normalised_bounds=(0, 1), **_LOWER
     ),
     "mse": _by_mask(localisation.mean_squared_error, _POSITIVE, normalised_bounds=(0, 1), **_LOWER),
-    "faithfulness": _by_model(faithful.faithfulness, faithful.faithfulness_of),
+    "faithfulness": _by_model(faithful.faithfulness, faithful.faithfulness_of, each_donor=False),
     "degradation_score": _DEGRADATION,
     **{f"ds_{fill}": replace(_DEGRADATION, fixed={"perturbation": fill}) for fill in FILLS},
     "comprehensiveness": _by_model(

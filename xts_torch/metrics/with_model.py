@@ -11,9 +11,9 @@ from typing_extensions import Unpack
 
 from xts_torch.batch import Batch, require_match, standard
 from xts_torch.data.masks import GivenMasks, MaskLike
-from xts_torch.fills import broadcast_fill, is_named
+from xts_torch.fills import FROM_POOL, broadcast_fill, is_named
 from xts_torch.metrics.context import MetricContext
-from xts_torch.metrics.explained import explained, per_donor, per_length
+from xts_torch.metrics.explained import explained, per_length, with_donors
 from xts_torch.metrics.scoring import Mean, averaged, require_keywords
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.options import Options
@@ -57,6 +57,7 @@ def with_model(
     attributions: TensorLike,
     mask: MaskLike | None = None,
     /,
+    each_donor: bool = True,
     **keywords: Unpack[ModelOptions],
 ) -> Tensor:
     """Check the arguments, and apply `formula(e, **own)` to a few samples at a time."""
@@ -92,12 +93,13 @@ def with_model(
                 f"output={model.kind.name!r} has a map for each horizon or step. Score those with "
                 "compare, which takes arrays of maps, or pick one with a Predictor's forward="
             )
-        pool, scores = DonorPool(model, whole, whole) if is_named(fill, "donor") else None, []
+        pool, scores = DonorPool(model, whole, whole) if is_named(fill, *FROM_POOL) else None, []
         for rows in (slice(k, k + model.rows) for k in range(0, len(whole), model.rows)):
             batch = model.ask(whole[rows], None if targets is None else targets[rows])
-            context = MetricContext(pool.attach(batch) if pool else batch, options.seed, model)
-            e = explained(send(maps[rows], model.device), context)
-            scores.append(per_donor(e, score) if pool else score(e))
+            batch = pool.attach(batch, is_named(fill, "typical")) if pool else batch
+            e = explained(send(maps[rows], model.device), MetricContext(batch, options.seed, model))
+            each = each_donor and is_named(fill, "donor")
+            scores.append(with_donors(e, score, each) if pool else score(e))
     return averaged(torch.cat(scores).to(whole.x.device), keywords.get("average", "macro"))
 
 

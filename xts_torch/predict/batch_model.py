@@ -1,6 +1,7 @@
 """A prepared model as a function of one batch's series."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -24,7 +25,8 @@ class BatchModel(nn.Module):
         for position, part in enumerate(model.parts):
             self.add_module(str(position), part)
         # Of a sample, the model may need more than the series that it is handed.
-        context: Any = {name: getattr(batch, name) for name in ("valid", "output", "signal")}
+        names = ("valid", "output", "signal", "lender")
+        context: Any = {name: getattr(batch, name) for name in names}
         self.per_sample = bool(model.extras) or any(v is not None for v in context.values())
         self._context = Batch(batch.x, batch.ids, extras=batch.extras, **context)
 
@@ -55,6 +57,20 @@ class BatchModel(nn.Module):
         samples = torch.arange(len(x), device=x.device) % len(self.batch)
         parts = zip(*(t.split(rows or self.model.rows) for t in (x, samples)), strict=True)
         return torch.cat([self.forward(*part) for part in parts])
+
+    @torch.no_grad()
+    def swapped(self, x: Tensor, other: Tensor, sets: Iterable[Tensor], rows: int) -> Tensor:
+        """Run the model as each set of points, a mask like `x`, is swapped between two series.
+
+        Returns:
+            `(2, sets, N, K)`: first for `x` with the set from `other`, then for the reverse.
+        """
+        found, remaining, rows = [], iter(sets), self.model.widened(rows)
+        while some := list(itertools.islice(remaining, max(1, rows // (2 * len(x))))):
+            marked = torch.stack(some)
+            series = torch.stack([other.where(marked, x), x.where(marked, other)])
+            found.append(self.in_passes(series.flatten(0, 2), rows).view(2, len(some), len(x), -1))
+        return torch.cat(found, 1)
 
     def select(self, rows: RowIndex) -> "BatchModel":
         """Return the same for some of the samples."""

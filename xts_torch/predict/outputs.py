@@ -34,7 +34,6 @@ class OutputKind:
         has_classes: Whether the targets are classes, whose scores are probabilities. Otherwise
             scores come in the output's own units, so their range is unknown.
         has_positions: Whether there is an answer for each horizon or step, as `outputs=` picks.
-        needs_labels: Whether the samples must have a `y`.
         columns: The score table's columns for the true and the predicted value.
         unknown: The predicted value when there is no model.
         measures: The title and the range of each column of `performance`. The first one decides
@@ -44,7 +43,6 @@ class OutputKind:
     name: ClassVar[str]
     has_classes: ClassVar[bool] = False
     has_positions: ClassVar[bool] = False
-    needs_labels: ClassVar[bool] = True
     columns: ClassVar[tuple[str, str]] = ("true_value", "predicted_value")
     unknown: ClassVar[float] = math.nan
     measures: ClassVar[Mapping[str, tuple[str, tuple[float, float]]]]
@@ -114,10 +112,13 @@ class OutputKind:
         """Return how much harm an edit of the series did to a score."""
         return (before - after).abs()
 
-    def can_donate(self, pool: Tensor, clean: Tensor, target: Tensor) -> Tensor:
-        """Tell which of the pool's outputs `(N, P, K)` differ enough from a sample's `(N, K)`."""
-        middle = pool[..., 0].sort(1).values[:, (pool.shape[1] - 1) // 2, None]
-        return (pool[..., 0] > middle) != (clean > middle)
+    def log_odds(self, outputs: Tensor, is_target: Tensor, n_outputs: int) -> Tensor:
+        """Return the target's output `(...)` on a scale that does not saturate."""
+        return outputs[..., 0]
+
+    def classes(self, outputs: Tensor, boundary: Tensor) -> Tensor:
+        """Return the class of outputs `(..., K)`. A real one has class 1 above the `boundary`."""
+        return (outputs[..., 0] > boundary).long()
 
     def curve(self, scores: Tensor) -> Tensor:
         """Return what a perturbation curve shows. The clean scores are first on the last axis."""
@@ -148,7 +149,7 @@ class OutputKind:
 
     def describe(self, true: Any, predicted: Any, names: Names) -> str:
         """Name one sample's label, for the title of a picture."""
-        return f"target {true:.3g}"
+        return f"predicted {predicted:.3g}" if math.isnan(true) else f"target {true:.3g}"
 
 
 class Logits(OutputKind):
@@ -204,8 +205,14 @@ class Logits(OutputKind):
     def change(self, before: Tensor, after: Tensor) -> Tensor:
         return before - after
 
-    def can_donate(self, pool: Tensor, clean: Tensor, target: Tensor) -> Tensor:
-        return pool.argmax(2) != target[:, None]
+    def log_odds(self, outputs: Tensor, is_target: Tensor, n_outputs: int) -> Tensor:
+        logs = self.log_scores(outputs, n_outputs)
+        return logs.where(is_target, 0).sum(-1) - logs.masked_fill(is_target, -math.inf).logsumexp(
+            -1
+        )
+
+    def classes(self, outputs: Tensor, boundary: Tensor) -> Tensor:
+        return outputs.argmax(-1)
 
     def curve(self, scores: Tensor) -> Tensor:
         return scores
@@ -240,10 +247,12 @@ class Logits(OutputKind):
         return float(counts.max() / counts.sum()) if len(counts) > 1 else 0.5
 
     def describe(self, true: Any, predicted: Any, names: Names) -> str:
+        if true == self.unknown:
+            return f"predicted {names.of_class(predicted)}"
+        if predicted in (true, self.unknown):
+            return names.of_class(true)
         said = names.of_class(predicted).removeprefix("class ")
-        return names.of_class(true) + f" (predicted {said})" * (
-            predicted not in (true, self.unknown)
-        )
+        return f"{names.of_class(true)} (predicted {said})"
 
     def _known(self, true: Values) -> Values:
         return np.ones_like(true, bool)
@@ -293,7 +302,7 @@ class Forecast(Regression):
     """A real number for each horizon."""
 
     name = "forecast"
-    has_positions, needs_labels = True, False
+    has_positions = True
 
     def read_labels(self, y: Tensor) -> Tensor:
         return y.double()
@@ -316,7 +325,7 @@ class PerStep(Logits):
     """Logits for each step. A label of -1 is unknown."""
 
     name = "per_step"
-    has_positions, needs_labels = True, False
+    has_positions = True
 
     def read_labels(self, y: Tensor) -> Tensor:
         return super().read_labels(y.reshape(-1, 1)).view(y.shape)
@@ -348,7 +357,6 @@ class Anomaly(OutputKind):
     """One score a sample; higher is stranger. A label of 1 marks an anomaly."""
 
     name = "anomaly"
-    needs_labels = False
     measures: ClassVar = {
         "auroc": ("AUROC", (0, 1)),
         "average_precision": ("average precision", (0, 1)),

@@ -19,7 +19,7 @@ from xts_torch.predict.predictor import (
     unwrapped,
     wanted_extras,
 )
-from xts_torch.spectra import with_phase_of
+from xts_torch.spectra import with_amplitudes
 from xts_torch.support.devices import send
 from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
 
@@ -147,7 +147,7 @@ class PreparedModel:
         if self.mixes_rows and len(x) > 1:
             rows = (slice(k, k + 1) for k in range(len(x)))
             return torch.cat([self.at_every_position(x[row], batch[row]) for row in rows])
-        x = x if batch.signal is None else with_phase_of(batch.signal, x)
+        x = x if batch.signal is None else with_amplitudes(batch.signal, x, batch.lender)
         extras = {name: self._extra(name, x, batch) for name in self.extras}
         if self.keeps_state:
             self.isolation.reset_attributes()
@@ -161,6 +161,11 @@ class PreparedModel:
     def scores(self, outputs: Tensor) -> Tensor:
         """Turn outputs `(..., K)` into the numbers that metrics follow, such as probabilities."""
         return self.kind.scores(outputs, self.n_outputs)
+
+    def log_odds(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """Return the `target`'s log-odds from outputs `(..., N, K)`; of a real output, itself."""
+        is_target = torch.arange(outputs.shape[-1], device=outputs.device) == target[:, None]
+        return self.kind.log_odds(outputs, is_target, self.n_outputs)
 
     def predict(self, batch: Batch) -> Tensor:
         """Return the checked `(N, K)` outputs for the samples as they are."""

@@ -51,7 +51,7 @@ class Examples:
     def keep(self, batch: Batch, method: str, attributions: Tensor) -> None:
         """Take from a batch what is still missing."""
         assert batch.y is not None
-        by_class = not batch.y.is_floating_point() and batch.output is None
+        by_class = not batch.y.is_floating_point() and batch.output is None and batch.y.min() >= 0
         maps, self.kind = self.maps.setdefault(method, {}), "class" if by_class else "sample"
         if any(kept.x.shape[1:] != batch.x.shape[1:] for kept in self.samples.values()):
             return  # a loader may pad each batch to its own length

@@ -34,6 +34,13 @@ class Findings:
         metrics = self.metrics or [self.scores["metric"].iloc[0]]
         return [Leaderboard(self.scores, self.record, metric) for metric in metrics]
 
+    def board(self, metric: str | None = None) -> Leaderboard:
+        """Return a metric's leaderboard; by default the first that can speak for a method."""
+        listed = self.scores["metric"].unique().tolist()
+        metric = metric or next(filter(self.record.judges, listed), listed[0])
+        known = (board for board in self.boards if board.metric == metric)
+        return next(known, None) or Leaderboard(self.scores, self.record, metric)
+
     @cached_property
     def performance(self) -> pd.DataFrame:
         return summaries.performance(self.scores, self.record)
@@ -84,7 +91,6 @@ class Findings:
             ),
         ]
         found = [(heading, text.format(_some(names))) for heading, names, text in reasons if names]
-        found = [("Weak model", self.weakness)] * bool(self.weakness) + found
         messages = self._by_run(lambda run: [warning.message for warning in run.warning_records])
         messages += [warning.message for warning in self.record.warnings]
         return found + [("Warning", message) for message in messages]
@@ -113,7 +119,7 @@ class Findings:
             if weakness := kind.weakness(row, rows[kind.columns[0]].to_numpy()):
                 where = " / ".join(str(row[key]) for key in SETTING if key in keys) or "the model"
                 weak.setdefault(where, f"{where} has {weakness}")
-        reason = ". One that has not learned the task need not use the features."
+        reason = ". Its maps may show that it has not learned the task."
         return _some([*weak.values()]) + reason if weak else ""
 
     def _by_run(self, messages_of: Callable[[Run], list[str]]) -> list[str]:

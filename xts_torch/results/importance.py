@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy import stats
 
+from xts_torch.attribution.inputs import segment_steps
+from xts_torch.attribution.registry import Method
 from xts_torch.plots.importance import plot_shares
 from xts_torch.predict.outputs import OutputKind
 from xts_torch.results.attributions import StoredAttributions
@@ -49,17 +51,17 @@ class Importance:
         rows["class"] = rows[f"{run.target}_class"].where(
             rows["predicted_class"] >= 0, rows["true_class"]
         )
-        sizes = stored.maps[method].abs().double().numpy()
+        series = stored.samples.padded(stored.samples.x, np.nan).numpy()
+        sizes = _contributions(stored.maps[method].double().numpy(), series, *record.method(method))
         totals = sizes.sum((1, 2))
         used = (totals > 0) & rows["class"].notna().to_numpy()
         if not used.any():
             raise ValueError(f"every map of {method} is 0, so it shows nothing of the model")
-        series = stored.samples.padded(stored.samples.x, np.nan).numpy()[used]
         shares = sizes[used] / totals[used, None, None]
         return cls(
             method,
             shares,
-            series,
+            series[used],
             rows[used].reset_index(drop=True),
             run.names,
             record.kind_of(scores),
@@ -122,3 +124,22 @@ class Importance:
                     f"these results have no {key}; by takes "
                     f"{', '.join([*self._axes(), *(k for k in _KEYS if k in self.rows)])}"
                 )
+
+
+def _contributions(
+    maps: NDArray[Any], series: NDArray[Any], method: Method | None, options: dict[str, Any]
+) -> NDArray[Any]:
+    """Return absolute maps that depend on neither a channel's unit nor a segment's length."""
+    sizes: NDArray[Any] = np.abs(maps)
+    if method and (method.per_unit or options.get("multiply_by_inputs") is False):
+        return np.asarray(sizes * np.nanstd(series, (0, 2), np.float64)[:, None])
+    if not (method and options.keys() & {"segment", "stride"}):
+        return sizes
+    # These methods repeat a segment's value on each of its steps.
+    starts = np.diff(maps, prepend=np.nan) != 0
+    if options.get("feature_mask") is None:
+        for own, x in zip(starts, series, strict=True):
+            length = int(np.isfinite(x[0]).sum())
+            own[:, :: segment_steps(options.get("segment", options.get("stride")), length)] = True
+    runs = starts.cumsum().reshape(maps.shape)
+    return np.asarray(sizes / np.bincount(runs.ravel())[runs])

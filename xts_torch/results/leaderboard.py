@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from xts_torch.results.record import Record
 from xts_torch.results.statistics import holm, wilcoxon
 from xts_torch.support.intervals import ANYWHERE
 from xts_torch.support.validity import warn
+
+_MATTERS = 0.01  # the least lead over a reference that counts
 
 
 class Leaderboard:
@@ -33,6 +35,12 @@ class Leaderboard:
         known = record.references
         self.references = [str(name) for name in scored if name in known and scored[name].any()]
 
+        declared, self._least_lead = record.declaration(self.metric), _MATTERS
+        if declared and declared.perturbs and "predicted_value" in rows:  # in the output's units
+            self._least_lead *= np.nan_to_num(rows["predicted_value"].std(), nan=1)
+        elif declared and not (declared.is_ours and declared.judges):  # of unknown size
+            self._least_lead = 0
+
         means = {
             name: (math.nan,) * 3
             if name in self.unranked
@@ -47,51 +55,27 @@ class Leaderboard:
             (-self.scale.sign * table["mean"].mask(is_ceiling)).rank(method="min").astype("Int64")
         )
         table["reference"] = table["method"].isin(known)
-        beats = [all(self.leads(name, r) for r in self.references) for name in table["method"]]
+        beats = [not self.unbeaten_by(name) for name in table["method"]]
         table["beats_references"] = table["rank"].notna() & ~table["reference"] & np.array(beats)
         if not self.references:
             table["beats_references"] = pd.array([None] * len(table), "boolean")
         self.table = table.sort_values("rank", kind="stable", ignore_index=True)
 
-    def leads(self, method: str, other: str) -> bool:
-        """Tell whether the interval of a method's paired lead over another lies above 0."""
+    def leads(self, method: str, other: str, by: float = 0) -> bool:
+        """Tell whether a method's paired lead over another is significant, and above `by`."""
         lead = self.scale.sign * (self._values[method] - self._values[other])
-        return bool(pooled_mean(lead, ANYWHERE)[1] > 0)
+        mean, low, _ = pooled_mean(lead, ANYWHERE)
+        return bool(low > 0 and mean > by)
+
+    def unbeaten_by(self, method: str) -> list[str]:
+        """Return the references over which a method has no lead that is sure and that matters."""
+        return [name for name in self.references if not self.leads(method, name, self._least_lead)]
 
     @property
     def methods(self) -> list[str]:
         """The ranked methods, best first, without the references."""
         ranked = self.table.dropna(subset="rank").query("not reference")
         return [str(name) for name in ranked["method"]]
-
-    def verdict(self) -> str:
-        """Say which methods beat the references, and which cannot be told apart."""
-        ranked, methods, said = self.table.query("not reference"), self.methods, []
-        if not self.references:
-            said.append(
-                "There are no references, so nothing shows that a method does better than a map "
-                "that never sees the model. Add them with references=True."
-            )
-        elif methods:
-            winners = ranked.loc[ranked["beats_references"], "method"].tolist()
-            losers = [name for name in methods if name not in winners]
-            if not winners:
-                said.append("No method is shown to beat every reference.")
-            else:
-                said.append(f"{listed(winners)} beat{'s' * (len(winners) == 1)} every reference.")
-            if winners and losers:
-                said.append(f"That is not shown for {listed(losers)}.")
-        if len(methods) > 1:
-            close = [name for name in methods[1:] if not self.leads(methods[0], name)]
-            said.append(
-                f"{methods[0]} comes first, and cannot be told apart from {listed(close)}."
-                if close
-                else f"{methods[0]} is ahead of every other method."
-            )
-            rest = [name for name in methods[1:] if name not in close]
-            if pairs := [f"{a} from {b}" for a, b in pairwise(rest) if not self.leads(a, b)]:
-                said.append(f"Further down, the data cannot tell {listed(pairs)}.")
-        return " ".join([*said, unranked_sentence(self.unranked, self.metric)]).strip()
 
 
 def listed(names: list[str]) -> str:

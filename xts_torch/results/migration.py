@@ -10,7 +10,8 @@ from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import CEILING
 from xts_torch.support.entries import parse_entries
 
-_RETIRED = (CEILING,)
+FAITHFULNESS_V1 = "faithfulness_v1"  # version 0.1 measured another quantity, on twelve stretches
+_RETIRED = (CEILING, FAITHFULNESS_V1)
 # The defaults of version 0.1 that have changed since. A study that it began keeps them.
 V1_DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
 V1_NORMALIZATION, V1_SIGN = "zscore", "abs"

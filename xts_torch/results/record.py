@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
+from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.metrics.registry import Metric
 from xts_torch.metrics.table import METRICS, Declaration
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
 from xts_torch.results.audit import Audit
 from xts_torch.results.columns import CEILING, run_keys
-from xts_torch.results.migration import list_key, migrated
+from xts_torch.results.migration import FAITHFULNESS_V1, list_key, migrated
 from xts_torch.results.storage import as_json
 from xts_torch.support.intervals import Bounds
 from xts_torch.support.names import Names
@@ -168,7 +169,23 @@ class Record:
 
     def declaration(self, metric: str) -> Declaration | None:
         """Return what is known of the metric with that label."""
-        return METRICS.get(self._options(metric).get("metric", metric))
+        name = self._options(metric).get("metric", metric)
+        return METRICS.get("faithfulness" if name == FAITHFULNESS_V1 else name)
+
+    def judges(self, metric: str) -> bool:
+        """Tell whether the metric with that label can speak for a method."""
+        declared = self.declaration(metric)
+        return declared is None or declared.judges
+
+    def method(self, label: str) -> tuple[Method | None, dict[str, Any]]:
+        """Return the method with that label, if it is one of ours, and its options."""
+        options = next((run.methods[label] for run in self.runs if label in run.methods), {})
+        return METHODS.get(options.get("method", "")), options
+
+    def is_contribution(self, label: str) -> bool:
+        """Tell whether a method's map may say what each point adds to the answer."""
+        method, _ = self.method(label)
+        return method is None or not (method.per_unit or method.in_time)
 
     def _options(self, metric: str) -> dict[str, Any]:
         return next((run.metrics[metric] for run in self.runs if metric in run.metrics), {})

@@ -70,12 +70,12 @@ class Results:
         """Say which method to trust.
 
         Args:
-            metric: The metric's label; by default the first.
+            metric: The metric's label; by default the first that can speak for a method. Runtime,
+                sparseness and the like cannot, since a map that ignores the model can win them.
 
         Returns:
-            A `Verdict`. `best` is the leading method's label, and `tied` lists the others that are
-            not shown to be worse. `trusted` is true if `best` beats every reference and, for a
-            metric that needs masks, the model is not weak. `text` says this in a few sentences.
+            A `Verdict`. Among methods that are tied, its `best` is one whose map says what each
+            point adds to the answer, and not a gradient.
         """
         return verdict_of(self._findings(), metric)
 
@@ -84,7 +84,8 @@ class Results:
     ) -> pd.DataFrame:
         """Tell what the model looks at. This needs the maps, which `assess` keeps.
 
-        Each sample's absolute map is scaled to sum to 1, and the samples are averaged.
+        Each sample's absolute map is scaled to sum to 1, and the samples are averaged. A gradient
+        is first multiplied by its channel's standard deviation, and a segment counts once.
 
         Args:
             method: Whose maps to read; by default those of the verdict's best method.
@@ -123,7 +124,8 @@ class Results:
         Returns:
             One row for each method, best first, with `method, mean, low, high, rank, reference` and
             `beats_references`. That is true if the interval of the method's paired lead over every
-            reference lies above 0, and missing if there are no references.
+            reference lies above 0, and the lead is over 0.01. It is missing if there are no
+            references.
         """
         board = Leaderboard(self.scores, record := self._record, metric)
         warn_unranked(board.unranked, board.metric)
@@ -355,7 +357,7 @@ class Results:
 
     def _importance(self, method: str | None) -> Importance:
         stored, record = self._stored(), self._record
-        method = method or pictures.leading(Leaderboard(self.scores, record, None))
+        method = method or pictures.leading(self.scores, record)
         return Importance.of(self.scores, record, stored, method)
 
     def _pictures(self) -> dict[str, bytes]:

@@ -11,9 +11,9 @@ class Verdict:
     """The answer of `Results.verdict`. Print it for its `text`.
 
     Attributes:
-        best: The leading method's label. It is None if no method has a score.
-        tied: The other methods that are not shown to be worse.
-        trusted: Whether `best` is shown to beat every reference and, for a metric that needs masks,
+        best: The label of the method to use. It is None if no metric can speak for one.
+        tied: The other methods that are not shown to be worse than the first.
+        trusted: Whether `best` clearly beats every reference and, for a metric that needs masks,
             the model is not weak.
         text: All of this in a few sentences.
     """
@@ -29,58 +29,59 @@ class Verdict:
 
 def verdict_of(findings: Findings, metric: str | None = None) -> Verdict:
     """See `Results.verdict`."""
-    board = (
-        findings.boards[0]
-        if metric is None
-        else Leaderboard(findings.scores, findings.record, metric)
-    )
+    record, board = findings.record, findings.board(metric)
+    said = [f"Weak model: {findings.weakness}"] if findings.weakness else []
+    if not record.judges(board.metric):
+        said.append(
+            f"No method is named: even a map that ignores the model can do well under "
+            f"{board.metric}. Add a metric such as faithfulness."
+        )
+        return Verdict(None, [], False, " ".join(said))
     if not board.methods:
-        return Verdict(None, [], False, f"No method has a score under {board.metric}.")
-    best, *others = board.methods
-    tied = [name for name in others if not board.leads(best, name)]
-    unbeaten = [name for name in board.references if not board.leads(best, name)]
-    declared = findings.record.declaration(board.metric)
-    weak = bool((declared is None or "mask" in declared.needs) and findings.weakness)
-    first = f"{best} comes first under {board.metric}"
-    if not board.references:
-        said = [f"{first}. There are no references, so nothing shows that it explains the model."]
-    elif unbeaten:
-        said = [
-            f"No method can be trusted on this evidence. {first}, but it is not shown to beat "
-            f"{listed(unbeaten)}, which need{'s' * (len(unbeaten) == 1)} no explanation of the "
-            "model."
-        ]
-    elif weak:
-        said = [
-            f"No method can be trusted on this evidence. {first} and beats every reference, but "
-            "the model is weak, so it need not use what the masks mark."
-        ]
+        said.append(f"No method is named, since none has a score under {board.metric}.")
+        return Verdict(None, [], False, " ".join(said))
+
+    leader = board.methods[0]
+    level = [leader, *(name for name in board.methods[1:] if not board.leads(leader, name))]
+    best = min(level, key=lambda k: (bool(board.unbeaten_by(k)), not record.is_contribution(k)))
+    tied, unbeaten = [name for name in level if name != best], board.unbeaten_by(best)
+    declared = record.declaration(board.metric)
+    is_unfair = bool(findings.weakness) and (declared is None or "mask" in declared.needs)
+    trusted = bool(board.references) and not unbeaten and not is_unfair
+    place = f"{'comes first' if best == leader else 'is tied for first'} under {board.metric}"
+    if trusted:
+        said.append(f"Trust {best}. It {place}. It also beats simple maps that ignore the model.")
+    elif not board.references:
+        said.append(
+            f"{best} {place}. Nothing shows that it beats simple maps that ignore the model: add "
+            "those with references=True."
+        )
     else:
-        said = [f"Trust {best}. It comes first under {board.metric}, and beats every reference."]
-    said += [f"It cannot be told apart from {listed(tied)}."] * bool(tied)
-    said.append(_disagreement(findings, board))
-    said.append(unranked_sentence(board.unranked, board.metric))
-    trusted = bool(board.references) and not unbeaten and not weak
+        said.append(f"No method can be trusted on this evidence. {best} {place}.")
+        said.append(
+            f"It does not clearly beat these maps that ignore the model: {listed(unbeaten)}."
+            if unbeaten
+            else "But a weak model need not use what the masks mark."
+        )
+    if tied:
+        said.append(f"It cannot be told apart from {listed(tied)}.")
+    said += [_disagreement(findings, board, best), unranked_sentence(board.unranked, board.metric)]
     return Verdict(best, tied, trusted, " ".join(filter(None, said)))
 
 
-def _disagreement(findings: Findings, board: Leaderboard) -> str:
-    """Name the other winners, but not under metrics such as runtime, which any map can win."""
-    winners = []
-    for other in findings.boards:
-        declared = findings.record.declaration(other.metric)
-        judges = (
-            declared is None
-            or not declared.is_ours
-            or "mask" in declared.needs
-            or declared.perturbs
-        )
-        if judges and other.methods and other.methods[0] != board.methods[0]:
-            winners.append(f"{other.methods[0]} under {other.metric}")
+def _disagreement(findings: Findings, board: Leaderboard, best: str) -> str:
+    """Name the methods that clearly beat the best one under another metric."""
+    winners = [
+        f"{other.methods[0]} under {other.metric}"
+        for other in findings.boards
+        if other.metric != board.metric
+        and findings.record.judges(other.metric)
+        and best in other.methods
+        and other.leads(other.methods[0], best)
+    ]
     if not winners:
         return ""
     return (
         f"Other metrics name another winner: {listed(winners)}. Metrics can disagree because they "
-        "ask different questions, such as where the feature lies or what the model needs, and "
-        "because what replaces a point changes the answer."
+        "ask different questions, such as where the feature lies or what the model needs."
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from xts_torch.attribution.registry import METHODS
 from xts_torch.data.synthetic.presets import PRESETS, describe, preset
+from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.record import Record
 from xts_torch.results.storage import as_json
 
@@ -13,6 +14,8 @@ _CEILING = "The score of a greedy search, which version 0.1 stored beside the me
 
 def metric_line(record: Record, metric: str) -> str:
     """Say what a metric measures."""
+    if metric == FAITHFULNESS_V1:
+        return "Faithfulness as version 0.1 measured it, on twelve stretches of each channel."
     declared = record.declaration(metric)
     return (declared and declared.summary) or "A metric of your own."
 

@@ -18,6 +18,7 @@ from xts_torch.results.importance import Importance
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks
 from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record, Run
+from xts_torch.results.verdict import verdict_of
 from xts_torch.support.columns import method_label
 from xts_torch.support.errors import choose
 
@@ -57,7 +58,7 @@ def plot_samples(
 def extremes(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> bytes | None:
     """Return a picture of the leading method's two best and two worst samples, if it has any."""
     board = Leaderboard(scores, record, None)
-    if not (leader := leading(board)):
+    if not (leader := leading(scores, record)):
         return None
     return render(plot_samples(scores, record, stored, leader, board.metric, 2, 2), "png")
 
@@ -65,7 +66,7 @@ def extremes(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -
 def overall(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> bytes | None:
     """Return a picture of what the model looks at, according to the leading method."""
     with suppress(ValueError):  # there is none, or its maps are all 0
-        leader = leading(Leaderboard(scores, record, None))
+        leader = leading(scores, record)
         figure = Importance.of(scores, record, stored, leader).plot()
         figure.suptitle(
             text(f"according to {leader}"), fontsize="small", color="0.35", x=0.99, ha="right"
@@ -74,9 +75,12 @@ def overall(scores: pd.DataFrame, record: Record, stored: StoredAttributions) ->
     return None
 
 
-def leading(board: Leaderboard) -> str:
-    """Return the best method; if there is none, the best reference."""
-    return str(next(iter([*board.methods, *board.table.dropna(subset="rank")["method"]]), ""))
+def leading(scores: pd.DataFrame, record: Record) -> str:
+    """Return the verdict's method; if there is none, the first that has any rank."""
+    findings = Findings(scores, record)
+    board = findings.boards[0]
+    ranked = [*board.methods, *board.table.dropna(subset="rank")["method"]]
+    return verdict_of(findings).best or str(next(iter(ranked), ""))
 
 
 def stored_pictures(study: Path) -> dict[str, bytes]:
