@@ -101,7 +101,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
 @pytest.mark.slow
 def test_the_gallery_script_draws_the_pictures_that_the_page_shows(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
-    runpy.run_path(str(ROOT / "docs/make_gallery.py"))
+    runpy.run_path(str(ROOT / "benchmarks/make_gallery.py"))
     shown = re.findall(r"images/(\w+\.png)", (ROOT / "docs/presets.md").read_text(encoding="utf-8"))
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(shown)
 
@@ -110,12 +110,13 @@ def test_the_gallery_script_draws_the_pictures_that_the_page_shows(tmp_path, mon
 def test_the_class_effects_page_shows_what_its_files_hold():
     pytest.importorskip("tabulate")
     shutil.copytree(ROOT / "docs", "docs")
+    shutil.copytree(ROOT / "benchmarks", "benchmarks")
     page = Path("docs/reports/class_effects.md")
     text = page.read_text(encoding="utf-8")
     page.write_text(re.sub(r"(?s)( -->\n)\n\|.*?(<!-- end)", r"\1\2", text), encoding="utf-8")
     assert page.read_text(encoding="utf-8") != text
-    run_python("docs/make_class_effects.py")
-    run_python("docs/make_ceiling_gaps.py")
+    run_python("-m", "benchmarks.make_class_effects")
+    run_python("-m", "benchmarks.make_ceiling_gaps")
     assert page.read_text(encoding="utf-8") == text
 
 
@@ -123,12 +124,13 @@ def test_the_class_effects_page_shows_what_its_files_hold():
 def test_the_leaderboard_page_shows_what_the_archives_hold():
     pytest.importorskip("tabulate")
     shutil.copytree(ROOT / "docs", "docs")
+    shutil.copytree(ROOT / "benchmarks", "benchmarks")
     shutil.copytree(ROOT / "configs", "configs")
     page = Path("docs/reports/leaderboard.md")
     text = page.read_text(encoding="utf-8")
     page.write_text(re.sub(r"(?s)( -->\n)\n\|.*?(<!-- end)", r"\1\2", text), encoding="utf-8")
     assert page.read_text(encoding="utf-8") != text
-    run_python("docs/make_leaderboard.py")
+    run_python("-m", "benchmarks.make_leaderboard")
     assert page.read_text(encoding="utf-8") == text
 
 

@@ -1,4 +1,4 @@
-"""Draw a picture of each family of presets: `python docs/make_gallery.py [folder]`."""
+"""Draw a picture of each family of presets: `python -m benchmarks.make_gallery [folder]`."""
 
 import sys
 from pathlib import Path
@@ -30,7 +30,7 @@ def one_per_class(name):
         )
 
 
-folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "images"
+folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "docs/images"
 for family, (prefix, n_columns, size) in FAMILIES.items():
     panels = [panel for name in PRESETS if name.startswith(prefix) for panel in one_per_class(name)]
     figure, axes = grid(len(panels) // n_columns, n_columns, size)

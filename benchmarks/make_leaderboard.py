@@ -1,6 +1,6 @@
 """Write the tables and the figure of reports/leaderboard.md, from the published archives.
 
-    python docs/make_leaderboard.py [FOLDER ...]
+    python -m benchmarks.make_leaderboard [FOLDER ...]
 
 Each FOLDER is a finished run, named like its study file. It first replaces that study's archive.
 """
@@ -11,8 +11,8 @@ import warnings
 from pathlib import Path
 
 import pandas as pd
-from pages import REPORTS, fill, stacked
 
+from benchmarks.pages import REPORTS, fill, stacked
 from xts_torch import Results, plot_intervals, tabulate_intervals
 from xts_torch.study.folder import StudyFolder
 

@@ -1,4 +1,4 @@
-"""Draw the README's figure: `python docs/make_headline.py runs/quickstart`."""
+"""Draw the README's figure: `python -m benchmarks.make_headline runs/quickstart`."""
 
 import sys
 from pathlib import Path
@@ -26,4 +26,4 @@ for (top, bottom), (names, metric, title) in zip(axes.T, PANELS, strict=True):
     bottom.bar_label(bottom.barh(labels, means, color=colors), fmt="%.2f", padding=3)
     bottom.set(xlabel=metric, xlim=(0, 1.05))
     bottom.invert_yaxis()
-figure.savefig(Path(__file__).parent / "images/quickstart.png", dpi=90)
+figure.savefig(Path(__file__).parents[1] / "docs/images/quickstart.png", dpi=90)

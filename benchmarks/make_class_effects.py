@@ -1,6 +1,6 @@
 """Write the tables and the figure of class_effects.md from the CSV files in class_effects/.
 
-    python docs/make_class_effects.py [--seeds FOLDER] [--paper FOLDER]
+    python -m benchmarks.make_class_effects [--seeds FOLDER] [--paper FOLDER]
 
 The folders are those of `xts run class_effects_seeds` and `xts run class_effects`. Their finished
 cells are first put into the CSV files, where other cells stay.
@@ -9,8 +9,8 @@ cells are first put into the CSV files, where other cells stay.
 import argparse
 
 import pandas as pd
-from pages import REPORTS, fill, stacked
 
+from benchmarks.pages import REPORTS, fill, stacked
 from xts_torch import Results, over_seeds, plot_intervals, tabulate_intervals
 
 FOLDER = REPORTS / "class_effects"

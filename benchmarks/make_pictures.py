@@ -1,6 +1,6 @@
 """Draw the pictures that the pages' own code makes, and the diagram of performance.md.
 
-python docs/make_pictures.py
+python -m benchmarks.make_pictures
 """
 
 import os
@@ -13,7 +13,7 @@ from matplotlib.colors import ListedColormap
 
 from xts_torch.plots.canvas import grid
 
-DOCS = Path(__file__).resolve().parent
+DOCS = Path(__file__).resolve().parents[1] / "docs"
 N_SEGMENTS, SEEN, GROUP = 9, 3, 4
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,6 @@
 """Write the first tables of reports/class_effects.md: do class gaps follow those of the ceiling?
 
-    python docs/make_ceiling_gaps.py [FOLDER]
+    python -m benchmarks.make_ceiling_gaps [FOLDER]
 
 With FOLDER, the study is first run there, and its means replace those in ceiling.csv.
 """
@@ -9,8 +9,8 @@ import sys
 
 import pandas as pd
 import torch
-from pages import REPORTS, fill, stacked
 
+from benchmarks.pages import REPORTS, fill, stacked
 from xts_torch import over_seeds, run_study, tabulate_intervals
 from xts_torch.metrics import register_metric
 

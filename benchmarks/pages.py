@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-REPORTS = Path(__file__).parent / "reports"
+REPORTS = Path(__file__).parents[1] / "docs/reports"
 
 
 def stacked(tables, name="measure"):
