@@ -1,7 +1,9 @@
 """Reading a long table: its time, and the memory of windows that overlap."""
 
+import tempfile
 import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -39,3 +41,24 @@ def rows(device):
     tracemalloc.stop()
     work = f"memory of its {len(data):,} windows of 500 steps; while reading"
     yield work, "", "the values in float32", f"{held:.2f}x; {peak:.2f}x"
+    yield from from_text()
+
+
+def from_text():
+    """Time against ten times the rows, and ten times the distinct labels."""
+    layout = {"id": "id", "time": "time", "label": "label", "channels": CHANNELS}
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{n}.csv") for n in (100_000, 1_000_000)]
+        for path in paths:
+            table(int(path.stem)).to_csv(path, index=False)
+        read = partial(xt.RecordedTSDataset.from_file, window=500, **layout)
+        few, many = race(*(partial(read, path) for path in paths), rounds=2)
+    yield (
+        "`from_file`, a million shuffled rows",
+        f"{many:.1f} s",
+        "a tenth of the rows",
+        f"{many / few:.1f}x",
+    )
+    sets = [(np.zeros((n, 4)), [f"label {k}" for k in range(n)]) for n in (5_000, 50_000)]
+    few, many = race(*(partial(xt.RecordedTSDataset, *arguments) for arguments in sets))
+    yield "50,000 distinct labels", f"{many:.2f} s", "a tenth of them", f"{many / few:.1f}x"

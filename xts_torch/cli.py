@@ -25,10 +25,15 @@ def _add_table_flags(parser: argparse.ArgumentParser) -> None:
     flag("--stride", help="the steps from one window to the next")
     flag("--horizon", help="forecast the label's next N values")
     flag("--skip-rows", help="pass over the first N lines")
-    group.add_argument("--window-label", metavar="RULE", help="uniform, majority, max or per_step")
+    group.add_argument(
+        "--window-label", metavar="RULE", help="uniform, majority, last, max or per_step"
+    )
+    group.add_argument("--max-gap", metavar="SPAN", help="the longest step in time that is no gap")
     group.add_argument("--missing", metavar="RULE", help="error, interpolate or zero")
     group.add_argument("--sampling-rate", type=float, metavar="HZ", help="steps in a second")
-    group.add_argument("--header", action=argparse.BooleanOptionalAction, help="default: guessed")
+    group.add_argument(
+        "--header", action=argparse.BooleanOptionalAction, help="default: the rows tell"
+    )
     parser.set_defaults(table_keys=[action.dest for action in group._group_actions])
 
 

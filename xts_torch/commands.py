@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.recorded.formats import SUFFIXES
+from xts_torch.data.recorded.files import SUFFIXES
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.data.synthetic.registry import list_components
@@ -69,8 +69,9 @@ def assess(args: Namespace) -> int:
     out = args.out or Path("runs", args.test.stem)
     if not args.overwrite and any((out / name).exists() for name in (SCORES, REPORT)):
         raise FileExistsError(f"{out} holds results; choose another --out, or pass --overwrite")
-    donors = read_recorded(args.donors, args) if args.donors else None
-    test = read_recorded(args.test, args, **({"classes": donors.classes} if donors else {}))
+    real: dict[str, Any] = {"classes": []} if args.output in ("regression", "forecast") else {}
+    donors = read_recorded(args.donors, args, **real) if args.donors else None
+    test = read_recorded(args.test, args, **real)
     model, test, donors = load_or_train(args, test, donors)
     options = {key: getattr(args, key) for key in ("n_samples", "seed", "device", "domain")}
     options["outputs"] = args.outputs[0] if len(args.outputs or ()) == 1 else args.outputs

@@ -4,9 +4,9 @@ import statistics
 from functools import partial
 from typing import Any
 
-import torch
+import numpy as np
 
-from xts_torch.data.reading import read, require_dataset
+from xts_torch.data.reading import read, require_dataset, underlying
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.components.recordings import recordings
@@ -39,30 +39,33 @@ def plant(
         The builders `pulse_not_sine` and `sine_not_pulse`. Their series are in your data's units.
 
     Examples:
+        >>> import torch
         >>> own = RecordedTSDataset(torch.randn(10, 3, 50), [0, 1] * 5)
         >>> plant(own)["pulse_not_sine"].build()[0].mask.sum().item()
         10
     """
     strength = parse(Positive, strength, "strength")
     require_dataset(data)
+    whole, rows = underlying(data, slice(None))
+    if isinstance(whole, RecordedTSDataset):  # whose windows may overlap
+        own = whole.apart(np.unique(np.arange(len(whole))[rows]))
+        data = RecordedTSDataset(own, None, data_format=whole.data_format)
     n = min(len(data), _MOST_SERIES)
     batch = read(data, [k * len(data) // n for k in range(n)], data_format, wanted=())
-    series = [
-        x[:, :length] for x, length in zip(batch.x.cpu(), batch.lengths.tolist(), strict=True)
-    ]
-    n_steps = statistics.median_low(one.shape[1] for one in series)
-    series = [one for one in series if one.shape[1] >= n_steps]
+    lengths = batch.lengths.tolist()
+    n_steps = statistics.median_low(lengths)
     if n_steps < 2 * _SHORTEST_WINDOW:
         raise ValueError(
             f"data: planting needs {2 * _SHORTEST_WINDOW} steps or more, got {n_steps}"
         )
-    deviations = torch.cat(series, 1).std(1, correction=0)
-    signal = recordings(RecordedTSDataset(series, [0] * len(series)), standardize=False)
+    series = [x[:, :k] for x, k in zip(batch.x.cpu(), lengths, strict=True) if k >= n_steps]
+    signal = recordings(RecordedTSDataset(series, None), standardize=False)
+    deviations = signal.params["source"].deviations
     place: dict[str, Any] = {
         "random_location": True,
         "length": max(_SHORTEST_WINDOW, n_steps // 5),
         "n_channels": 1,
-        "scale": (strength * deviations.where(deviations > 0, 1)).tolist(),
+        "scale": (strength * deviations).tolist(),
     }
     parts: dict[str, Any] = {
         "pulse": (gaussian_pulse, (-2.5, 2.5)),

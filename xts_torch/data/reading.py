@@ -20,6 +20,7 @@ from xts_torch.support.names import Names
 from xts_torch.support.tensors import as_float, as_mask, as_tensor, require_finite
 
 LABELLED = ("y", *MASKS, "frequency_mask")
+PRECISE = "precise"  # wanted by an estimator: x in the precision that the user gave
 _METHODS = {"mask": "masks", "decoy_mask": "decoy_masks", "twin": "background"}  # by field
 _FORMS = "(x, y), (x, y, mask) or a dict with the keys 'x' and 'y'"
 
@@ -41,7 +42,11 @@ def read(
     ours = whole.fields if isinstance(whole, TSDataset) else frozenset()
     layout = layout_of(dataset, data_format)
     if _is_unchanged(dataset):
-        found = whole.columns(sorted(ours & {"x", "length", *wanted}), places)
+        names = ours & {"x", "length", *wanted}
+        if PRECISE in wanted and isinstance(whole, RecordedTSDataset):
+            names = names - {"x"} | {PRECISE}
+        found = whole.columns(sorted(names), places)
+        found = {"x" if name == PRECISE else name: column for name, column in found.items()}
     else:
         found, layout = _standardised(_collated(dataset, rows), layout, wanted)
         for name in ours.intersection(wanted) - {"y", *found}:
@@ -70,6 +75,27 @@ def read_labels(dataset: Any, rows: Sequence[int]) -> Tensor | None:
         return None
     shortest = min(part.shape[1] for part in labels)  # a label for each step follows the padding
     return torch.cat([part[:, :shortest] for part in labels])
+
+
+def overlap_blocks(dataset: Any, rows: Sequence[int]) -> dict[int, int]:
+    """Group overlapping windows into blocks that are nearly independent. Without any, give none."""
+    whole, places = underlying(dataset, rows)
+    if not isinstance(whole, RecordedTSDataset):
+        return {}
+    order = np.argsort(places, kind="stable")
+    part = whole.recording[np.asarray(places)[order]]
+    starts, ends = part.starts, part.ends
+    runs = np.append(0, starts[1:] >= ends[:-1]).cumsum()
+    if runs[-1] == len(rows) - 1:
+        return {}
+    # A block spans about two windows. A shorter one would share too much with its neighbours.
+    firsts = np.flatnonzero(np.diff(runs, prepend=-1))
+    offsets = starts - starts[firsts][runs]
+    extents = np.maximum.reduceat(offsets, firsts)[runs] + 1
+    counts = np.rint(extents / (2 * (ends - starts))).clip(min=2 if len(firsts) == 1 else 1)
+    pieces = offsets * counts // extents
+    numbers = np.append(0, (np.diff(runs) != 0) | (np.diff(pieces) != 0)).cumsum()
+    return dict(zip(np.asarray(rows)[order].tolist(), numbers.tolist(), strict=True))
 
 
 def runs_of_one_shape(dataset: Any, rows: Sequence[int]) -> list[Sequence[int]]:

@@ -11,14 +11,21 @@ import torch
 from numpy.typing import NDArray
 
 from xts_torch.batch import TWINS, Batch
-from xts_torch.data.reading import LABELLED, describe, read, require_dataset, runs_of_one_shape
+from xts_torch.data.reading import (
+    LABELLED,
+    describe,
+    overlap_blocks,
+    read,
+    require_dataset,
+    runs_of_one_shape,
+)
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
 from xts_torch.evaluation.scorer import Scorer
 from xts_torch.evaluation.selection import select_rows
 from xts_torch.evaluation.shards import join_shards, left_out_of, notes_of, warn_of_counts
 from xts_torch.predict.donors import DonorPool
-from xts_torch.predict.predictor import Model
+from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import prepared
 from xts_torch.predict.probes import spread_rows
@@ -69,7 +76,7 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
     wants_twin = options.view.in_frequency or any("twin" in m.needs for m in plan.metrics.values())
 
     def read_rows(rows: list[int]) -> list[Batch]:
-        wanted = (*LABELLED, *TWINS) if wants_twin else LABELLED
+        wanted = (*LABELLED, *(TWINS if wants_twin else ()), *precision_for(given))
         runs = runs_of_one_shape(dataset, rows)
         return [read(dataset, run, options.data_format, wanted) for run in runs]
 
@@ -94,6 +101,8 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
         )
         scores = join_shards(shards, list(plan.methods), list(plan.metrics), model.kind)
         warn_of_counts(shards, plan.metrics)
+        if blocks_of := overlap_blocks(dataset, rows):
+            scores["block"] = scores["sample"].map(blocks_of)
 
         left_out = left_out_of(shards, plan)
         scores = scores[~scores["method"].isin(list(left_out))].reset_index(drop=True)
@@ -142,7 +151,13 @@ def _usable(plan: EvaluationPlan, model: PreparedModel, first: Batch) -> Evaluat
 
 def _names(model: PreparedModel, first: Batch) -> Names:
     options, (_, n_channels, n_steps) = model.options, first.x.shape
-    names = first.names.replaced(
+    own = first.names
+    own = (
+        own
+        if model.known_classes is None
+        else dataclasses.replace(own, classes=model.known_classes)
+    )
+    names = own.replaced(
         n_channels, options.class_names, options.channel_names, options.sampling_rate
     )
     is_given = options.class_names is not None and model.kind.has_classes and model.exists

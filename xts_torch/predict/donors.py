@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch.utils.data import TensorDataset
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.reading import is_ours, read, require_dataset, runs_of_one_shape
 from xts_torch.predict.batch_model import AtPositions, BatchModel
+from xts_torch.predict.predictor import precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators
 from xts_torch.streams import Stream, digest
@@ -27,7 +28,7 @@ _FEW = 16  # series of a rare class that are enough
 
 
 def pool_blocks(
-    given: Any, layout: Layout, seed: int, labelled: bool = False
+    given: Any, layout: Layout, seed: int, wanted: Collection[str] = ()
 ) -> Iterator[list[Batch]]:
     """Read a dataset, an array in that layout or a batch, in seeded blocks of `LARGEST_POOL`."""
     if hasattr(given, "shape"):
@@ -45,7 +46,7 @@ def pool_blocks(
             continue
         with private_generators(seed, torch.device("cpu")):  # a user's dataset may draw from them
             runs = runs_of_one_shape(given, rows.tolist())
-            parts = [read(given, run, data_format, ["y"] if labelled else []) for run in runs]
+            parts = [read(given, run, data_format, wanted) for run in runs]
         yield parts
 
 
@@ -74,9 +75,8 @@ class DonorPool:
     ) -> None:
         self.model, given = model, model.options.donors
         self.seed, self.n_donors = model.options.seed, model.options.n_donors
-        blocks = pool_blocks(
-            explained if given is None else given, like.layout, self.seed, by_label
-        )
+        wanted = precision_for(model.predictor) + (("y",) if by_label else ())
+        blocks = pool_blocks(explained if given is None else given, like.layout, self.seed, wanted)
         with located("donors"):
             parts = next(blocks)
         if (found := parts[0].x.shape[1]) != like.x.shape[1]:
@@ -84,7 +84,9 @@ class DonorPool:
         self.series, self._hashes, self.outputs = self._run(parts, like)
         self._labels = None
         if by_label and parts[0].y is not None:
-            labels = [model.labels(part.y, len(part)).view(len(part), -1) for part in parts]
+            labels = [
+                model.labels(part.y, len(part), part.names).view(len(part), -1) for part in parts
+            ]
             shortest = min(part.shape[1] for part in labels)
             self._labels = torch.cat([part[:, :shortest] for part in labels]).T.to(self.outputs)
         elif model.kind.has_classes and not model.kind.has_positions:

@@ -234,7 +234,7 @@ class Logits(OutputKind):
         true, predicted = (np.where(known, v, -1)[known.any(1)] for v in (true, predicted))
         hits = (true == predicted).mean(1, where=known[known.any(1)])
         row = intervals.mean_with_interval(hits, (0, 1), "accuracy", "accuracy_")
-        row |= intervals.estimate("f1", performance.weighted_f1, true, predicted)
+        row |= intervals.estimate("f1", performance.f1, true, predicted)
         # With few errors the bootstrap is too narrow, and F1 is no surer than accuracy.
         row["f1_low"] = min(
             row["f1_low"], max(0, row["f1"] + row["accuracy_low"] - row["accuracy"])

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from xts_torch.batch import Layout
+from xts_torch.data.reading import PRECISE
 from xts_torch.predict.outputs import OutputKind, output_kind
 from xts_torch.support.devices import send
 from xts_torch.support.errors import DefinitionError
@@ -135,6 +136,12 @@ def as_predictor(model: Model, output: str | None = None) -> Predictor:
 def is_bare(predictor: Predictor) -> bool:
     """Tell whether calling `predictor.model` is all there is to it."""
     return predictor._pick is None and predictor._estimator is None
+
+
+def precision_for(model: Model | None) -> tuple[str, ...]:
+    """Return what to ask of a dataset, so that an estimator gets the user's own precision."""
+    is_estimator = model is not None and as_predictor(model)._estimator is not None
+    return (PRECISE,) if is_estimator else ()
 
 
 def estimator_classes(predictor: Predictor) -> list[Any]:

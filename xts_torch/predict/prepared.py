@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from xts_torch.batch import Batch, Layout
 from xts_torch.predict.isolation import Isolation, calls
+from xts_torch.predict.labels import label_table
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import (
@@ -21,6 +22,7 @@ from xts_torch.predict.predictor import (
 )
 from xts_torch.spectra import with_amplitudes
 from xts_torch.support.devices import send
+from xts_torch.support.names import Names
 from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
 
 
@@ -67,6 +69,8 @@ class PreparedModel:
         self.keeps_state = False  # from pass to pass, so that each must start afresh
         self.mixes_rows = False  # so that each series must go through it alone
         self.classes: Tensor | None = None  # the label of each column, unless that is its number
+        self.known_classes: list[Any] | None = None  # likewise, if `y` holds positions in a list
+        self.names = first.names
         self.columns: list[int] | None = None  # the model's own, in the order of the data's classes
         self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
 
@@ -76,7 +80,9 @@ class PreparedModel:
         Given a `target`, a caller that has no use for `clean` need not `predict`.
         """
         n = len(samples)
-        batch = dataclasses.replace(samples.to(self.device), y=self.labels(samples.y, n))
+        batch = dataclasses.replace(
+            samples.to(self.device), y=self.labels(samples.y, n, samples.names)
+        )
         batch = self.view.apply(batch)
         if target is not None:
             clean = self.predict(batch) if predict else None
@@ -90,10 +96,12 @@ class PreparedModel:
             chosen = self.kind.default_target(clean)
         return dataclasses.replace(batch, clean=clean, target=chosen)
 
-    def labels(self, y: Tensor | None, n: int) -> Tensor:
+    def labels(self, y: Tensor | None, n: int, names: Names | None = None) -> Tensor:
         """Read `(n, k)` labels as the model's columns, or as its real targets."""
         if y is None:
             return torch.full((n,), self.kind.unknown, device="cpu")
+        if (names := names or self.names).ranks and self.known_classes is not None:
+            y = label_table(names, self.known_classes)[y.long()]
         labels = self.kind.read_labels(y)
         if self.classes is not None:
             labels = (labels[:, None] == self.classes).long().argmax(1)
@@ -103,7 +111,8 @@ class PreparedModel:
 
     def match_classes(self, y: Tensor) -> None:
         """Learn from all `(n, k)` labels whether they are 1..K, or -1 and 1, for K columns."""
-        if self.exists and self.kind.has_classes and not self.kind.has_positions:
+        is_open = self.exists and self.known_classes is None
+        if is_open and self.kind.has_classes and not self.kind.has_positions:
             found = self.kind.read_labels(y).unique()
             if found.tolist() in ([*range(1, self.n_targets + 1)], [-1, 1]):
                 self.classes = found if len(found) == self.n_targets else None

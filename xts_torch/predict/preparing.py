@@ -9,13 +9,16 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from xts_torch.batch import Batch
-from xts_torch.data.recorded.classes import columns_of
+from xts_torch.data.reading import underlying
 from xts_torch.predict.isolation import WriteWatcher, full_precision, isolated
+from xts_torch.predict.labels import columns_of, model_classes
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model, Predictor, as_predictor, estimator_classes
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.probes import N_ROWS, probe
 from xts_torch.predict.seeding import private_generators
+from xts_torch.support.names import Names
+from xts_torch.support.schema import plain
 
 # By model and kind of input, what an earlier call found out. It saves the passes that test a model.
 Memory = dict[Hashable, dict[str, Any]]
@@ -45,7 +48,7 @@ def prepared(
         else:  # a function may call other modules than it did last time
             with private_generators(0, model.device):
                 model.inspect(first)
-        model.columns = columns_of(first.names.classes, estimator_classes(predictor))
+        _match_classes(model, first.names)
         model.view = options.view.fitted(model.kind, model.n_positions)
         with full_precision(model.device, options.seed):
             if memory is not None and not known:
@@ -53,6 +56,17 @@ def prepared(
             elif model.exists and not known:
                 probe(model, first)
             yield model
+
+
+def _match_classes(model: PreparedModel, names: Names) -> None:
+    own = estimator_classes(model.predictor)
+    model.columns = columns_of(names.classes, own)
+    if names.ranks and (model.exists or not model.kind.has_classes):
+        stated = [own[k] for k in model.columns] if model.columns else model.options.class_names
+        donors = Names.of(underlying(model.options.donors)[0])
+        model.known_classes = model_classes(
+            names, donors, plain(stated) or (), model.kind, model.n_targets
+        )
 
 
 def _findings(model: PreparedModel, first: Batch) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The columns of a score table, and the ways in which it is grouped and pivoted."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,27 +31,44 @@ def item_keys(table: pd.DataFrame) -> list[str]:
     return [name for name in ITEM_KEYS if name in table]
 
 
-def side_by_side(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+def side_by_side(rows: pd.DataFrame, column: str, in_blocks: bool = True) -> pd.DataFrame:
     """Return the values with a column for each method, or each metric, in their order.
 
-    A sample's outputs are not independent, so they become one row.
+    A sample's outputs are not independent, so they become one row. So do the windows of a block.
     """
-    wide = rows.pivot(index=[*run_keys(rows), *item_keys(rows)], columns=column, values="value")
+    runs = run_keys(rows)
+    wide = rows.pivot(index=[*runs, *item_keys(rows)], columns=column, values="value")
     if "output" in rows:
-        wide = wide.groupby([*run_keys(rows), "sample"]).mean()
+        wide = wide.groupby([*runs, "sample"]).mean()
+    if in_blocks and "block" in rows:
+        blocks = rows.groupby([*runs, "sample"])["block"].first().reindex(wide.index)
+        wide = _by_block(
+            wide, [wide.index.get_level_values(key) for key in runs], blocks.rename("sample")
+        )
     return wide.reindex(columns=rows[column].unique())
 
 
+def _by_block(wide: pd.DataFrame, runs: list[Any], blocks: "pd.Series[int]") -> pd.DataFrame:
+    """Return a row for each block. Those have the samples' mean, and the variance of that mean."""
+    groups = wide.groupby([*runs, blocks])
+    sums, sizes = groups.sum(min_count=1), groups.count().replace(0, np.nan)
+    run = list(sums.index.names[:-1]) or (lambda _: 0)
+    usual = sizes.groupby(run).transform("mean")
+    mean = sums.groupby(run).transform("mean") / usual
+    return pd.DataFrame(mean + (sums - sizes * mean) / usual)
+
+
 def by_sample(rows: pd.DataFrame) -> NDArray[np.float64]:
-    """Return one method's values in one run, with the mean over each sample's outputs."""
-    return (
-        rows.groupby("sample")["value"].mean() if "output" in rows else rows["value"]
-    ).to_numpy()
+    """Return one method's values in one run, as independent ones. See `side_by_side`."""
+    is_plain = "output" not in rows and "block" not in rows
+    return rows["value"].to_numpy() if is_plain else side_by_side(rows, "method").to_numpy()[:, 0]
 
 
 def stacked(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
     """Join score tables. Beside a forecast, a model with one output has the output 0."""
     whole = pd.concat(tables, ignore_index=True)
+    if "block" in whole:
+        whole["block"] = whole["block"].fillna(whole["sample"]).astype(np.int64)
     return whole.fillna({"output": 0}).astype({"output": np.int64}) if "output" in whole else whole
 
 

@@ -83,6 +83,8 @@ class Importance:
             # A sample's outputs are not independent, so they count as one.
             samples = pd.DataFrame(values[rows.index]).groupby(rows["sample"].to_numpy()).mean()
             share = samples.mean().to_numpy()
+            if "block" in rows:
+                samples = samples.groupby(rows.groupby("sample")["block"].first()).mean()
             margin = samples.sem().to_numpy() * stats.t.ppf(0.975, len(samples) - 1)
             ends = {"low": (share - margin).clip(0, 1), "high": (share + margin).clip(0, 1)}
             parts.append(

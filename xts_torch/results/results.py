@@ -46,6 +46,7 @@ class Results:
             `predicted_class`, `method`, `metric` and `value`. An undefined value is NaN.
             A regression adds `true_value` and `predicted_value`, and its classes are 0. With
             a forecast or labels per step, `output` is the horizon or step that was explained.
+            Overlapping windows have a `block`, and intervals treat each block as one sample.
         settings: Each option that shaped a score. `warnings` lists the messages of the warnings.
     """
 

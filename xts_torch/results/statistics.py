@@ -81,7 +81,7 @@ def _adjusted(draws: Values, sizes: Values) -> Values:
     )
 
 
-def _spearman(a: Values, b: Values) -> Values:
+def spearman(a: Values, b: Values) -> Values:
     first, second = (stats.rankdata(v, axis=-1) - (v.shape[-1] + 1) / 2 for v in (a, b))
     scale = np.sqrt((first**2).sum(-1) * (second**2).sum(-1))
     return np.asarray((first * second).sum(-1) / np.where(scale > 0, scale, np.nan))
@@ -90,7 +90,7 @@ def _spearman(a: Values, b: Values) -> Values:
 def correlation_row(a: Values, b: Values) -> Row:
     """Return Spearman's correlation over the samples where both are defined."""
     both = ~np.isnan(a + b)
-    return percentile_interval(bootstrap(_spearman, a[both], b[both]), "correlation") | {
+    return percentile_interval(bootstrap(spearman, a[both], b[both]), "correlation") | {
         "n": int(both.sum())
     }
 

@@ -10,9 +10,10 @@ import pandas as pd
 from xts_torch.results import statistics
 from xts_torch.results.columns import by_sample, item_keys, per_group, run_keys, side_by_side
 from xts_torch.results.record import Record
+from xts_torch.support import performance as measures
 from xts_torch.support.columns import choose_columns, method_label
 from xts_torch.support.errors import choose
-from xts_torch.support.intervals import Row
+from xts_torch.support.intervals import Row, over_blocks
 
 
 def summary(scores: pd.DataFrame, record: Record, by: str | Sequence[str] = ()) -> pd.DataFrame:
@@ -39,10 +40,25 @@ def correlations(scores: pd.DataFrame, record: Record, a: str, b: str) -> pd.Dat
     a, b = (choose("metric", name, scores["metric"].unique().tolist()) for name in (a, b))
 
     def correlate(part: pd.DataFrame) -> list[Row]:
-        wide = side_by_side(part, "metric")
+        wide = side_by_side(part, "metric", in_blocks=False)
         if a not in wide or b not in wide:  # a data set without masks has fewer metrics
             return []
-        return [statistics.correlation_row(wide[a].to_numpy(), wide[b].to_numpy())]
+        wide = wide[[a, b]].dropna()
+        first, second = wide.to_numpy().T
+        row = statistics.correlation_row(first, second)
+        if "block" in part:
+            blocks = part.groupby("sample")["block"].first()[wide.index.get_level_values("sample")]
+            row = over_blocks(
+                row,
+                "correlation",
+                "",
+                (-1, 1),
+                statistics.spearman,
+                blocks.to_numpy(),
+                first,
+                second,
+            )
+        return [row]
 
     table = per_group(scores, [*run_keys(scores), "method", "true_class"], correlate)
     return record.with_class_names(table, class_name="true_class")
@@ -74,6 +90,11 @@ def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
             for name in kind.columns
         )
         row = kind.performance(true, predicted, math.inf if n_classes is None else n_classes)
+        for name, (_, bounds) in kind.measures.items() if "block" in part else ():
+            blocks, statistic = items.groupby("sample")["block"].first(), getattr(measures, name)
+            row = over_blocks(
+                row, name, f"{name}_", bounds, statistic, blocks.to_numpy(), true, predicted
+            )
         return [row | {"n": len(true)}]
 
     return per_group(scores, run_keys(scores), measure)

@@ -1,5 +1,6 @@
 """Make one cell: train its network, then explain and score its test set. Nothing is written."""
 
+import copy
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,10 @@ import torch
 from torch import nn
 
 from xts_torch.batch import Layout
-from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.audit import audit
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
+from xts_torch.predict.labels import by_anomaly
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.seeding import private_generators
 from xts_torch.results.integrity import Stored
@@ -24,6 +25,7 @@ from xts_torch.study.plan import Cell, Study
 from xts_torch.study.scoring import Pictures, score_cell
 from xts_torch.study.tasks import RecordedTask
 from xts_torch.study.training import train
+from xts_torch.support.names import Names
 from xts_torch.support.validity import collect_warnings
 
 
@@ -153,7 +155,9 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
             **splits,
         )
         return [module]
-    data = task.train
+    data = copy.copy(task.train)
+    if predictor.output == "anomaly":  # whose label 1 is the anomaly
+        data = data.with_classes(by_anomaly(Names.of(data)))
     if predictor.data_format:
-        data = RecordedTSDataset(dataclasses.replace(data.source, layout=Layout()), None)
+        data.layout = Layout()
     return dataclasses.replace(task, train=data).loaders(size, cell.seed)

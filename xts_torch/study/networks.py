@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from xts_torch.data.recorded.raw import file_hash
+from xts_torch.data.recorded.text import file_hash
 from xts_torch.models import FCN, GRU, MLP, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
 from xts_torch.study.imports import import_name

@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader, Subset
 from xts_torch.batch import MASKS
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.recorded.layout import TableLayout
-from xts_torch.data.recorded.windows import WindowSource
 from xts_torch.data.synthetic.definition import Definition
 from xts_torch.evaluation.selection import stratified
 from xts_torch.predict.outputs import kind_for_labels
@@ -24,6 +23,7 @@ class _Files(TableLayout):
     train: str
     test: str
     val: Annotated[Positive, Field(lt=1)] = 0.2
+    classes: Any = None
     normalization: str = "none"
     missing: str = "error"
     data_format: str | None = None
@@ -49,8 +49,8 @@ class RecordedTask:
         for key in ("train", "test"):
             if not (path := folder / Path(getattr(files, key)).expanduser()).is_file():
                 raise DefinitionError(f"there is no file {path}", (key,))
-            classes = sets[0].classes if sets else None
-            sets.append(RecordedTSDataset.from_file(path, classes=classes, **options))
+            sets.append(RecordedTSDataset.from_file(path, **options))
+            options["classes"] = sets[0].classes
         return cls.of(sets[0], sets[1], files.val)
 
     @classmethod
@@ -67,14 +67,12 @@ class RecordedTask:
                 )
         if train.n_timesteps != test.n_timesteps:  # a model may need one T
             longest = max(train.n_timesteps, test.n_timesteps)
-            train, test = (
-                RecordedTSDataset(s.source.padded_to(longest), None) for s in (train, test)
-            )
-        return cls(train, test, val)
+            train, test = train.padded_to(longest), test.padded_to(longest)
+        return cls(train, test.with_classes(train.classes), val)
 
     def divided(self, seed: int) -> list[Any]:
         """Return the part of `train` that is trained on, and the part for validation."""
-        if isinstance(self.train.source, WindowSource):  # a random split of windows may leak
+        if self.train.cutting.window:  # a random split of windows may leak
             return list(self.train.splits(train=1 - self.val, val=self.val).values())
         order = np.random.RandomState(seed % 2**32).permutation(n := len(self.train))
         # The training part is the one that is chosen, so that it has every class.
@@ -121,7 +119,7 @@ class DatasetInfo:
     def of(cls, task: Task) -> "DatasetInfo":
         if isinstance(task, RecordedTask):
             test = task.test
-            hashes = {k: getattr(task, k).source.sha256() for k in ("train", "test")}
+            hashes = {k: getattr(task, k).sha256() for k in ("train", "test")}
             definition = {"sha256": hashes, "val": task.val, "classes": test.classes}
             y, fields = test.columns(["y"], [0])["y"], test.fields
             size = (test.n_channels, test.n_timesteps, len(test.classes) or y.numel())

@@ -88,3 +88,33 @@ def mean_with_interval(values: Values, bounds: Bounds, name: str, prefix: str = 
     else:
         return percentile_interval(bootstrap(row_means, values), name, prefix)
     return dict(zip((name, f"{prefix}low", f"{prefix}high"), found, strict=True))
+
+
+def over_blocks(
+    row: Row,
+    name: str,
+    prefix: str,
+    bounds: Bounds,
+    statistic: Callable[..., Values],
+    blocks: Values,
+    *columns: Values,
+) -> Row:
+    """Widen an interval for samples that are independent only from block to block.
+
+    This is the jackknife, which leaves out one of at most 30 groups of blocks at a time.
+    """
+    numbers = np.unique(blocks, return_inverse=True)[1]
+    n = min(FEW, int(numbers.max(initial=0)) + 1)
+    groups = numbers * n // (numbers.max(initial=0) + 1)
+    if n < 2:
+        return row | {f"{prefix}low": math.nan, f"{prefix}high": math.nan}
+    left_out = np.concatenate(
+        [statistic(*(c[groups != k][None] for c in columns)) for k in range(n)]
+    )
+    left_out = left_out[~np.isnan(left_out)]
+    variance = (n - 1) * float(left_out.var()) if len(left_out) else math.nan
+    low, high = student(row[name], [(variance, n - 1)], bounds)
+    return row | {
+        f"{prefix}low": min(low, row[f"{prefix}low"]),
+        f"{prefix}high": max(high, row[f"{prefix}high"]),
+    }

@@ -13,12 +13,14 @@ class Names:
     """Each is empty where it is not known. `sampling_rate` is in Hz.
 
     If the last axis holds frequencies, `spectrum_of` is the number of steps that they came from.
+    If `y` holds positions among the classes, `ranks` orders those from normal to anomalous.
     """
 
     classes: Sequence[Any] = ()
     channels: Sequence[str] = ()
     sampling_rate: float | None = None
     spectrum_of: int | None = None
+    ranks: Sequence[int] = ()
 
     @classmethod
     def of(cls, dataset: object) -> "Names":
@@ -31,6 +33,7 @@ class Names:
             classes if isinstance(classes, list | tuple) else (),
             [*map(str, channels)] if isinstance(channels, list | tuple) else (),
             rate if isinstance(rate, int | float) and rate > 0 else None,
+            ranks=getattr(dataset, "class_ranks", ()),
         )
 
     def replaced(
@@ -51,7 +54,8 @@ class Names:
             )
         rate = parse(Positive | None, sampling_rate, "sampling_rate")
         own = self.channels if len(self.channels) == n_channels else ()
-        return Names(classes or self.classes, channels or own, rate or self.sampling_rate)
+        rate = rate or self.sampling_rate
+        return Names(classes or self.classes, channels or own, rate, ranks=self.ranks)
 
     @property
     def names_classes(self) -> bool:

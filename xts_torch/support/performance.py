@@ -8,8 +8,13 @@ from xts_torch.support.intervals import Values
 _ALL = (1, 2)
 
 
-def weighted_f1(true: Values, predicted: Values) -> Values:
+def accuracy(true: Values, predicted: Values) -> Values:
     """A label of -1 is left out."""
+    return _ratio(((true == predicted) & (true >= 0)).sum(_ALL), (true >= 0).sum(_ALL))
+
+
+def f1(true: Values, predicted: Values) -> Values:
+    """Weighted by the classes' sizes. A label of -1 is left out."""
     total = np.zeros(len(true))
     for label in np.unique(true[true >= 0]):
         has, said = true == label, predicted == label

@@ -130,6 +130,7 @@ def from_yaml(text):
         lambda text: text.replace(",", ";").replace("\n", ";\n"),
         lambda text: text.replace(",", "\t").upper(),
         lambda text: text.replace(",", ", "),
+        lambda text: text.replace(",", ";").replace(".", ","),
     ],
 )
 def test_a_csv_with_time_down_the_rows(change):
@@ -152,9 +153,8 @@ def test_a_written_definition_holds_the_files_hash():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (SENSORS.replace(",", ";").replace(".", ","), "log.csv: line 2: .*decimal points"),
-        (SENSORS.replace(".", ","), "log.csv: line 2: 5 fields"),
-        (SENSORS.replace(",3.5,", ",,"), "log.csv: line 5: ax is missing"),
+        (SENSORS.replace(".", ","), "log.csv: line 2: 5 cells"),
+        (SENSORS.replace(",3.5,", ",,"), "log.csv: line 5, column 'ax': the value is missing"),
         (SENSORS.replace("Ay", "az"), "log.csv: unknown column 'ay'"),
         (SENSORS[: SENSORS.index("12:20")], "for val has 4 steps, and 8 are needed"),
     ],

@@ -38,7 +38,7 @@ def long_table(n=6, n_steps=20):
 
 def by_loop(frame, window, stride, rule, horizon):
     """The definition, one row at a time."""
-    samples, dropped = [], 0
+    samples, dropped, possible = [], 0, 0
     for who in dict.fromkeys(frame["who"]):
         rows = sorted(
             (r for r in frame.to_dict("records") if r["who"] == who), key=lambda r: r["t"]
@@ -48,6 +48,8 @@ def by_loop(frame, window, stride, rule, horizon):
             if window and row["t"] - runs[-1][-1]["t"] > 1.5:
                 runs.append([])
             runs[-1].append(row)
+        span, step = (window or 0) + (horizon or 0), stride or window or 1
+        possible += len(range(0, len(rows) - span + 1, step)) if window else 0
         for run in runs:
             size = window or len(run)
             for first in range(0, len(run) - size - (horizon or 0) + 1, stride or size):
@@ -68,10 +70,10 @@ def by_loop(frame, window, stride, rule, horizon):
                     continue
                 marked = [bool(row["m"]) for row in part]
                 samples.append(([[row[c] for row in part] for c in "ba"], y, [marked] * 2))
-    return samples, dropped
+    return samples, max(dropped, possible - len(samples))
 
 
-@pytest.mark.filterwarnings("ignore:.*uneven")
+@pytest.mark.filterwarnings("ignore:.*has a gap")
 @pytest.mark.parametrize("seed", range(40))
 def test_random_layouts_equal_a_plain_loop(seed):
     rng = np.random.default_rng(seed)
@@ -153,8 +155,7 @@ def test_empty_cells_follow_missing_within_each_series():
     ]
     Path("a.csv").write_text("a,b\n1,1\n,\n\n3,3\n,\n")
     assert read("a.csv", channels="a", missing="interpolate")["X"].tolist() == [[[1, 2, 3]]]
-    with pytest.raises(ValueError, match="line 3: a is missing"):
-        read("a.csv", channels="a")
+    assert read("a.csv", channels="a")["X"].tolist() == [[[1, 3]]]
 
 
 @pytest.mark.parametrize(
@@ -167,22 +168,22 @@ def test_empty_cells_follow_missing_within_each_series():
             "unknown column 'acy'; the nearest is 'acc_y'",
         ),
         ("note", "", {"label": 9}, "no column 9; the table has 6"),
-        ("acc_y", "broken", {}, "row 23: expected a number, got 'broken'; write .*column 'acc_y'"),
-        ("acc_y", None, {}, "row 23: acc_y is missing.*missing='interpolate'"),
-        ("when", "2024-01-31", {}, "row 23: this time is repeated.*id=.*column 'when'"),
-        ("when", "noon-ish", {}, "row 23: expected a number or a date.*column 'when'"),
-        ("who", None, {}, "row 23: the id is missing"),
+        ("acc_y", "broken", {}, "row 23, column 'acc_y': expected a number, got 'broken'"),
+        ("acc_y", None, {}, "row 23, column 'acc_y': the value is missing.*missing='interpolate'"),
+        ("when", "2024-01-31", {}, "row 23, column 'when': the time .* is repeated.*id="),
+        ("when", "noon-ish", {}, "row 23, column 'when': expected a number or a date"),
+        ("who", None, {}, "row 23, column 'who': the id is missing"),
         (
             "doing",
             "Sitting",
             {},
-            "row 23: the label changes within a series. Give window=.*'doing'",
+            "row 23, column 'doing': the label changes within a series. Give window=",
         ),
-        ("doing", None, {}, "column 'doing': row 23: the label is missing"),
+        ("doing", None, {}, "row 23, column 'doing': the label nan stands for a missing"),
         ("note", "", {"window": 21}, "21 steps, and the longest series without a gap has 20"),
         ("note", "", {"stride": 2}, "stride needs window="),
-        ("note", "", {"mask": "acc_x"}, "row 0: expected 0 or 1"),
-        ("note", "", {"channels": None, "time": None}, "If it has one step a row, pass channels="),
+        ("note", "", {"mask": "acc_x"}, "row 0, column 'acc_x': expected 0 or 1"),
+        ("note", "", {"channels": None, "time": None}, "If each row is one step, pass channels="),
     ],
 )
 def test_bad_input_names_the_column_the_row_and_the_cure(column, value, options, message):
@@ -194,10 +195,10 @@ def test_bad_input_names_the_column_the_row_and_the_cure(column, value, options,
 
 def test_dates_that_may_begin_with_the_day_are_not_guessed():
     frame = pd.DataFrame({"t": ["02/01/2024", "01/02/2024", "03/01/2024"], "v": [1, 3, 2]})
-    with pytest.raises(ValueError, match="may begin with the day or with the month"):
+    with pytest.raises(ValueError, match=r"row 2, .*out of order.*several ways"):
         from_frame(frame, time="t", channels="v")
     frame.loc[1, "t"] = "13/01/2024"
-    with pytest.warns(xt.ValidityWarning, match="steps in time are uneven"):
+    with pytest.warns(xt.ValidityWarning, match="the time has a gap"):
         assert from_frame(frame, time="t", channels="v")["X"].tolist() == [[[1, 2, 3]]]
 
 
@@ -235,12 +236,13 @@ def counted(n=30):
     [
         (
             "subject,time,x,y,label\n1,0,.5,.25,a\n1,1,.5,.75,a\n",
-            r"2 series of 4 steps.*id=\['subject'\].*channels=\['x', 'y'\], id='subject', time='time', label='label'",
+            r"'subject' does not look like a step.*channels=\['x', 'y'\], id='subject', time='time', label='label'",
         ),
-        ("timestamp,x,y,z,label\n0,.1,.2,.3,0\n20,.4,.5,.6,1\n", "time runs down the rows"),
-        (counted(), "30 series of 3 steps.*time ran down the rows"),
-        (".1,.2,.3,0.0\n.4,.5,.6,1.0\n", "last column looks like the label.*label=-1"),
-        ("t0,t1,t2,activity\n.1,.2,.3,1\n.4,.5,.6,2\n", "label=-1"),
+        ("timestamp,x,y,z,label\n0,.1,.2,.3,0\n20,.4,.5,.6,1\n", "time='timestamp'"),
+        (counted(), "time ran down them"),
+        (".1,.2,.3,0.0\n.4,.5,.6,1.0\n", "does not look like class labels.*-1 is the last"),
+        ("x,y,z,class\n.1,.2,.3,1\n.4,.5,.6,2\n", "label='class'"),
+        ("volts,label\n.1,0\n.4,1\n", "channels=\\['volts'\\]"),
         ("kind,400,402,404\na,.1,.2,.4\na,.4,.5,.7\n", "header=True"),
     ],
 )
@@ -253,9 +255,9 @@ def test_a_file_that_may_have_another_layout_shows_the_other_call(text, message)
 @pytest.mark.parametrize(
     "text",
     [
-        "x,y,z,class\n.1,.2,.3,1\n.4,.5,.6,2\n",
+        "t0,t1,t2,activity\n.1,.2,.3,1\n.4,.5,.6,2\n",
         "species,0.0,0.5,1.0\n1,.1,.2,.3\n2,.4,.5,.6\n",
-        "label,jan,feb,mar\n1,.1,.2,.3\n2,.4,.5,.6\n",
+        ",h0,h1,h2,Label\n0,.1,.2,.3,1\n1,.4,.5,.6,2\n",
         "id,label,time_1,time_2,time_3\n7,1,.1,.2,.3\n8,2,.4,.5,.6\n",
     ],
 )

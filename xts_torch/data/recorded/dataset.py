@@ -1,22 +1,27 @@
 """A dataset of users' own series, held in memory."""
 
+import copy
+import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from xts_torch.batch import MASKS, Layout
 from xts_torch.data.base import TSDataset
-from xts_torch.data.recorded.formats import read_file
+from xts_torch.data.normalization import normalize
+from xts_torch.data.recorded.arrays import marks_of, padded_steps, recording_of, with_mask
+from xts_torch.data.recorded.files import read_file
+from xts_torch.data.recorded.labels import ClassList, encode, with_labels
 from xts_torch.data.recorded.layout import Column, TableLayout, WindowLabel
-from xts_torch.data.recorded.loading import Loading
-from xts_torch.data.recorded.raw import RawSeries, raw_series_of
-from xts_torch.data.recorded.source import Missing, RecordedSource
-from xts_torch.data.recorded.tables import with_named_index
+from xts_torch.data.recorded.recording import Recording, complete_series, content_hash, end_to_end
+from xts_torch.data.recorded.splits import divide
+from xts_torch.data.recorded.windows import cut_windows
 from xts_torch.data.samples import Pair, Sample, SampleList
-from xts_torch.support.errors import DefinitionError, located
+from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.indexing import Indices, resolve_indices
 from xts_torch.support.names import Names
 from xts_torch.support.schema import Positive, parse
@@ -25,6 +30,8 @@ from xts_torch.support.validity import collect_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Missing = Literal["error", "interpolate", "zero"]
 
 
 class RecordedTSDataset(TSDataset[Any]):
@@ -41,11 +48,12 @@ class RecordedTSDataset(TSDataset[Any]):
         mask: Where the features are, if that is known; given like `X`. A mask without channels
             marks its steps in all of them, and one of shape `(T,)` serves all samples.
         lengths: Each series' own number of steps, if `X` is padded already.
-        classes: By default the sorted labels. Give a test set those of the training set, and `[]`
-            to take whole numbers as targets.
+        classes: By default the sorted labels. For anomalies, list them from normal to anomalous;
+            otherwise the rarer is the anomaly. `[]` takes whole numbers as targets.
         data_format: `channels_last` if the series are, and are to be, `(T, C)`.
         normalization: Per series and channel: `zscore`, `minmax` or `none`.
-        missing: What NaN is: an `error`, filled by linear `interpolate`, or `zero`.
+        missing: What NaN is: an `error`, `zero`, or filled by linear `interpolate`. That reads
+            only the sample's own values.
         channel_names: A name for each channel, for tables, plots and reports.
         sampling_rate: The steps in a second, so that plots show time.
         frequency_mask: Where the features are in the spectrum, for `domain="frequency"`. It is
@@ -56,7 +64,8 @@ class RecordedTSDataset(TSDataset[Any]):
             targets.
         channel_names: The channels' names, or None.
         sampling_rate: In Hz, or None.
-        n_dropped: How many windows were left out because their label changes.
+        n_channels: C. `n_timesteps` is T, the longest series' length.
+        n_dropped: How many windows were lost to gaps, to changing labels or to missing values.
 
     Examples:
         >>> data = RecordedTSDataset([[1, 2, 3], [4, 5]], ["walk", "run"])
@@ -66,7 +75,7 @@ class RecordedTSDataset(TSDataset[Any]):
 
     def __init__(
         self,
-        X: TensorLike | Sequence[TensorLike] | RecordedSource,
+        X: TensorLike | Sequence[TensorLike] | Recording,
         y: Any,
         *,
         mask: TensorLike | Sequence[TensorLike] | None = None,
@@ -79,23 +88,45 @@ class RecordedTSDataset(TSDataset[Any]):
         sampling_rate: float | None = None,
         frequency_mask: TensorLike | None = None,
     ) -> None:
-        if not isinstance(X, RecordedSource):
-            loading = Loading(
-                mask,
-                lengths,
-                classes,
-                data_format,
-                normalization,
-                missing,
-                channel_names,
-                sampling_rate,
-                frequency_mask,
+        with located("normalization"):
+            self.normalization = choose(
+                "normalization", normalization, ("zscore", "minmax", "none")
             )
-            X = loading.source(raw_series_of(X, y, data_format), TableLayout())
-        self.source, self.n_dropped = X, X.n_dropped
-        self.layout, self.fields = X.layout, X.fields
-        self.classes, self.sampling_rate = list(X.names.classes), X.names.sampling_rate
-        self.channel_names = list(X.names.channels) or None
+        self.layout, self.cutting = Layout.named(data_format), TableLayout()
+        if isinstance(X, Recording):
+            recording, n_steps = X, int(X.lengths.max())
+        else:
+            recording = with_labels(recording_of(X, data_format, lengths), y, classes)
+            n_steps = (
+                int(recording.lengths.max()) if lengths is None else padded_steps(X, data_format)
+            )
+        complete_series(recording, _treatment(missing), "sample {}".format)
+        recording = with_mask(recording, mask, data_format, "mask", n_steps)
+        if frequency_mask is not None:
+            shape = len(recording), len(recording.values), n_steps // 2 + 1
+            marks = marks_of(frequency_mask, data_format, "frequency_mask", shape)
+            recording = recording.changed(
+                by_sample={**recording.by_sample, "frequency_mask": marks}
+            )
+        names = recording.names.replaced(len(recording.values), None, channel_names, sampling_rate)
+        self._hold(recording.changed(names=names), None if lengths is None else n_steps)
+
+    def _hold(self, recording: Recording, padded_to: int | None = None) -> None:
+        """Take `recording` as the samples. They have a `length` if they are padded."""
+        self.recording, self.n_dropped, names = recording, recording.n_dropped, recording.names
+        self.n_channels = len(recording.values)
+        self.n_timesteps = padded_to or int(recording.lengths.max())
+        is_padded = padded_to or recording.lengths.min() < self.n_timesteps
+        self.fields = frozenset(["x", *recording.by_step, *recording.by_sample])
+        self.fields |= {"length"} if is_padded else set()
+        self.classes: list[Any] = ClassList(names.classes)
+        self.classes.ranks = self.class_ranks = names.ranks
+        self.channel_names, self.sampling_rate = list(names.channels) or None, names.sampling_rate
+
+    def _holding(self, recording: Recording, padded_to: int | None = None) -> "RecordedTSDataset":
+        other = copy.copy(self)
+        other._hold(recording, padded_to)
+        return other
 
     @classmethod
     def from_frame(
@@ -108,8 +139,9 @@ class RecordedTSDataset(TSDataset[Any]):
         channels: Column | Sequence[Column] | None = None,
         window: int | None = None,
         stride: int | None = None,
-        window_label: WindowLabel = "uniform",
+        window_label: WindowLabel | None = None,
         horizon: int | None = None,
+        max_gap: float | str | None = None,
         **same: Any,
     ) -> "RecordedTSDataset":
         """Read series from a pandas table.
@@ -123,14 +155,17 @@ class RecordedTSDataset(TSDataset[Any]):
             id: The column or columns that name each row's series. Series stand in the order in
                 which they first appear. With `channels` and without `id`, the table is one series.
             time: The column of numbers or dates by which a series' rows are sorted. Dates also give
-                the `sampling_rate`.
+                the `sampling_rate`. By default it is the index, if that holds dates.
             channels: The columns that hold the values, when each row is one step.
             window: Cut each series into samples of so many steps. None crosses from one series to
-                the next, or over a gap in `time` of more than 1.5 usual steps.
+                the next, or over a gap in `time`.
             stride: The steps from one window's start to the next; by default `window`.
             window_label: What to do if the label changes within a window. `uniform` drops the
-                window and counts it in `n_dropped`. `majority` takes the commonest label, `max`
-                the largest, and `per_step` keeps them all.
+                window and counts it in `n_dropped`. `majority` takes the commonest label, `last`
+                that of the last step, and `max` the largest number or the rarest name. `per_step`
+                keeps them all. The default is `uniform` for classes, and `last` for real targets.
+            max_gap: The longest step in `time` that is no gap: a number, or for dates seconds or a
+                span such as `"5min"`. By default a gap is where steps are missing.
             horizon: Make a forecasting task: a window's `y` is the next so many values of `label`.
             mask: A column of 0 and 1 that marks steps in all channels; or masks shaped like the
                 samples.
@@ -146,10 +181,12 @@ class RecordedTSDataset(TSDataset[Any]):
         stated = {k: v for k, v in locals().items() if k in TableLayout.model_fields}
         if not hasattr(frame, "iloc") or frame.ndim != 2:
             raise TypeError(f"frame: expected a pandas DataFrame, got {type(frame).__name__}")
-        table, loading = _parse(stated | same, file_keys=False)
-        frame = with_named_index(frame, table)
+        from xts_torch.data.recorded.frames import read_frame  # pandas loads slowly
+
+        layout, same = _parse(stated | same)
         with collect_warnings():
-            return cls(loading.source((frame, table.placed(list(frame))), table), None)
+            recording = read_frame(frame, layout, same.get("classes"), same["missing"])
+            return cls._cut(recording, layout, same)
 
     @classmethod
     def from_file(
@@ -157,38 +194,40 @@ class RecordedTSDataset(TSDataset[Any]):
     ) -> "RecordedTSDataset":
         """Read recorded series from a file.
 
-        A table takes the keywords of `from_frame`. Without any, it is read as the UCR archive's
-        are: each row is a label and then a series.
+        A table takes the keywords of `from_frame`. Without any, it must plainly have one series a
+        row: a label and then the steps as in the UCR archive, or a label beside numbered columns.
 
         Args:
-            path: A table (`.csv`, `.tsv`, `.txt`, `.parquet`), a `.ts` file, or an `.npz` with `X`
-                and `y`. Parquet needs the package pyarrow.
-            header: Whether a table's first row names its columns. By default that is guessed.
-            skip_rows: How many lines to pass over first, such as a title.
+            path: A table (`.csv`, `.tsv`, `.txt`, `.xlsx`, `.parquet`), a `.ts` file, or an
+                `.npz` with `X` and `y`. Excel needs the package openpyxl, and Parquet pyarrow.
+            header: Whether a table's first row names its columns. By default the rows tell.
+            skip_rows: How many lines to pass over first. A title needs none.
             label: The column of the labels or targets. With one series a row, the default is the
                 column called `label`, `class`, `target` or `y`, and otherwise the first.
             **same: The keywords of `from_frame`.
         """
-        table, loading = _parse({"header": header, "skip_rows": skip_rows} | same, file_keys=True)
+        layout, same = _parse({"header": header, "skip_rows": skip_rows} | same)
         with collect_warnings(), located(file=path):
-            read = read_file(Path(path), table, loading.data_format)
-            return cls(
-                loading.source(_labelled(read) if isinstance(read, RawSeries) else read, table),
-                None,
-            )
+            options = (same.get("classes"), same["missing"], same.get("data_format"))
+            recording, padded_to = read_file(Path(path), layout, *options)
+            data = cls._cut(recording, layout, same)
+        return data._holding(data.recording, padded_to) if padded_to and not layout.window else data
 
-    @property
-    def n_channels(self) -> int:
-        """C."""
-        return self.source.shape[0]
-
-    @property
-    def n_timesteps(self) -> int:
-        """T, the longest series' length."""
-        return self.source.shape[1]
+    @classmethod
+    def _cut(
+        cls, recording: Recording, layout: TableLayout, same: dict[str, Any]
+    ) -> "RecordedTSDataset":
+        """Return whole series or their windows, under the constructor's keywords."""
+        if same.get("lengths") is not None:
+            raise DefinitionError("they are for arrays; pad a table with empty cells", ("lengths",))
+        data = cls(recording, None, **same)
+        if layout.window:
+            data._hold(cut_windows(data.recording, layout))
+            data.cutting = layout
+        return data
 
     def __len__(self) -> int:
-        return len(self.source)
+        return len(self.recording)
 
     def __contains__(self, key: object) -> bool:
         """Tell whether `ds[key]` is a column."""
@@ -201,8 +240,6 @@ class RecordedTSDataset(TSDataset[Any]):
         if isinstance(index, str):
             if index not in self:
                 raise KeyError(f"unknown column {index!r}; this set has {', '.join(self._keys)}")
-            if index == "length":
-                return self.source.lengths.clone()
             return self._read([index.lower()], slice(None))[index.lower()]
         sample = self._read(self._keys, index)
         if sample.keys() & {"length", "frequency_mask"} or "y" not in sample:
@@ -228,7 +265,7 @@ class RecordedTSDataset(TSDataset[Any]):
         """Divide the data into sets that share no point.
 
         Whole series are dealt out, so that each set gets its share of every class. If there are
-        fewer series than sets, each series is cut into consecutive blocks, and a window that would
+        too few series for that, they are cut into consecutive blocks, and a window that would
         cross from one block to the next is left out. A random split of overlapping windows would
         put the same points in training and test.
 
@@ -239,25 +276,104 @@ class RecordedTSDataset(TSDataset[Any]):
             The datasets, by name. They all have the same `classes`.
         """
         shares = shares or {"train": 0.6, "val": 0.2, "test": 0.2}
-        self.source.names = Names.of(self)  # the user may have set them since
-        parts = self.source.split([parse(Positive, share, name) for name, share in shares.items()])
-        found = {name: type(self)(part, None) for name, part in zip(shares, parts, strict=True)}
-        for name in (name for name, part in found.items() if not len(part)):
+        sizes = [parse(Positive, share, name) for name, share in shares.items()]
+        named = self.recording.changed(names=Names.of(self))  # the user may have set them since
+        parts = dict(zip(shares, divide(named, sizes, bool(self.cutting.window)), strict=True))
+        for name in (name for name, part in parts.items() if not len(part)):
             raise DefinitionError("this share is too small to hold a sample; raise it", (name,))
-        return found
+        is_padded = "length" in self.fields and len(self) >= len(sizes)
+        return {
+            k: self._holding(v, self.n_timesteps if is_padded else None) for k, v in parts.items()
+        }
+
+    def apart(self, rows: Any = slice(None)) -> Recording:
+        """Internal: return as many of those samples as share no point, end to end."""
+        part = self.recording[rows].without_overlap()
+        x = self._column(part, "precise").numpy()
+        return Recording.of(end_to_end(x, part.lengths), np.array(part.lengths, np.int64))
+
+    def padded_to(self, n_steps: int) -> "RecordedTSDataset":
+        """Internal: return the same samples with their `length`, at `n_steps`."""
+        return self._holding(self.recording, n_steps)
+
+    def with_classes(self, classes: Sequence[Any]) -> "RecordedTSDataset":
+        """Internal: return the same samples, with `y` as positions among other classes."""
+        if not self.classes or list(classes) == self.classes:
+            return self
+        recording, own = self.recording, np.array(self.classes, object)
+        places, names = encode(np.arange(len(own)), own, classes, lambda _: "test")
+        by_step, by_sample = (
+            {k: places[v] if k == "y" else v for k, v in columns.items()}
+            for columns in (recording.by_step, recording.by_sample)
+        )
+        names = dataclasses.replace(recording.names, classes=names.classes, ranks=names.ranks)
+        changed = recording.changed(by_step=by_step, by_sample=by_sample, names=names)
+        return self._holding(changed, self.n_timesteps if "length" in self.fields else None)
 
     def columns(self, names: Sequence[str], rows: Any) -> dict[str, Tensor]:
-        return self.source.columns(names, rows)
+        part = self.recording[rows.numpy() if isinstance(rows, Tensor) else rows]
+        return {name: self._column(part, name) for name in names}
+
+    def _column(self, part: Recording, name: str) -> Tensor:
+        """Read one field. `precise` is `x` in the precision that the user gave."""
+        if name in ("x", "precise"):
+            x = self._normalized(part.series(self.n_timesteps), part)
+            return x.float() if name == "x" else x
+        if name in MASKS:
+            marks = part.cut(part.by_step[name], self.n_timesteps)
+            return marks.expand(-1, self.n_channels, -1).contiguous()
+        if name == "length" or name in part.by_sample:
+            column = torch.tensor(part.by_sample.get(name, part.lengths), device="cpu")
+        else:
+            column = (
+                part.targets() if part.horizon else part.cut(part.by_step[name], self.n_timesteps)
+            )
+        return column if column.is_floating_point() or name == "frequency_mask" else column.long()
+
+    def _normalized(self, x: Tensor, part: Recording) -> Tensor:
+        for length in np.unique(part.lengths) if self.normalization != "none" else ():
+            series = x[(rows := part.lengths == length), :, :length]
+            # By a power of two, which is exact, so that the squares of tiny units do not vanish.
+            tiny = series.abs().amax(-1, keepdim=True) < 1e-6
+            normalize(self.normalization, series.mul_(torch.where(tiny, 2.0**60, 1.0)), epsilon=0)
+            x[rows, :, :length] = series
+        return x
 
     def describe(self) -> dict[str, Any]:
-        identity = {"classes": list(self.classes), "sha256": self.source.sha256()}
+        identity = {"classes": list(self.classes), "sha256": self.sha256()}
         return {"type": "RecordedTSDataset", "n_samples": len(self), **identity}
+
+    def sha256(self) -> str:
+        """Internal: return a hash of the samples. Its form is stored in result folders."""
+        recording, cutting = self.recording, self.cutting
+        if cutting.window:
+            whole = {
+                "x": recording.values.astype(np.float32),
+                "length": recording.starts.astype(np.int64),
+            }
+            how = (
+                cutting.window,
+                cutting.horizon,
+                cutting.window_label or "uniform",
+                self.normalization,
+            )
+            tensors = {k: torch.from_numpy(v) for k, v in {**whole, **recording.by_step}.items()}
+            return content_hash(tensors, repr(how))
+        columns = self.columns(self._keys, slice(None))
+        # Normalised in float32 where that is right, as the first release did.
+        narrow = self._normalized(recording.series(self.n_timesteps).float(), recording)
+        return content_hash(
+            columns | ({"x": narrow} if narrow.allclose(columns["x"], atol=1e-3) else {})
+        )
 
     def __repr__(self) -> str:
         kind = f"classes={self.classes}" if self.classes else "real targets"
-        steps = f"{'up to ' * ('length' in self._keys)}{self.n_timesteps} steps"
-        size = f"{len(self):,} samples of {self.n_channels} channel(s) x {steps}"
-        return f"RecordedTSDataset({size}, {kind})"
+        steps = f"{'up to ' if 'length' in self.fields else ''}{self.n_timesteps} steps"
+        facts = [f"{len(self):,} samples of {self.n_channels} channel(s) x {steps}"]
+        facts.append(kind if "y" in self.fields else "no labels")
+        if self.n_dropped:
+            facts.append(f"n_dropped={self.n_dropped}")
+        return f"RecordedTSDataset({', '.join(facts)})"
 
     def _marked(self, name: str, index: Indices) -> Tensor:
         if name not in self._keys:
@@ -275,24 +391,22 @@ class RecordedTSDataset(TSDataset[Any]):
     def _read(self, names: Sequence[str], index: Indices) -> dict[str, Tensor]:
         """Return copies in the user's layout, so that editing a sample leaves the data as it is."""
         rows = torch.from_numpy(resolve_indices(index, len(self)))
-        found, layout = self.source.columns(names, rows.view(-1)), self.layout
+        found, layout = self.columns(names, rows.view(-1)), self.layout
         turned = {k: layout.from_standard(v) if v.ndim == 3 else v for k, v in found.items()}
         return {name: turned[name].view(rows.shape + turned[name].shape[1:]) for name in names}
 
 
-def _parse(keywords: dict[str, Any], file_keys: bool) -> tuple[TableLayout, Loading]:
+def _treatment(missing: str) -> str:
+    with located("missing"):
+        return choose("treatment", missing, get_args(Missing))
+
+
+def _parse(keywords: dict[str, Any]) -> tuple[TableLayout, dict[str, Any]]:
     """Sort keywords into those that state a table's layout, and the constructor's."""
     if "columns" in keywords and keywords.get("channels") is None:
         keywords["channels"] = keywords.pop("columns")
-    own = TableLayout.model_fields.keys() - (() if file_keys else ("header", "skip_rows"))
+    own = set(TableLayout.model_fields)
     own -= set() if isinstance(keywords.get("mask"), str | int) else {"mask"}
-    for name in keywords.keys() - own - {field.name for field in fields(Loading)}:
-        raise TypeError(f"unexpected keyword argument {name!r}")
-    table = TableLayout.parse({k: v for k, v in keywords.items() if k in own})
-    return table, Loading(**{k: v for k, v in keywords.items() if k not in own})
-
-
-def _labelled(raw: RawSeries) -> RawSeries:
-    if raw.labels is None:
-        raise DefinitionError("there are no labels; such series can still serve in recordings()")
-    return raw
+    same = {k: v for k, v in keywords.items() if k not in own}
+    layout = TableLayout.parse({k: v for k, v in keywords.items() if k in own})
+    return layout, same | {"missing": _treatment(same.get("missing", "error"))}

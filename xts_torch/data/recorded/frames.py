@@ -1,179 +1,278 @@
-"""From a frame and its layout to series. The layout's columns are positions by now."""
+"""From a frame to a recording, in either layout: one series a row, or one step a row."""
 
+import dataclasses
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from xts_torch.data.recorded.cells import numbers, refusal, times, unit_of
-from xts_torch.data.recorded.classes import encode
-from xts_torch.data.recorded.layout import TableLayout
-from xts_torch.data.recorded.raw import RawSeries, fill_in, without_trailing_nan
-from xts_torch.data.recorded.recording import Recording, Steps
-from xts_torch.support.errors import DefinitionError, located
+from xts_torch.data.recorded.columns import labels, numbers, place, require, series_numbers
+from xts_torch.data.recorded.layout import LABELS, TableLayout
+from xts_torch.data.recorded.recording import (
+    Array,
+    Recording,
+    complete,
+    end_to_end,
+    float_type,
+    lengths_before_nan,
+)
+from xts_torch.data.recorded.text import is_numeral
+from xts_torch.data.recorded.times import find_gaps, read_clock
+from xts_torch.data.recorded.windows import label_stretches
+from xts_torch.support.errors import DefinitionError
 from xts_torch.support.names import Names
 from xts_torch.support.validity import warn
 
-_GAP = 1.5  # usual steps; a longer one ends a window
-_UNEVEN = 1.25  # which lets months pass as even
+Classes = Sequence[Any] | None
+
+_ID = re.compile(r"(.*[ _])?(id|subject|user|patient|series|recording|trial|session|unit)", re.I)
+_TIME = re.compile(r"(.*[ _])?(t|time|timestamp|datetime|date|day|step)([ _]\(?m?s\)?)?", re.I)
+_INDEX = re.compile(r"|unnamed: 0|index", re.I)
+_NUMBERED = re.compile(r"\D*\d[\d.,:/-]*\D*")
 
 
-def series_by_row(frame: pd.DataFrame, layout: TableLayout) -> RawSeries:
-    """Read one series from each row. NaN at a row's end is padding."""
-    steps = step_columns(frame, layout)
-    if not steps:
-        raise DefinitionError("expected a label and then a series in each row")
-    x = np.empty((len(frame), 1, len(steps)), np.float32)
-    for place, column in enumerate(steps):
-        x[:, 0, place] = numbers(frame.iloc[:, column])
-    lengths, unit = without_trailing_nan(x), unit_of(frame)
-    if not lengths.all():
-        raise DefinitionError(f"{unit} {frame.index[int(lengths.argmin())]}: the row has no value")
-    labels = (
-        None
-        if layout.label is None
-        else frame.iloc[:, layout.label].to_numpy(object, na_value=None)
-    )
-    unequal = lengths if lengths.min() < lengths.max() else None
-    return RawSeries(x[..., : lengths.max()], labels, unequal, frame.index, unit=unit)
-
-
-def step_columns(frame: pd.DataFrame, layout: TableLayout) -> list[int]:
-    """Return the columns that are not set aside."""
-    return [k for k in range(frame.shape[1]) if k not in (layout.label, *(layout.id or ()))]
-
-
-def recording_of(
-    frame: pd.DataFrame,
-    layout: TableLayout,
-    classes: Sequence[Any] | None,
-    missing: str,
-    windows: bool,
+def read_frame(
+    frame: pd.DataFrame, layout: TableLayout, classes: Classes, missing: str, at_gaps: bool = False
 ) -> Recording:
-    """Read one step from each row. If it is to be cut into `windows`, gaps in time are expected."""
+    """Return a table's series. With `at_gaps` or a `window`, a gap in time begins a new stretch."""
+    named = (*(layout.id or ()), layout.time, layout.label)
+    levels = [k for k in frame.index.names if isinstance(k, str) and k in named and k not in frame]
+    if levels:
+        frame = frame.assign(**{k: frame.index.get_level_values(k) for k in levels})
+    if frame.index.name != "line" and frame.shape[1] and frame.iloc[:, 0].hasnans:
+        frame = (
+            frame.dropna(how="all") if layout.id or layout.time or not layout.channels else frame
+        )
+    if frame.empty:
+        raise DefinitionError("the table has no rows")
+    layout = layout.placed(list(frame))
+    if layout.channels:
+        return _by_step(frame, layout, classes, missing, at_gaps or bool(layout.window))
+    return _by_row(frame, _with_label(frame, layout), classes, missing)
+
+
+def _matching(frame: pd.DataFrame, columns: Any, pattern: re.Pattern[str]) -> list[int]:
+    return [k for k in columns if pattern.fullmatch(str(frame.columns[k]))]
+
+
+def _unclear(frame: pd.DataFrame, reason: str) -> DefinitionError:
+    """Return the error that shows the calls for both layouts."""
+    every, names = range(frame.shape[1]), frame.columns.tolist()
+    found = {"id": _matching(frame, every, _ID), "time": _matching(frame, every, _TIME)}
+    found["label"] = [k for k in every if str(names[k]).casefold() in LABELS[:-1]]
+    shown = {key: repr(names[own[0]]) if own else "..." for key, own in found.items()}
+    rest = [names[k] for k in every if not any(k in own for own in found.values())]
+    return DefinitionError(
+        f"the table's layout is not clear: {reason}. If each row is one step, pass channels="
+        f"{rest if len(rest) <= 8 else '[...]'}, {', '.join(f'{k}={v}' for k, v in shown.items())}"
+        f". If each row is one series, pass label={shown['label']}, and any id={shown['id']}. A "
+        "column also goes by its position, where -1 is the last"
+    )
+
+
+def _with_label(frame: pd.DataFrame, layout: TableLayout) -> TableLayout:
+    """Complete the layout of a table with one series a row; refuse one that is not plainly so."""
+    columns = [k for k in range(frame.shape[1]) if k not in layout.aside]
+    index = _matching(frame, columns[:1], _INDEX)
+    words = [
+        k for k in columns if k not in index and not _NUMBERED.fullmatch(str(frame.columns[k]))
+    ]
+    is_stated, label = bool(layout.aside), layout.label
+    ids = [] if is_stated else _matching(frame, words, re.compile("id", re.I))
+    words = [k for k in words if k not in ids]
+    named = [k for k in words if str(frame.columns[k]).casefold() in LABELS]
+    if label is None and (named or len(words) == 1):
+        label = min(named or words, key=lambda k: str(frame.columns[k]).casefold() == "y")
+    elif label is None and frame.index.name == "line" and not index and len(columns) > 1:
+        label = columns[0]
+    steps = [k for k in columns if k not in (label, *index, *ids)]
+    odd = [k for k in words if k != label]
+    if is_stated:
+        texts = [k for k in odd if not is_numeral(str(frame.iloc[0, k]))]
+        odd = [*_matching(frame, odd, _ID), *_matching(frame, odd, _TIME), *texts]
+    elif label is not None:
+        odd += _matching(frame, [label], _TIME) + _matching(frame, [label], _ID)
+    if odd:
+        raise _unclear(frame, f"the column {frame.columns[odd[0]]!r} does not look like a step")
+    if len(steps) < 2:
+        raise _unclear(frame, "each row would be a series of under two steps")
+    if layout.label is None and label is not None and label not in named:
+        _require_plain(frame, label, steps, label in words)
+    return layout.model_copy(update={"label": label, "id": (*(layout.id or ()), *index, *ids)})
+
+
+def _require_plain(frame: pd.DataFrame, label: int, steps: list[int], is_named: bool) -> None:
+    """Refuse a table whose values do not look like a label and then a series."""
+    first, second, before, last = (
+        pd.to_numeric(frame.iloc[:1000, k], errors="coerce").to_numpy(float)
+        for k in (label, steps[0], steps[-2], steps[-1])
+    )
+    n_labels = frame.iloc[:1000, label].nunique()
+    if (
+        _counts(first)
+        or (_counts(second) and not _counts(last))
+        or (n_labels == len(first) > 20 and not is_named)
+    ):
+        raise _unclear(frame, "a column counts the rows, as if time ran down them")
+    if is_named:
+        return
+    if (np.nan_to_num(first) % 1).any() or frame.iloc[:9, label].astype(str).str.fullmatch(
+        r"-?\d+,\d+"
+    ).any():
+        raise _unclear(frame, "the first column does not look like class labels")
+    if np.isfinite(first).all() and not (last % 1).any() and (before % 1).any() and len(first) > 5:
+        raise _unclear(frame, "the last column also looks like a label")
+
+
+def _counts(column: Array) -> bool:
+    """Tell whether a column mostly rises by one and the same step from row to row."""
+    steps = np.diff(column)
+    usual = np.median(steps) if len(steps) > 5 else 0
+    return bool(usual > 0 and np.isclose(steps, usual, rtol=1e-2).mean() > 0.85)
+
+
+def _by_row(frame: pd.DataFrame, layout: TableLayout, classes: Classes, missing: str) -> Recording:
+    """Read one series from each row. NaN at a row's end is padding."""
+    steps = [k for k in range(frame.shape[1]) if k not in layout.aside]
+    names = [str(frame.columns[k]) for k in steps]
+    if names == sorted(names) and len({re.sub(r"\d+$", "#", name) for name in names}) == 1:
+        steps.sort(key=lambda k: len(str(frame.columns[k])))  # the alphabet puts t10 before t2
+    x = np.empty((len(frame), 1, len(steps)), float_type(frame.dtypes.iloc[steps].tolist()))
+    for step, column in enumerate(steps):
+        x[:, 0, step] = numbers(frame.iloc[:, column])
+    lengths = lengths_before_nan(x)
+    require(frame.iloc[:, steps[0]], lengths == 0, "the row has no value")
+    recording = Recording.of(end_to_end(x, lengths), lengths)
+
+    def where(step: int) -> str:
+        row, column = recording.sample_at(step)
+        return place(frame.iloc[:, steps[column]], row)
+
+    complete(recording.values[0], recording.firsts, missing, where)
+    if layout.label is None:
+        return recording
+    y, names = labels(frame.iloc[:, layout.label], classes)
+    return recording.changed(by_sample={"y": y}, names=names)
+
+
+def _by_step(
+    frame: pd.DataFrame, layout: TableLayout, classes: Classes, missing: str, at_gaps: bool
+) -> Recording:
+    """Read one step from each row."""
     assert layout.channels is not None
-    order, firsts, breaks, rate = _in_order(frame, layout, windows)
+    order, firsts, gaps, rate = _in_order(frame, layout)
 
     def column(position: int) -> "pd.Series[Any]":
         return frame.iloc[:, position] if order is None else frame.iloc[:, position].take(order)
 
-    labels: NDArray[Any] | None = None
+    def read(out: Array, position: int) -> None:
+        out[:] = numbers(own := column(position), out.dtype)
+        complete(out, firsts, missing, partial(place, own))
+
+    n_rows = len(frame) if order is None else len(order)
+    by_step, names = {}, Names()
     if layout.horizon:
-        labels, classes = np.empty(len(frame), np.float32), []
-        _read_values(labels, column(layout.label), breaks, missing)
+        by_step["y"] = np.empty(n_rows, np.float32)
+        read(by_step["y"], layout.label)
     elif layout.label is not None:
-        labels, classes = _labels(column(layout.label), classes)
-        changes = np.setdiff1d(np.flatnonzero(labels[1:] != labels[:-1]) + 1, firsts)
-        if len(changes) and not windows and layout.window_label == "uniform":
-            cure = "Give window=, or window_label='majority', 'max' or 'per_step'"
-            cure += ". If the table holds several series, name their column in id=" * (
-                not layout.id
-            )
-            raise refusal(
-                column(layout.label), changes[0], f"the label changes within a series. {cure}"
-            )
-    values = np.empty((len(layout.channels), len(frame)), np.float32)
+        by_step["y"], names = labels(column(layout.label), classes)
+    if layout.mask is not None:
+        marks = numbers(column(layout.mask))
+        require(
+            column(layout.mask), (marks != 0) & (marks != 1), "expected 0 or 1 in a mask, got {}"
+        )
+        by_step["mask"] = marks.astype(bool)[None]
+    values = np.empty(
+        (len(layout.channels), n_rows),
+        float_type(frame.dtypes.iloc[list(layout.channels)].tolist()),
+    )
     for channel, position in zip(values, layout.channels, strict=True):
-        _read_values(channel, column(position), breaks if windows else firsts, missing)
-    mask = None if layout.mask is None else _mask(column(layout.mask))
-    named = any(isinstance(frame.columns[k], str) for k in layout.channels)
-    channels = [str(frame.columns[k]) for k in layout.channels if named]
-    return Recording(values, firsts, breaks, labels, mask, Names(classes or [], channels, rate))
+        read(channel, position)
+    if len(gaps) and not at_gaps:
+        rate = None
+        warn(
+            "uneven_time",
+            f"{place(column(layout.channels[0]), gaps[0])}: the time has a gap here ({len(gaps):,} "
+            "in all), so the series have no sampling_rate. Resample the table; or give window=, "
+            "since no window crosses a gap",
+        )
+    is_named = any(isinstance(frame.columns[k], str) for k in layout.channels)
+    channels = [str(frame.columns[k]) for k in layout.channels if is_named]
+    names = dataclasses.replace(names, channels=channels, sampling_rate=rate)
+    starts = np.union1d(firsts, gaps) if at_gaps else firsts
+    recording = Recording(
+        values, starts, np.diff(starts, append=n_rows), firsts, by_step, {}, names
+    )
+    if at_gaps or "y" not in by_step:
+        return recording
+    recording, has_label = label_stretches(recording, layout.window_label)
+    if not has_label.all():
+        changes = np.append(False, np.diff(by_step["y"]) != 0)
+        changes[firsts] = False
+        cure = "Give window=, or another window_label. For several series, name their column in id="
+        require(column(layout.label), changes, f"the label changes within a series. {cure}")
+    return recording
 
 
 def _in_order(
-    frame: pd.DataFrame, layout: TableLayout, windows: bool
-) -> tuple[Steps | None, Steps, Steps, float | None]:
-    """Return the rows' order unless they are in it, the series' starts, the breaks and the rate."""
-    series = _series_numbers(frame, layout.id or ())
-    clock, is_date = (None, False) if layout.time is None else times(frame.iloc[:, layout.time])
-    order = None
-    within = series[1:] == series[:-1]
-    if (series[1:] < series[:-1]).any() or (
-        clock is not None and (clock[1:] < clock[:-1])[within].any()
-    ):
-        order = np.lexsort([series] if clock is None else [clock, series])
-        within = np.diff(series[order]) == 0
+    frame: pd.DataFrame, layout: TableLayout
+) -> tuple[Array | None, Array, Array, float | None]:
+    """Return the rows to read unless that is all in order, the series' starts, gaps and rate."""
+    series, time = series_numbers(frame, layout.id or ()), None
+    if layout.time is not None:
+        time = frame.iloc[:, layout.time]
+    elif isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        time = frame.index.to_series(name=frame.index.name or "index")
+    if layout.id is None:
+        _require_one_series(frame, layout, time is not None)
+    if time is None:
+        order = series.argsort(kind="stable") if (series[1:] < series[:-1]).any() else None
+        changes = np.flatnonzero(np.diff(series if order is None else series[order])) + 1
+        return order, np.append(0, changes), changes[:0], None
+    clock, order = read_clock(time, series), None
+    steps, within = np.diff(clock.ticks), np.diff(series) == 0
+    if (series[1:] < series[:-1]).any() or (steps <= 0)[within].any():
+        order = _sorted_once(frame, layout, time, series, clock.ticks)
+        clock, within = (
+            dataclasses.replace(clock, ticks=clock.ticks[order]),
+            np.diff(series[order]) == 0,
+        )
     firsts = np.append(0, np.flatnonzero(~within) + 1)
-    if clock is None or not within.any():
-        return order, firsts, firsts, None
-
-    steps = np.diff(clock if order is None else clock[order])
-
-    def first_of(wrong: NDArray[np.bool_], problem: str) -> DefinitionError:
-        row = int(wrong.argmax()) + 1
-        return refusal(frame.iloc[:, layout.time], row if order is None else order[row], problem)
-
-    if (repeated := within & (steps == 0)).any():
-        raise first_of(
-            repeated,
-            "this time is repeated within its series. Drop or average such rows; if they belong to "
-            "different series, name the columns that tell those apart in id=",
-        )
-    usual = float(np.median(steps[within], overwrite_input=True))
-    if (
-        not windows
-        and (uneven := within & ((steps > _UNEVEN * usual) | (steps < usual / _UNEVEN))).any()
-    ):
-        problem = (
-            f"the steps in time are uneven ({uneven.sum():,} in all), and are read as if they were "
-            "even. Resample the table; or give window=, since no window crosses a gap"
-        )
-        warn("uneven_time", str(first_of(uneven, problem)))
-    breaks = np.append(0, np.flatnonzero(~within | (steps > _GAP * usual)) + 1)
-    return order, firsts, breaks, 1e9 / usual if is_date else None
+    if not within.any():
+        return order, firsts, firsts[:0], None
+    gaps, rate = find_gaps(clock, within, layout.max_gap)
+    return order, firsts, np.flatnonzero(gaps) + 1, rate
 
 
-def _series_numbers(frame: pd.DataFrame, ids: Sequence[int]) -> NDArray[Any]:
-    """Number each row's series, in the order in which they first appear."""
-    series: NDArray[Any] = np.zeros(len(frame), np.int8)
-    for column in (frame.iloc[:, position] for position in ids):
-        codes, distinct = pd.factorize(column)
-        if (absent := (codes < 0) | np.append(distinct.astype(str) == "", False)[codes]).any():
-            raise refusal(
-                column, int(absent.argmax()), "the id is missing; add it, or drop the row"
+def _sorted_once(
+    frame: pd.DataFrame, layout: TableLayout, time: "pd.Series[Any]", series: Array, ticks: Array
+) -> Array:
+    """Sort the rows by series and time. A row that is repeated exactly counts once."""
+    order = np.lexsort([ticks, series])
+    again = np.flatnonzero((np.diff(series[order]) == 0) & (np.diff(ticks[order]) == 0)) + 1
+    used = [*{*(layout.channels or ()), layout.label, layout.mask} - {None}]
+    first, second = (
+        frame.iloc[order[rows], used].astype(str).fillna("") for rows in (again - 1, again)
+    )
+    require(
+        time.iloc[order[again]],
+        (first.to_numpy() != second.to_numpy()).any(1),
+        "the time {} is repeated within its series, with other values. Drop or average such rows; "
+        "if they belong to different series, name the columns that tell those apart in id=",
+    )
+    return np.delete(order, again)
+
+
+def _require_one_series(frame: pd.DataFrame, layout: TableLayout, has_time: bool) -> None:
+    """Refuse a table that is read as one recording, and seems to hold several."""
+    unused = [k for k in range(frame.shape[1]) if k not in (*(layout.channels or ()), layout.label)]
+    for column in (frame.iloc[:, k] for k in _matching(frame, unused, _ID) if not has_time):
+        if 1 < column.nunique() <= len(frame) / 2:
+            raise DefinitionError(
+                f"the table would be read as one recording of {len(frame):,} steps, but the column "
+                f"{column.name!r} suggests several series. If so, pass id={column.name!r}; if not, "
+                "drop that column"
             )
-        series = (
-            pd.factorize(series.astype(np.int64) * len(distinct) + codes)[0]
-            if series.any()
-            else codes
-        )
-    return series
-
-
-def _read_values(out: NDArray[Any], column: "pd.Series[Any]", firsts: Steps, missing: str) -> None:
-    """Fill `out` with a column's numbers. No interpolation reaches across one of `firsts`."""
-    out[:] = numbers(column)
-    wrong = np.flatnonzero(~np.isfinite(out))
-    ends = np.append(firsts[1:], len(out))
-    for stretch in np.unique(np.searchsorted(firsts, wrong, side="right") - 1):
-        first = firsts[stretch]
-        if problem := fill_in(out[first : ends[stretch]], missing):
-            raise refusal(
-                column,
-                first + problem[0],
-                problem[1].format(column.name if isinstance(column.name, str) else "a value"),
-            )
-
-
-def _labels(
-    column: "pd.Series[Any]", classes: Sequence[Any] | None
-) -> tuple[NDArray[Any], list[Any]]:
-    """Return each step's class or target, in the narrowest type, and the classes."""
-    codes, distinct = pd.factorize(column.array, use_na_sentinel=False, size_hint=1000)
-    rows = np.maximum.accumulate(codes).searchsorted(np.arange(len(distinct)))  # each one's first
-    labels = np.where(pd.isna(distinct), None, np.asarray(distinct, object))  # type: ignore[call-overload]
-    raw = RawSeries(rows, labels, lines=column.index[rows], unit=unit_of(column))
-    with located(f"column {column.name!r}"):
-        y, classes = encode(raw, classes)
-    narrow = np.min_scalar_type(-len(classes)) if classes else np.float32
-    return y.numpy().astype(narrow)[codes], classes
-
-
-def _mask(column: "pd.Series[Any]") -> NDArray[np.bool_]:
-    values = numbers(column)
-    if (wrong := (values != 0) & (values != 1)).any():
-        raise refusal(column, int(wrong.argmax()), "expected 0 or 1 in a mask; correct it")
-    return values.astype(bool)

@@ -9,8 +9,9 @@ from typing_extensions import Self
 from xts_torch.support.errors import DefinitionError, choose
 from xts_torch.support.schema import Count, Index, Schema, any_case, plain
 
+LABELS = ("label", "labels", "class", "target", "y")
 Column = str | int
-WindowLabel = Literal["uniform", "majority", "max", "per_step"]
+WindowLabel = Literal["uniform", "majority", "max", "last", "per_step"]
 Columns = Annotated[
     tuple[Any, ...],
     Field(min_length=1),
@@ -28,8 +29,9 @@ class TableLayout(Schema):
     mask: Any = None
     window: Count | None = None
     stride: Count | None = None
-    window_label: Annotated[WindowLabel, any_case("window_label", WindowLabel)] = "uniform"
+    window_label: Annotated[WindowLabel, any_case("window_label", WindowLabel)] | None = None
     horizon: Count | None = None
+    max_gap: Any = None
     header: bool | None = None
     skip_rows: Index = 0
 
@@ -38,6 +40,7 @@ class TableLayout(Schema):
         for key, needed, why in (
             ("time", "channels", "the columns that hold the values"),
             ("mask", "channels", "the columns that hold the values"),
+            ("max_gap", "channels", "the columns that hold the values"),
             ("stride", "window", "its length in steps"),
             ("horizon", "window", "the steps that the forecast may look at"),
             ("horizon", "label", "the column to forecast"),
@@ -49,9 +52,9 @@ class TableLayout(Schema):
         return self
 
     @property
-    def is_stated(self) -> bool:
-        """Whether the user said anything about the table."""
-        return self != TableLayout()
+    def aside(self) -> set[Any]:
+        """The columns that hold no values."""
+        return {self.label, self.time, self.mask, *(self.id or ())} - {None, *(self.channels or ())}
 
     def placed(self, names: Sequence[Any]) -> "TableLayout":
         """Return the same with each column as its position among `names`."""

@@ -3,19 +3,20 @@
 import re
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from xts_torch.data.recorded.raw import (
-    RawSeries,
-    as_number,
-    not_a_number,
-    numbered_lines,
-    pad,
-    without_trailing_nan,
+from xts_torch.data.recorded.labels import require_one_spelling, with_labels
+from xts_torch.data.recorded.recording import (
+    Recording,
+    complete_series,
+    end_to_end,
+    lengths_before_nan,
 )
+from xts_torch.data.recorded.text import as_number, not_a_number, numbered_lines
 from xts_torch.support.errors import DefinitionError
 
 # (time,value): a time may hold colons, and the value follows the last comma.
@@ -81,15 +82,15 @@ def _end(line: str, end: int, spare: str) -> int:
     return end
 
 
-def read_ts(path: Path, data_format: str | None) -> RawSeries:
-    """Read a `.ts` file. Its shape comes from the data, and time stamps are dropped."""
+def read_ts(path: Path, given: Sequence[Any] | None, missing: str) -> Recording:
+    """Read a `.ts` file. `given` are the user's classes. Time stamps are dropped."""
     numbered = numbered_lines(path)
     tags = _header(numbered)
     classes, targets = _flag(tags, "classlabel"), _flag(tags, "targetlabel")
     labelled = classes or targets or (classes is None and targets is None)
     n_channels, equal = _count(tags, "dimensions", "dimension"), _flag(tags, "equallength")
     stamped, declared_labels = _flag(tags, "timestamps"), tags.get("classlabel", [])[1:]
-    values, lengths, lines, labels = array("f"), array("q"), array("q"), []
+    values, lengths, lines, labels = array("d"), array("q"), array("q"), []
     for number, line in numbered:
         if line[:80].lstrip().startswith(("#", "%")):
             continue
@@ -123,22 +124,28 @@ def read_ts(path: Path, data_format: str | None) -> RawSeries:
     if not lines:
         raise DefinitionError("there is no case after @data")
 
-    flat, steps = np.frombuffer(values, np.float32), np.frombuffer(lengths, np.int64)
+    flat, steps = np.frombuffer(values, np.float64), np.frombuffer(lengths, np.int64)
     declared = _count(tags, "serieslength")
     if declared and declared < steps[0] <= 2 * declared and not (flat[: steps[0]] % 1).any():
         raise DefinitionError(
             f"line {lines[0]}: {steps[0]} whole numbers, and @seriesLength is {declared}. Write "
             "decimal points, not commas; or correct that tag"
         )
-    x = pad(flat, n_channels or 1, steps)
+    n_channels = n_channels or 1
     if not equal and steps.min() == steps.max():  # so the shorter cases may be padded with ?
-        own = without_trailing_nan(x)
+        own = lengths_before_nan(x := flat.reshape(len(steps), n_channels, -1))
         steps = own if own.min() > 0 and own.max() == steps.max() else steps
-    return RawSeries(
-        x,
-        labels if labelled else None,
-        steps if steps.min() < steps.max() else None,
-        lines,
-        regression=bool(targets),
-        declared=declared_labels,
-    )
+        recording = Recording.of(end_to_end(x, steps), steps)
+    else:
+        cases = np.split(flat, steps.cumsum()[:-1] * n_channels)
+        recording = Recording.of(np.hstack([case.reshape(n_channels, -1) for case in cases]), steps)
+
+    def where(row: int) -> str:
+        return f"line {lines[row]}"
+
+    complete_series(recording, missing, where)
+    wanted = [] if targets and given is None else given
+    recording = with_labels(recording, labels or None, wanted, where, declared_labels)
+    if labels and given is None and not declared_labels:
+        require_one_spelling(recording.by_sample["y"], recording.names, where)
+    return recording

@@ -1,7 +1,7 @@
 """Users' recordings as a source of random stretches, where no two splits share a point."""
 
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from xts_torch.data.recorded.recording import Recording, interpolate
 from xts_torch.data.synthetic.labels import exact_counts, golden_stride
 from xts_torch.streams import Stream
 from xts_torch.support.devices import send
@@ -36,24 +37,36 @@ def find(path: str | Path) -> Path:
 
 
 class RecordingPool:
-    """Recordings end to end, `(C, steps)`, with the spans that belong to each split."""
+    """Recordings end to end, `(C, steps)`, with the spans that belong to each split.
+
+    Attributes:
+        deviations: Each channel's standard deviation in the first split, which is trained on.
+    """
 
     def __init__(
         self,
-        x: Tensor,
-        lengths: Sequence[int],
+        recording: Recording,
         standardize: bool,
         holdout: Mapping[str, float],
         path: Path | None,
         sha256: str,
     ) -> None:
-        self.values = torch.cat([one[:, :n] for one, n in zip(x, lengths, strict=True)], 1)
-        for channel in self.values if standardize else ():
-            deviation, mean = torch.std_mean(channel.double(), correction=0)
-            channel.copy_((channel.double() - mean) / (deviation if deviation > 0 else 1))
         self.path, self.sha256 = path, sha256
-        self._spans = _divide(np.array(lengths), holdout)
+        self._spans = _divide(recording.lengths, holdout)
         self._on_device: dict[Any, Any] = {}
+        values = recording.values.astype(np.float64)
+        for firsts, lengths in self._spans.values() if np.isnan(values).any() else ():
+            for first, length in zip(firsts, lengths, strict=True):  # so that no value leaks
+                for channel in values[:, first : first + length]:
+                    if np.isnan(channel).all():
+                        raise DefinitionError("a stretch has no value; use missing='zero'")
+                    interpolate(channel)
+        first_split = zip(*next(iter(self._spans.values())), strict=True)
+        trained = np.hstack([values[:, first : first + length] for first, length in first_split])
+        self.deviations = np.where((spread := trained.std(1)) > 0, spread, 1)
+        if standardize:
+            values = (values - trained.mean(1, keepdims=True)) / self.deviations[:, None]
+        self.values = torch.from_numpy(values).float()
 
     def __repr__(self) -> str:
         return f"<{self.path or 'array'}, sha256 {self.sha256}>"

@@ -2,25 +2,23 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 from weakref import WeakValueDictionary
 
 from pydantic import Field
 from torch import Tensor
 
-from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.recorded.formats import READERS, read_file
+from xts_torch.data.recorded.arrays import recording_of
+from xts_torch.data.recorded.dataset import Missing, RecordedTSDataset
+from xts_torch.data.recorded.files import is_table, read_file
 from xts_torch.data.recorded.layout import Columns, TableLayout
-from xts_torch.data.recorded.loading import Loading
-from xts_torch.data.recorded.raw import RawSeries, file_hash, pad_steps, raw_series_of
-from xts_torch.data.recorded.recording import Recording
-from xts_torch.data.recorded.source import completed, content_hash
-from xts_torch.data.recorded.tables import with_named_index
+from xts_torch.data.recorded.recording import Recording, complete_series, content_hash
+from xts_torch.data.recorded.text import file_hash
 from xts_torch.data.synthetic.pool import RecordingPool, find
 from xts_torch.data.synthetic.registry import declare_component
 from xts_torch.data.synthetic.window import Window
 from xts_torch.streams import Stream
-from xts_torch.support.errors import DefinitionError, located
+from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.schema import Index, Positive, known_keys, parse
 from xts_torch.support.tensors import as_tensor
 from xts_torch.support.validity import collect_warnings
@@ -46,14 +44,17 @@ def _file(source: Any) -> tuple[Path, str]:
     return path, sha256
 
 
-def _array(source: Any) -> RawSeries:
+def _in_memory(source: Any, layout: TableLayout | None, missing: str) -> Recording:
     if isinstance(source, RecordedTSDataset):
-        x = source.columns(["x"], slice(None))["x"]
-        return RawSeries(x.numpy().copy(), lengths=source["length"])
+        return source.apart()
+    if layout is not None:
+        from xts_torch.data.recorded.frames import read_frame  # pandas loads slowly
+
+        return read_frame(source, layout, None, missing, at_gaps=True)
     if isinstance(source, list | tuple) and len({as_tensor(one).shape for one in source}) > 1:
-        return raw_series_of(source, None, None, "source")
+        return recording_of(source, None, None, "source")
     values = as_tensor(source)
-    return raw_series_of(values[(None,) * (3 - values.ndim)], None, None, "source")
+    return recording_of(values[(None,) * (3 - values.ndim)], None, None, "source")
 
 
 def _load(params: dict[str, Any]) -> dict[str, Any]:
@@ -62,66 +63,38 @@ def _load(params: dict[str, Any]) -> dict[str, Any]:
     if params["columns"] and params["channels"]:
         raise DefinitionError("expected channels or its other name, columns; got both")
     columns = params["columns"] or params["channels"]
+    missing = choose("treatment", params["missing"] or "error", get_args(Missing))
     stated = {key: params[key] for key in _LAYOUT if params[key] is not None}
-    loading = Loading(missing=params["missing"] or "error")
-    with located("source"):
-        path, raw = None, None
-        if isinstance(source, str | Path | Mapping):
-            path, sha256 = _file(source)
-        else:
-            if hasattr(source, "columns") and (stated or params["channels"] or _has_names(columns)):
-                table = TableLayout.parse(stated | {"channels": columns})
-                frame = with_named_index(source, table)
-                raw, columns = _series(loading, (frame, table.placed(list(frame))), table), None
-            batch = completed(raw := raw or _array(source), loading.missing)
-            sha256 = content_hash({"x": batch.x, **batch.extras})
     # In one order, since a dump of the definition may sort the keys.
     holdout = dict(
         sorted(holdout.items(), key=lambda item: ([*_HOLDOUT, item[0]].index(item[0]), item[0]))
     )
-    key = repr((path, sha256, columns, stated, loading.missing, params["standardize"], holdout))
-    if (pool := _LOADED.get(key)) is None:
+    with located("source"):
+        path, sha256 = _file(source) if isinstance(source, str | Path | Mapping) else (None, "")
+        key = repr((path, sha256, columns, stated, missing, params["standardize"], holdout))
+        if path and (known := _LOADED.get(key)):
+            return params | {"source": known}
+        has_names = params["channels"] or any(isinstance(k, str) for k in columns or ())
+        by_column = is_table(path) if path else hasattr(source, "iloc") and (stated or has_names)
+        if by_column and columns:  # one step a row, whose label is not needed
+            stated |= {"channels": columns, "label": None}
+        layout = TableLayout.parse(stated)
         with collect_warnings(), located(file=path or ""):
             if path:
-                is_table = path.suffix.casefold() not in READERS
-                table = TableLayout.parse(stated | {"channels": columns if is_table else None})
-                raw, columns = (
-                    _series(loading, read_file(path, table), table),
-                    None if is_table else columns,
-                )
-            assert raw is not None
-            x = completed(raw, loading.missing).x
-            if columns:
-                among = Annotated[Index, Field(lt=x.shape[1])]
-                x = x[:, list(parse(tuple[among, ...], columns, "columns"))]
-        lengths = [x.shape[2]] * len(x) if raw.lengths is None else as_tensor(raw.lengths).tolist()
-        _LOADED[key] = pool = RecordingPool(
-            x, lengths, params["standardize"], holdout, path, sha256
-        )
+                recording = read_file(path, layout, None, missing, at_gaps=True)[0]
+            else:
+                recording = _in_memory(source, layout if by_column else None, missing)
+            complete_series(recording, missing, "sample {}".format)
+    if not path:
+        x, lengths = recording.cut(recording.values, recording.lengths.max()), recording.lengths
+        unequal = {"length": as_tensor(lengths)} if lengths.min() < lengths.max() else {}
+        sha256 = content_hash({"x": x.float(), **unequal})
+    if columns and not by_column:
+        among = Annotated[Index, Field(lt=len(recording.values))]
+        chosen = list(parse(tuple[among, ...], columns, "columns"))
+        recording = recording.changed(values=recording.values[chosen])
+    _LOADED[key] = pool = RecordingPool(recording, params["standardize"], holdout, path, sha256)
     return params | {"source": pool}
-
-
-def _has_names(columns: Any) -> bool:
-    return any(isinstance(column, str) for column in columns or ())
-
-
-def _series(loading: Loading, given: Any, table: TableLayout) -> RawSeries:
-    """Return the series of a file or a frame. A gap in time begins a new one."""
-    if isinstance(given, RawSeries):
-        return given
-    if table.channels:  # whose label is not needed
-        given = given[0], given[1].model_copy(update={"label": None})
-    read = loading.read_table(given, table, windows=True)
-    if isinstance(read, Recording):
-        lengths = read.lengths(read.breaks)
-        return RawSeries(pad_steps(read.values, lengths), lengths=lengths)
-    n, _, n_steps = read.x.shape
-    if not table.is_stated and n > n_steps and len(set(read.labels)) > n / 2:
-        raise DefinitionError(
-            "the first column holds no labels, so time seems to run down the rows; name the "
-            "channels in columns"
-        )
-    return read
 
 
 @declare_component(prepare=_load)
@@ -149,7 +122,7 @@ def recordings(
             source, the numbers of the channels to keep.
         columns: Another name for `channels`.
         label: A column to set aside, in a table with one series a row.
-        standardize: Give each channel mean 0 and deviation 1, over all the recordings.
+        standardize: Give each channel mean 0 and deviation 1, as measured on the first split.
         holdout: Each split's share, by default train 0.6, val 0.2 and test 0.2. It divides whole
             recordings, or blocks of them if there are fewer than splits.
     """
