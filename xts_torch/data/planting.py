@@ -4,9 +4,9 @@ import statistics
 from functools import partial
 from typing import Any
 
-import numpy as np
+from torch.utils.data import Subset
 
-from xts_torch.data.reading import read, require_dataset, underlying
+from xts_torch.data.reading import read, require_dataset, rows_apart
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.components.recordings import recordings
@@ -46,10 +46,7 @@ def plant(
     """
     strength = parse(Positive, strength, "strength")
     require_dataset(data)
-    whole, rows = underlying(data, slice(None))
-    if isinstance(whole, RecordedTSDataset):  # whose windows may overlap
-        own = whole.apart(np.unique(np.arange(len(whole))[rows]))
-        data = RecordedTSDataset(own, None, data_format=whole.data_format)
+    data = data if (rows := rows_apart(data)) is None else Subset(data, rows)
     n = min(len(data), _MOST_SERIES)
     batch = read(data, [k * len(data) // n for k in range(n)], data_format, wanted=())
     lengths = batch.lengths.tolist()

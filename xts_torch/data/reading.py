@@ -77,6 +77,15 @@ def read_labels(dataset: Any, rows: Sequence[int]) -> Tensor | None:
     return torch.cat([part[:, :shortest] for part in labels])
 
 
+def rows_apart(dataset: Any) -> list[int] | None:
+    """Return as many rows as share no point, if the samples are windows that overlap."""
+    whole, places = underlying(dataset, range(len(dataset)))
+    if not (isinstance(whole, RecordedTSDataset) and whole.cutting.window):
+        return None
+    order = np.argsort(places, kind="stable")
+    return sorted(order[whole.recording[np.asarray(places)[order]].rows_apart()].tolist())
+
+
 def overlap_blocks(dataset: Any, rows: Sequence[int]) -> dict[int, int]:
     """Group overlapping windows into blocks that are nearly independent. Without any, give none."""
     whole, places = underlying(dataset, rows)

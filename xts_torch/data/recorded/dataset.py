@@ -286,9 +286,9 @@ class RecordedTSDataset(TSDataset[Any]):
             k: self._holding(v, self.n_timesteps if is_padded else None) for k, v in parts.items()
         }
 
-    def apart(self, rows: Any = slice(None)) -> Recording:
-        """Internal: return as many of those samples as share no point, end to end."""
-        part = self.recording[rows].without_overlap()
+    def apart(self) -> Recording:
+        """Internal: return as many samples as share no point, end to end."""
+        part = self.recording[self.recording.rows_apart()]
         x = self._column(part, "precise").numpy()
         return Recording.of(end_to_end(x, part.lengths), np.array(part.lengths, np.int64))
 

@@ -137,8 +137,8 @@ def _counts(column: Array) -> bool:
 def _by_row(frame: pd.DataFrame, layout: TableLayout, classes: Classes, missing: str) -> Recording:
     """Read one series from each row. NaN at a row's end is padding."""
     steps = [k for k in range(frame.shape[1]) if k not in layout.aside]
-    names = [str(frame.columns[k]) for k in steps]
-    if names == sorted(names) and len({re.sub(r"\d+$", "#", name) for name in names}) == 1:
+    heads = [str(frame.columns[k]) for k in steps]
+    if heads == sorted(heads) and len({re.sub(r"\d+$", "#", name) for name in heads}) == 1:
         steps.sort(key=lambda k: len(str(frame.columns[k])))  # the alphabet puts t10 before t2
     x = np.empty((len(frame), 1, len(steps)), float_type(frame.dtypes.iloc[steps].tolist()))
     for step, column in enumerate(steps):

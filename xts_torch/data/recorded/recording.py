@@ -101,12 +101,12 @@ class Recording:
             found[part] = running[starts + self.lengths[part]] - running[starts + skip]
         return found
 
-    def without_overlap(self) -> "Recording":
+    def rows_apart(self) -> list[int]:
         """Return as many of the stretches as share no step."""
         rows, following = [0], np.searchsorted(self.starts, self.ends).tolist()
         while following[rows[-1]] < len(self):
             rows.append(following[rows[-1]])
-        return self[np.array(rows)]
+        return rows
 
     def sample_at(self, step: int) -> tuple[int, int]:
         """Return the whole series that holds a step, and the step's place in it."""
