@@ -25,7 +25,7 @@ def published(name):
     with tempfile.TemporaryDirectory() as scratch:
         folder = StudyFolder(Path(scratch, name))
         folder.unpack(PUBLISHED / f"{name}.tar.xz")
-        folder.join({})
+        folder.join(report=False)
         return Results.load(folder.path)
 
 

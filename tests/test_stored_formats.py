@@ -46,7 +46,7 @@ def test_a_study_folder_opens_resumes_and_reproduces(capsys):
     assert main(["run", str(V1 / "study.yaml"), "--out", "out"]) == 0
     assert "1 of 1 cells are finished already" in capsys.readouterr().err
     pd.testing.assert_frame_equal(xt.Results.load("out").scores, stored.scores, check_exact=True)
-    assert "weighted F1" in Path("out/report.html").read_text(encoding="utf-8")
+    assert "accuracy is 0.333" in Path("out/report.html").read_text(encoding="utf-8")
 
     model = xt.models.FCN(1, 3, n_filters=2)
     model.load_state_dict(torch.load(next(Path("out").glob("cells/*/weights.pt"))))
@@ -152,6 +152,7 @@ def test_results_with_a_ceiling_or_a_second_opinion_give_the_tables_that_they_ga
         getattr(results, table)().to_csv("table.csv", index=False)
         expected = pd.read_csv(ASSESSED / f"tables/{Path(folder).name}_{table}.csv")
         expected = expected.drop(columns="share", errors="ignore")
+        expected = expected.replace("faithfulness", "faithfulness_v1")
         pd.testing.assert_frame_equal(pd.read_csv("table.csv"), expected)
     assert results.verdict().best not in (None, "ceiling")
     results.report("report.html")
@@ -185,3 +186,16 @@ def test_a_checkpoint_with_the_default_metrics_of_its_day_restores_its_history()
         Module(), loader(), loader(), ckpt_path=ASSESSED / "callback.ckpt"
     )
     pd.testing.assert_frame_equal(callback.history[:18], pd.read_csv(ASSESSED / "history.csv"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_checkpoint_keeps_the_old_faithfulness_apart_from_the_new():
+    callback = xt.AttributionCallback(metrics=["faithfulness"], n_samples=3, prefix="ceiling")
+    trainer(callback, max_epochs=3).fit(
+        Module(), loader(), loader(), ckpt_path=ASSESSED / "callback.ckpt"
+    )
+    stored = pd.read_csv(ASSESSED / "history_ceiling.csv").replace(
+        "faithfulness", "faithfulness_v1"
+    )
+    pd.testing.assert_frame_equal(callback.history[: len(stored)], stored)
+    assert set(callback.history["metric"][len(stored) :]) == {"faithfulness"}

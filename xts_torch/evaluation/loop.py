@@ -39,7 +39,6 @@ from xts_torch.results.storage import as_json
 from xts_torch.streams import digest
 from xts_torch.support.devices import require_memory
 from xts_torch.support.entries import name_of
-from xts_torch.support.names import Names
 from xts_torch.support.validity import collect_warnings
 
 _HOST = torch.device("cpu")
@@ -62,7 +61,11 @@ class Outcome:
 
     @property
     def results(self) -> Results:
-        return Results(self.scores, self.run.settings, _attributions=self.attributions)
+        return Results(
+            self.scores,
+            self.run.settings,
+            _maps={(): self.attributions} if self.attributions else {},
+        )
 
 
 def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome:
@@ -88,7 +91,7 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
         plan.fit_maps(first, len(dataset), model.view)
         plan = _usable(plan, model, first)
         rows = select_rows(dataset, model, n)
-        names = _names(model, first)
+        names = model.user_names()
         if any(explainer.batch_size for explainer in plan.methods.values()):
             model.wide_rows = 0  # the user has set a cap
         pool = DonorPool(model, dataset, first, plan.donors_by_label) if plan.pool_fills else None
@@ -147,27 +150,6 @@ def _usable(plan: EvaluationPlan, model: PreparedModel, first: Batch) -> Evaluat
         if label not in plan.optional or explainer.name != "untrained" or has_weights(model)
     ]
     return plan.only(methods, metrics)
-
-
-def _names(model: PreparedModel, first: Batch) -> Names:
-    options, (_, n_channels, n_steps) = model.options, first.x.shape
-    own = first.names
-    own = (
-        own
-        if model.known_classes is None
-        else dataclasses.replace(own, classes=model.known_classes)
-    )
-    names = own.replaced(
-        n_channels, options.class_names, options.channel_names, options.sampling_rate
-    )
-    is_given = options.class_names is not None and model.kind.has_classes and model.exists
-    if is_given and len(names.classes) < model.n_targets:
-        raise ValueError(
-            f"class_names: expected one for each of the model's {model.n_targets} classes"
-        )
-    if model.classes is not None and not names.classes:
-        names = dataclasses.replace(names, classes=model.classes.tolist())
-    return dataclasses.replace(names, spectrum_of=n_steps if model.view.in_frequency else None)
 
 
 def _blocks(

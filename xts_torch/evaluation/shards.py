@@ -14,8 +14,7 @@ from xts_torch.metrics.scoring import warn_empty_masks
 from xts_torch.predict.outputs import Logits, OutputKind
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.results.columns import ITEM_KEYS
-from xts_torch.results.leaderboard import listed
-from xts_torch.support.names import Names
+from xts_torch.support.names import Names, listed
 from xts_torch.support.validity import warn
 
 

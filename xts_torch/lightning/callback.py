@@ -19,6 +19,7 @@ from xts_torch.plots.scores import plot_history
 from xts_torch.predict.isolation import Weights, copy_weights, weights_as
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
+from xts_torch.results.columns import stacked
 from xts_torch.results.results import Results
 from xts_torch.support.entries import Entries
 from xts_torch.support.errors import NonFiniteError
@@ -185,7 +186,7 @@ class AttributionCallback(Callback):
         scores = outcome.scores.assign(
             epoch=trainer.current_epoch, step=trainer.global_step, stage=self._stage
         )
-        self._history = pd.concat([self._history, scores], ignore_index=True)
+        self._history = stacked([self._history, scores])
         log_scores(trainer, pl_module, *self._means(scores))
         if self._log_figures and trainer.is_global_zero:
             log_picture(trainer, f"{self._prefix}/attributions", outcome.examples.plot)

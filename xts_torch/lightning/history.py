@@ -6,8 +6,9 @@ import pandas as pd
 import torch
 
 from xts_torch.results.columns import COLUMNS
+from xts_torch.results.migration import scores_from_v1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HISTORY_COLUMNS = (*COLUMNS, "epoch", "step", "stage")
 
 
@@ -34,4 +35,6 @@ def from_state(state: dict[str, Any]) -> pd.DataFrame:
     )
     for name, labels in state["names"].items():
         history[name] = history[name].map(dict(enumerate(labels)))
+    if state["format_version"] == 1 and len(history):
+        return scores_from_v1(history, {"metrics": {"faithfulness": {"metric": "faithfulness"}}})
     return history

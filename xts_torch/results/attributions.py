@@ -1,21 +1,18 @@
 """The attributions that `compare` keeps, with the samples that they explain."""
 
+import io
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from xts_torch.batch import Batch, Layout
-from xts_torch.results.examples import plot_batch
-from xts_torch.support.files import atomic
-from xts_torch.support.names import Names
 
-ATTRIBUTIONS = "attributions.pt"
 _HOST = torch.device("cpu")
 
 
@@ -64,29 +61,41 @@ class StoredAttributions:
         maps, output = self.samples.layout.from_standard(self.maps[method]), self.samples.output
         return maps if output is None else maps.view(-1, len(output.unique()), *maps.shape[1:])
 
-    def plot(self, method: str, items: pd.DataFrame, titles: Sequence[str], names: Names) -> Figure:
-        """Plot a method's maps for some rows of the score table."""
+    def of_rows(self, method: str, items: pd.DataFrame) -> tuple[Batch, Tensor]:
+        """Return the samples, and a method's maps, for some rows of the score table."""
         known = self.items()
-        rows = torch.tensor(
-            items[list(known)].merge(known.reset_index())["index"].to_numpy(), device=_HOST
-        )
-        return plot_batch(self.samples[rows], {method: self.maps[method][rows]}, titles, names)
+        places = items[list(known)].merge(known.reset_index())["index"].to_numpy()
+        rows = torch.tensor(places, device=_HOST)
+        return self.samples[rows], self.maps[method][rows]
 
-    def save(self, folder: Path) -> None:
-        plain = {
-            "samples": {k: v for k, v in vars(self.samples).items() if isinstance(v, Tensor)},
-            "maps": self.maps,
-            "layout": vars(self.samples.layout),
+
+# Each run's maps, under its labels in the score table, such as (("model", "fcn"),).
+ByRun = dict[tuple[tuple[str, Any], ...], StoredAttributions]
+
+
+def attributions_file(runs: ByRun) -> bytes:
+    """Return maps as tensors and plain values, which load safely."""
+    plain = [
+        {
+            "samples": {k: v for k, v in vars(stored.samples).items() if isinstance(v, Tensor)},
+            "maps": stored.maps,
+            "layout": vars(stored.samples.layout),
+            "run": labels,
         }
-        with atomic(folder / ATTRIBUTIONS) as draft:
-            torch.save(plain, draft)
+        for labels, stored in runs.items()
+    ]
+    torch.save(plain, buffer := io.BytesIO())
+    return buffer.getvalue()
 
-    @classmethod
-    def load(cls, folder: Path) -> "StoredAttributions":
-        try:
-            plain = torch.load(folder / ATTRIBUTIONS, _HOST, weights_only=True)
-            return cls(Batch(**plain["samples"], layout=Layout(**plain["layout"])), plain["maps"])
-        except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, OSError):
-            raise ValueError(
-                f"{folder / ATTRIBUTIONS} is damaged. Delete it to load the scores alone"
-            ) from None
+
+def read_attributions(path: Path) -> ByRun:
+    try:
+        plain = torch.load(path, _HOST, weights_only=True)
+        return {
+            one.get("run", ()): StoredAttributions(
+                Batch(**one["samples"], layout=Layout(**one["layout"])), one["maps"]
+            )
+            for one in ([plain] if isinstance(plain, dict) else plain)  # format 1 held one run
+        }
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, OSError):
+        raise ValueError(f"{path} is damaged. Delete it to load the scores alone") from None

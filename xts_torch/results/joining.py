@@ -10,12 +10,10 @@ from xts_torch.results.columns import RUN_KEYS, run_keys, stacked
 from xts_torch.results.record import Record, Run
 from xts_torch.support.errors import choose
 from xts_torch.support.schema import Integer, parse
-from xts_torch.support.validity import WarningRecord
 
 Scored = tuple[pd.DataFrame, Record]
 
 _MAY_DIFFER = ("seed", "batch_size", "reference")  # from run to run of one method
-_DIFFER = "options_differ"
 
 
 def joined(results: Mapping[Any, Scored], by: str) -> Scored:
@@ -35,7 +33,6 @@ def joined(results: Mapping[Any, Scored], by: str) -> Scored:
         warnings += [
             dataclasses.replace(warning, message=f"{label}: {warning.message}")
             for warning in record.warnings
-            if warning.code != _DIFFER
         ]
     scores = stacked(tables.values())
     for name in run_keys(scores):
@@ -44,7 +41,8 @@ def joined(results: Mapping[Any, Scored], by: str) -> Scored:
                 f"only some of the results have the column {name}. Give it to the others with "
                 f"Results.concat({{label: results}}, by={name!r})"
             )
-    return scores, Record(runs, run_keys(scores), warnings + _differing(runs), record.default_kind)
+    _require_one_meaning(runs)
+    return scores, Record(runs, run_keys(scores), warnings, record.default_kind)
 
 
 def part_of(scores: pd.DataFrame, record: Record, wanted: Mapping[str, Any]) -> Scored:
@@ -63,22 +61,35 @@ def part_of(scores: pd.DataFrame, record: Record, wanted: Mapping[str, Any]) -> 
             raise ValueError(f"expected at least one {column}")
         scores = scores[scores[column].isin(chosen)]
         runs = [run for run in runs if getattr(run, column) in (None, *chosen)]
-    still = {warning.subject for warning in _differing(runs)}
-    warnings = [w for w in record.warnings if w.code != _DIFFER or w.subject in still]
-    return scores.reset_index(drop=True), dataclasses.replace(record, runs=runs, warnings=warnings)
+    return scores.reset_index(drop=True), dataclasses.replace(record, runs=runs)
 
 
-def _differing(runs: list[Run]) -> list[WarningRecord]:
-    """Warn of each label that stands for other options in one run than in another."""
+def differing(first: Run, other: Run) -> dict[str, list[str]]:
+    """Return the labels that stand for other options in two runs, with those options.
+
+    Tuning chooses for each model, and an array, such as a baseline, belongs to one data set.
+    """
     found = {}
-    for entries in ([run.methods for run in runs], [run.metrics for run in runs]):
-        seen: dict[str, dict[str, Any]] = {}
-        for label, options in (entry for labelled in entries for entry in labelled.items()):
-            first = seen.setdefault(label, options)
-            keys = [k for k, v in first.items() if options.get(k, v) != v and k not in _MAY_DIFFER]
-            if keys:
-                found[label] = (
-                    f"{label} differs in {', '.join(keys)} between the joined results, and is "
-                    "pooled as one. Give each variant a label of its own"
-                )
-    return [WarningRecord(_DIFFER, label, message) for label, message in found.items()]
+    for ours, theirs in ((first.methods, other.methods), (first.metrics, other.metrics)):
+        for label in ours.keys() & theirs.keys() - first.tuned.keys():
+            options = {
+                k: v for k, v in ours[label].items() if not (isinstance(v, dict) and "sha256" in v)
+            }
+            if keys := [
+                k
+                for k, v in options.items()
+                if theirs[label].get(k, v) != v and k not in _MAY_DIFFER
+            ]:
+                found[label] = keys
+    return found
+
+
+def _require_one_meaning(runs: list[Run]) -> None:
+    seen = Run()
+    for run in runs:
+        for label, keys in differing(run, seen).items():
+            raise ValueError(
+                f"{label} differs in {', '.join(keys)} between these results, so its scores cannot "
+                "be pooled. Give each variant a label of its own"
+            )
+        seen = Run(methods=run.methods | seen.methods, metrics=run.metrics | seen.metrics)

@@ -12,6 +12,7 @@ from xts_torch.results.pooling import CELL, by_method, means_by, pooled_mean, ro
 from xts_torch.results.record import Record
 from xts_torch.results.statistics import holm, wilcoxon
 from xts_torch.support.intervals import ANYWHERE
+from xts_torch.support.names import listed
 from xts_torch.support.validity import warn
 
 _MATTERS = 0.01  # the least lead over a reference that counts
@@ -76,11 +77,6 @@ class Leaderboard:
         """The ranked methods, best first, without the references."""
         ranked = self.table.dropna(subset="rank").query("not reference")
         return [str(name) for name in ranked["method"]]
-
-
-def listed(names: list[str]) -> str:
-    """Join names as a sentence does."""
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def unranked_sentence(methods: list[str], metric: str) -> str:

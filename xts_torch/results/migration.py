@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
 from xts_torch.metrics.registry import Metric
 from xts_torch.metrics.table import BY_FUNCTION, METRICS
 from xts_torch.predict.outputs import KINDS, Logits
@@ -11,7 +13,6 @@ from xts_torch.results.columns import CEILING
 from xts_torch.support.entries import parse_entries
 
 FAITHFULNESS_V1 = "faithfulness_v1"  # version 0.1 measured another quantity, on twelve stretches
-_RETIRED = (CEILING, FAITHFULNESS_V1)
 # The defaults of version 0.1 that have changed since. A study that it began keeps them.
 V1_DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
 V1_NORMALIZATION, V1_SIGN = "zscore", "abs"
@@ -49,17 +50,30 @@ def from_v1(settings: Mapping[str, Any]) -> dict[str, Any]:
         fixed = METRICS[name].fixed if name in METRICS else {}
         implied = {} if "average" in options else _V1_OPTIONS.get(name, {})
         metrics[label] = {**fixed, **implied, **options}
-    select = "stratified" if "sha256" in settings.get("definition", ()) else "first"
-    return {"select": select, **settings, "metrics": metrics, "v1_defaults": True}
-
-
-def current(entries: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Return a run's methods or metrics, without those that are no longer computed."""
-    return {
-        label: options
-        for label, options in entries.items()
-        if options.get("method", options.get("metric")) not in _RETIRED
+    renamed = _renamed(settings)
+    metrics = {
+        renamed.get(k, k): v | {"metric": FAITHFULNESS_V1} if k in renamed else v
+        for k, v in metrics.items()
     }
+    scales = {renamed.get(k, k): v for k, v in settings.get("scales", {}).items()}
+    select = "stratified" if "sha256" in settings.get("definition", ()) else "first"
+    changed = {"metrics": metrics, "v1_defaults": True} | ({"scales": scales} if scales else {})
+    return {"select": select, **settings, **changed}
+
+
+def _renamed(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Return a new label for each that stood for the old faithfulness."""
+    runs = settings[key] if (key := list_key(settings)) else [settings]
+    entries = (entry for run in runs for entry in run.get("metrics", {}).items())
+    return {
+        label: f"{label}_v1" for label, options in entries if options["metric"] == "faithfulness"
+    }
+
+
+def scores_from_v1(scores: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
+    """Return a table of format 1 in format 2, given the settings as they were stored."""
+    renamed = _renamed(settings)
+    return scores.assign(metric=scores["metric"].replace(renamed)) if renamed else scores
 
 
 def study_file(content: Any) -> Any:
@@ -121,10 +135,5 @@ def _records(settings: Mapping[str, Any], left_out: tuple[str, ...] = ()) -> lis
 def _as_record(message: str) -> dict[str, str]:
     """Give a code to a warning that was stored as prose, where later work depends on it."""
     failed = re.match(r"the method (.*?) failed, so its scores are NaN", message, re.DOTALL)
-    joined = re.match(r"(.*) differs in .* between the joined results", message, re.DOTALL)
-    code = "failed" if failed else "options_differ" if joined else "other"
-    return {
-        "code": code,
-        "subject": found[1] if (found := failed or joined) else "",
-        "message": message,
-    }
+    code, subject = ("failed", failed[1]) if failed else ("other", "")
+    return {"code": code, "subject": subject, "message": message}

@@ -59,6 +59,10 @@ class Run(BaseModel):
         position: A cell's place among the study's data sets and models.
         tuned: By a method's label, the setting that was best on the validation split.
         sources: For a study's own `methods` and `metrics`, by label, the hash of their code.
+        code: The hash of the user's code behind a cell's data and model.
+        keys: By method and metric, the hash of all that a cell's scores depend on.
+        weights: The SHA-256 of the weights that a cell explained.
+        added: The labels that stay in a cell although the study file does not list them.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -89,6 +93,11 @@ class Run(BaseModel):
     channel_names: list[str] = []
     sampling_rate: float | None = None
     sources: dict[str, dict[str, str]] = {}
+    code: str | None = None
+    keys: dict[str, dict[str, str]] | None = None
+    weights: str | None = None
+    added: list[str] | None = None
+    diagnosis: dict[str, Any] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -176,6 +185,10 @@ class Record:
         """Tell whether the metric with that label can speak for a method."""
         declared = self.declaration(metric)
         return declared is None or declared.judges
+
+    def is_cost(self, metric: str) -> bool:
+        """Tell whether a metric measures a cost, which reports show and never rank by."""
+        return self.declaration(metric) is METRICS["runtime"]
 
     def method(self, label: str) -> tuple[Method | None, dict[str, Any]]:
         """Return the method with that label, if it is one of ours, and its options."""

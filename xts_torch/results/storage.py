@@ -2,8 +2,10 @@
 
 import csv
 import hashlib
+import itertools
 import json
 import platform
+import re
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -15,16 +17,17 @@ from torch import Tensor
 
 from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import COLUMNS, key_types
-from xts_torch.results.migration import from_v1, migrated
+from xts_torch.results.migration import from_v1, migrated, scores_from_v1
 from xts_torch.support.entries import name_of
-from xts_torch.support.files import atomic
+from xts_torch.support.files import current, finish_writing, write_together
 from xts_torch.support.tensors import as_tensor
 from xts_torch.support.version import __version__
 
 FORMAT_VERSION = 2
 SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
 FIGURE, EXTREMES, IMPORTANCE = "attributions.png", "extremes.png", "importance.png"
-PICTURES = "pictures"
+CELL_PICTURES = (IMPORTANCE, EXTREMES, FIGURE)
+REPORT, PICTURES, ATTRIBUTIONS = "report.html", "pictures", "attributions.pt"
 
 # A spreadsheet runs a cell that starts so as a formula. An apostrophe in front keeps it text.
 _FORMULA_START = r"['=+\-@\t\r]"
@@ -44,10 +47,10 @@ def as_json(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else name_of(value)
 
 
-def write_json(path: Path, content: Any) -> None:
-    """Write JSON atomically."""
-    with atomic(path) as draft:
-        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+def cell_name(dataset: str, model: str, seed: int) -> str:
+    """Return a name for a cell's folder that is safe anywhere, and that no other cell has."""
+    names = [re.sub(r"[^a-z0-9_]+", "_", name.lower())[:40] for name in (dataset, model)]
+    return f"{names[0]}-{names[1]}-seed{seed}-{sha256(json.dumps([dataset, model]).encode())[:8]}"
 
 
 def fingerprint(scores: pd.DataFrame) -> dict[str, Any]:
@@ -56,35 +59,19 @@ def fingerprint(scores: pd.DataFrame) -> dict[str, Any]:
     return {"n_rows": len(scores), "sha256": hashlib.sha256(values.tobytes()).hexdigest()}
 
 
-def write_manifest(
-    folder: Path, settings: Mapping[str, Any], scores: pd.DataFrame | None = None
-) -> None:
-    """Write the settings, with the table's fingerprint and the format's and libraries' versions."""
-    versions = {"xts_torch": __version__, "python": platform.python_version()}
-    versions |= {name: version(name) for name in ("torch", "captum", "lightning", "numpy")}
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "settings": as_json(settings),
-        "versions": versions,
-    }
-    if scores is not None:
-        manifest["scores"] = fingerprint(scores)
-    write_json(folder / MANIFEST, manifest)
-
-
 class LaterFormatError(ValueError):
     """What a later release wrote. It is not damaged, and must not be replaced."""
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     """Return a folder's manifest, whose `settings` are migrated to this release."""
-    path = folder / MANIFEST
+    path = current(folder, MANIFEST)
     try:
         manifest = json.loads(path.read_bytes())
         format_version, settings = int(manifest["format_version"]), dict(manifest["settings"])
         if format_version <= FORMAT_VERSION:
-            settings = from_v1(settings) if format_version == 1 else settings
-            return {**manifest, "settings": migrated(settings)}
+            now = from_v1(settings) if format_version == 1 else settings
+            return {**manifest, "settings": migrated(now), "as_stored": settings}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path}: not a manifest of xts_torch ({error!r})") from None
     raise LaterFormatError(f"{path}: format {format_version} is from a later xts_torch; upgrade it")
@@ -94,22 +81,20 @@ def _text_columns(scores: pd.DataFrame) -> list[str]:
     return [name for name, kind in key_types().items() if kind is str and name in scores]
 
 
-def write_scores(folder: Path, scores: pd.DataFrame) -> None:
-    """Write the score table."""
+def _as_csv(scores: pd.DataFrame) -> bytes:
     guarded = {
         name: scores[name].str.replace(f"^({_FORMULA_START})", r"'\1", regex=True)
         for name in _text_columns(scores)
     }
     # The csv module does not see a lone carriage return as a reason to quote.
     breaks = any("\r" in str(label) for column in guarded.values() for label in column.unique())
-    with atomic(folder / SCORES) as draft:
-        quoting: Any = csv.QUOTE_NONNUMERIC if breaks else csv.QUOTE_MINIMAL
-        scores.assign(**guarded).to_csv(draft, index=False, quoting=quoting)
+    quoting: Any = csv.QUOTE_NONNUMERIC if breaks else csv.QUOTE_MINIMAL
+    table = scores.assign(**guarded)
+    return table.to_csv(index=False, quoting=quoting, lineterminator="\n").encode()
 
 
-def read_scores(folder: Path) -> pd.DataFrame:
+def _read_scores(path: Path) -> pd.DataFrame:
     """Read the score table, exactly as it was written."""
-    path = folder / SCORES
     types: Any = key_types() | dict.fromkeys(Logits.columns, np.int64)
     # pandas' own parser may drop a bit.
     reals = [name for kind in KINDS.values() if not kind.has_classes for name in kind.columns]
@@ -131,15 +116,83 @@ def read_scores(folder: Path) -> pd.DataFrame:
     return scores
 
 
-def write_pictures(folder: Path, pictures: Mapping[str, bytes]) -> list[str]:
-    """Write PNG files, numbered in the order of the captions, which are returned."""
-    for number, picture in enumerate(pictures.values()):
-        with atomic(folder / PICTURES / f"{number}.png") as draft:
-            draft.write_bytes(picture)
-    return list(pictures)
+def read(folder: Path, exactly: bool = False) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Return a folder's scores and settings. Refuse a table that has lost rows.
+
+    Args:
+        exactly: Also refuse one whose values have changed.
+    """
+    manifest, scores = read_manifest(folder), _read_scores(current(folder, SCORES))
+    saved, found = manifest.get("scores"), fingerprint(scores)
+    if saved is None:  # the first release had no fingerprint, and a score for every combination
+        runs = manifest["settings"].get("cells") or [manifest["settings"]]
+        sizes = ((r.get("n_samples"), r.get("methods", ()), r.get("metrics", ())) for r in runs)
+        saved = found | {
+            "n_rows": sum((n or 0) * len(a) * len(b) for n, a, b in sizes) or len(scores)
+        }
+    if saved["n_rows"] != len(scores) or (exactly and saved != found):
+        raise ValueError(
+            f"{folder / SCORES} has changed: it has {len(scores)} rows, and {saved['n_rows']} were "
+            "saved. `xts run` restores a study's table. To read one that you have edited, use "
+            "Results(pandas.read_csv(path))"
+        )
+    if manifest["format_version"] == 1:
+        scores = scores_from_v1(scores, manifest["as_stored"])
+    return scores, manifest["settings"]
 
 
-def read_pictures(folder: Path, captions: list[str]) -> dict[str, bytes]:
-    """Read those of the pictures that are still there."""
-    paths = {caption: folder / PICTURES / f"{k}.png" for k, caption in enumerate(captions)}
-    return {caption: path.read_bytes() for caption, path in paths.items() if path.exists()}
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def files_of(
+    scores: pd.DataFrame, settings: Mapping[str, Any], others: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """Return the files of a result folder. The manifest has the hash of each other one."""
+    files = {SCORES: _as_csv(scores), **others}
+    versions = {"xts_torch": __version__, "python": platform.python_version()}
+    versions |= {name: version(name) for name in ("torch", "captum", "lightning", "numpy")}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "settings": as_json(settings),
+        "versions": versions,
+        "scores": fingerprint(scores),
+        "files": {name: sha256(content) for name, content in files.items()},
+    }
+    return files | {MANIFEST: (json.dumps(manifest, indent=2) + "\n").encode()}
+
+
+def write(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Replace a folder's results. A file that we did not write is kept, under another name."""
+    finish_writing(folder)
+    ours = _written_by_us(folder)
+    for name in files.keys() - ours:
+        if (path := folder / name).exists() and path.read_bytes() != files[name]:
+            names = (path.with_stem(f"{path.stem}-kept-{k}") for k in itertools.count(1))
+            path.rename(next(free for free in names if not free.exists()))
+    write_together(folder, files)
+    for name in ours - files.keys() - {WEIGHTS}:
+        (folder / name).unlink()
+
+
+def _written_by_us(folder: Path) -> set[str]:
+    """Return the files that are still as the folder's manifest lists them."""
+    try:
+        manifest = read_manifest(folder)
+        if "files" not in manifest:  # format 1 listed none
+            read(folder, exactly=True)
+    except LaterFormatError:
+        raise
+    except (OSError, ValueError):
+        return set()
+    listed = manifest.get("files") or dict.fromkeys(
+        [SCORES, WEIGHTS, REPORT, *CELL_PICTURES, ATTRIBUTIONS]
+    )
+    inside = {
+        p.relative_to(folder).as_posix()
+        for p in (*folder.glob("*.*"), *folder.glob(f"{PICTURES}/*"))
+    }
+    same = (
+        k for k in inside & listed.keys() if listed[k] in (None, sha256((folder / k).read_bytes()))
+    )
+    return {MANIFEST, *same}

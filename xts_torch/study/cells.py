@@ -1,14 +1,11 @@
-"""Make one cell: train its network, then explain and score its test set. Nothing is written."""
+"""Make one cell: train its network, then explain and score its test set."""
 
 import copy
 import dataclasses
-from dataclasses import dataclass
-from pathlib import Path
+import io
 from typing import Any
 
-import pandas as pd
 import torch
-from torch import nn
 
 from xts_torch.batch import Layout
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
@@ -17,126 +14,66 @@ from xts_torch.lightning.datamodule import SyntheticTSDataModule
 from xts_torch.predict.labels import by_anomaly
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.seeding import private_generators
-from xts_torch.results.integrity import Stored
-from xts_torch.results.record import Run
-from xts_torch.results.storage import WEIGHTS
 from xts_torch.study.networks import load_weights
 from xts_torch.study.plan import Cell, Study
-from xts_torch.study.scoring import Pictures, score_cell
+from xts_torch.study.scoring import Scored, score_cell, with_added
+from xts_torch.study.store import Saved, Store, Trained
 from xts_torch.study.tasks import RecordedTask
 from xts_torch.study.training import train
 from xts_torch.support.names import Names
 from xts_torch.support.validity import collect_warnings
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """What an earlier run of a cell left, and the folder that holds it."""
-
-    folder: Path
-    stored: Stored
-
-
-@dataclass(frozen=True)
-class FinishedCell:
-    """A cell's scores, record, trained network and pictures. `remark` says how it was made."""
-
-    scores: pd.DataFrame
-    run: Run
-    network: nn.Module
-    pictures: Pictures
-    remark: str
-
-
 def make_cell(
     study: Study,
     cell: Cell,
+    store: Store,
+    earlier: Saved | None,
     device: torch.device,
     progress: bool,
-    earlier: Earlier | None = None,
-    draw: bool = False,
-    trained: FinishedCell | None = None,
-) -> FinishedCell:
-    """Train and score a cell, or do only what `earlier` lacks. If asked, `draw` its pictures.
-
-    `trained` is the same cell of the study's tuning, whose network then serves again.
-    """
-    info, architecture, remark = study.info[cell.dataset], study.models[cell.model], ""
-    if earlier and not (architecture.weights or (earlier.folder / WEIGHTS).exists()):
-        earlier, remark = None, f"; trained and scored anew, since {WEIGHTS} was gone"
-    stored = _still_valid(study, earlier.stored) if earlier else None
+) -> tuple[Scored, Trained, bool]:
+    """Do what the store lacks. Return the results, their weights, and whether those were stored."""
+    info, architecture, wanted = (
+        study.info[cell.dataset],
+        study.models[cell.model],
+        study.record(cell),
+    )
+    trained = stored = store.find(wanted, earlier.run.weights if earlier else None)
     with private_generators(cell.seed, device):
         network = architecture.build(info)
         predictor = architecture.predictor(network, info.output)
         epochs = {"epochs": 0, "best_epoch": 0}
-        if architecture.weights:
-            load_weights(network, architecture.weights)
-        elif trained:
-            network.load_state_dict(trained.network.state_dict())
-            epochs = trained.run.model_dump(include=set(epochs))
-        elif earlier:
-            load_weights(network, earlier.folder / WEIGHTS)
-            epochs = earlier.stored[1].model_dump(include=set(epochs))
-            remark = ", on the stored weights"
+        if path := stored.path if stored else architecture.weights:
+            load_weights(network, path)
         else:
             data = _training_data(study, cell, predictor)
             epochs = train(predictor, data, study.training[cell.model], device, progress)
+    if trained is None:
+        torch.save(network.cpu().state_dict(), weights := io.BytesIO())
+        trained = store.add_weights(wanted, weights.getvalue(), epochs)
     network.to(device)
 
-    record: dict[str, Any] = vars(cell) | study.settings(cell) | epochs
-    record |= {"v1_defaults": True} if study.v1_defaults else {}
-    record["position"] = [
-        list(study.datasets).index(cell.dataset),
-        list(study.models).index(cell.model),
-    ]
-    record["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    record |= {"sweep": study.sweeps[cell.dataset]} if cell.dataset in study.sweeps else {}
-    # A score of unknown code, from before hashes were stored, stays one of unknown code.
-    old = stored[1] if stored else Run()
-    record["sources"] = {
-        kind: {
-            k: v
-            for k, v in hashes.items()
-            if k not in getattr(old, kind) or k in old.sources.get(kind, ())
-        }
-        for kind, hashes in study.sources.items()
-    }
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    facts = {"weights": trained.folder.name, "device": name, **trained.epochs}
+    wanted = with_added(wanted, earlier).model_copy(update=facts)
+    own = [earlier] if earlier and earlier.run.weights == wanted.weights else []
     plan, test = study.evaluation(cell), study.split(cell, study.scored)
+    plan.options = dataclasses.replace(plan.options, progress=progress)
     with collect_warnings() as found:
-        scores, gained, pictures = score_cell(
-            plan, Run(**record), stored, predictor, test, progress, draw
-        )
+        sources = [*own, *trained.saved()]
+        made = score_cell(plan, wanted, sources, study.redone, predictor, test, study.draws)
+        run = made.run
         # One list of metrics serves all data sets, so it is enough that some have decoys.
         if any("decoy_mask" in other.fields for other in study.info.values()):
             found.pop(("no_decoy", ""), None)
-            gained["warning_records"] = [
-                w for w in gained["warning_records"] if w.code != "no_decoy"
-            ]
-        audited = old.audit
+            run.warning_records = [w for w in run.warning_records if w.code != "no_decoy"]
         # The first release did not measure the shortcut.
-        is_due = study.scored == "test" and (not audited or audited.shortcut is None)
-        if (
-            isinstance(test, SyntheticTSDataset)
-            and is_due
-            and "twin" in info.fields
-            and plan.options.domain == "time"
-        ):
-            audited = audit(test, predictor if predictor.output != "anomaly" else None)
-    run = Run(**record | gained, audit=audited)
-    return FinishedCell(scores.assign(**vars(cell)), run, network.cpu(), pictures, remark)
-
-
-def _still_valid(study: Study, stored: Stored) -> Stored:
-    """Strike the outdated methods and metrics from a record, so that they are scored again."""
-    scores, run = stored
-    outdated = study.outdated(run)
-    valid = {
-        kind: {
-            label: options for label, options in getattr(run, kind).items() if label not in outdated
-        }
-        for kind in ("methods", "metrics")
-    }
-    return scores, run.model_copy(update=valid)
+        is_due = study.scored == "test" and (not run.audit or run.audit.shortcut is None)
+        has_twins = isinstance(test, SyntheticTSDataset) and "twin" in info.fields
+        if is_due and has_twins and plan.options.domain == "time":
+            run.audit = audit(test, predictor if predictor.output != "anomaly" else None)
+    scores = made.scores.assign(**vars(cell))
+    return dataclasses.replace(made, scores=scores), trained, stored is not None
 
 
 def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:

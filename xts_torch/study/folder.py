@@ -1,90 +1,181 @@
-"""A study's folder: one subfolder for each finished cell, and their sum at the top.
+"""A study's folder. `store` holds all that was ever made; `cells` and the top show what is current.
 
-Several runs may share it. All that changes it happens under one short lock; a run holds a second
-lock on the cell that it works on, and a third on a note of its settings.
+Several runs may share it. All that changes `cells` or the top happens under one short lock, and a
+run holds a second lock on the cell that it works on.
 """
 
+import dataclasses
 import io
-import itertools
-import json
-import shutil
 import tarfile
 import tempfile
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from xts_torch.results import integrity, storage
-from xts_torch.results.columns import in_order, stacked
-from xts_torch.results.findings import Findings
-from xts_torch.results.integrity import DamageError, Stored
+from xts_torch.results import storage
+from xts_torch.results.columns import RUN_KEYS, in_order, stacked
+from xts_torch.results.joining import differing
 from xts_torch.results.record import Record, Run
-from xts_torch.results.report.page import write_page
-from xts_torch.results.report.pictures import stored_pictures
+from xts_torch.results.report.pictures import read_pictures
 from xts_torch.results.results import Results
-from xts_torch.results.storage import FIGURE
-from xts_torch.study.cells import Earlier, make_cell
+from xts_torch.study.cells import make_cell
 from xts_torch.study.plan import Cell, Study
-from xts_torch.support.files import atomic, discard, locked, sweep_drafts
+from xts_torch.study.scoring import with_added
+from xts_torch.study.store import Saved, Store, score_keys, training_key
+from xts_torch.support.files import atomic, finish_writing, locked, sweep_drafts, write_folder
 
 Order = dict[str, list[str]]  # the labels of the `methods` and of the `metrics`
 
-REPORT, SUPERSEDED, TUNING = "report.html", "superseded", "tuning"
-_EPOCHS = {"epochs", "best_epoch"}
-_SUMMARY_FILES = (storage.SCORES, REPORT, FIGURE)
+_TUNING, _STORE = "tuning", "store"
+_TOP = (storage.MANIFEST, storage.SCORES, storage.REPORT, storage.FIGURE)
 
 
-def joined_cells(cells: Iterable[Stored], order: Order) -> Results:
+def joined_cells(cells: Iterable[Saved], order: Order) -> Results:
     """Return cells as a study's results, with the methods and metrics in that order."""
-    parts = sorted(cells, key=lambda part: (part[1].position, *vars(Cell.of(part[1])).values()))
-    tables = [in_order(scores, **order) if order else scores for scores, _ in parts]
-    scores = stacked(tables)
-    settings = {"cells": [run.settings for _, run in parts], "warning_records": []}
+    parts = sorted(cells, key=lambda part: (part.run.position, *vars(Cell.of(part.run)).values()))
+    scores = stacked(in_order(part.scores, **order) if order else part.scores for part in parts)
+    settings = {"cells": [part.run.settings for part in parts], "warning_records": []}
     return Results(scores, Record.of(scores, settings).settings("cells") | {"order": order})
 
 
-def _conflicts(study: Study, runs: Iterable[Run]) -> dict[Cell, str]:
-    """Return the cells whose settings the study contradicts, with the keys that differ."""
-    changes = {Cell.of(run): study.differences(run) for run in runs}
-    return {cell: ", ".join(keys) for cell, keys in changes.items() if keys}
-
-
 class StudyFolder:
-    """The top `manifest.json` lists the cells' settings, and marks the folder as a study's."""
+    """The scores on the test split; or, as its `tuning`, those on the validation split."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._cells = path, path / storage.CELLS
+    def __init__(self, path: Path, store: Store | None = None) -> None:
+        self.path, self.store = path, store or Store(path / _STORE)
 
     @property
     def tuning(self) -> "StudyFolder":
-        """The folder of the scores on the validation split."""
-        return StudyFolder(self.path / TUNING)
+        return StudyFolder(self.path / _TUNING, self.store)
 
     @property
     def has_v1_defaults(self) -> bool:
         """Whether version 0.1 began this study."""
-        runs = [run for folder in (self, self.tuning) for run in folder._listed() or ()]
-        for path in integrity.cell_folders(self.path)[:1]:  # which a killed run has not listed
-            with suppress(DamageError):
-                runs.append(integrity.read_cell(path)[1])
-        return any(run.v1_defaults for run in runs)
+        for folder in (self, self.tuning):
+            for path in (folder.path, *folder._cell_folders()[:1]):
+                settings = _settings(path)
+                if any(run.get("v1_defaults") for run in settings.get("cells", [settings])):
+                    return True
+        return False
 
-    def finished(self, study: Study, cells: Sequence[Cell]) -> list[Stored]:
-        """Return those of the cells that are whole, and have the study's scores and settings."""
-        return [
-            (scores, run)
-            for scores, run in self._read_cells()[0]
-            if Cell.of(run) in cells and not (study.lacks(run) or study.differences(run))
-        ]
+    def cell_path(self, cell: Cell) -> Path:
+        return self.path / storage.CELLS / storage.cell_name(**vars(cell))
+
+    def saved(self, study: Study, cell: Cell) -> Saved | None:
+        """Return what a cell's folder holds. Format 1 left out two facts, which are added."""
+        saved = Saved.read(self.cell_path(cell))
+        if saved is None or saved.run.keys is not None:
+            return saved
+        implied = study.record(cell).model_dump(include={"code", "split", "names"})
+        return dataclasses.replace(saved, run=saved.run.model_copy(update=implied))
+
+    def is_finished(self, study: Study, cell: Cell) -> bool:
+        """Tell whether a cell shows the study's scores, and no others but those of `--add`."""
+        wanted, saved = study.record(cell), self.saved(study, cell)
+        # Under format 1, a later change of the user's code would never be seen.
+        if saved is None or study.redone or (wanted.code and saved.run.keys is None):
+            return False
+        allowed = score_keys(with_added(wanted, saved))
+        return score_keys(wanted).items() <= saved.keys.items() <= allowed.items()
+
+    def status(self, study: Study, cell: Cell) -> str:
+        """Say where a cell stands."""
+        wanted, saved = study.record(cell), self.saved(study, cell)
+        if self.is_finished(study, cell):
+            return "finished"
+        is_trained = saved and training_key(saved.run) == training_key(wanted)
+        return (
+            "trained, with scores to add"
+            if is_trained or self.store.find(wanted, None)
+            else "to do"
+        )
+
+    def working_on(self, cell: Cell, wait: bool) -> AbstractContextManager[bool]:
+        """Take a cell in hand; without `wait`, tell whether it was free."""
+        return locked(self.path / f".xts-{self.cell_path(cell).name}.lock", wait)
+
+    def complete(self, study: Study, cell: Cell, device: torch.device, progress: bool) -> str:
+        """Do what a cell still lacks, and write its folder; return a remark on how."""
+        earlier = self.saved(study, cell)
+        earlier = earlier and self.store.adopt(earlier)
+        made, trained, was_stored = make_cell(study, cell, self.store, earlier, device, progress)
+        self.store.add_results(
+            made.run, storage.files_of(made.scores, made.run.settings, made.pictures)
+        )
+        others = made.pictures | {storage.WEIGHTS: trained.path.read_bytes()}
+        with self._exclusive():
+            storage.write(
+                self.cell_path(cell), storage.files_of(made.scores, made.run.settings, others)
+            )
+        return ", on the stored weights" if was_stored else ""
+
+    def prepare(self, overwrite: bool) -> None:
+        """Refuse a folder that holds someone else's results, and clear up after killed runs."""
+        is_study = "cells" in _settings(self.path) or (self.path / storage.CELLS).is_dir()
+        for name in () if is_study or overwrite else _TOP:
+            if (self.path / name).exists():
+                raise FileExistsError(
+                    f"{self.path}: {name} is not a study's. Choose another --out, or pass "
+                    "--overwrite"
+                )
+        try:
+            (self.path / storage.CELLS).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError as error:
+            raise OSError(
+                f"cannot write to {self.path} ({error.strerror}); choose another --out"
+            ) from None
+        with self._exclusive():
+            for folder in (self.path, *self._cell_folders()):
+                finish_writing(folder)
+                sweep_drafts(folder)
+            self._restore_cells()
+
+    def join(
+        self, study: Study | None = None, report: bool = True
+    ) -> tuple[Results | None, list[str]]:
+        """Write the top files from the cells. Return the results, and why any cell is left out.
+
+        A cell is left out if its settings contradict the `study`; without one, if it was before.
+        """
+        if not (self.path / storage.CELLS).is_dir() and "cells" not in _settings(self.path):
+            raise FileNotFoundError(f"{self.path} holds no study; `xts run` writes one")
+        with self._exclusive():
+            self._restore_cells()
+            top, parts, remarks = _settings(self.path), [], []
+            left_out = {} if study else top.get("left_out", {})
+            for folder in self._cell_folders():
+                if (saved := Saved.read(folder)) is None:
+                    remarks.append(
+                        f"{folder} is damaged, and is left out; `xts run` makes it again"
+                    )
+                    continue
+                mark = storage.sha256(repr(sorted(saved.keys.items())).encode())
+                if left_out.get(folder.name) == mark or (study and self._contradicts(study, saved)):
+                    left_out[folder.name] = mark
+                    remarks.append(f"{Cell.of(saved.run)} has other settings, and is left out")
+                else:
+                    parts.append(saved)
+            if not parts:
+                return None, remarks
+            results = joined_cells(parts, study.order if study else top.get("order", {}))
+            results.settings |= {"left_out": left_out} if left_out else {}
+            others, drawn = {}, read_pictures(self.path, results.settings)
+            if report:
+                shown = dataclasses.replace(results, _drawn=drawn)
+                others[storage.REPORT] = shown.page(self.path.resolve().name)
+                first = min(parts, key=lambda part: (part.run.position, part.run.seed)).pictures
+                others |= {k: v for k, v in first.items() if k == storage.FIGURE}
+            storage.write(self.path, storage.files_of(results.scores, results.settings, others))
+        return dataclasses.replace(results, _drawn=drawn, _title=self.path.resolve().name), remarks
 
     def pack(self, archive: Path) -> None:
         """Write the cells' scores and weights as one small file, from which `unpack` starts."""
+        cells = [*self._cell_folders(), *self.tuning._cell_folders()]
         kept = (storage.SCORES, storage.MANIFEST, storage.WEIGHTS)
-        cells = [*integrity.cell_folders(self.path), *integrity.cell_folders(self.tuning.path)]
         with atomic(archive) as draft, tarfile.open(draft, "w:xz", preset=9) as packed:
             for path in (cell / name for name in kept for cell in cells):
                 member = tarfile.TarInfo(path.relative_to(self.path).as_posix())
@@ -93,239 +184,58 @@ class StudyFolder:
 
     def unpack(self, archive: Path) -> None:
         """Start a new folder from a published one. A folder that holds anything is left alone."""
-        if not self.path.exists() or not any(self.path.iterdir()):
-            with atomic(self.path) as draft, tarfile.open(archive) as packed:
-                for member in packed:
-                    inside = (draft / member.name).resolve().is_relative_to(draft.resolve())
-                    if inside and (content := member.isfile() and packed.extractfile(member)):
-                        (draft / member.name).parent.mkdir(parents=True, exist_ok=True)
-                        (draft / member.name).write_bytes(content.read())
+        with suppress(OSError):
+            self.path.rmdir()  # if it is empty; Windows cannot rename a folder onto another
+        if not self.path.exists():
+            with tarfile.open(archive) as packed:
+                files = {
+                    member.name: content.read()
+                    for member in packed
+                    if (self.path / member.name).resolve().is_relative_to(self.path.resolve())
+                    and (content := member.isfile() and packed.extractfile(member))
+                }
+            write_folder(self.path, files)
 
-    def cell_path(self, cell: Cell) -> Path:
-        """Return a cell's folder, which exists only once the cell is finished."""
-        return self._cells / cell.folder_name
+    def _contradicts(self, study: Study, saved: Saved) -> bool:
+        cell = Cell.of(saved.run)
+        if cell.dataset not in study.datasets or cell.model not in study.models:
+            return bool(differing(saved.run, study.record(Cell("", "", 0))))
+        saved = self.saved(study, cell) or saved
+        wanted = study.record(cell)
+        shown = {
+            kind: getattr(saved.run, kind) | getattr(wanted, kind)
+            for kind in ("methods", "metrics")
+        }
+        sources = {k: saved.run.sources.get(k, {}) | wanted.sources.get(k, {}) for k in shown}
+        return (
+            not saved.keys.items()
+            <= score_keys(wanted.model_copy(update=shown | {"sources": sources})).items()
+        )
 
-    def is_finished(self, study: Study, cell: Cell) -> bool:
-        """Tell whether a cell has all of the study's scores."""
+    def _restore_cells(self) -> None:
+        """Write a cell that is gone or damaged again, if the top table has its rows."""
         try:
-            return not study.lacks(Run(**storage.read_manifest(self.cell_path(cell))["settings"]))
-        except FileNotFoundError:
-            return False
+            scores, settings = storage.read(self.path, exactly=True)
+        except (OSError, ValueError):
+            return
+        for run in map(Run.model_validate, settings.get("cells", ())):
+            if Saved.read(path := self.cell_path(cell := Cell.of(run))) is None:
+                rows = scores[(scores[list(RUN_KEYS)] == [*vars(cell).values()]).all(axis=1)]
+                storage.write(path, storage.files_of(rows, run.settings, {}))
 
-    def complete(self, study: Study, cell: Cell, device: torch.device, progress: bool) -> str:
-        """Do what a cell still lacks, and write its folder; return a remark on how."""
-        earlier = self._earlier(study, cell)
-        made = make_cell(study, cell, device, progress, earlier, draw=study.scored == "test")
-        # What the new folder replaces is kept until the new one stands.
-        with self.exclusive():
-            with atomic(self.cell_path(cell)) as draft:
-                Results(made.scores, made.run.settings).save(draft)
-                torch.save(made.network.state_dict(), draft / storage.WEIGHTS)
-                for name in (FIGURE, storage.EXTREMES, storage.IMPORTANCE):
-                    if picture := made.pictures.get(name):
-                        (draft / name).write_bytes(picture)
-                    elif not made.pictures and earlier and (earlier.folder / name).exists():
-                        shutil.copy(earlier.folder / name, draft)
-                self._put_aside(cell)
-            if self._aside_path(cell).exists():
-                discard(self._aside_path(cell))
-        return made.remark
+    def _cell_folders(self) -> list[Path]:
+        folders = (self.path / storage.CELLS).glob("[!.]*-seed*")
+        return sorted(path for path in folders if path.is_dir() and any(path.glob("*")))
 
-    def write_report(self, order: Order | None = None) -> Findings | None:
-        """Join the finished cells and write the report; return its findings, if there are cells."""
-        if self._listed() is None:
-            raise FileNotFoundError(f"{self.path} holds no study; `xts run` writes one")
-        with self.exclusive():
-            if not (results := self._collect(order or self._top().get("order", {}))):
-                return None
-            findings = Findings(results.scores, Record.of(results.scores, results.settings))
-            title = self.path.resolve().name
-            write_page(findings, self.path / REPORT, title, stored_pictures(self.path))
-        return findings
-
-    def join(self, order: Order) -> None:
-        """Join the finished cells, so that `Results.load` reads the folder."""
-        with self.exclusive():
-            self._collect(order)
-
-    def exclusive(self) -> AbstractContextManager[bool]:
-        """Keep other runs from changing the folder."""
+    def _exclusive(self) -> AbstractContextManager[bool]:
         return locked(self.path / ".xts.lock")
 
-    def working_on(self, cell: Cell, wait: bool) -> AbstractContextManager[bool]:
-        """Take a cell in hand; without `wait`, tell whether it was free."""
-        return locked(self.path / f".xts-{cell.folder_name}.lock", wait)
 
-    def statuses(self, study: Study, cells: Sequence[Cell]) -> dict[Cell, str]:
-        """Say where each cell stands."""
-        whole, damaged = self._read_cells()
-        stale = _conflicts(study, [*(self._listed() or []), *(run for _, run in whole)])
-
-        def status(cell: Cell) -> str:
-            if self.cell_path(cell) in damaged:
-                return "damaged"
-            if cell in stale:
-                return "finished with other settings"
-            if self.is_finished(study, cell):
-                return "finished"
-            return "trained, with scores to add" if self.cell_path(cell).exists() else "to do"
-
-        return {cell: status(cell) for cell in cells}
-
-    @contextmanager
-    def claimed(self, study: Study, cells: Sequence[Cell], overwrite: bool) -> Iterator[list[str]]:
-        """Make the folder ready for `cells`, and tell later runs their settings while they run.
-
-        Yields what had to be done for that.
-        """
-        note = self.path / f".xts-run-{uuid.uuid4().hex}.json"
-        with ExitStack() as stack:
-            self._require_writable(self.path)
-            with self.exclusive():
-                self._refuse_conflicting_runs(study)
-                done = self._prepare(study, cells, overwrite)
-                stack.enter_context(locked(note.with_suffix(".lock")))
-                stack.callback(note.unlink, missing_ok=True)
-                storage.write_json(note, [vars(cell) | study.settings(cell) for cell in cells])
-            yield done
-
-    def _earlier(self, study: Study, cell: Cell) -> Earlier | None:
-        """Return an earlier run whose training serves this cell too, if there is one."""
-        for path in (self.cell_path(cell), self._aside_path(cell)):
-            with suppress(DamageError):
-                if study.trained_alike((stored := integrity.read_cell(path))[1]):
-                    return Earlier(path, stored)
-        with suppress(DamageError):  # of the tuning, only the weights serve
-            scores, run = integrity.read_cell(path := self.tuning.cell_path(cell))
-            if study.trained_alike(run):
-                return Earlier(path, (scores[:0], Run(**run.model_dump(include=_EPOCHS))))
-        return None
-
-    def _collect(self, order: Order) -> Results | None:
-        """Join the cells into the top table, manifest and figure; refuse if one is damaged."""
-        parts, damaged = self._read_cells()
-        if damaged:
-            raise DamageError(f"{'; '.join(damaged.values())}. {integrity.REMEDY}")
-        present = {Cell.of(run) for _, run in parts}
-        # A cell whose folder is gone keeps its rows, as in a study that was passed on without them.
-        if gone := [run for run in self._listed() or [] if Cell.of(run) not in present]:
-            try:
-                table = storage.read_scores(self.path)
-                parts += [(integrity.rows_of(table, run), run) for run in gone]
-            except (ValueError, KeyError, FileNotFoundError) as error:
-                raise DamageError(
-                    f"{self.path}: the folder of {Cell.of(gone[0])} is gone, and the joined table "
-                    f"cannot stand in for it ({error}). {integrity.REMEDY}"
-                ) from None
-        if not parts:
-            return None
-        results = joined_cells(parts, order)
-        results.save(self.path, overwrite=True)
-        if (
-            figure := self.cell_path(Cell.of(Run(**results.settings["cells"][0]))) / FIGURE
-        ).exists():
-            with atomic(self.path / FIGURE) as draft:
-                draft.write_bytes(figure.read_bytes())
-        return results
-
-    def _require_writable(self, folder: Path) -> None:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise OSError(
-                f"cannot write to {folder} ({error.strerror}); choose another --out"
-            ) from None
-
-    def _refuse_conflicting_runs(self, study: Study) -> None:
-        """Refuse settings that contradict a run in progress, and clear up after killed ones."""
-        for path in sorted(self.path.glob(".xts-*.lock")):
-            note = path.with_suffix(".json")
-            with locked(path, wait=False) as abandoned, suppress(FileNotFoundError):
-                if abandoned:
-                    note.unlink()
-                elif conflicts := _conflicts(
-                    study, (Run(**run) for run in json.loads(note.read_bytes()))
-                ):
-                    cell, keys = next(iter(conflicts.items()))
-                    raise FileExistsError(
-                        f"{self.path}: another run is at work on {cell} with other settings "
-                        f"({keys}). Choose another --out"
-                    )
-
-    def _prepare(self, study: Study, cells: Sequence[Cell], overwrite: bool) -> list[str]:
-        listed, (whole, damaged) = self._listed(), self._read_cells()
-        names = (storage.MANIFEST, *_SUMMARY_FILES) if listed is None else ()
-        problems = [f"{name} is not a study's" for name in names if (self.path / name).exists()]
-        stale = _conflicts(study, [*(listed or []), *(run for _, run in whole)])
-        problems += [f"{cell} was run with other settings ({keys})" for cell, keys in stale.items()]
-        if problems and not overwrite:
-            raise FileExistsError(
-                f"{self.path}: {problems[0]}. Choose another --out, or pass --overwrite to replace "
-                "what conflicts"
-            )
-        for folder in (self.path, self._cells):
-            self._require_writable(folder)
-            sweep_drafts(folder)
-        done = []
-        for cell in cells:
-            if (path := self.cell_path(cell)) in damaged:
-                done.append(f"{damaged[path]}; redoing it")
-                discard(path)
-            elif cell in stale:
-                self._put_aside(cell)
-        done += [self._supersede(cell, listed or []) for cell in stale if cell not in cells]
-        if problems or listed is None:
-            kept = [run for run in listed or [] if Cell.of(run) not in stale]
-            for name in _SUMMARY_FILES[bool(kept) :]:  # the table may stand in for a kept cell
-                (self.path / name).unlink(missing_ok=True)
-            storage.write_manifest(self.path, {"cells": [run.settings for run in kept]})
-        return done
-
-    def _aside_path(self, cell: Cell) -> Path:
-        return self._cells / f".{cell.folder_name}"
-
-    def _put_aside(self, cell: Cell) -> None:
-        """Take a cell out of the study's sum. Its weights and some scores may serve again."""
-        if self.cell_path(cell).exists():
-            if self._aside_path(cell).exists():
-                discard(self._aside_path(cell))
-            self.cell_path(cell).rename(self._aside_path(cell))
-
-    def _supersede(self, cell: Cell, listed: list[Run]) -> str:
-        """Keep a conflicting cell that was not asked for, but out of the study's sum."""
-        names = (f"{cell.folder_name}-{number}" for number in itertools.count(1))
-        place = next(p for name in names if not (p := self.path / SUPERSEDED / name).exists())
-        place.parent.mkdir(exist_ok=True)
-        if self.cell_path(cell).exists():
-            self.cell_path(cell).rename(place)
-        else:
-            run = next(run for run in listed if Cell.of(run) == cell)
-            Results(integrity.rows_of(storage.read_scores(self.path), run), run.settings).save(
-                place
-            )
-        return f"{cell} has other settings and was not selected; it is kept in {place}"
-
-    def _read_cells(self) -> tuple[list[Stored], dict[Path, str]]:
-        """Return the whole cells, and what is wrong with each other."""
-        whole, damaged = [], {}
-        for folder in integrity.cell_folders(self.path):
-            try:
-                whole.append(integrity.read_cell(folder))
-            except DamageError as error:
-                damaged[folder] = str(error)
-        return whole, damaged
-
-    def _top(self) -> dict[str, Any]:
-        """Return the top manifest's settings."""
-        try:
-            return dict(storage.read_manifest(self.path)["settings"])
-        except storage.LaterFormatError:
-            raise
-        except (OSError, ValueError):  # cells show whose a damaged manifest was
-            return {"cells": []} if integrity.cell_folders(self.path) else {}
-
-    def _listed(self) -> list[Run] | None:
-        """Return the top manifest's cells; None if the folder is no study's."""
-        cells = self._top().get("cells")
-        return None if cells is None else [Run(**cell) for cell in cells]
+def _settings(folder: Path) -> dict[str, Any]:
+    """Return the settings in a folder's manifest; none if it has no whole one."""
+    try:
+        return dict(storage.read_manifest(folder)["settings"])
+    except storage.LaterFormatError:
+        raise
+    except (OSError, ValueError):
+        return {}

@@ -15,6 +15,7 @@ from xts_torch.data.recorded.text import file_hash
 from xts_torch.models import FCN, GRU, MLP, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
 from xts_torch.study.imports import import_name
+from xts_torch.study.own_code import code_hash
 from xts_torch.study.tasks import DatasetInfo
 from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
@@ -50,6 +51,7 @@ class Architecture:
         weights: A file of trained ones, if any.
         training: Its own changes to the study's.
         datasets: The only ones that it is for, if any are named.
+        code: The hash of the user's own class and `forward`.
     """
 
     make: Callable[..., nn.Module]
@@ -58,6 +60,7 @@ class Architecture:
     weights: Path | None
     training: Any
     datasets: Any
+    code: str
 
     def build(self, info: DatasetInfo) -> nn.Module:
         """Return a new network for a data set."""
@@ -143,7 +146,8 @@ def _architecture(folder: Path, entry: Any, options: dict[str, Any]) -> Architec
                 raise DefinitionError("expected a function (model, x)")
     Predictor(nn.Identity(), **calling)  # which checks them
     given.pop("incremental", None)  # it changes no score
-    return Architecture(build, settings | given, calling, weights, training, datasets)
+    code = code_hash(build) + (code_hash(calling["forward"]) if "forward" in calling else "")
+    return Architecture(build, settings | given, calling, weights, training, datasets, code)
 
 
 def _built_in(entry: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

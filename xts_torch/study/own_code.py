@@ -1,13 +1,26 @@
-"""Users' own methods and metrics in a study: their options, and whether their code has changed."""
+"""Users' own code in a study: its options, and a hash that changes when it does."""
 
+import ast
 import hashlib
+import importlib.util
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
+import sys
+import sysconfig
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.support.errors import DefinitionError, choose, located
+
+_INSTALLED = {
+    Path(sysconfig.get_path(name)).resolve()
+    for name in ("stdlib", "platstdlib", "purelib", "platlib")
+}
+_READ: dict[str, tuple[Any, str]] = {}  # by module: the spec that was imported, and its source
 
 
 def _own(plan: EvaluationPlan) -> Iterator[tuple[str, str, Any, Mapping[str, Any]]]:
@@ -40,24 +53,81 @@ def check_options(plan: EvaluationPlan) -> None:
 
 
 def source_hashes(plan: EvaluationPlan) -> dict[str, dict[str, str]]:
-    """Return the hash of each one's source, by kind and label."""
+    """Return the hash of each one's code, by kind and label."""
     hashes: dict[str, dict[str, str]] = {}
     for kind, label, code, _ in _own(plan):
-        while isinstance(code, partial):
-            code = code.func
-        code = inspect.unwrap(code)
-        named: Any = code if hasattr(code, "__qualname__") else type(code)
-        if found := _hash(named):
-            hashes.setdefault(kind, {})[label] = found
+        hashes.setdefault(kind, {})[label] = code_hash(code)
     return hashes
 
 
-@cache  # the file may change again, and this object's code does not
-def _hash(code: Callable[..., Any]) -> str:
-    """Hash the whole module, which also holds the helpers and constants; or else the code alone."""
-    for scope in (inspect.getmodule(code), code):
-        try:
-            return hashlib.sha256(inspect.getsource(scope).encode()).hexdigest()  # type: ignore[arg-type]
-        except (OSError, TypeError):  # as in a notebook or at the prompt
-            continue
-    return ""
+def code_hash(code: Any) -> str:
+    """Hash the module that defines `code`, and the user's modules that it imports, in any depth.
+
+    Code without a file, as in a notebook, never has the same hash twice.
+    """
+    while isinstance(code, partial):
+        code = code.func
+    code = inspect.unwrap(code)
+    first = (
+        code.__name__
+        if inspect.ismodule(code)
+        else getattr(code, "__module__", None) or type(code).__module__
+    )
+    if first.partition(".")[0] == "xts_torch":
+        return ""
+    sources, waiting = dict[str, str](), [first]
+    while waiting:
+        if (name := waiting.pop()) not in sources:
+            sources[name] = _source(name)
+            waiting += [k for k in _imported(name, sources[name]) if _is_users(k)]
+    if not sources[first] and first == "__main__":
+        return uuid.uuid4().hex
+    return hashlib.sha256("".join(sources[name] for name in sorted(sources)).encode()).hexdigest()
+
+
+def _file(name: str) -> Path | None:
+    with suppress(ImportError, AttributeError, ValueError):
+        module = sys.modules.get(name)
+        origin = (
+            getattr(module, "__file__", None)
+            if module
+            else getattr(importlib.util.find_spec(name), "origin", None)
+        )
+        return Path(origin).resolve() if origin and origin.endswith(".py") else None
+    return None
+
+
+def _source(name: str) -> str:
+    """Return a module's source as it was when we first met it: an edit needs a new import."""
+    spec, path = getattr(sys.modules.get(name), "__spec__", None), _file(name)
+    if spec is None or _READ.get(name, [None])[0] is not spec:
+        _READ[name] = (
+            spec,
+            importlib.util.decode_source(path.read_bytes()) if path and path.exists() else "",
+        )
+    return _READ[name][1]
+
+
+def _imported(name: str, source: str) -> Iterator[str]:
+    """Yield the modules that a source may import, also from within its functions."""
+    is_package = (path := _file(name)) is not None and path.stem == "__init__"
+    package = name if is_package else name.rpartition(".")[0]
+    yield from [package] if package else []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+def _is_users(name: str) -> bool:
+    """Tell a user's module from a library's, whose new release should not redo a study."""
+    top = name.partition(".")[0]
+    if top == "xts_torch" or top in sys.stdlib_module_names:
+        return False
+    if (path := _file(top)) and (
+        _INSTALLED.intersection(path.parents) or "site-packages" in path.parts
+    ):
+        return False
+    return _file(name) is not None

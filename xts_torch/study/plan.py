@@ -2,10 +2,8 @@
 
 import copy
 import dataclasses
-import hashlib
 import itertools
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +16,7 @@ from torch import nn
 from xts_torch.batch import Batch, Layout
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.definition import SampleCount
+from xts_torch.data.synthetic.registry import list_components
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS
 from xts_torch.metrics.table import METRICS
@@ -30,10 +29,11 @@ from xts_torch.results.storage import as_json
 from xts_torch.study.datasets import parse_datasets
 from xts_torch.study.imports import import_name, with_functions
 from xts_torch.study.networks import Architecture, load_weights, parse_models
-from xts_torch.study.own_code import check_options, source_hashes
+from xts_torch.study.own_code import check_options, code_hash, source_hashes
 from xts_torch.study.precomputed import with_maps
 from xts_torch.study.tasks import DatasetInfo, RecordedTask, Task
 from xts_torch.study.tuning import Grids, Setting
+from xts_torch.support.entries import parse_entries
 from xts_torch.support.errors import DefinitionError, choose, located
 from xts_torch.support.names import Names
 from xts_torch.support.schema import (
@@ -47,7 +47,16 @@ from xts_torch.support.schema import (
 )
 from xts_torch.support.yaml_reader import read_yaml
 
-_SCORING = ("methods", "metrics", "n_samples", "select", "target", "outputs", "domain")
+_SCORING = (
+    "methods",
+    "metrics",
+    "n_samples",
+    "select",
+    "target",
+    "outputs",
+    "domain",
+    "references",
+)
 # A study takes these from elsewhere: its seeds, its data, its models and the command.
 _SET_ELSEWHERE = {"seed", "donors", "data_format", "output", "device"}
 _NOT_FOR_CELLS = {"keep_attributions", "progress", "distributed"}
@@ -121,15 +130,6 @@ class Cell:
     def of(cls, run: Run) -> "Cell":
         return cls(run.dataset, run.model, run.seed)
 
-    @property
-    def folder_name(self) -> str:
-        """A name that is safe on any file system, and that no other cell has."""
-        names = [
-            re.sub(r"[^a-z0-9_]+", "_", name.lower())[:40] for name in (self.dataset, self.model)
-        ]
-        digest = hashlib.sha256(json.dumps([self.dataset, self.model]).encode()).hexdigest()
-        return f"{names[0]}-{names[1]}-seed{self.seed}-{digest[:8]}"
-
     def __str__(self) -> str:
         return f"{self.dataset} / {self.model} / seed {self.seed}"
 
@@ -143,6 +143,13 @@ def _as_yaml(content: Any) -> Any:
     return str(content) if isinstance(content, Path) else content
 
 
+def _components_hash(definition: dict[str, Any]) -> str:
+    """Hash the code of the user's own components in a data set."""
+    written = json.dumps(as_json(definition))
+    used = (own for name, own in sorted(list_components().items()) if json.dumps(name) in written)
+    return "".join(map(code_hash, used))
+
+
 class Study:
     """A validated study, from a file or its content.
 
@@ -150,7 +157,8 @@ class Study:
     again, and the methods in `add` join the file's. `v1_defaults` continues a study of version 0.1.
 
     Attributes:
-        scored: The split that is explained.
+        scored: The split that is explained. `draws` says whether its cells get pictures.
+        redone: The labels to score again, even where their scores are stored.
         chosen: By model, the settings that tuning chose for each method.
         published: An archive of this study's finished folder, if it names one.
     """
@@ -175,15 +183,16 @@ class Study:
             self._states_select = "select" in written
             written = {"sign": migration.V1_SIGN} | written if v1_defaults else written
             file, options = _File.parse(keys), Options(**written, distributed=False)
-        self._settings: dict[Cell, dict[str, Any]] = {}
-        self._file = file = file if seeds is None else _File.parse(keys | {"seeds": seeds})
+        self._settings: dict[Cell, Run] = {}
+        self._file = file
+        self._seeds = file.seeds if seeds is None else _File.parse(keys | {"seeds": seeds}).seeds
         given = options.n_samples if n_samples is None else n_samples
         self._options = dataclasses.replace(options, n_samples=given)
-        self.splits, self.scored = file.splits, "test"
+        self.splits, self.scored, self.draws = file.splits, "test", True
         self.chosen: dict[str, dict[str, Setting]] = {}
         self.published = folder / file.published if file.published else None
         with located(file=path):
-            if len(set(file.seeds)) < len(file.seeds):
+            if len(set(self._seeds)) < len(self._seeds):
                 raise DefinitionError("a seed is listed twice", ("seeds",))
             # Code comes first: a user's module may register components and metrics.
             for position, module in enumerate(file.imports):
@@ -223,8 +232,20 @@ class Study:
                     trials._check_fit(name)
         self.sources = source_hashes(plan)
         labels = [*plan.methods, *plan.metrics]
-        self._rescore = {choose("label", name, [*labels, "all"]) for name in rescore}
-        self._rescore |= {*labels} if "all" in self._rescore - {*labels} else set()
+        self.redone = {choose("label", name, [*labels, "all"]) for name in rescore}
+        self.redone |= {*labels} if "all" in self.redone - {*labels} else set()
+        self._added = (
+            list(
+                parse_entries(
+                    with_functions(added, "method", folder, {}), "method", lambda *_: None
+                )
+            )
+            if add
+            else []
+        )
+        self._data_code = {
+            name: _components_hash(info.definition) for name, info in self.info.items()
+        }
 
     def tuning(self) -> "Study | None":
         """Return the study that scores every setting on the validation split, if any is to be."""
@@ -233,7 +254,9 @@ class Study:
         trials, n = copy.copy(self), self._file.n_tuning_samples or self._options.n_samples
         trials._options = dataclasses.replace(self._options, references=False, n_samples=n)
         trials.grids = Grids(self.grids.trials())
-        trials.scored, trials._settings, trials._rescore = "val", {}, set()
+        trials.scored, trials.draws, trials._settings, trials.redone = "val", False, {}, set()
+        # Each job of an array must make the same choice, so that rests on the file's own seeds.
+        trials._seeds, trials._added = self._file.seeds, []
         trials.sources = source_hashes(trials.evaluation(Cell("", "", 0)))
         return trials
 
@@ -248,7 +271,7 @@ class Study:
         """Return the cells of the named data sets and models; by default all."""
         chosen = dict.fromkeys(choose("model", name, self.models) for name in models or self.models)
         sets = self._named(datasets) if datasets else self.datasets
-        cells = itertools.starmap(Cell, itertools.product(sets, chosen, self._file.seeds))
+        cells = itertools.starmap(Cell, itertools.product(sets, chosen, self._seeds))
         return [cell for cell in cells if cell.dataset in self._serves[cell.model]]
 
     def evaluation(self, cell: Cell) -> EvaluationPlan:
@@ -282,15 +305,16 @@ class Study:
         seed = cell.seed if task.random_state is None else task.random_state
         return SyntheticTSDataset(task, getattr(self.splits, name), seed=seed, split=name)
 
-    def settings(self, cell: Cell) -> dict[str, Any]:
+    def record(self, cell: Cell) -> Run:
         """Return all that shapes a cell's scores, as far as this study names its parts."""
         if cell not in self._settings:
-            self._settings[cell] = self._describe(cell)
-        return dict(self._settings[cell])
+            self._settings[cell] = Run(**vars(cell), **as_json(self._describe(cell)))
+        return self._settings[cell]
 
     def _describe(self, cell: Cell) -> dict[str, Any]:
         evaluation = self.evaluation(cell).settings
         settings = {name: evaluation[name] for name in _SCORING if name in evaluation}
+        settings |= {"sources": self.sources, "added": self._added}
         for kind in ("method", "metric"):
             for options in settings[f"{kind}s"].values():
                 if options[kind] in self._paths:
@@ -306,46 +330,28 @@ class Study:
             settings["architecture"] = model.settings
         if chosen := self.chosen.get(cell.model):
             settings["tuned"] = chosen
-        return dict(as_json(settings))
-
-    def differences(self, run: Run) -> list[str]:
-        """Return the keys in which a stored cell's settings contradict this study."""
-        later = {"target", "outputs", "domain"}  # which a record leaves out at their defaults
-        settings = Run().model_dump(include=later) | self.settings(Cell.of(run))
-        stored = run.settings | run.model_dump(include=later)
-        if run.dataset not in self.info and "splits" not in stored:
-            # Files that this study does not name decided these.
-            del settings["n_samples"], settings["metrics"], settings["select"]
-        for kind in {"methods", "metrics"} & settings.keys():  # a new label contradicts nothing
-            stored[kind] = migration.current(stored[kind])
-            settings[kind] = {k: v for k, v in settings[kind].items() if k in stored[kind]}
-        settings.pop("tuned", None)  # another choice shows in the methods
-        return [key for key, value in settings.items() if stored.get(key, value) != value]
-
-    def outdated(self, run: Run) -> set[str]:
-        """Return the labels whose stored scores must be made again, as after a change of code."""
-        return self._rescore | {
-            label
-            for kind, hashes in self.sources.items()
-            for label, now in hashes.items()
-            if run.sources.get(kind, {}).get(label, now) != now
+        if info and model:
+            settings["position"] = [
+                [*self.datasets].index(cell.dataset),
+                [*self.models].index(cell.model),
+            ]
+            settings["code"] = self._data_code[cell.dataset] + model.code
+        names = {
+            k: getattr(self._options, k) for k in ("class_names", "channel_names", "sampling_rate")
         }
-
-    def lacks(self, run: Run) -> bool:
-        """Tell whether a stored cell lacks valid scores of any of this study's labels."""
-        own = self.settings(Cell.of(run))
-        new = own["methods"].keys() - run.methods or own["metrics"].keys() - run.metrics
-        return bool(new or self.outdated(run))
-
-    def trained_alike(self, run: Run) -> bool:
-        """Tell whether a stored cell's weights are those that this study would train."""
-        return set(self.differences(run)) <= {*_SCORING}
+        optional = {
+            "names": {k: v for k, v in names.items() if v},
+            "sweep": self.sweeps.get(cell.dataset),
+            "split": self.scored if self.scored != "test" else None,
+            "v1_defaults": self.v1_defaults,
+        }
+        return settings | {name: value for name, value in optional.items() if value}
 
     @property
     def order(self) -> dict[str, list[str]]:
         """The labels of the methods and of the metrics, as the study lists them."""
-        settings = self.settings(Cell("", "", 0))
-        return {kind: list(settings[kind]) for kind in ("methods", "metrics")}
+        run = self.record(Cell("", "", 0))
+        return {kind: list(getattr(run, kind)) for kind in ("methods", "metrics")}
 
     def _named(self, names: Sequence[str]) -> list[str]:
         """Return those data sets; a sweep's name stands for all of its own."""

@@ -2,10 +2,11 @@
 
 import os
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from itertools import chain, repeat
@@ -17,7 +18,6 @@ import torch.distributed as dist
 
 from xts_torch.evaluation.processes import Processes
 from xts_torch.results.results import Results
-from xts_torch.study.cells import FinishedCell, make_cell
 from xts_torch.study.datasets import find_file
 from xts_torch.study.folder import StudyFolder, joined_cells
 from xts_torch.study.plan import Cell, Study
@@ -40,13 +40,13 @@ def run_study(
         config: The path of a study file, the name of a shipped one such as `"quickstart"`, or the
             content of such a file as a dict. Paths in a dict count from the working directory.
         out: A folder for the scores, the weights and the report. A study that was begun there is
-            resumed. Without it, nothing is written.
+            resumed. Without it, nothing is kept.
         device: Where to train and explain. `"auto"` is CUDA if there is one, and otherwise the CPU.
-        overwrite: Replace results in `out` that were made with other settings.
+        overwrite: Write to `out` even if it holds other results, which are not a study's.
 
     Returns:
         The results, with the columns `dataset`, `model` and `seed`. With `out`, they cover
-        everything that the folder holds.
+        every cell of the folder that does not contradict the study.
 
     Examples:
         >>> study = {"datasets": "cbf", "models": "fcn", "methods": "saliency", "metrics": "rma"}
@@ -55,47 +55,27 @@ def run_study(
         6
     """
     content = config if isinstance(config, Mapping) else find_file(str(config))
-    study = Study(content, v1_defaults=out is not None and StudyFolder(Path(out)).has_v1_defaults)
-    cells, made = study.cells(), dict[Cell, FinishedCell]()
-    if out is None:
-        with _repeatable_device(device) as chosen:
-            if (trials := study.tuning()) and len(_in_memory(trials, made, chosen)) < len(cells):
-                study.choose_settings(_joined(trials, made))
-            failures = _in_memory(study, made, chosen)
-    else:
-        failures, _ = run_in_folder(study, cells, StudyFolder(Path(out)), device, overwrite)
-    if len(failures) >= len(cells):
-        raise RuntimeError(failures[0])
-    if out is None:
-        results = _joined(study, made)
-    else:
-        StudyFolder(Path(out)).write_report(study.order)
-        results = Results.load(out)
-    for failure in failures:
-        warn("failed_cell", failure)
-        results.settings["warnings"].append(failure)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = StudyFolder(Path(scratch if out is None else out))
+        study = Study(content, v1_defaults=folder.has_v1_defaults)
+        study.draws, cells = out is not None, study.cells()
+        failures, _ = run_in_folder(study, cells, folder, device, overwrite)
+        if len(failures) >= len(cells):
+            raise RuntimeError(failures[0])
+        results, remarks = folder.join(study, report=out is not None)
+    assert results is not None
+    for problem in (*failures, *remarks):
+        warn("failed_cell", problem)
+        results.settings["warnings"].append(problem)
     return results
-
-
-def _in_memory(study: Study, made: dict[Cell, FinishedCell], device: torch.device) -> list[str]:
-    """Make each cell, on the network that `made` has for it, if any. Return what went wrong."""
-
-    def keep(cell: Cell) -> str:
-        trained = made.pop(cell, None)
-        made[cell] = make_cell(study, cell, device, sys.stderr.isatty(), trained=trained)
-        return made[cell].remark
-
-    return [why for cell in study.cells() if (why := _attempt(cell, keep, Processes()))]
-
-
-def _joined(study: Study, made: dict[Cell, FinishedCell]) -> Results:
-    return joined_cells([(cell.scores, cell.run) for cell in made.values()], study.order)
 
 
 def choose_from(study: Study, folder: StudyFolder) -> None:
     """Give a study the settings that are best in its folder's tuning so far."""
-    if (trials := study.tuning()) and (done := folder.tuning.finished(trials, trials.cells())):
-        study.choose_settings(joined_cells(done, trials.order))
+    if trials := study.tuning():
+        done = [cell for cell in trials.cells() if folder.tuning.is_finished(trials, cell)]
+        if parts := [part for cell in done if (part := folder.tuning.saved(trials, cell))]:
+            study.choose_settings(joined_cells(parts, trials.order))
 
 
 def run_in_folder(
@@ -108,16 +88,18 @@ def run_in_folder(
     """Run the unfinished `cells`. Return what went wrong, and this process's place among all."""
     failures = list[str]()
     with _repeatable_device(device) as chosen, _torchrun_ranks() as processes:
+        folder.prepare(overwrite)
         if trials := study.tuning():
             _say("Tuning on the validation split")
+            folder.tuning.prepare(overwrite)
             # A model's choice rests on all data sets, also on those that were not asked for.
             whole = trials.cells(models=[cell.model for cell in cells])
-            failures = _complete(trials, whole, folder.tuning, chosen, processes, overwrite)
+            failures = _complete(trials, whole, folder.tuning, chosen, processes)
             if processes.rank == 0:
-                folder.tuning.join(trials.order)
+                folder.tuning.join(trials, report=False)
             choose_from(study, folder)
             _say("Scoring the test split")
-        failures += _complete(study, cells, folder, chosen, processes, overwrite)
+        failures += _complete(study, cells, folder, chosen, processes)
     return list(dict.fromkeys(failures)), processes
 
 
@@ -127,35 +109,26 @@ def _complete(
     folder: StudyFolder,
     chosen: torch.device,
     processes: Processes,
-    overwrite: bool,
 ) -> list[str]:
-    with ExitStack() as stack:
-        progress = processes.count == 1 and sys.stderr.isatty()
-        complete = partial(folder.complete, study, device=chosen, progress=progress)
+    progress = processes.count == 1 and sys.stderr.isatty()
+    complete = partial(folder.complete, study, device=chosen, progress=progress)
 
-        def plan() -> list[Cell]:
-            if processes.rank == 0:
-                for note in stack.enter_context(folder.claimed(study, cells, overwrite)):
-                    _say(note)
-            return [cell for cell in cells if not folder.is_finished(study, cell)]
+    def work(own: list[Cell]) -> list[str]:
+        failures, elsewhere = [], list[Cell]()
+        # Cells that another run has in hand come last, in case that run dies.
+        for cell, wait in chain(zip(own, repeat(False)), zip(elsewhere, repeat(True))):
+            with folder.working_on(cell, wait) as ours:
+                if not ours:
+                    _say(f"{cell}: another run is working on it")
+                    elsewhere.append(cell)
+                elif not folder.is_finished(study, cell):
+                    failures.append(_attempt(cell, complete, processes))
+        return failures
 
-        def work(own: list[Cell]) -> list[str]:
-            failures, elsewhere = [], list[Cell]()
-            # Cells that another run has in hand come last, in case that run dies.
-            for cell, wait in chain(zip(own, repeat(False)), zip(elsewhere, repeat(True))):
-                with folder.working_on(cell, wait) as ours:
-                    if not ours:
-                        _say(f"{cell}: another run is working on it")
-                        elsewhere.append(cell)
-                    elif not folder.is_finished(study, cell):
-                        failures.append(_attempt(cell, complete, processes))
-            return failures
-
-        pending = processes.gather(plan)[0]
-        if processes.rank == 0 and len(pending) < len(cells):
-            _say(f"{len(cells) - len(pending)} of {len(cells)} cells are finished already")
-        outcomes = processes.gather(lambda: work(pending[processes.rank :: processes.count]))
-
+    pending = processes.gather(lambda: [k for k in cells if not folder.is_finished(study, k)])[0]
+    if processes.rank == 0 and len(pending) < len(cells):
+        _say(f"{len(cells) - len(pending)} of {len(cells)} cells are finished already")
+    outcomes = processes.gather(lambda: work(pending[processes.rank :: processes.count]))
     return [failure for shard in outcomes for failure in shard if failure]
 
 

@@ -1,29 +1,26 @@
-"""Score a cell's model. Scores that an earlier run of the same weights left are not made again."""
+"""Score a cell's model. Scores that are stored under the same hash are read, not made again."""
 
-import operator
-from dataclasses import replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from xts_torch.data.reading import read
-from xts_torch.evaluation.loop import evaluate
+from xts_torch.evaluation.loop import Outcome, evaluate
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.plots.canvas import render
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
-from xts_torch.results.columns import in_order, item_keys
-from xts_torch.results.integrity import Stored
-from xts_torch.results.migration import current
+from xts_torch.results.columns import RUN_KEYS, in_order, item_keys
 from xts_torch.results.record import Record, Run
-from xts_torch.results.report.pictures import extremes, overall
-from xts_torch.results.storage import EXTREMES, FIGURE, IMPORTANCE
-from xts_torch.support.validity import collect_warnings
-
-Pictures = dict[str, bytes | None]  # by file name
+from xts_torch.results.report.pictures import of_maps
+from xts_torch.results.storage import FIGURE
+from xts_torch.study.store import Pair, Saved, nested, score_keys
 
 _MAX_KEPT = 2**27  # values of attributions held at once, for a picture of the extremes
 _MEASURED = {
+    "audit",
     "batch_size",
     "incremental",
     "incremental_stopped_by",
@@ -37,69 +34,106 @@ _MEASURED = {
 }
 
 
+@dataclass(frozen=True)
+class Scored:
+    """A cell's scores and record, and its pictures by file name."""
+
+    scores: pd.DataFrame
+    run: Run
+    pictures: dict[str, bytes]
+
+
+def with_added(wanted: Run, earlier: Saved | None) -> Run:
+    """Return the record with what `--add` gave the cell before. Of format 1, nothing is dropped."""
+    if earlier is None:
+        return wanted
+    old, changes = earlier.run, dict[str, Any]()
+    added = [*old.methods, *old.metrics] if old.added is None else old.added
+    added = [label for label in added if label not in (*wanted.methods, *wanted.metrics)]
+    for kind in ("methods", "metrics", "scales"):
+        changes[kind] = getattr(wanted, kind) | {
+            k: v for k, v in getattr(old, kind).items() if k in added
+        }
+    changes["sources"] = {
+        k: old.sources.get(k, {}) | wanted.sources.get(k, {}) for k in ("methods", "metrics")
+    }
+    changes["references"] = wanted.references + [k for k in old.references if k in added]
+    return wanted.model_copy(update=changes | {"added": sorted({*added, *(wanted.added or ())})})
+
+
 def score_cell(
     plan: EvaluationPlan,
     wanted: Run,
-    stored: Stored | None,
+    stored: Iterable[Saved],
+    redone: Collection[str],
     predictor: Predictor,
     test: Any,
-    progress: bool,
     draw: bool,
-) -> tuple[pd.DataFrame, dict[str, Any], Pictures]:
-    """Return the `wanted` scores, what the record gains, and pictures if everything was scored."""
-    old_scores, old = stored or (pd.DataFrame(), Run())
-    methods = [k for k, options in wanted.methods.items() if old.methods.get(k) == options]
-    metrics = [k for k, options in wanted.metrics.items() if old.metrics.get(k) == options]
-    explained = operator.attrgetter("n_samples", "select", "target", "outputs", "domain")
-    if not (methods and metrics) or explained(old) != explained(wanted):
-        methods, metrics, old = [], [], Run()
-    # What is no longer computed stays as it was stored.
-    retired = {
-        kind: {k: v for k, v in stored.items() if k not in current(stored)}
-        for kind, stored in (("methods", old.methods), ("metrics", old.metrics))
-    }
-    kept = {"method": [*methods, *retired["methods"]], "metric": [*metrics, *retired["metrics"]]}
-    tables = [old_scores[old_scores[list(kept)].isin(kept).all(axis=1)]] if methods else []
-    measured, pictures = old.model_dump(include=_MEASURED, exclude_unset=True), Pictures()
-    size = (wanted.n_samples or 0) * len(plan.methods) * read(test, [0], wanted=()).x.numel()
-    if output_kind(predictor.output).has_positions:  # at most so many outputs
-        size *= len(plan.options.outputs) if isinstance(plan.options.outputs, tuple) else 6
-    draw = draw and not methods
-    with collect_warnings() as found:
-        for part in (
-            plan.only([label for label in plan.methods if label not in methods], plan.metrics),
-            plan.only(methods, [label for label in plan.metrics if label not in metrics]),
-        ):
-            if part.methods and part.metrics:
-                keep = draw and size <= _MAX_KEPT and plan.options.outputs != "all"
-                part.options = replace(part.options, progress=progress, keep_attributions=keep)
-                new = evaluate(part, predictor, test)
-                tables.append(new.scores)
-                measured |= new.run.model_dump(include=_MEASURED, exclude_unset=True)
-                if draw:
-                    pictures[FIGURE] = render(new.examples.plot(), "png")
-                if new.attributions:
-                    record = Record.of(new.scores, new.run.settings)
-                    pictures[EXTREMES] = extremes(new.scores, record, new.attributions)
-                    pictures[IMPORTANCE] = overall(new.scores, record, new.attributions)
-        scores = in_order(pd.concat(tables), plan.methods, plan.metrics)
-    if (scores.groupby(item_keys(scores))["predicted_class"].nunique() > 1).any():
+) -> Scored:
+    """Score what none of the `stored` results has, and what has a label in `redone`."""
+    keys, found = score_keys(wanted), dict[Pair, Saved]()
+    required = [(a, b) for a in plan.methods for b in plan.metrics]
+    usable = {k: v for k, v in keys.items() if k not in required or not set(k) & set(redone)}
+    for saved in stored:
+        found = {k: saved for k, key in saved.keys.items() if usable.get(k) == key} | found
+    missing: dict[tuple[str, ...], list[str]] = {}
+    for method in plan.methods:
+        if metrics := tuple(b for b in plan.metrics if (method, b) not in found):
+            missing.setdefault(metrics, []).append(method)
+
+    tables, runs, pictures = [], [], dict[str, bytes]()
+    for saved in {id(one): one for one in found.values()}.values():
+        own = [pair for pair, source in found.items() if source is saved]
+        rows = pd.MultiIndex.from_frame(saved.scores[["method", "metric"]]).isin(own)
+        tables.append(saved.scores[rows].drop(columns=list(RUN_KEYS)))
+        others = saved.run.methods.keys() - {method for method, _ in own}
+        standing = [w for w in saved.run.warning_records if w.subject not in others]
+        runs.append(saved.run.model_copy(update={"warning_records": standing}))
+        if all(keys.get(pair) == key for pair, key in saved.keys.items()):  # so none is outdated
+            pictures = pictures or saved.pictures
+    for metrics, methods in missing.items():
+        new, drawn = _evaluated(plan.only(methods, metrics), predictor, test, draw and not pictures)
+        tables.append(new.scores)
+        runs.append(new.run)
+        pictures = pictures or drawn
+    scores = in_order(pd.concat(tables), wanted.methods, wanted.metrics)
+    if found and (scores.groupby(item_keys(scores))["predicted_class"].nunique() > 1).any():
         # Rounding has changed a prediction, so the old scores explain another class than the new.
-        return score_cell(plan, wanted, None, predictor, test, progress, draw)
-    redone = plan.methods.keys() - methods
-    standing = [
-        w
-        for w in old.warning_records
-        if w.subject not in redone and (w.code != "failed" or w.subject in methods)
-    ]
-    failed = {w.subject for w in standing if w.code == "failed"}  # perhaps in earlier words
-    added = [w for w in found.values() if w.code != "failed" or w.subject not in failed]
-    kind = output_kind(predictor.output)
-    gained = {
-        "methods": wanted.methods | retired["methods"],
-        "metrics": wanted.metrics | retired["metrics"],
-        "references": plan.settings["references"],
-        "scales": {label: metric.scale(kind) for label, metric in plan.metrics.items()},
-        "warning_records": [*{w.message: w for w in (*standing, *added)}.values()],
+        return score_cell(plan, wanted, (), redone, predictor, test, draw)
+
+    done = {pair: key for pair, key in keys.items() if pair in found or pair in required}
+    labels = {label for pair in done for label in pair}
+    record = {
+        k: v
+        for run in runs
+        for k, v in run.model_dump(include=_MEASURED, exclude_unset=True).items()
     }
-    return scores, measured | gained, pictures
+    record |= wanted.settings | {"keys": nested(done)}
+    for kind in ("methods", "metrics"):
+        record[kind] = {k: v for k, v in record[kind].items() if k in labels}
+    output = output_kind(predictor.output)
+    record["scales"] = wanted.scales | {
+        k: metric.scale(output) for k, metric in plan.metrics.items()
+    }
+    warnings = {
+        (w.code, w.subject or w.message): w for run in runs[::-1] for w in run.warning_records
+    }
+    return Scored(
+        scores, Run.model_validate(record | {"warning_records": [*warnings.values()]}), pictures
+    )
+
+
+def _evaluated(
+    plan: EvaluationPlan, predictor: Predictor, test: Any, draw: bool
+) -> tuple[Outcome, dict[str, bytes]]:
+    options = plan.options
+    size = (options.n_samples or 0) * len(plan.methods) * read(test, [0], wanted=()).x.numel()
+    if output_kind(predictor.output).has_positions:  # at most so many outputs
+        size *= len(options.outputs) if isinstance(options.outputs, tuple) else 6
+    keep = draw and size <= _MAX_KEPT and options.outputs != "all"
+    plan.options = replace(options, keep_attributions=keep)
+    new = evaluate(plan, predictor, test)
+    pictures = {FIGURE: render(new.examples.plot(), "png")} if draw else {}
+    if new.attributions:
+        pictures |= of_maps(new.scores, Record.of(new.scores, new.run.settings), new.attributions)
+    return new, pictures

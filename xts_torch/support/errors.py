@@ -32,6 +32,10 @@ class NotApplicableError(ValueError):
     """A method cannot serve this kind of model, as one that needs gradients or a convolution."""
 
 
+class TooFewError(ValueError):
+    """There are too few series to measure anything."""
+
+
 class NonFiniteError(ValueError):
     """A series, an attribution or a model's output holds NaN or infinity."""
 
