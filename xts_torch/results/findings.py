@@ -9,10 +9,11 @@ import pandas as pd
 from xts_torch.results import summaries
 from xts_torch.results.audit import SHORTCUT
 from xts_torch.results.columns import SETTING, run_keys
-from xts_torch.results.leaderboard import Leaderboard, listed
+from xts_torch.results.leaderboard import Leaderboard
 from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.record import Record, Run
 from xts_torch.support.entries import with_values
+from xts_torch.support.names import listed
 
 _NAMED = 4  # names in one sentence
 
@@ -26,7 +27,12 @@ class Findings:
 
     @cached_property
     def metrics(self) -> list[str]:
-        return defined_metrics(self.scores)
+        """Those that have any value, without the `costs`."""
+        return [metric for metric in defined_metrics(self.scores) if metric not in self.costs]
+
+    @cached_property
+    def costs(self) -> list[str]:
+        return [metric for metric in defined_metrics(self.scores) if self.record.is_cost(metric)]
 
     @cached_property
     def boards(self) -> list[Leaderboard]:
@@ -94,19 +100,6 @@ class Findings:
         messages = self._by_run(lambda run: [warning.message for warning in run.warning_records])
         messages += [warning.message for warning in self.record.warnings]
         return found + [("Warning", message) for message in messages]
-
-    def caveats_of(self, metric: str) -> list[tuple[str, str]]:
-        """Return those that concern a metric's table. Each stands where it first applies."""
-
-        def concern(label: str) -> set[str]:
-            declared = self.record.declaration(label)
-            return {"Leak", "Shortcut"} if declared is None or "mask" in declared.needs else set()
-
-        first = metric == self.boards[0].metric
-        earlier = self.metrics[: self.metrics.index(metric)] if metric in self.metrics else []
-        own = concern(metric).difference(*map(concern, earlier))
-        elsewhere = set().union(*map(concern, self.metrics))
-        return [c for c in self.caveats if c[0] in own or (first and c[0] not in elsewhere)]
 
     @cached_property
     def weakness(self) -> str:

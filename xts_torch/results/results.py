@@ -1,10 +1,7 @@
 """What `compare` and a study return: from scores to an answer."""
 
-import html
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,9 +11,15 @@ from pandas.io.formats.style import Styler
 from torch import Tensor
 
 from xts_torch.plots.scores import plot_intervals
-from xts_torch.results import integrity, storage, summaries
-from xts_torch.results.attributions import ATTRIBUTIONS, StoredAttributions
-from xts_torch.results.columns import run_keys
+from xts_torch.results import storage, summaries
+from xts_torch.results.attributions import (
+    ByRun,
+    StoredAttributions,
+    attributions_file,
+    read_attributions,
+)
+from xts_torch.results.columns import RUN_KEYS, run_keys
+from xts_torch.results.diagnosis import Diagnosis
 from xts_torch.results.findings import Findings
 from xts_torch.results.importance import Importance
 from xts_torch.results.joining import joined, part_of
@@ -24,11 +27,13 @@ from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
 from xts_torch.results.migration import list_key
 from xts_torch.results.record import Record
 from xts_torch.results.report import pictures
-from xts_torch.results.report.page import write_page
-from xts_torch.results.report.terminal import overview
+from xts_torch.results.report.rendering import as_html, as_page, as_text
+from xts_torch.results.report.sections import first_sections, sections
 from xts_torch.results.setting_columns import with_settings
 from xts_torch.results.styled import styled
 from xts_torch.results.verdict import Verdict, verdict_of
+from xts_torch.support.columns import choose_columns
+from xts_torch.support.files import atomic, current
 from xts_torch.support.schema import Count, parse
 from xts_torch.support.validity import warn
 
@@ -52,10 +57,16 @@ class Results:
 
     scores: pd.DataFrame
     settings: dict[str, Any] = field(default_factory=dict)
-    _attributions: StoredAttributions | None = field(default=None, kw_only=True)
-    _folder: Path | None = field(default=None, init=False)
-    # Of joined results: by caption, what draws or reads each part's pictures.
-    _parts: dict[str, Callable[[], dict[str, bytes]]] = field(default_factory=dict, init=False)
+    _maps: ByRun = field(default_factory=dict, kw_only=True)
+    _drawn: dict[str, bytes] = field(default_factory=dict, kw_only=True)  # pictures, by caption
+    _diagnosis: Diagnosis | None = field(default=None, kw_only=True)
+    _title: str = field(default="", kw_only=True)
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        """What the model relies on, if `assess` had enough series to find that out."""
+        stored = self.settings.get("diagnosis")
+        return self._diagnosis or (Diagnosis.from_settings(stored) if stored else None)
 
     @property
     def attributions(self) -> dict[str, Tensor]:
@@ -64,7 +75,7 @@ class Results:
         Those of a forecast, or of labels per step, are `(N, outputs, C, T)`. It is empty unless
         `compare` was given `keep_attributions=True`.
         """
-        stored = self._attributions
+        stored = self._one_run()[1] if self._maps else None
         return {label: stored.as_given(label) for label in stored.maps} if stored else {}
 
     def verdict(self, metric: str | None = None) -> Verdict:
@@ -95,9 +106,14 @@ class Results:
 
         Returns:
             A table with those columns and `share, low, high`. The shares sum to 1 within each class
-            and output. Channels and classes appear by name, if they have names.
+            and output. Channels and classes appear by name, if they have names. Joined results
+            have a part for each run.
         """
-        return self._importance(method).table(by)
+        tables = []
+        for labels, (scores, stored) in self._runs().items():
+            table = self._importance(method, scores, stored).table(by)
+            tables.append(pd.DataFrame(dict(labels), table.index).join(table) if labels else table)
+        return pd.concat(tables, ignore_index=True)
 
     def plot_importance(self, method: str | None = None) -> Figure:
         """Plot what the model looks at, by class or by output.
@@ -110,7 +126,7 @@ class Results:
         Returns:
             The figure. With one channel, the grey line is one series of that class.
         """
-        return self._importance(method).plot()
+        return self._importance(method, *self._one_run()).plot()
 
     def leaderboard(self, metric: str | None = None) -> pd.DataFrame:
         """Rank the methods by their mean score.
@@ -234,9 +250,8 @@ class Results:
 
     def plot_worst(self, method: str, metric: str, n: int = 6) -> Figure:
         """Plot the samples on which a method scored worst. This needs `keep_attributions=True`."""
-        return pictures.plot_samples(
-            self.scores, self._record, self._stored(), method, metric, parse(Count, n, "n")
-        )
+        (scores, stored), n = self._one_run(), parse(Count, n, "n")
+        return pictures.plot_worst(scores, self._record, stored, method, metric, n)
 
     def report(self, path: str | Path) -> None:
         """Write the report, one HTML file that needs no other.
@@ -244,8 +259,12 @@ class Results:
         Args:
             path: The file to write. One that exists is replaced.
         """
-        title = self._folder.name if self._folder else Path(path).stem
-        write_page(self._findings(), Path(path), title, self._pictures())
+        with atomic(Path(path)) as draft:
+            draft.write_bytes(self.page(self._title or Path(path).stem))
+
+    def page(self, title: str) -> bytes:
+        """Internal: return the report."""
+        return as_page(title, sections(self._findings(), self._pictures()))
 
     @classmethod
     def concat(
@@ -258,15 +277,18 @@ class Results:
             by: The column of `scores` that gets the labels.
 
         Returns:
-            The joined results. They keep the pictures for a report, but not the attributions.
+            The joined results, with their maps. A label must mean the same options in all of them.
         """
         if not isinstance(results, Mapping) or not results:
             raise ValueError("expected a dict {label: results} with at least one entry")
         scores, record = joined({k: (v.scores, v._record) for k, v in results.items()}, by)
-        for warning in (w for w in record.warnings if w.code == "options_differ"):
-            warn(**vars(warning))
         whole = cls(scores, record.settings("parts"))
-        whole._parts = {str(label): part._pictures for label, part in results.items()}
+        [column] = choose_columns(by, RUN_KEYS)
+        for label, part in zip(scores[column].unique().tolist(), results.values(), strict=True):
+            whole._maps |= {
+                tuple({**dict(k), column: label}.items()): v for k, v in part._maps.items()
+            }
+            whole._drawn |= {f"{label}: {k}": v for k, v in part._kept_pictures().items()}
         return whole
 
     def only(
@@ -284,7 +306,8 @@ class Results:
         wanted = {"dataset": dataset, "model": model, "seed": seed}
         scores, record = part_of(self.scores, self._record, wanted)
         key = list_key(self.settings)
-        return type(self)(scores, self.settings | (record.settings(key) if key else {}))
+        maps = {labels: own for labels, own in self._maps.items() if len(_rows_of(scores, labels))}
+        return type(self)(scores, self.settings | (record.settings(key) if key else {}), _maps=maps)
 
     def with_settings(self, table: pd.DataFrame, *names: str) -> pd.DataFrame:
         """Turn settings that are part of a label into columns of their own.
@@ -304,75 +327,79 @@ class Results:
         """Write `scores.csv`, `manifest.json` and, if the maps were kept, `attributions.pt`.
 
         Args:
-            overwrite: Replace files of those names. Otherwise they are an error.
+            overwrite: Replace the results that the folder holds. Otherwise they are an error. A
+                file of one of those names that we did not write is renamed, and kept.
         """
-        folder, stored = Path(folder), self._attributions
-        for name in (storage.SCORES, storage.MANIFEST, *[ATTRIBUTIONS] * bool(stored)):
-            if (folder / name).exists() and not overwrite:
-                raise FileExistsError(
-                    f"{folder / name} exists; choose another folder, or overwrite=True"
-                )
-        if stored:
-            stored.save(folder)
-        storage.write_scores(folder, self.scores)
-        # Without the mark, attributions that lie there from before are never taken for these.
-        settings = {k: v for k, v in self.settings.items() if k != "keep_attributions" or stored}
-        settings.pop("pictures", None)
-        if self._parts and (drawn := self._pictures()):
-            settings["pictures"] = storage.write_pictures(folder, drawn)
-        storage.write_manifest(folder, settings, self.scores)
+        files = self.files()
+        for name in () if overwrite else files:
+            if (path := Path(folder, name)).exists():
+                raise FileExistsError(f"{path} exists; choose another folder, or overwrite=True")
+        storage.write(Path(folder), files)
+
+    def files(self, **others: bytes) -> dict[str, bytes]:
+        """Internal: return the files that `save` writes, by name."""
+        settings = {
+            k: v for k, v in self.settings.items() if k not in ("keep_attributions", "pictures")
+        }
+        if self._maps:  # without the mark, maps that lie there from before are never read
+            settings["keep_attributions"] = True
+            others[storage.ATTRIBUTIONS] = attributions_file(self._maps)
+        if drawn := self._kept_pictures():
+            settings["pictures"] = list(drawn)
+            others |= {f"{storage.PICTURES}/{k}.png": png for k, png in enumerate(drawn.values())}
+        return storage.files_of(self.scores, settings, others)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Results":
-        """Read what `save` or a study wrote. A damaged study is refused, with the remedy.
+        """Read what `save` or a study wrote. A table that has lost rows is refused.
 
         Args:
             folder: The folder of the results, of a study, or of one of its cells.
         """
-        results = cls(*integrity.read_verified(Path(folder)))
-        results._folder = Path(folder).resolve()
-        if results.settings.get("keep_attributions") and (Path(folder) / ATTRIBUTIONS).exists():
-            results._attributions = StoredAttributions.load(Path(folder))
-        if captions := results.settings.get("pictures"):
-            results._parts = {"": partial(storage.read_pictures, results._folder, captions)}
-        return results
+        scores, settings = storage.read(folder := Path(folder))
+        drawn = pictures.read_pictures(folder, settings)
+        maps = current(folder, storage.ATTRIBUTIONS)
+        kept = (
+            read_attributions(maps) if settings.get("keep_attributions") and maps.exists() else {}
+        )
+        return cls(scores, settings, _maps=kept, _drawn=drawn, _title=folder.resolve().name)
 
     def __repr__(self) -> str:
-        verdict, tables, notes = overview(self._findings())
-        lines = (textwrap.fill(note, 100, subsequent_indent="  ") for note in notes)
-        shown = "\n\n".join([textwrap.fill(verdict, 100), *(table.to_string() for table in tables)])
-        return "\n".join([shown, *lines])
+        return as_text(first_sections(self._findings(), {}))
 
     def _repr_html_(self) -> str:
-        verdict, tables, notes = overview(self._findings())
-        first, *rest = (f"<p>{html.escape(text)}</p>" for text in (verdict, *notes))
-        return "".join([first, *(table.to_html() for table in tables), *rest])
+        return as_html(first_sections(self._findings(), self._kept_pictures()))
 
     def _findings(self) -> Findings:
         return Findings(self.scores, self._record)
 
-    def _stored(self) -> StoredAttributions:
-        if self._attributions is None:
+    def _runs(self) -> dict[Any, tuple[pd.DataFrame, StoredAttributions]]:
+        """Return the scores and the maps of each run that has maps."""
+        if not self._maps:
             raise ValueError("no attributions were kept; pass keep_attributions=True to compare")
-        return self._attributions
+        return {labels: (_rows_of(self.scores, labels), own) for labels, own in self._maps.items()}
 
-    def _importance(self, method: str | None) -> Importance:
-        stored, record = self._stored(), self._record
-        method = method or pictures.leading(self.scores, record)
-        return Importance.of(self.scores, record, stored, method)
+    def _one_run(self) -> tuple[pd.DataFrame, StoredAttributions]:
+        if len(runs := self._runs()) > 1:
+            raise ValueError("these results hold the maps of several runs; pick one with only()")
+        return next(iter(runs.values()))
+
+    def _importance(
+        self, method: str | None, scores: pd.DataFrame, stored: StoredAttributions
+    ) -> Importance:
+        record = self._record
+        return Importance.of(scores, record, stored, method or pictures.leading(scores, record))
+
+    def _kept_pictures(self) -> dict[str, bytes]:
+        """Return, by caption, the pictures that cannot be drawn from the maps."""
+        return self._drawn | (self._diagnosis.pictures if self._diagnosis else {})
 
     def _pictures(self) -> dict[str, bytes]:
-        """Return the report's pictures by caption."""
-        found = pictures.stored_pictures(self._folder) if self._folder else {}
-        if self._attributions:
-            for caption, draw in (
-                (pictures.LOOKS_AT, pictures.overall),
-                ("Best and worst samples", pictures.extremes),
-            ):
-                if picture := draw(self.scores, self._record, self._attributions):
-                    found[caption] = picture
-        for label, drawn in self._parts.items():
-            found |= {f"{label}: " * bool(label) + caption: v for caption, v in drawn().items()}
+        found = self._kept_pictures()
+        for labels, (scores, stored) in self._runs().items() if self._maps else ():
+            prefix = "".join(f"{label}: " for _, label in labels)
+            drawn = pictures.of_maps(scores, self._record, stored)
+            found |= {prefix + pictures.CAPTIONS[name]: png for name, png in drawn.items()}
         return found
 
     @property
@@ -383,3 +410,9 @@ class Results:
         ranks = MeanRanks.of(self.scores, self._record, metric)
         warn_unranked(ranks.unranked, metric)
         return ranks
+
+
+def _rows_of(scores: pd.DataFrame, labels: Sequence[tuple[str, Any]]) -> pd.DataFrame:
+    for column, label in labels:
+        scores = scores[scores[column] == label]
+    return scores

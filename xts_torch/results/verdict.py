@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from xts_torch.results.findings import Findings
-from xts_torch.results.leaderboard import Leaderboard, listed, unranked_sentence
+from xts_torch.results.leaderboard import Leaderboard, unranked_sentence
+from xts_torch.support.names import listed
 
 
 @dataclass(frozen=True)

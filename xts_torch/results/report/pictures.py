@@ -1,78 +1,91 @@
 """The report's figures."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from xts_torch.plots.canvas import render, text
 from xts_torch.plots.scores import plot_ranks, plot_sweep
-from xts_torch.results import integrity, storage
+from xts_torch.plots.traces import Traces, plot_traces
+from xts_torch.results import storage
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.columns import SETTING
+from xts_torch.results.examples import plot_batch
 from xts_torch.results.findings import Findings
 from xts_torch.results.importance import Importance
-from xts_torch.results.leaderboard import Leaderboard, MeanRanks
+from xts_torch.results.leaderboard import MeanRanks
 from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record, Run
 from xts_torch.results.verdict import verdict_of
 from xts_torch.support.columns import method_label
 from xts_torch.support.errors import choose
+from xts_torch.support.files import current
 
-LOOKS_AT = "what the model looks at"
+CAPTIONS = {
+    storage.IMPORTANCE: "what the model looks at",
+    storage.EXTREMES: "best and worst samples of the leading method",
+    storage.FIGURE: "the first samples under every method",
+}
 
 
-def plot_samples(
+def _rising(scores: pd.DataFrame, record: Record, method: str, metric: str) -> pd.DataFrame:
+    """Return a method's rows from the worst to the best, each with a `title`."""
+    rows = rows_of_metric(scores, metric)
+    metric, rows = rows["metric"].iloc[0], rows[rows["method"] == method].dropna(subset="value")
+    if rows.empty:
+        raise ValueError(f"{method} has no defined value of {metric}")
+    kind, names = record.kind_of(rows), record.run_of(rows).names
+    titles = [
+        f"sample {row['sample']}, {f'output {row.output}, ' if 'output' in row else ''}"
+        f"{kind.describe(row[kind.columns[0]], row[kind.columns[1]], names)}\n"
+        f"{metric} {row['value']:.3f}"
+        for _, row in rows.iterrows()
+    ]
+    is_rising = record.scale(metric).higher_is_better
+    return rows.assign(title=titles).sort_values("value", ascending=is_rising, kind="stable")
+
+
+def plot_worst(
     scores: pd.DataFrame,
     record: Record,
     stored: StoredAttributions,
     method: str,
     metric: str,
-    n_worst: int,
-    n_best: int = 0,
+    n: int,
 ) -> Figure:
-    """Plot the samples on which a method scored best, and then those on which it scored worst."""
-    rows, method = rows_of_metric(scores, metric), choose("method", method, stored.maps)
-    metric, rows = rows["metric"].iloc[0], rows[rows["method"] == method].dropna(subset="value")
-    if rows.empty:
-        raise ValueError(f"{method} has no defined value of {metric}")
-    rising = rows.sort_values(
-        "value", ascending=record.scale(metric).higher_is_better, kind="stable"
-    )
-    worst, best = rising[:n_worst], rising[n_worst:][::-1][:n_best]
-    truth, names = record.kind_of(rows), record.run_of(rows).names
-    titles = [
-        f"{kind * bool(n_best)}sample {row['sample']}, "
-        f"{f'output {row.output}, ' if 'output' in row else ''}"
-        f"{truth.describe(row[truth.columns[0]], row[truth.columns[1]], names)}\n{metric} "
-        f"{row['value']:.3f}"
-        for kind, part in (("best: ", best), ("worst: ", worst))
-        for _, row in part.iterrows()
-    ]
-    return stored.plot(method, pd.concat([best, worst]), titles, names)
+    """See `Results.plot_worst`."""
+    method = choose("method", method, stored.maps)
+    rows = _rising(scores, record, method, metric)[:n]
+    samples, maps = stored.of_rows(method, rows)
+    return plot_batch(samples, {method: maps}, rows["title"].tolist(), record.run_of(rows).names)
 
 
-def extremes(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> bytes | None:
-    """Return a picture of the leading method's two best and two worst samples, if it has any."""
-    board = Leaderboard(scores, record, None)
-    if not (leader := leading(scores, record)):
-        return None
-    return render(plot_samples(scores, record, stored, leader, board.metric, 2, 2), "png")
-
-
-def overall(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> bytes | None:
-    """Return a picture of what the model looks at, according to the leading method."""
+def of_maps(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> dict[str, bytes]:
+    """Draw the leading method's maps: their mean, and its two best and two worst samples."""
+    drawn, leader = {}, leading(scores, record)
     with suppress(ValueError):  # there is none, or its maps are all 0
-        leader = leading(scores, record)
         figure = Importance.of(scores, record, stored, leader).plot()
         figure.suptitle(
             text(f"according to {leader}"), fontsize="small", color="0.35", x=0.99, ha="right"
         )
-        return render(figure, "png")
-    return None
+        drawn[storage.IMPORTANCE] = render(figure, "png")
+        rising = _rising(scores, record, leader, Findings(scores, record).board().metric)
+        rows = pd.concat({"best": rising[2:][::-1][:2], "worst": rising[:2]})
+        samples, maps = stored.of_rows(leader, rows)
+        masks = [None] * len(maps) if samples.mask is None else samples.mask
+        panels = [
+            Traces(f"{end}: {title}".replace("\n", ", "), x[:, :n], own[:, :n], mask=mask)
+            for (end, _), title, x, own, mask, n in zip(
+                rows.index, rows["title"], samples.x, maps, masks, samples.lengths, strict=True
+            )
+        ]
+        drawn[storage.EXTREMES] = render(plot_traces(panels, record.run_of(rows).names, 3), "png")
+    return drawn
 
 
 def leading(scores: pd.DataFrame, record: Record) -> str:
@@ -83,21 +96,20 @@ def leading(scores: pd.DataFrame, record: Record) -> str:
     return verdict_of(findings).best or str(next(iter(ranked), ""))
 
 
-def stored_pictures(study: Path) -> dict[str, bytes]:
-    """Return the examples that a study's cells hold, of one seed for each data set and model."""
-    folders = integrity.cell_folders(study)
-    runs = {cell: Run.model_validate(storage.read_manifest(cell)["settings"]) for cell in folders}
-    pictures: dict[str, bytes] = {}
-    for cell in sorted(runs, key=lambda cell: (runs[cell].position, runs[cell].seed)):
-        name = runs[cell].name(SETTING)
-        for file, shows in (
-            (storage.IMPORTANCE, LOOKS_AT),
-            (storage.EXTREMES, "best and worst samples of the leading method"),
-            (storage.FIGURE, "the first samples under every method"),
-        ):
-            if (cell / file).exists() and f"{name}: {shows}" not in pictures:
-                pictures[f"{name}: {shows}"] = (cell / file).read_bytes()
-    return pictures
+def read_pictures(folder: Path, settings: Mapping[str, Any]) -> dict[str, bytes]:
+    """Return a folder's pictures. Of a study, those of one seed for each data set and model."""
+    paths = {
+        caption: current(folder, f"{storage.PICTURES}/{number}.png")
+        for number, caption in enumerate(settings.get("pictures", ()))
+    }
+    for run in (Run.model_validate(cell) for cell in settings.get("cells", ())):
+        for name, caption in CAPTIONS.items():
+            path = (
+                folder / storage.CELLS / storage.cell_name(run.dataset, run.model, run.seed) / name
+            )
+            if path.exists():
+                paths.setdefault(f"{run.name(SETTING)}: {caption}", path)
+    return {caption: path.read_bytes() for caption, path in paths.items() if path.exists()}
 
 
 def ranks_figure(ranking: MeanRanks, metric: str) -> Figure:
