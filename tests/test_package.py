@@ -16,6 +16,7 @@ ROWS = [
     "fills",
     "spectra",
     "boxes",
+    "regions",
     "batch",
     "data",
     "predict",

@@ -5,6 +5,7 @@ from .attribution.adapter import CaptumAdapter as CaptumAdapter
 from .data.planting import plant as plant
 from .data.recorded.dataset import RecordedTSDataset as RecordedTSDataset
 from .data.samples import Sample as Sample
+from .data.shuffled import Shuffled as Shuffled
 from .data.synthetic.builder import (
     TimeSeriesBuilder as TimeSeriesBuilder,
     generate_cylinder_bell_funnel as generate_cylinder_bell_funnel,
@@ -53,6 +54,8 @@ from .data.synthetic.window import Window as Window
 from .evaluation.assessment import assess as assess
 from .evaluation.audit import audit as audit
 from .evaluation.comparison import compare as compare
+from .evaluation.diagnosis import diagnose as diagnose
+from .evaluation.explanation import Explanation as Explanation, explain as explain
 from .lightning.callback import AttributionCallback as AttributionCallback
 from .lightning.classifier import TimeSeriesClassifier as TimeSeriesClassifier
 from .lightning.datamodule import SyntheticTSDataModule as SyntheticTSDataModule
@@ -64,6 +67,8 @@ from .plots.data import (
 )
 from .plots.scores import plot_intervals as plot_intervals
 from .predict.predictor import Predictor as Predictor
+from .regions import Region as Region
+from .results.diagnosis import Diagnosis as Diagnosis, Finding as Finding
 from .results.estimates import tabulate_intervals as tabulate_intervals
 from .results.results import Results as Results
 from .results.seeds import over_seeds as over_seeds

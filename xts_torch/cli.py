@@ -49,30 +49,33 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(action=action)
         return subparser
 
+    diagnose = command("diagnose", "diagnose", "say what a trained model relies on")
+    explain = command("explain", "explain", "say why a trained model gave one series its answer")
     assess = command("assess", "assess", "find out which explanation to trust for a trained model")
-    assess.add_argument("test", type=Path, help="a file of the series to explain")
-    assess.add_argument(
-        "--model",
-        required=True,
-        help="module:function that returns your model, or a network of ours to train, such as fcn",
-    )
-    assess.add_argument("--donors", type=Path, help="a file of series, such as the training set")
-    assess.add_argument("--out", type=Path, help="the result folder (default: runs/NAME)")
+    for subparser, out in ((diagnose, "NAME.html"), (explain, "NAME-N.png"), (assess, "runs/NAME")):
+        flag = subparser.add_argument
+        flag("test", type=Path, help="a file of series, such as the test set")
+        flag(
+            "--model",
+            required=True,
+            help="module:function that returns your model, or a network of ours to train, as fcn",
+        )
+        flag("--donors", type=Path, help="a file of other series, such as the training set")
+        flag("--out", type=Path, help=f"where to write (default: {out})")
+        flag("--output", help="what your model returns (default: logits)")
+        flag("--outputs", nargs="+", metavar="N", help="which horizons or steps")
+        flag("--epochs", type=int, help="for a network of ours (default: by the data's size)")
+        flag("--normalization", help="zscore, minmax or none (default)")
+        flag("--seed", type=int, default=0, help="default: 0")
+        flag("--device", help="default: the model's")
+        flag("--overwrite", action="store_true", help="replace what --out holds")
+        _add_table_flags(subparser)
+    explain.add_argument("--sample", type=int, required=True, help="its number, counted from 0")
+    explain.add_argument("--method", help="default: integrated_gradients_typical, or halving")
+    explain.add_argument("--towards", help="the other class, or a value to pass")
     assess.add_argument("--methods", nargs="+", metavar="NAME", help="in place of the default ones")
-    assess.add_argument(
-        "--n-samples", type=int, default=32, help="how many to explain (default: 32)"
-    )
-    assess.add_argument("--output", help="what your model returns (default: logits)")
-    assess.add_argument(
-        "--epochs", type=int, help="for a network of ours (default: by the data's size)"
-    )
-    assess.add_argument("--outputs", nargs="+", metavar="N", help="horizons or steps, or all")
+    assess.add_argument("--n-samples", type=int, default=32, help="how many (default: 32)")
     assess.add_argument("--domain", default="time", help="time (default) or frequency")
-    assess.add_argument("--normalization", help="zscore, minmax or none (default)")
-    assess.add_argument("--seed", type=int, default=0, help="default: 0")
-    assess.add_argument("--device", help="default: the model's")
-    assess.add_argument("--overwrite", action="store_true", help="replace results in the folder")
-    _add_table_flags(assess)
 
     run = command("run", "run", "train, explain and score each cell of a study; resume if begun")
     run.add_argument("study", help="a study file, or the name of a shipped one such as quickstart")
@@ -99,7 +102,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="METHOD",
         help="also score module.function, on the stored or published weights",
     )
-    run.add_argument("--overwrite", action="store_true", help="replace results that conflict")
+    run.add_argument("--overwrite", action="store_true", help="use a folder that is not a study's")
 
     report = command("report", "report", "write report.html again from a study's folder")
     report.add_argument("folder", type=Path)

@@ -30,7 +30,6 @@ _NO_AUDIT = (
 
 
 def run(args: Namespace) -> int:
-    from xts_torch.results.report.terminal import terminal_summary
     from xts_torch.study.folder import StudyFolder
     from xts_torch.study.plan import Study
     from xts_torch.study.runner import choose_from, run_in_folder
@@ -45,47 +44,97 @@ def run(args: Namespace) -> int:
     cells = study.cells(args.datasets, args.models)
     if args.dry_run:
         choose_from(study, folder)
-        for cell, status in folder.statuses(study, cells).items():
-            print(f"{cell}: {status}")
+        for cell in cells:
+            print(f"{cell}: {folder.status(study, cell)}")
         return 0
 
     failures, processes = run_in_folder(study, cells, folder, args.device, args.overwrite)
     if processes.rank > 0:  # a failing rank would make torchrun stop the first before it reports
         return 0
-    if findings := folder.write_report(study.order):
-        print(f"Wrote scores.csv, attributions.png and report.html to {folder.path}\n")
-        print(terminal_summary(findings))
-    for failure in failures:
-        print(f"xts: {failure}", file=sys.stderr)
+    results, remarks = folder.join(study)
+    if results:
+        print(f"Wrote scores.csv, attributions.png and report.html to {folder.path}\n\n{results}")
+    for problem in (*remarks, *failures):
+        print(f"xts: {problem}", file=sys.stderr)
     return int(bool(failures))
 
 
 def assess(args: Namespace) -> int:
     from xts_torch.evaluation.assessment import assess as run_assess
-    from xts_torch.results.storage import SCORES
-    from xts_torch.study.folder import REPORT
-    from xts_torch.study.one_model import load_or_train
+    from xts_torch.results import storage
 
     out = args.out or Path("runs", args.test.stem)
-    if not args.overwrite and any((out / name).exists() for name in (SCORES, REPORT)):
-        raise FileExistsError(f"{out} holds results; choose another --out, or pass --overwrite")
-    real: dict[str, Any] = {"classes": []} if args.output in ("regression", "forecast") else {}
-    donors = read_recorded(args.donors, args, **real) if args.donors else None
-    test = read_recorded(args.test, args, **real)
-    model, test, donors = load_or_train(args, test, donors)
-    options = {key: getattr(args, key) for key in ("n_samples", "seed", "device", "domain")}
-    options["outputs"] = args.outputs[0] if len(args.outputs or ()) == 1 else args.outputs
+    for name in (storage.SCORES, storage.MANIFEST, storage.ATTRIBUTIONS, storage.REPORT):
+        _require_free(out / name, args)
+    model, test, donors, options = _model_and_data(args)
+    options |= {"n_samples": args.n_samples, "domain": args.domain}
     results = run_assess(model, test, args.methods, donors=donors, **options)
-    results.save(out, overwrite=True)
-    results.report(out / REPORT)
-    print(f"{results}\n\nWrote the scores, the maps and {REPORT} to {out}")
+    storage.write(out, results.files(**{storage.REPORT: results.page(out.resolve().name)}))
+    print(f"{results}\n\nWrote the scores, the maps and {storage.REPORT} to {out}")
     return 0
 
 
-def report(args: Namespace) -> int:
-    from xts_torch.study.folder import REPORT, StudyFolder
+def diagnose(args: Namespace) -> int:
+    from xts_torch.evaluation.diagnosis import diagnose as run_diagnose
 
-    if StudyFolder(args.folder).write_report() is None:
+    _require_free(out := args.out or Path(f"{args.test.stem}.html"), args)
+    model, test, donors, options = _model_and_data(args)
+    has_all = donors is not None and set(test.classes) <= set(donors.classes)
+    diagnosis = run_diagnose(
+        model, test.with_classes(donors.classes) if donors and has_all else test, **options
+    )
+    diagnosis.report(out)
+    print(f"{diagnosis}\n\nWrote {out}")
+    return 0
+
+
+def explain(args: Namespace) -> int:
+    from xts_torch.evaluation.explanation import explain as run_explain
+
+    _require_free(out := args.out or Path(f"{args.test.stem}-{args.sample}.png"), args)
+    model, test, donors, options = _model_and_data(args)
+    if not 0 <= args.sample < len(test):
+        raise ValueError(f"--sample: expected 0 to {len(test) - 1}, got {args.sample}")
+    options |= {"method": args.method, "towards": args.towards}
+    explanation = run_explain(model, test[args.sample], donors=donors or test, **options)
+    _write_figure(explanation.plot(), out)
+    print(f"{explanation}\n\nWrote {out}")
+    return 0
+
+
+def _model_and_data(
+    args: Namespace,
+) -> tuple[Any, RecordedTSDataset, RecordedTSDataset | None, dict[str, Any]]:
+    """Return the model, the series to explain, the donors, and how to run the model."""
+    from xts_torch.study.one_model import load_or_train
+
+    real: dict[str, Any] = {"classes": []} if args.output in ("regression", "forecast") else {}
+    donors = read_recorded(args.donors, args, **real) if args.donors else None
+    model, test, donors = load_or_train(args, read_recorded(args.test, args, **real), donors)
+    outputs = args.outputs[0] if len(args.outputs or ()) == 1 else args.outputs
+    return model, test, donors, {"seed": args.seed, "device": args.device, "outputs": outputs}
+
+
+def _require_free(path: Path, args: Namespace) -> None:
+    if path.exists() and not args.overwrite:
+        raise FileExistsError(f"{path} exists; choose another --out, or pass --overwrite")
+
+
+def _write_figure(figure: Any, path: Path) -> None:
+    from xts_torch.plots.canvas import render
+
+    with atomic(path) as draft:
+        draft.write_bytes(render(figure, path.suffix.removeprefix(".") or "png"))
+
+
+def report(args: Namespace) -> int:
+    from xts_torch.results.storage import REPORT
+    from xts_torch.study.folder import StudyFolder
+
+    results, remarks = StudyFolder(args.folder).join()
+    for remark in remarks:
+        print(f"xts: {remark}", file=sys.stderr)
+    if results is None:
         raise FileNotFoundError(f"{args.folder} has no finished cell yet")
     print(f"Wrote {args.folder / REPORT}")
     return 0
@@ -105,7 +154,6 @@ def audit(args: Namespace) -> int:
 
 
 def plot(args: Namespace) -> int:
-    from xts_torch.plots.canvas import render
     from xts_torch.plots.data import plot_components, plot_recorded
 
     name, data, out = _one_dataset(args, ".png")
@@ -113,9 +161,7 @@ def plot(args: Namespace) -> int:
         x, _, masks = data[:3]  # a process has no components; the mask is its last output's
         data = RecordedTSDataset(x, None, mask=masks[:, -1], data_format=data.data_format)
     figure = plot_components(data) if isinstance(data, SyntheticTSDataset) else plot_recorded(data)
-    picture = render(figure, out.suffix.removeprefix(".") or "png")
-    with atomic(out) as draft:
-        draft.write_bytes(picture)
+    _write_figure(figure, out)
     print(f"Wrote samples of {name} to {out}")
     return 0
 
@@ -169,9 +215,7 @@ def _one_dataset(args: Namespace, suffix: str) -> tuple[str, Dataset, Path]:
     datasets = _datasets(args, only_one=True)
     if len(datasets) > 1:
         raise ValueError(f"{args.source}: choose a data set with --name: {', '.join(datasets)}")
-    out = args.out or Path(Path(args.source).stem + suffix)
-    if out.exists() and not args.overwrite:
-        raise FileExistsError(f"{out} exists; choose another --out, or pass --overwrite")
+    _require_free(out := args.out or Path(Path(args.source).stem + suffix), args)
     [(name, dataset)] = datasets.items()
     return name, dataset, out
 

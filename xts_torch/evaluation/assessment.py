@@ -1,5 +1,6 @@
 """One call for a trained model: which explanation to trust, and what the model looks at."""
 
+import dataclasses
 from typing import Any
 
 import torch
@@ -7,12 +8,14 @@ import torch
 from xts_torch.attribution.perturbations import N_ORDERS, N_SEGMENTS
 from xts_torch.data.reading import read, require_dataset
 from xts_torch.evaluation.comparison import compare
+from xts_torch.evaluation.diagnosis import diagnosed
 from xts_torch.evaluation.plan import OptionalMethods
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.seeding import private_generators
 from xts_torch.results.results import Results
 from xts_torch.support.entries import Entries
+from xts_torch.support.errors import TooFewError
 
 _DEFAULTS = {"references": True, "keep_attributions": True}
 _METHODS = (
@@ -35,6 +38,7 @@ def assess(
     *,
     donors: Any = None,
     n_samples: int | None = 32,
+    diagnose: bool = True,
     **compare_keywords: Any,
 ) -> Results:
     """Find out which explanation to trust for a trained model, and what that model looks at.
@@ -52,11 +56,12 @@ def assess(
             A default is left out, with a note, if it cannot serve the model or would take over
             1,000 passes a sample.
         n_samples: How many samples to explain. None takes all.
+        diagnose: Also run `diagnose` on the data, if it has enough series.
         **compare_keywords: Any other keyword of `compare`.
 
     Returns:
-        The `Results`. Print them for the verdict and the leaderboard. `importance()` tells what the
-        model looks at, and `report(path)` writes all of it as a page.
+        The `Results`. Print them for what the model relies on, the verdict and the leaderboard.
+        `report(path)` writes all of it as a page.
 
     Examples:
         >>> import torch
@@ -78,7 +83,18 @@ def assess(
         keywords["metrics"] = ["faithfulness", *by_mask, "runtime"]
     if methods is None:
         methods = _default_methods(first.x.shape[1], options.view.n_points(first.x.shape[2]))
-    return compare(model, data, methods, donors=donors, n_samples=n_samples, **keywords)
+    results = compare(model, data, methods, donors=donors, n_samples=n_samples, **keywords)
+    if model is None or not diagnose:
+        return results
+    first_output = results.scores["output"].iloc[0] if "output" in results.scores else None
+    running = dataclasses.replace(options, domain="time", outputs=first_output, donors=donors)
+    try:
+        diagnosis = diagnosed(model, data, None, running)
+    except TooFewError as error:
+        notes = [*results.settings.get("notes", ()), f"The model was not diagnosed: {error}."]
+        return dataclasses.replace(results, settings=results.settings | {"notes": notes})
+    settings = results.settings | {"diagnosis": diagnosis.settings}
+    return dataclasses.replace(results, settings=settings, _diagnosis=diagnosis)
 
 
 def _default_methods(n_channels: int, n_steps: int) -> OptionalMethods:

@@ -81,8 +81,11 @@ def plot_attributions(
         draw_series(axes[0, column], line, marked, decoys, names)
         axes[0, column].set_title(text(titles[column]) if titles else f"sample {row}")
         for ax, values in zip(axes[1:, column], maps.values(), strict=True):
-            _draw_attribution(ax, values[row, :, :end], line, marked, decoys, names)
+            _draw_attribution(ax, values[row, :, :end], marked, decoys, names)
         label_time(axes[-1, column], names)
+    for ax in axes[0, 1:] if series.shape[1] <= MAX_LINES else ():  # so that an offset shows
+        ax.sharey(axes[0, 0])
+        ax.autoscale(axis="y")
     add_channel_legend(figure, axes[0, 0])
     for ax, name in zip(axes[:, 0], ["series", *maps], strict=True):
         ax.set_ylabel(text(name), rotation=0, ha="right", va="center")
@@ -92,7 +95,6 @@ def plot_attributions(
 def _draw_attribution(
     ax: Axes,
     values: Tensor,
-    series: Tensor,
     mask: Tensor | None,
     decoys: Tensor | None,
     names: Names,
@@ -100,9 +102,7 @@ def _draw_attribution(
     if len(values) > 1:
         draw_heat_map(ax, values, mask, decoys, names)
         return
-    heights, line = values[0].cpu().double().numpy(), series[0].cpu().double().numpy()
-    scaled = np.interp(line, (line.min(), line.max()), (min(0, heights.min()), heights.max()))
-    ax.plot(scaled, color="0.7", linewidth=0.6, zorder=1)
+    heights = values[0].cpu().double().numpy()
     ax.stairs(heights, np.arange(len(heights) + 1) - 0.5, fill=True, color="C0", zorder=2)
     if mask is not None:
         shade_mask(ax, mask[0])

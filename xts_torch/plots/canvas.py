@@ -13,11 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from xts_torch.support.names import Names
+from xts_torch.support.names import TIME_UNITS, Names, time_unit
 
 MASK_COLOR, DECOY_COLOR = "#e69f00", "0.45"
 UNNAMED = Names()
-_UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}  # in seconds
 MAX_LINES = 4  # more channels than this become a heat map
 
 
@@ -90,9 +89,8 @@ def label_time(ax: Axes, names: Names) -> None:
     if not names.sampling_rate:
         ax.set_xlabel("step")
         return
-    seconds = ax.get_xlim()[1] / names.sampling_rate
-    unit = next((k for k in _UNITS if seconds >= 3 * _UNITS[k]), "s")
-    _label_in_units(ax, names.sampling_rate * _UNITS[unit])
+    unit = time_unit(ax.get_xlim()[1] / names.sampling_rate)
+    _label_in_units(ax, names.sampling_rate * TIME_UNITS[unit])
     ax.set_xlabel(f"time ({unit})")
 
 
@@ -117,20 +115,21 @@ def add_channel_legend(figure: Figure, ax: Axes) -> None:
         figure.legend(ax.lines, labels, loc="outside upper right", ncols=4, frameon=False)
 
 
-def _runs(mask: Tensor) -> Any:
+def runs_of(mask: Tensor) -> Any:
+    """Return the two edges of each run of marked steps in `(T,)`."""
     edges = np.flatnonzero(np.diff(np.pad(mask.cpu().bool().numpy(), 1))) - 0.5
     return edges.reshape(-1, 2)
 
 
 def shade_mask(ax: Axes, mask: Tensor, color: str = MASK_COLOR) -> None:
     """Shade each run of masked steps in `(T,)`."""
-    for start, end in _runs(mask):
+    for start, end in runs_of(mask):
         ax.axvspan(start, end, color=color, alpha=0.22, linewidth=0)
 
 
 def hatch_decoys(ax: Axes, decoys: Tensor, color: str = DECOY_COLOR) -> None:
     """Hatch each run of a decoy's steps in `(T,)`."""
-    for start, end in _runs(decoys):
+    for start, end in runs_of(decoys):
         ax.axvspan(start, end, fill=False, edgecolor=color, hatch="///", alpha=0.35, linewidth=0)
 
 
@@ -152,7 +151,7 @@ def draw_heat_map(
     bar = ax.figure.colorbar(shown, cax=ax.inset_axes((1.015, 0, 0.025, 1)), ticks=MaxNLocator(3))
     bar.ax.tick_params(labelsize="x-small")
     bar.ax.yaxis.get_offset_text().set_fontsize("x-small")
-    rows = range(0, len(image), math.ceil(len(image) / 12))
+    rows = labelled_channels(np.abs(image).sum(1))
     labels = [text(names.channels[k]) if names.channels else str(k) for k in rows]
     ax.set_yticks(rows, labels, fontsize="small" if len(rows) < 8 else "x-small")
     for marked, color, style in ((decoys, "0.15", "dotted"), (mask, MASK_COLOR, "solid")):
@@ -160,6 +159,15 @@ def draw_heat_map(
             ax.add_collection(
                 LineCollection(_outline(marked), colors=color, linestyles=style, linewidths=1.8)
             )
+
+
+def labelled_channels(weights: Any) -> list[int]:
+    """Return the rows of a heat map that get a label: the heaviest, as far as there is room."""
+    room, rows = math.ceil(len(weights) / 12), list[int]()
+    for row in np.argsort(-weights, kind="stable").tolist():
+        if all(abs(row - other) >= room for other in rows):
+            rows.append(row)
+    return sorted(rows)
 
 
 def _outline(mask: Tensor) -> list[Any]:

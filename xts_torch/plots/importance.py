@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from xts_torch.plots.canvas import grid, label_lags, label_time, text
 from xts_torch.support.names import Names
 
+_MOST_CHANNELS = 12
+
 
 def plot_shares(
     panels: Mapping[str, tuple[NDArray[Any], NDArray[Any]]], names: Names, lags: bool
@@ -20,20 +22,24 @@ def plot_shares(
     """Plot each panel's shares `(C, T)`. One channel is drawn over an example of its series."""
     n_channels = len(next(iter(panels.values()))[0])
     n_columns = 1 if len(panels) < 3 else 2
-    height = 1.3 if n_channels == 1 else 0.55 + 0.15 * min(12, max(4, n_channels))
+    height = 1.3 if n_channels == 1 else 0.55 + 0.15 * min(_MOST_CHANNELS, max(4, n_channels))
     figure, axes = grid(
         math.ceil(len(panels) / n_columns), n_columns, (5 / n_columns**0.8, height), sharex=True
     )
     top = max(shares.max() for shares, _ in panels.values())
+    every = [series for _, series in panels.values()]
     for ax, (title, (shares, series)) in zip(axes.flat, panels.items(), strict=False):
         ax.set_title(text(title), fontsize="medium", loc="left")
         if n_channels == 1:
-            _draw_one_channel(ax, shares[0], series[0], top)
+            _draw_one_channel(ax, shares[0], series[0], top, (np.nanmin(every), np.nanmax(every)))
             continue
-        image = ax.imshow(shares, "Blues", aspect="auto", interpolation="nearest", vmin=0, vmax=top)
-        rows = range(0, n_channels, math.ceil(n_channels / 12))
+        # Of many channels, only the heaviest get a row, so that each can be read.
+        rows = sorted(np.argsort(-shares.sum(1), kind="stable")[:_MOST_CHANNELS].tolist())
+        image = ax.imshow(
+            shares[rows], "Blues", aspect="auto", interpolation="nearest", vmin=0, vmax=top
+        )
         labels = [f"{text(names.of_channel(k))} {shares[k].sum():4.0%}" for k in rows]
-        ax.set_yticks(rows, labels, fontsize="x-small")
+        ax.set_yticks(range(len(rows)), labels, fontsize="x-small")
     for ax in axes.flat[len(panels) :]:
         ax.set_visible(False)
     for ax in axes.flat[max(0, len(panels) - n_columns) : len(panels)]:
@@ -53,9 +59,14 @@ def plot_shares(
     return figure
 
 
-def _draw_one_channel(ax: Axes, shares: NDArray[Any], series: NDArray[Any], top: float) -> None:
+def _draw_one_channel(
+    ax: Axes, shares: NDArray[Any], series: NDArray[Any], top: float, ends: tuple[float, float]
+) -> None:
     ax.stairs(shares, np.arange(len(shares) + 1) - 0.5, fill=True, color="C0", alpha=0.8)
-    scaled = np.interp(series, (np.nanmin(series), np.nanmax(series)), (0.05 * top, top))
-    ax.plot(scaled, color="0.35", linewidth=0.8)
+    values = ax.twinx()
+    values.plot(series, color="0.35", linewidth=0.8)
+    values.update_datalim([(0, end) for end in ends])
+    values.tick_params(labelsize="x-small", colors="0.35")
+    values.spines["top"].set_visible(False)
     ax.set(xlim=(-0.5, len(shares) - 0.5), ylim=(0, 1.05 * top))
     ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -1,5 +1,6 @@
 """Donors: real series that the model answers differently, to take the place of removed points."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -73,7 +74,8 @@ class DonorPool:
     def __init__(
         self, model: PreparedModel, explained: Any, like: Batch, by_label: bool = False
     ) -> None:
-        self.model, given = model, model.options.donors
+        self.model, self.source = model, model.options.donors
+        given, self._form = self.source, _form(like)
         self.seed, self.n_donors = model.options.seed, model.options.n_donors
         wanted = precision_for(model.predictor) + (("y",) if by_label else ())
         blocks = pool_blocks(explained if given is None else given, like.layout, self.seed, wanted)
@@ -96,6 +98,15 @@ class DonorPool:
             self.boundary = self.boundary.where(self._varies(), torch.inf)
         self.classes = model.kind.classes(self.outputs, self.boundary[:, None])
         self._median = functools.lru_cache(maxsize=64)(self._median_and_nearest)
+
+    def reused(self, model: PreparedModel, like: Batch) -> "DonorPool | None":
+        """Return the pool for another call, unless the series or the model's answers differ."""
+        same = copy.copy(self)
+        same.model, same.seed = model, model.options.seed
+        if _form(like) != self._form or model.device != self.model.device:
+            return None
+        now, before = same._outputs_for(self.series[:4]), self.outputs[:, :4]
+        return same if now.shape == before.shape and now.allclose(before, 1e-4, 1e-5) else None
 
     def _run(self, parts: list[Batch], like: Batch) -> tuple[Batch, Tensor, Tensor]:
         """Return the series as the model can read them, their hashes and their outputs."""
@@ -209,6 +220,10 @@ def distances(series: Tensor, other: Tensor) -> Tensor:
     """Return the squared distance of each of `(P, C, T)` from `(C, T)`, in no channel's unit."""
     variance = series.var((0, 2), correction=0)
     return ((series - other).square().sum(2) / variance.where(variance > 0, 1)).sum(1)
+
+
+def _form(like: Batch) -> tuple[Any, ...]:
+    return like.x.shape[1:], like.valid is None, sorted(like.extras)
 
 
 def _at_positions(table: Tensor, batch: Batch) -> Tensor:

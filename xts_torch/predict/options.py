@@ -17,6 +17,9 @@ Target = Literal["predicted", "true"]
 
 _Names = Annotated[Sequence[str] | None, validated_by(lambda names: names)]  # checked with the data
 
+_RUNNING = {"batch_size", "seed", "device", "output", "outputs", "data_format", "progress"}
+_RUNNING |= {"class_names", "channel_names", "sampling_rate"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -48,6 +51,16 @@ class Options:
             if (value := getattr(self, option.name)) is not option.default:
                 object.__setattr__(self, option.name, parse(option.type, value, option.name))
         object.__setattr__(self, "outputs", View.parse(self.outputs, self.domain).outputs)
+
+    @classmethod
+    def for_running(cls, **keywords: Any) -> "Options":
+        """Check the keywords of a call that runs a model for one output, and scores no maps."""
+        if unknown := keywords.keys() - _RUNNING:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        options = cls(**keywords)
+        if options.outputs == "all" or len(options.outputs or ()) > 1:
+            raise ValueError("outputs: expected one horizon or step")
+        return options
 
     @property
     def view(self) -> View:

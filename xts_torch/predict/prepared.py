@@ -70,7 +70,7 @@ class PreparedModel:
         self.mixes_rows = False  # so that each series must go through it alone
         self.classes: Tensor | None = None  # the label of each column, unless that is its number
         self.known_classes: list[Any] | None = None  # likewise, if `y` holds positions in a list
-        self.names = first.names
+        self.names, self._shape = first.names, first.x.shape[1:]
         self.columns: list[int] | None = None  # the model's own, in the order of the data's classes
         self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
 
@@ -117,6 +117,23 @@ class PreparedModel:
             if found.tolist() in ([*range(1, self.n_targets + 1)], [-1, 1]):
                 self.classes = found if len(found) == self.n_targets else None
             self.labels(y, len(y))  # which refuses any others before the work begins
+
+    def user_names(self) -> Names:
+        """Return what the user calls the model's classes and the channels."""
+        options, (n_channels, n_steps), names = self.options, self._shape, self.names
+        if self.known_classes is not None:
+            names = dataclasses.replace(names, classes=self.known_classes)
+        elif self.classes is not None and not names.classes:
+            names = dataclasses.replace(names, classes=self.classes.tolist())
+        names = names.replaced(
+            n_channels, options.class_names, options.channel_names, options.sampling_rate
+        )
+        is_given = options.class_names is not None and self.kind.has_classes and self.exists
+        if is_given and len(names.classes) < self.n_targets:
+            raise ValueError(
+                f"class_names: expected one for each of the model's {self.n_targets} classes"
+            )
+        return dataclasses.replace(names, spectrum_of=n_steps if self.view.in_frequency else None)
 
     def modules(self) -> Iterator[tuple[str, nn.Module]]:
         """Yield the model's modules with their paths."""

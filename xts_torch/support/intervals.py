@@ -77,12 +77,19 @@ def t_interval(values: Values, bounds: Bounds = ANYWHERE) -> tuple[float, float,
     return mean, *student(mean, [variance_of_mean(values)], bounds)
 
 
+def wilson(share: float, n: int) -> Bounds:
+    """Return Wilson's interval for a share of `n` trials, which need not be a whole number."""
+    pull = stats.norm.ppf(0.975) ** 2 / n
+    middle, margin = share + pull / 2, math.sqrt(pull * (share * (1 - share) + pull / 4))
+    low, high = (float(middle + end) / (1 + pull) for end in (-margin, margin))
+    return float(low if share > 0 else 0), float(high if share < 1 else 1)
+
+
 def mean_with_interval(values: Values, bounds: Bounds, name: str, prefix: str = "") -> Row:
     found: tuple[Any, ...]
     if bounds == (0, 1) and len(values) > 1 and np.isin(values, bounds).all():
         # Hits and misses: the others have no width when all are hits.
-        hits = stats.binomtest(int(values.sum()), len(values))
-        found = (hits.statistic, *hits.proportion_ci(method="wilson"))
+        found = (values.mean(), *wilson(values.mean(), len(values)))
     elif len(values) < FEW:
         found = t_interval(values, bounds)
     else:

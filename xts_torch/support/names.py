@@ -7,6 +7,8 @@ from typing import Any
 from xts_torch.support.errors import DefinitionError
 from xts_torch.support.schema import Positive, parse, plain
 
+TIME_UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}  # in seconds
+
 
 @dataclass(frozen=True)
 class Names:
@@ -45,8 +47,8 @@ class Names:
     ) -> "Names":
         """Check the names that a user gave, and put them in the place of these."""
         classes, channels = (
-            _listed(class_names, "class_names"),
-            _listed(channel_names, "channel_names"),
+            _given(class_names, "class_names"),
+            _given(channel_names, "channel_names"),
         )
         if channels and len(channels) != n_channels:
             raise DefinitionError(
@@ -77,8 +79,40 @@ class Names:
     def of_channel(self, number: int) -> str:
         return self.channels[number] if self.channels else f"channel {number}"
 
+    def quoted_class(self, number: int) -> str:
+        """Return a class as a sentence names it."""
+        name = self.of_class(number)
+        return f'"{name}"' if name in self.classes else name
 
-def _listed(given: Any, keyword: str) -> list[str]:
+    def quoted_channel(self, number: int) -> str:
+        return f'"{self.channels[number]}"' if self.channels else self.of_channel(number)
+
+    def duration(self, n_steps: int) -> str:
+        """Return a number of steps in words; as a time, if the rate is known."""
+        if not self.sampling_rate:
+            return "1 step" if n_steps == 1 else f"{n_steps} steps"
+        seconds = n_steps / self.sampling_rate
+        unit = time_unit(seconds)
+        return f"{seconds / TIME_UNITS[unit]:.4g} {unit}"
+
+    def stretch(self, start: int, stop: int) -> str:
+        """Return words such as "from 1.2 s to 1.5 s"."""
+        if self.sampling_rate:
+            return f"from {self.duration(start)} to {self.duration(stop)}"
+        return f"at step {start}" if stop == start + 1 else f"from step {start} to step {stop - 1}"
+
+
+def time_unit(seconds: float) -> str:
+    """Return the largest unit of which that time holds a few."""
+    return next((unit for unit, size in TIME_UNITS.items() if seconds >= 3 * size), "s")
+
+
+def listed(names: list[str]) -> str:
+    """Join names as a sentence does."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _given(given: Any, keyword: str) -> list[str]:
     listed = [given] if isinstance(given, str) else () if given is None else plain(given)
     names = [*map(str, parse(list[Any], listed, keyword))]
     if len(set(names)) < len(names):

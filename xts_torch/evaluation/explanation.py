@@ -1,0 +1,317 @@
+"""Say why a model gave one series its answer, and what would change that."""
+
+import dataclasses
+import math
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+import torch
+from matplotlib.figure import Figure
+from pydantic import Field
+from torch import Tensor
+
+from xts_torch.attribution.adapter import parse_method
+from xts_torch.batch import Batch
+from xts_torch.data.reading import is_ours, layout_of, read, underlying
+from xts_torch.evaluation.counterfactual import Search, cost, stretches_of
+from xts_torch.plots.canvas import render
+from xts_torch.plots.traces import Traces, plot_traces
+from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.donors import DonorPool, distances, stretched
+from xts_torch.predict.labels import places_among
+from xts_torch.predict.options import Options
+from xts_torch.predict.predictor import Model, precision_for
+from xts_torch.predict.prepared import PreparedModel
+from xts_torch.predict.preparing import prepared
+from xts_torch.support.entries import parse_entries
+from xts_torch.support.errors import NotApplicableError
+from xts_torch.support.names import Names, listed
+from xts_torch.support.schema import Number, Positive, parse
+from xts_torch.support.tensors import as_tensor
+from xts_torch.support.validity import collect_warnings
+
+_N_NEAREST = 3
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """One prediction, explained. Print it for its `text`. Its tensors are shaped like the series.
+
+    Attributes:
+        prediction: The class, as the model's column; or the real output.
+        probability: Of that class; None for a real output.
+        counterfactual: The series with a few stretches from another, so that the model's answer is
+            `alternative`. `changed` marks them. All three are None if none was found.
+        donors: The pool with the model's answers. As `donors=`, it saves the next call that work.
+    """
+
+    prediction: float
+    probability: float | None
+    attribution: Tensor
+    counterfactual: Tensor | None
+    changed: Tensor | None
+    alternative: float | None
+    text: str
+    donors: DonorPool
+    _traces: Traces
+    _names: Names
+
+    def plot(self) -> Figure:
+        """Plot the channels that matter. Red speaks for the answer, and blue against it."""
+        return plot_traces([self._traces], self._names, 6)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_png_(self) -> bytes:
+        return render(self.plot(), "png")
+
+
+def explain(
+    model: Model,
+    x: Any,
+    *,
+    donors: Any,
+    method: Any = None,
+    towards: int | float | str | None = None,
+    probability: float = 0.9,
+    **how_to_run_the_model: Any,
+) -> Explanation:
+    """Explain one prediction with a map, and with a small change that gives another answer.
+
+    Args:
+        x: One series, `(C, T)` or `(T,)`, or one sample of a dataset. It needs no label.
+        donors: Other series, such as the training set: a dataset or an array. Its names for the
+            classes and channels are used. The `donors` of an earlier explanation also serve.
+        method: One method, as `compare` takes it. By default `integrated_gradients_typical`, or
+            `halving` if the model has no gradient.
+        towards: The class that the counterfactual is to have, by name or by column; by default any
+            other. For a real output, a value to pass; by default the donors' median.
+        probability: What the model must give the new class. If it gives the other series less than
+            that, as much is enough.
+        **how_to_run_the_model: As for `diagnose`.
+
+    Examples:
+        >>> pool = torch.zeros(2, 1, 40)
+        >>> pool[0, 0, 10:14] = 1
+        >>> e = explain(lambda x: 9 * x[:, 0, 10:14].amin(1) - 4, pool[1], donors=pool)
+        >>> e.prediction, e.alternative, e.changed.nonzero()[:, 1].tolist()
+        (0, 1, [10, 11, 12, 13])
+    """
+    earlier = donors if isinstance(donors, DonorPool) else None
+    donors = earlier.source if earlier else donors
+    options = dataclasses.replace(Options.for_running(**how_to_run_the_model), donors=donors)
+    least = parse(Annotated[Positive, Field(le=1)], probability, "probability")
+    sample = _one_sample(x, donors, options, model)
+    with collect_warnings(), prepared(model, sample, options) as runner:
+        runner.view = dataclasses.replace(runner.view, outputs=runner.view.outputs[:1])
+        pool = (earlier and earlier.reused(runner, sample)) or DonorPool(runner, None, sample)
+        batch = pool.attach(runner.ask(sample), typical=True)
+        if not runner.is_defined(batch).all():
+            raise ValueError("outputs: this step lies in the series' padding")
+        maps = _attribution(runner, batch, method)
+        with torch.no_grad():
+            goal = _Goal.of(runner, pool, batch, towards)
+            found = _counterfactual(runner, pool, batch, goal, least)
+            return _explanation(runner, pool, batch, maps, goal, found, sample)
+
+
+def _one_sample(x: Any, donors: Any, options: Options, model: Model) -> Batch:
+    """Read the series and its further inputs, in the donors' layout and under their names."""
+    if isinstance(x, tuple) or (isinstance(x, list) and hasattr(x[0], "shape") and len(x[0].shape)):
+        x = x[0]
+    fields = {**x} if isinstance(x, Mapping) else {"x": x}
+    series = as_tensor(fields.get("x", ()))
+    series = series[0] if series.ndim == 3 and len(series) == 1 else series
+    if series.ndim not in (1, 2) or not series.numel():
+        raise ValueError(f"x: expected one series (C, T) or (T,), got {tuple(series.shape)}")
+    if (
+        series.dtype == torch.float64
+        and not isinstance(fields["x"], Tensor)
+        and not precision_for(model)
+    ):
+        series = series.float()  # as a dataset gives it
+    layout = layout_of(donors, options.data_format)
+    data_format = layout.data_format if layout.declared or is_ours(donors) else None
+    batch = read([fields | {"x": series}], [0], data_format, wanted=())
+    return dataclasses.replace(batch, names=Names.of(underlying(donors)[0]))
+
+
+def _attribution(model: PreparedModel, batch: Batch, method: Any) -> Tensor:
+    if method is None:
+        try:
+            return _attribution(model, batch, "integrated_gradients_typical")
+        except NotApplicableError:
+            return _attribution(model, batch, "halving")
+    found = parse_entries(method, "method", partial(parse_method, options=model.options))
+    if len(found) > 1:
+        raise ValueError("method: expected one")
+    [(label, explainer)] = found.items()
+    explainer = explainer.fitted(batch, model.view)
+    explainer.require_finite(maps := explainer.explain(model, batch), label, model, batch)
+    return explainer.as_returned(maps, batch, model)[0]
+
+
+@dataclass(frozen=True)
+class _Goal:
+    """The `classes` that would do as another answer. A real output has two, at `boundary`."""
+
+    classes: Tensor
+    boundary: Tensor
+
+    @classmethod
+    def of(cls, model: PreparedModel, pool: DonorPool, batch: Batch, towards: Any) -> "_Goal":
+        assert batch.clean is not None
+        boundary = pool.boundary[(model.view.outputs or (0,))[0]]
+        if not model.kind.has_classes and towards is not None:
+            boundary = torch.full_like(boundary, parse(Number, towards, "towards"))
+        own = model.kind.classes(batch.clean, boundary)
+        columns = torch.arange(max(2, model.n_targets), device=own.device)
+        if not model.kind.has_classes or towards is None:
+            return cls(columns[columns != own], boundary)
+        names = model.user_names().classes
+        named = places_among([towards], names) if isinstance(towards, str) else None
+        if not (place := named or places_among([towards], range(len(columns)))) or place[0] == own:
+            known = ", ".join(
+                map(str, [k for n, k in enumerate(names or range(len(columns))) if n != own])
+            )
+            raise ValueError(
+                f"towards: expected another class than the answer ({known}), got {towards!r}"
+            )
+        return cls(columns[place], boundary)
+
+
+def _counterfactual(
+    model: PreparedModel, pool: DonorPool, batch: Batch, goal: _Goal, least: float
+) -> Tensor | None:
+    """Search from the nearest series that have a wanted answer, and return the best change."""
+    classes = model.kind.classes(pool.outputs[(model.view.outputs or (0,))[0]], goal.boundary)
+    if not len(rows := (classes[:, None] == goal.classes).any(1).nonzero()[:, 0]):
+        return None
+    x, outputs, length = batch.x[0], BatchModel(model, batch), int(batch.lengths)
+    series = stretched(pool.series[rows], batch.lengths.expand(len(rows)), x.shape[1]).to(x)[
+        ..., :length
+    ]
+    x = x[:, :length]
+    near = series[distances(series, x).argsort(stable=True)[: 3 * _N_NEAREST]]
+    # With this series' length and further inputs, another's answer may differ.
+    answers = outputs.in_passes(near)
+    classes = model.kind.classes(answers, goal.boundary)
+    found = []
+    for row in (classes[:, None] == goal.classes).any(1).nonzero()[:_N_NEAREST, 0]:
+        other, target, level = near[row], classes[row, None], float(goal.boundary)
+        if model.kind.has_classes:
+            wanted = torch.tensor(least, dtype=torch.float64, device="cpu").logit()
+            level = min(float(wanted), float(model.log_odds(answers[row, None], target)))
+
+        def margin(
+            masks: Tensor, other: Tensor = other, target: Tensor = target, level: float = level
+        ) -> Tensor:
+            answer = outputs.in_passes(other.where(masks, x))
+            lead = model.log_odds(answer, target.expand(len(masks))) - level
+            lead = lead if model.kind.has_classes or target else -lead
+            return lead.where(model.kind.classes(answer, goal.boundary) == target, -math.inf)
+
+        changed = Search(margin, torch.ones_like(x, dtype=torch.bool)).run() & (other != x)
+        # Alone in its pass, as the user will run it, it may round to just below the goal.
+        for mask in (changed, other != x):
+            if margin(mask[None]) >= -1e-5:
+                found.append(
+                    (-level if model.kind.has_classes else 0, cost(mask), other.where(mask, x))
+                )
+                break
+    return min(found, key=lambda one: one[:2])[2] if found else None
+
+
+def _explanation(
+    model: PreparedModel,
+    pool: DonorPool,
+    batch: Batch,
+    maps: Tensor,
+    goal: _Goal,
+    found: Tensor | None,
+    sample: Batch,
+) -> Explanation:
+    assert batch.clean is not None
+    names, length = model.user_names(), int(batch.lengths)
+    x = batch.x[0, :, :length]
+
+    def answer(outputs: Tensor) -> tuple[float, float | None, str]:
+        value = model.kind.predictions(outputs).item()
+        if not model.kind.has_classes:
+            return value, None, f"{value:.4g}"
+        chance = model.scores(outputs)[0, int(value)].item()
+        return value, chance, f"{names.quoted_class(int(value))} ({chance:.2f})"
+
+    def as_given(series: Tensor, padding: Tensor | float) -> Tensor:
+        return sample.layout.from_standard(batch.padded(series[None], padding))[0].to(
+            sample.x.device
+        )
+
+    prediction, chance, said = answer(batch.clean)
+    place = (
+        f" for {'step' if model.kind.has_classes else 'horizon'} {model.view.outputs[0]}"
+        if model.view.outputs
+        else ""
+    )
+    title = text = f"The answer{place} is {said}."
+    counterfactual = changed = alternative = None
+    if found is None:
+        wanted = listed([names.quoted_class(k) for k in goal.classes.tolist()]).replace(
+            " and ", " or "
+        )
+        wanted = wanted if model.kind.has_classes else f"beyond {float(goal.boundary):.4g}"
+        text += f" No change was found, since no series among the donors makes the answer {wanted}."
+    else:
+        alternative, _, other = answer(BatchModel(model, batch).in_passes(found[None]))
+        counterfactual, changed = as_given(found, batch.x), as_given(found != x, False)
+        where, n_stretches = _where(found != x, names)
+        share = (found != x).float().mean().item()
+        source = (
+            f"a similar series of {names.quoted_class(int(alternative))}"
+            if model.kind.has_classes
+            else "a similar series"
+        )
+        those = "that stretch" if n_stretches == 1 else "those stretches"
+        amount = f"{share:.{0 if share > 0.01 else 2}%} of the points"
+        text += f" It rests on {where}."
+        text += f" With {those} as in {source}, {amount}, the answer is {other}."
+        title += f" With the green stretches it is {other}."
+    traces = Traces(
+        textwrap.fill(title, 75),
+        x.cpu(),
+        maps[:, :length].cpu(),
+        found if found is None else found.cpu(),
+    )
+    attribution = as_given(maps, 0)
+    return Explanation(
+        prediction,
+        chance,
+        attribution,
+        counterfactual,
+        changed,
+        alternative,
+        text,
+        pool,
+        traces,
+        names,
+    )
+
+
+def _where(changed: Tensor, names: Names) -> tuple[str, int]:
+    """Name the changed stretches, and count them."""
+    boxes = stretches_of(changed).tolist()
+    if len(boxes) <= 3:
+        has_names = len(changed) > 1 or names.channels
+        parts = [
+            f"{names.quoted_channel(k) if has_names else 'the stretch'} {names.stretch(a, b)}"
+            for k, _, a, b in boxes
+        ]
+        return listed(parts), len(boxes)
+    channels = [names.quoted_channel(k) for k in sorted({box[0] for box in boxes})]
+    within = listed(channels) if len(channels) <= 4 else f"{len(channels)} channels"
+    span = names.stretch(min(box[2] for box in boxes), max(box[3] for box in boxes))
+    return f"{len(boxes)} stretches of {within}, {span}", len(boxes)
