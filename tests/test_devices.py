@@ -277,8 +277,8 @@ def test_a_device_without_float64_or_exact_remainders(monkeypatch):
     assert not torch.equal(
         data.to(CARD)["mask"].cpu(), data["mask"]
     )  # the fault, until it is known
-    monkeypatch.setattr("xts_torch.streams.NARROW", {CARD})
-    monkeypatch.setattr("xts_torch.support.devices.NARROW", {CARD})
+    monkeypatch.setattr("xts_torch.core.streams.NARROW", {CARD})
+    monkeypatch.setattr("xts_torch.core.tensors.NARROW", {CARD})
     assert torch.equal(data.to(CARD)["mask"].cpu(), data["mask"])
 
     x, y, mask = dataset(n_dimensions=2)[:]
@@ -293,7 +293,7 @@ def test_a_device_without_float64_or_exact_remainders(monkeypatch):
 
 FAULTS = {
     "constants made on the host": (
-        "xts_torch.streams._salts",
+        "xts_torch.core.streams._salts",
         lambda name, n, device: torch.arange(n),
     ),
     "rows left on the host": (
@@ -301,7 +301,7 @@ FAULTS = {
         lambda tensor, device: tensor,
     ),
     "NumPy on the device": ("xts_torch.metrics.ranking._sort", ranking._sort_packed),
-    "a baseline left on the host": ("xts_torch.fills.send", lambda tensor, device: tensor),
+    "a baseline left on the host": ("xts_torch.core.fills.send", lambda tensor, device: tensor),
 }
 
 

@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 import xts_torch as xt
-from xts_torch.streams import Stream, _mix
+from xts_torch.core.streams import Stream, _mix
 
 
 def test_the_mixer_gives_the_published_splitmix64_sequence():

@@ -2,6 +2,8 @@
 
 from . import generators as generators, metrics as metrics, models as models
 from .attribution.adapter import CaptumAdapter as CaptumAdapter
+from .core.errors import DefinitionError as DefinitionError, ValidityWarning as ValidityWarning
+from .core.regions import Region as Region
 from .data.planting import plant as plant
 from .data.recorded.dataset import RecordedTSDataset as RecordedTSDataset
 from .data.samples import Sample as Sample
@@ -67,12 +69,10 @@ from .plots.data import (
 )
 from .plots.scores import plot_intervals as plot_intervals
 from .predict.predictor import Predictor as Predictor
-from .regions import Region as Region
 from .results.diagnosis import Diagnosis as Diagnosis, Finding as Finding
 from .results.estimates import tabulate_intervals as tabulate_intervals
 from .results.results import Results as Results
 from .results.seeds import over_seeds as over_seeds
 from .study.runner import run_study as run_study
-from .support.errors import DefinitionError as DefinitionError
-from .support.validity import ValidityWarning as ValidityWarning
-from .support.version import __version__ as __version__
+
+__version__: str

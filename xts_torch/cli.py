@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from xts_torch.support.version import __version__
+from xts_torch import __version__
 
 
 def _add_table_flags(parser: argparse.ArgumentParser) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from xts_torch.core.errors import choose
+from xts_torch.core.files import atomic
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.recorded.files import SUFFIXES
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
@@ -19,8 +21,6 @@ from xts_torch.metrics.table import METRICS
 from xts_torch.study.datasets import find_file, load_source, shipped_files
 from xts_torch.study.networks import MODELS
 from xts_torch.study.tasks import RecordedTask, Task
-from xts_torch.support.errors import choose
-from xts_torch.support.files import atomic
 
 Dataset = SyntheticTSDataset | RecordedTSDataset
 _NO_AUDIT = (

@@ -6,9 +6,9 @@ from torch import nn
 
 from tests.helpers import Transposed, Watched, cnn, dataset, generator_states, same
 from xts_torch import Predictor
-from xts_torch.fills import FILLS, FROM_POOL, fill_values
+from xts_torch.core.fills import FILLS, FROM_POOL, fill_values
+from xts_torch.core.streams import Stream
 from xts_torch.metrics import DegradationScore, degradation_score, perturbation_curves
-from xts_torch.streams import Stream
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from tests.helpers import (
     scores_of,
     snapshot,
 )
-from xts_torch.batch import Batch
+from xts_torch.core.batch import Batch
 from xts_torch.metrics import perturbation_curves
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.edited_outputs import graph_of

@@ -9,9 +9,9 @@ from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score
 
 from xts_torch import Results
+from xts_torch.core.intervals import t_interval
 from xts_torch.results.statistics import holm, mean_row
 from xts_torch.results.storage import COLUMNS
-from xts_torch.support.intervals import t_interval
 
 
 def make(methods=("z", "b", "c")):

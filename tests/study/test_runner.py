@@ -25,10 +25,10 @@ from tests.helpers import (
 )
 from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
+from xts_torch.core.intervals import t_interval
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.predict.options import Options
 from xts_torch.study.plan import Study
-from xts_torch.support.intervals import t_interval
 
 
 @pytest.mark.slow

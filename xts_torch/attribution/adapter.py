@@ -8,16 +8,15 @@ from torch import Tensor
 
 from xts_torch.attribution.explainer import Explainer, warn_constant
 from xts_torch.attribution.precomputed import precomputed
-from xts_torch.batch import Batch
-from xts_torch.fills import Fill
+from xts_torch.core.batch import Batch
+from xts_torch.core.errors import DefinitionError, NonFiniteError, collect_warnings, warn
+from xts_torch.core.fills import Fill
+from xts_torch.core.tensors import TensorLike, as_float, as_tensor
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.options import Options, Sign
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.preparing import Memory, prepared
 from xts_torch.predict.views import Domain, Outputs
-from xts_torch.support.errors import DefinitionError, NonFiniteError
-from xts_torch.support.tensors import TensorLike, as_float, as_tensor
-from xts_torch.support.validity import collect_warnings, warn
 
 _SHARED_OPTIONS = ("sign", "baseline", "batch_size", "seed")
 

@@ -13,11 +13,10 @@ from torch import Tensor, nn
 
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import METHODS, Method
-from xts_torch.batch import Layout
+from xts_torch.core.batch import Layout
+from xts_torch.core.schema import name_of
+from xts_torch.core.tensors import as_tensor, send
 from xts_torch.predict.batch_model import BatchModel
-from xts_torch.support.devices import send
-from xts_torch.support.entries import name_of
-from xts_torch.support.tensors import as_tensor
 
 _BASELINES = {"baseline", "baselines"}
 

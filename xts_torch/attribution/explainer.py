@@ -15,27 +15,25 @@ from torch import Tensor
 from xts_torch.attribution.custom import as_method
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import METHODS, Method
-from xts_torch.batch import Batch, Layout
-from xts_torch.data.reading import is_ours, read, require_dataset
-from xts_torch.fills import FROM_POOL, Fill, is_named, parse_fill
-from xts_torch.predict.batch_model import BatchModel
-from xts_torch.predict.options import Options, Sign
-from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.seeding import private_generators, seed_generators
-from xts_torch.predict.views import View
-from xts_torch.spectra import amplitudes
-from xts_torch.streams import Stream, digest
-from xts_torch.support.entries import name_of, parse_entries
-from xts_torch.support.errors import (
+from xts_torch.core.batch import Batch, Layout, amplitudes
+from xts_torch.core.errors import (
     DefinitionError,
     NonFiniteError,
     NotApplicableError,
     choose,
     located,
+    warn,
 )
-from xts_torch.support.schema import Count, Integer, parse, parse_options
-from xts_torch.support.tensors import as_float, as_tensor, require_finite
-from xts_torch.support.validity import warn
+from xts_torch.core.fills import FROM_POOL, Fill, is_named, parse_fill
+from xts_torch.core.schema import Count, Integer, name_of, parse, parse_entries, parse_options
+from xts_torch.core.streams import Stream, digest
+from xts_torch.core.tensors import as_float, as_tensor, require_finite
+from xts_torch.data.reading import is_ours, read, require_dataset
+from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.options import Options, Sign
+from xts_torch.predict.prepared import PreparedModel
+from xts_torch.predict.seeding import private_generators, seed_generators
+from xts_torch.predict.views import View
 
 # Captum announces its hooks on every call; they are gone when the call ends.
 _CAPTUM_CHATTER = r"Setting (forward, )?backward hooks"

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
-from xts_torch.support.errors import NotApplicableError, choose
+from xts_torch.core.errors import NotApplicableError, choose
 
 _RESIZING = (nn.Conv1d, nn.MaxPool1d, nn.AvgPool1d, nn.AdaptiveAvgPool1d, nn.AdaptiveMaxPool1d)
 

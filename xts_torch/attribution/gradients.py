@@ -11,12 +11,11 @@ from torch import Tensor, nn
 
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
-from xts_torch.fills import is_named
+from xts_torch.core.errors import NotApplicableError, warn
+from xts_torch.core.fills import is_named
+from xts_torch.core.schema import Count, NonNegative, any_case
+from xts_torch.core.tensors import require_memory
 from xts_torch.predict.isolation import calls
-from xts_torch.support.devices import require_memory
-from xts_torch.support.errors import NotApplicableError
-from xts_torch.support.schema import Count, NonNegative, any_case
-from xts_torch.support.validity import warn
 
 _Rule = Literal[
     "gausslegendre", "riemann_left", "riemann_right", "riemann_middle", "riemann_trapezoid"

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
-from xts_torch.boxes import box_points, box_sides, box_sizes, halves, whole_box
-from xts_torch.support.schema import Count
+from xts_torch.core.regions import box_points, box_sides, box_sizes, halves, whole_box
+from xts_torch.core.schema import Count
 
 
 @method(fill="typical")

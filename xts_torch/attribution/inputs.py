@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from xts_torch.batch import RowIndex
-from xts_torch.fills import RANDOM_FILLS, Fill, is_named
+from xts_torch.core.batch import RowIndex
+from xts_torch.core.fills import RANDOM_FILLS, Fill, is_named
+from xts_torch.core.streams import digest
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.streams import digest
 
 
 @dataclass(frozen=True)

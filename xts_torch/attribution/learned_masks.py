@@ -10,9 +10,9 @@ from torch import Tensor
 
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
+from xts_torch.core.schema import Count, NonNegative, Positive, any_case, plain
+from xts_torch.core.tensors import to_steps
 from xts_torch.predict.outputs import Logits
-from xts_torch.support.indexing import to_steps
-from xts_torch.support.schema import Count, NonNegative, Positive, any_case, plain
 
 _Loss = Literal["log", "cross_entropy", "mse"]
 _Perturbation = Literal["fade", "moving_average", "baseline", "blur"]

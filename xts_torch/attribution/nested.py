@@ -8,9 +8,9 @@ import torch
 
 from xts_torch.attribution.explainer import Explainer, parse_inner
 from xts_torch.attribution.inputs import AttributionInput
-from xts_torch.batch import Batch
+from xts_torch.core.batch import Batch
+from xts_torch.core.errors import located
 from xts_torch.predict.views import View
-from xts_torch.support.errors import located
 
 
 def _parse(of: Any, n_channels: int, n_steps: int) -> Explainer:

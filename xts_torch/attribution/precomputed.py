@@ -9,11 +9,11 @@ from torch import Tensor
 from xts_torch.attribution.explainer import Explainer
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import Method
-from xts_torch.batch import Batch, Layout, require_match
+from xts_torch.core.batch import Batch, Layout, require_match
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.schema import known_keys
+from xts_torch.core.tensors import as_float, as_tensor
 from xts_torch.predict.views import View
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.schema import known_keys
-from xts_torch.support.tensors import as_float, as_tensor
 
 
 def _look_up(inputs: AttributionInput, *, maps: Tensor, outputs: tuple[int, ...]) -> Tensor:

@@ -9,9 +9,9 @@ from torch import Tensor
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.nested import check_inner, inner_method
 from xts_torch.attribution.registry import method
+from xts_torch.core.schema import Count
+from xts_torch.core.streams import Stream
 from xts_torch.predict.untrained import reinitialised
-from xts_torch.streams import Stream
-from xts_torch.support.schema import Count
 
 
 @method(reference=True, needs_model=False, baseline=False)

@@ -10,9 +10,9 @@ from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.nested import check_inner, inner_method
 from xts_torch.attribution.perturbations import check_window, occlude, window_of
 from xts_torch.attribution.registry import method
-from xts_torch.streams import Stream
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.schema import Count, Index
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.schema import Count, Index
+from xts_torch.core.streams import Stream
 
 
 def _check_lengths(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from xts_torch.batch import Layout
+from xts_torch.core.batch import Layout
 
 Item = TypeVar("Item")
 

@@ -6,10 +6,10 @@ from torch import Tensor
 from torch.utils.data import Dataset
 from typing_extensions import TypeAliasType
 
-from xts_torch.batch import Layout, standard
+from xts_torch.core.batch import Layout, standard
+from xts_torch.core.names import Names
+from xts_torch.core.tensors import TensorLike
 from xts_torch.data.reading import is_ours, layout_of, own_field, underlying
-from xts_torch.support.names import Names
-from xts_torch.support.tensors import TensorLike
 
 MaskLike = TypeAliasType("MaskLike", TensorLike | Dataset[Any])
 

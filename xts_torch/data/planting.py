@@ -6,13 +6,13 @@ from typing import Any
 
 from torch.utils.data import Subset
 
+from xts_torch.core.schema import Positive, parse
 from xts_torch.data.reading import read, require_dataset, rows_apart
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.components.recordings import recordings
 from xts_torch.data.synthetic.components.shapes import gaussian_pulse, seasonal
 from xts_torch.data.synthetic.distributions import Choice
-from xts_torch.support.schema import Positive, parse
 
 _MOST_SERIES = 1024
 _SHORTEST_WINDOW = 6

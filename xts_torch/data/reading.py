@@ -11,13 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 
-from xts_torch.batch import MASKS, TWINS, Batch, Layout, require_match, standard
+from xts_torch.core.batch import MASKS, TWINS, Batch, Layout, require_match, standard
+from xts_torch.core.names import Names
+from xts_torch.core.tensors import as_float, as_mask, as_tensor, require_finite, resolve_indices
 from xts_torch.data.base import TSDataset
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.support.indexing import resolve_indices
-from xts_torch.support.names import Names
-from xts_torch.support.tensors import as_float, as_mask, as_tensor, require_finite
 
 LABELLED = ("y", *MASKS, "frequency_mask")
 PRECISE = "precise"  # wanted by an estimator: x in the precision that the user gave

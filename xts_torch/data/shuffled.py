@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from xts_torch.core.regions import Region
+from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import layout_of, require_dataset
-from xts_torch.regions import Region
-from xts_torch.support.tensors import as_tensor
 
 
 class Shuffled(Dataset[Any]):

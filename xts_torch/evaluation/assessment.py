@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from xts_torch.attribution.perturbations import N_ORDERS, N_SEGMENTS
+from xts_torch.core.errors import TooFewError
+from xts_torch.core.schema import Entries
 from xts_torch.data.reading import read, require_dataset
 from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.diagnosis import diagnosed
@@ -14,8 +16,6 @@ from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.seeding import private_generators
 from xts_torch.results.results import Results
-from xts_torch.support.entries import Entries
-from xts_torch.support.errors import TooFewError
 
 _DEFAULTS = {"references": True, "keep_attributions": True}
 _METHODS = (

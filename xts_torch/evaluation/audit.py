@@ -10,6 +10,7 @@ from scipy.stats import binomtest
 from torch import Tensor
 
 from xts_torch.attribution.references import moving_energy
+from xts_torch.core.tensors import as_float
 from xts_torch.data.reading import read
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
 from xts_torch.data.synthetic.dataset import (
@@ -22,7 +23,6 @@ from xts_torch.predict.predictor import Model
 from xts_torch.predict.preparing import prepared
 from xts_torch.predict.probes import N_ROWS
 from xts_torch.results.audit import Audit
-from xts_torch.support.tensors import as_float
 
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from xts_torch.boxes import box_points, halves, whole_box
+from xts_torch.core.regions import box_points, halves, whole_box
 
 _MOST_PASSES = 550
 _N_PARTS = 8  # a stretch is cut in two only by a gap of T / 8 or more

@@ -12,6 +12,12 @@ from torch import Tensor
 from torch.utils.data import Subset, TensorDataset
 from tqdm.auto import tqdm
 
+from xts_torch.core.errors import TooFewError, collect_warnings
+from xts_torch.core.intervals import wilson
+from xts_torch.core.names import Names
+from xts_torch.core.regions import Region
+from xts_torch.core.streams import digest
+from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import read, read_labels, require_dataset, rows_apart
 from xts_torch.evaluation.search import Candidate, candidates, locate
 from xts_torch.evaluation.swaps import Swaps, at_events, event_widths
@@ -23,14 +29,7 @@ from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import prepared
 from xts_torch.predict.probes import spread_rows
 from xts_torch.predict.seeding import private_generators
-from xts_torch.regions import Region
 from xts_torch.results.diagnosis import Diagnosis, Finding
-from xts_torch.streams import digest
-from xts_torch.support.errors import TooFewError
-from xts_torch.support.intervals import wilson
-from xts_torch.support.names import Names
-from xts_torch.support.tensors import as_tensor
-from xts_torch.support.validity import collect_warnings
 
 _CONFIRMED = 0.6  # the least transfer on the second half; below it, the search was lucky
 _FEWEST = 6  # series of a class

@@ -14,7 +14,11 @@ from pydantic import Field
 from torch import Tensor
 
 from xts_torch.attribution.adapter import parse_method
-from xts_torch.batch import Batch
+from xts_torch.core.batch import Batch
+from xts_torch.core.errors import NotApplicableError, collect_warnings
+from xts_torch.core.names import Names, listed
+from xts_torch.core.schema import Number, Positive, parse, parse_entries
+from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import is_ours, layout_of, read, underlying
 from xts_torch.evaluation.counterfactual import Search, cost, stretches_of
 from xts_torch.plots.canvas import render
@@ -26,12 +30,6 @@ from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import prepared
-from xts_torch.support.entries import parse_entries
-from xts_torch.support.errors import NotApplicableError
-from xts_torch.support.names import Names, listed
-from xts_torch.support.schema import Number, Positive, parse
-from xts_torch.support.tensors import as_tensor
-from xts_torch.support.validity import collect_warnings
 
 _N_NEAREST = 3
 

@@ -10,7 +10,11 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from xts_torch.batch import TWINS, Batch
+from xts_torch.core.batch import TWINS, Batch
+from xts_torch.core.errors import collect_warnings
+from xts_torch.core.schema import name_of
+from xts_torch.core.streams import digest
+from xts_torch.core.tensors import require_memory
 from xts_torch.data.reading import (
     LABELLED,
     describe,
@@ -36,10 +40,6 @@ from xts_torch.results.examples import Examples
 from xts_torch.results.record import Run, name_settings
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
-from xts_torch.streams import digest
-from xts_torch.support.devices import require_memory
-from xts_torch.support.entries import name_of
-from xts_torch.support.validity import collect_warnings
 
 _HOST = torch.device("cpu")
 _ROW_BYTES = 100  # of the score table, while it is built

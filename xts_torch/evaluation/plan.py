@@ -9,14 +9,14 @@ from typing import Any
 from xts_torch.attribution.adapter import parse_method
 from xts_torch.attribution.precomputed import fit_precomputed
 from xts_torch.attribution.registry import METHODS
-from xts_torch.batch import Batch
-from xts_torch.fills import is_named
+from xts_torch.core.batch import Batch
+from xts_torch.core.errors import DefinitionError, located
+from xts_torch.core.fills import is_named
+from xts_torch.core.schema import Entries, parse_entries
 from xts_torch.metrics.registry import parse_metrics
 from xts_torch.predict.options import Options
 from xts_torch.predict.views import View
 from xts_torch.results.storage import as_json
-from xts_torch.support.entries import Entries, parse_entries
-from xts_torch.support.errors import DefinitionError, located
 
 DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_donor")
 

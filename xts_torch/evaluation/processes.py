@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from xts_torch.core.errors import NonFiniteError
 from xts_torch.predict.isolation import is_writable
-from xts_torch.support.errors import NonFiniteError
 
 Value = TypeVar("Value")
 

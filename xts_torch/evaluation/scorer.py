@@ -13,7 +13,8 @@ import torch
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from xts_torch.batch import Batch
+from xts_torch.core.batch import Batch
+from xts_torch.core.errors import NotApplicableError, Warnings
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import Explained, explained
@@ -23,8 +24,6 @@ from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
-from xts_torch.support.errors import NotApplicableError
-from xts_torch.support.validity import Warnings
 
 
 @dataclass(frozen=True)

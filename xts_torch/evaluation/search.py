@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
+from xts_torch.core.regions import Region
 from xts_torch.evaluation.swaps import Events, Swaps, at_events, event_widths
-from xts_torch.regions import Region
 
 Span = tuple[int, int]
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xts_torch.core.streams import digest
 from xts_torch.data.reading import read_labels
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.streams import digest
 
 _POOL = 100_000  # labels that a stratified choice reads at most
 

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from xts_torch.attribution.explainer import warn_constant
+from xts_torch.core.errors import warn
+from xts_torch.core.names import Names, listed
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.scorer import Shard
 from xts_torch.metrics.registry import Metric
@@ -14,8 +16,6 @@ from xts_torch.metrics.scoring import warn_empty_masks
 from xts_torch.predict.outputs import Logits, OutputKind
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.results.columns import ITEM_KEYS
-from xts_torch.support.names import Names, listed
-from xts_torch.support.validity import warn
 
 
 def left_out_of(shards: list[Shard], plan: EvaluationPlan) -> dict[str, str]:

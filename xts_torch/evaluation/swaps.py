@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch
+from xts_torch.core.batch import Batch
+from xts_torch.core.regions import Region
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.regions import Region
 
 Swap = Callable[[Tensor, Tensor], Tensor]  # (x, other) -> x with a part from other
 

@@ -9,6 +9,8 @@ import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
+from xts_torch.core.errors import NonFiniteError, collect_warnings
+from xts_torch.core.schema import Count, Entries, parse
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.processes import Processes
@@ -21,10 +23,6 @@ from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.results.columns import stacked
 from xts_torch.results.results import Results
-from xts_torch.support.entries import Entries
-from xts_torch.support.errors import NonFiniteError
-from xts_torch.support.schema import Count, parse
-from xts_torch.support.validity import collect_warnings
 
 _DEFAULT_IN_KEY = ["auc_pr_norm", "rma", "ds_zero"]  # stands for the default metrics, for good
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from xts_torch.batch import Batch
-from xts_torch.fills import Fill
+from xts_torch.core.batch import Batch
+from xts_torch.core.fills import Fill
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.edits import Segments
 from xts_torch.predict.prepared import PreparedModel

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.batch import RowIndex
-from xts_torch.fills import Fill, parse_fill
+from xts_torch.core.batch import RowIndex
+from xts_torch.core.errors import choose
+from xts_torch.core.fills import Fill, parse_fill
+from xts_torch.core.streams import Stream
+from xts_torch.core.tensors import require_finite
 from xts_torch.metrics.context import MetricContext, Value
 from xts_torch.metrics.curves import ORDERS, scores_along
 from xts_torch.predict.untrained import reinitialised
-from xts_torch.streams import Stream
-from xts_torch.support.errors import choose
-from xts_torch.support.tensors import require_finite
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from xts_torch.fills import Fill, is_named
+from xts_torch.core.fills import Fill, is_named
+from xts_torch.core.tensors import TensorLike
 from xts_torch.metrics.explained import Explained, target_scores
 from xts_torch.metrics.perturbation import Perturbation
 from xts_torch.metrics.with_model import ModelOptions, with_model
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.predictor import Model
-from xts_torch.support.tensors import TensorLike
 
 _N_SIZES = 10
 

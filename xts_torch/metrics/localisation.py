@@ -11,14 +11,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 from typing_extensions import Unpack
 
+from xts_torch.core.errors import choose, warn
+from xts_torch.core.schema import any_case
+from xts_torch.core.tensors import TensorLike
 from xts_torch.data.masks import MaskLike
 from xts_torch.metrics.maps import Maps
 from xts_torch.metrics.ranking import Ranking
 from xts_torch.metrics.scoring import MaskOptions, against_mask
-from xts_torch.support.errors import choose
-from xts_torch.support.schema import any_case
-from xts_torch.support.tensors import TensorLike
-from xts_torch.support.validity import warn
 
 Ties = Literal["interpolated", "linear"]
 

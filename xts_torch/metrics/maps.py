@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from xts_torch.core.tensors import as_float
 from xts_torch.metrics.ranking import Ranking
-from xts_torch.support.tensors import as_float
 
 Scope = Literal["sample", "channel"]
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from xts_torch.core.tensors import TensorLike
 from xts_torch.data.masks import MaskLike
 from xts_torch.metrics import localisation
 from xts_torch.metrics.perturbation import degradation_score
 from xts_torch.metrics.scoring import MaskOptions
 from xts_torch.metrics.with_model import ModelOptions
 from xts_torch.predict.predictor import Model
-from xts_torch.support.tensors import TensorLike
 
 _PER_BATCH = {"average", "lengths", "sample_indices", "sample_ids", "target"}
 

@@ -11,14 +11,13 @@ from pydantic import Field
 from torch import Tensor
 from typing_extensions import Unpack
 
+from xts_torch.core.fills import Fill, parse_fill
+from xts_torch.core.schema import Count, Index, NonNegative, validated_by
+from xts_torch.core.tensors import TensorLike, to_steps
 from xts_torch.data.masks import MaskLike
-from xts_torch.fills import Fill, parse_fill
 from xts_torch.metrics.explained import Explained
 from xts_torch.metrics.with_model import ModelOptions, with_model
 from xts_torch.predict.predictor import Model
-from xts_torch.support.indexing import to_steps
-from xts_torch.support.schema import Count, Index, NonNegative, validated_by
-from xts_torch.support.tensors import TensorLike
 
 Fraction = Annotated[NonNegative, Field(le=1)]
 Perturbation = Annotated[Fill, validated_by(parse_fill)]

@@ -9,16 +9,14 @@ from typing import Any, Literal, TypeVar, get_args
 
 from torch import Tensor
 
-from xts_torch.batch import Layout
-from xts_torch.fills import is_named
+from xts_torch.core.batch import Layout
+from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.fills import is_named
+from xts_torch.core.schema import name_of, parse, parse_entries
+from xts_torch.core.tensors import as_float, as_tensor, send
 from xts_torch.metrics.explained import Explained, per_length, private_copy, with_donors
 from xts_torch.metrics.table import BY_FUNCTION, METRICS, UNBOUNDED, Bounds, Check, Declaration
 from xts_torch.predict.outputs import OutputKind
-from xts_torch.support.devices import send
-from xts_torch.support.entries import name_of, parse_entries
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.schema import parse
-from xts_torch.support.tensors import as_float, as_tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Need = Literal["mask", "decoy_mask", "twin", "model", "method", "donors"]

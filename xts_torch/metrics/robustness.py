@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from xts_torch.core.schema import Count, Positive
 from xts_torch.metrics.explained import Explained
-from xts_torch.support.schema import Count, Positive
 
 
 def max_sensitivity(e: Explained, *, radius: Positive = 0.02, n_samples: Count = 10) -> Tensor:

@@ -8,14 +8,19 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from xts_torch.batch import Batch, RowIndex, require_match, standard
+from xts_torch.core.batch import Batch, RowIndex, require_match, standard
+from xts_torch.core.errors import choose, warn
+from xts_torch.core.tensors import (
+    Indices,
+    TensorLike,
+    as_mask,
+    as_tensor,
+    require_finite,
+    resolve_indices,
+    send,
+)
 from xts_torch.data.masks import GivenMasks, MaskLike
 from xts_torch.metrics.maps import Maps, Scope
-from xts_torch.support.devices import send
-from xts_torch.support.errors import choose
-from xts_torch.support.indexing import Indices, resolve_indices
-from xts_torch.support.tensors import TensorLike, as_mask, as_tensor, require_finite
-from xts_torch.support.validity import warn
 
 Average = Literal["macro", "per_sample", "per_dimension"]
 Mean = Literal["macro", "per_sample"] | None

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch, RowIndex
+from xts_torch.core.batch import Batch, RowIndex
+from xts_torch.core.tensors import TensorLike
 from xts_torch.metrics.scoring import Mean, averaged
-from xts_torch.support.tensors import TensorLike
 
 
 def sparseness(

@@ -9,13 +9,13 @@ from typing import Annotated, Any
 
 from torch import Tensor
 
-from xts_torch.fills import FILLS
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.fills import FILLS
+from xts_torch.core.schema import any_case, known_keys, parse, parse_options
 from xts_torch.metrics import faithful, localisation, perturbation, robustness, sparsity
 from xts_torch.metrics.explained import Explained
 from xts_torch.metrics.maps import Scope
 from xts_torch.metrics.with_model import check_budget
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.schema import any_case, known_keys, parse, parse_options
 
 Check = Callable[[Mapping[str, Any], int], None]
 Bounds = tuple[float, float]

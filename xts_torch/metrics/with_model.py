@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from xts_torch.batch import Batch, require_match, standard
+from xts_torch.core.batch import Batch, require_match, standard
+from xts_torch.core.errors import DefinitionError, collect_warnings
+from xts_torch.core.fills import FROM_POOL, broadcast_fill, is_named
+from xts_torch.core.schema import parse_options
+from xts_torch.core.tensors import TensorLike, as_mask, send, whole_numbers
 from xts_torch.data.masks import GivenMasks, MaskLike
-from xts_torch.fills import FROM_POOL, broadcast_fill, is_named
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import explained, per_length, with_donors
 from xts_torch.metrics.scoring import Mean, averaged, require_keywords
@@ -19,11 +22,6 @@ from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.preparing import prepared
-from xts_torch.support.devices import send
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.schema import parse_options
-from xts_torch.support.tensors import TensorLike, as_mask, whole_numbers
-from xts_torch.support.validity import collect_warnings
 
 
 class ModelOptions(TypedDict, total=False):

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from xts_torch.support.schema import Count, Index
+from xts_torch.core.schema import Count, Index
 
 
 class MLP(nn.Module):

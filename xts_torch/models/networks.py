@@ -5,9 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from xts_torch.core.schema import Count
 from xts_torch.models.blocks import Inception, PooledClassifier, Residual, three_convolutions
 from xts_torch.models.memory import channels_last
-from xts_torch.support.schema import Count
 
 
 class FCN(PooledClassifier):

@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from xts_torch.core.errors import choose
+from xts_torch.core.schema import Count, NonNegative
 from xts_torch.models.blocks import steps_within
-from xts_torch.support.errors import choose
-from xts_torch.support.schema import Count, NonNegative
 
 Readout = Literal["mean", "last", "per_step"]
 

@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from xts_torch.batch import require_match, standard
+from xts_torch.core.batch import require_match, standard
+from xts_torch.core.names import Names
+from xts_torch.core.tensors import TensorLike, as_tensor
 from xts_torch.data.masks import GivenMasks, MaskLike
 from xts_torch.metrics.perturbation import PerturbationCurves
 from xts_torch.plots.canvas import (
@@ -22,8 +24,6 @@ from xts_torch.plots.canvas import (
     shade_mask,
     text,
 )
-from xts_torch.support.names import Names
-from xts_torch.support.tensors import TensorLike, as_tensor
 
 
 def plot_attributions(

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from xts_torch.support.names import TIME_UNITS, Names, time_unit
+from xts_torch.core.names import TIME_UNITS, Names, time_unit
 
 MASK_COLOR, DECOY_COLOR = "#e69f00", "0.45"
 UNNAMED = Names()

@@ -6,7 +6,10 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from xts_torch.batch import MASKS, standard
+from xts_torch.core.batch import MASKS, standard
+from xts_torch.core.errors import choose
+from xts_torch.core.names import Names
+from xts_torch.core.tensors import TensorLike, as_tensor
 from xts_torch.data.reading import own_field
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.synthetic.builder import TimeSeriesBuilder
@@ -21,9 +24,6 @@ from xts_torch.plots.canvas import (
     label_time,
     text,
 )
-from xts_torch.support.errors import choose
-from xts_torch.support.names import Names
-from xts_torch.support.tensors import TensorLike, as_tensor
 
 _TITLES = {"background": "Background", "features": "Features", "aggregated": "Sum"}
 _MAX_ROWS = 60

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from xts_torch.core.names import Names
 from xts_torch.plots.canvas import grid, label_lags, label_time, text
-from xts_torch.support.names import Names
 
 _MOST_CHANNELS = 12
 

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from xts_torch.core.names import choose_columns, choose_numbers, interval_columns, label_in
 from xts_torch.plots.canvas import grid, text
-from xts_torch.support.columns import choose_columns, choose_numbers, interval_columns, label_in
 
 _MARKERS = "osD^v<>"
 

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from xts_torch.core.names import Names
+from xts_torch.core.regions import Region
 from xts_torch.plots.canvas import MASK_COLOR, grid, label_time, runs_of, shade_mask, text
-from xts_torch.regions import Region
-from xts_torch.support.names import Names
 
 _CHANGED = "#008a45"
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xts_torch.batch import Batch, RowIndex
+from xts_torch.core.batch import Batch, RowIndex
 from xts_torch.predict.predictor import is_bare
 from xts_torch.predict.prepared import PreparedModel
 

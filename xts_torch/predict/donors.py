@@ -12,16 +12,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from xts_torch.batch import Batch, Layout
+from xts_torch.core.batch import Batch, Layout
+from xts_torch.core.errors import located, warn
+from xts_torch.core.streams import Stream, digest
+from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import is_ours, read, require_dataset, runs_of_one_shape
 from xts_torch.predict.batch_model import AtPositions, BatchModel
 from xts_torch.predict.predictor import precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators
-from xts_torch.streams import Stream, digest
-from xts_torch.support.errors import located
-from xts_torch.support.tensors import as_tensor
-from xts_torch.support.validity import warn
 
 LARGEST_POOL = 1024
 _MOST_BLOCKS = 100  # of that size, to search for a second class; for any further one, a tenth

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xts_torch.core.names import Names
+from xts_torch.core.schema import plain
 from xts_torch.data.recorded.labels import as_label, braces
 from xts_torch.predict.outputs import Anomaly, OutputKind
-from xts_torch.support.names import Names
-from xts_torch.support.schema import plain
 
 
 def places_among(labels: Sequence[Any], known: Sequence[Any]) -> list[int] | None:

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 import torch
 
+from xts_torch.core.schema import Count, Integer, any_case, parse, validated_by
+from xts_torch.core.tensors import usable_device
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.views import Domain, Outputs, View
-from xts_torch.support.devices import usable_device
-from xts_torch.support.schema import Count, Integer, any_case, parse, validated_by
 
 Select = Literal["first", "random", "stratified"]
 Sign = Literal["abs", "positive", "signed", "auto"]

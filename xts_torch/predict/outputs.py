@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from xts_torch.support.errors import choose
-from xts_torch.support.names import Names
+from xts_torch.core.errors import choose
+from xts_torch.core.names import Names
 
 Values = NDArray[Any]
 ClassLoss = Callable[[Tensor, Tensor], Tensor]

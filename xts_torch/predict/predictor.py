@@ -7,13 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from xts_torch.batch import Layout
+from xts_torch.core.batch import Layout
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.schema import parse
+from xts_torch.core.tensors import as_float, as_tensor, send
 from xts_torch.data.reading import PRECISE
 from xts_torch.predict.outputs import OutputKind, output_kind
-from xts_torch.support.devices import send
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.schema import parse
-from xts_torch.support.tensors import as_float, as_tensor
 
 
 class Estimator(Protocol):

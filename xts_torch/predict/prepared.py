@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xts_torch.batch import Batch, Layout
+from xts_torch.core.batch import Batch, Layout, with_amplitudes
+from xts_torch.core.names import Names
+from xts_torch.core.tensors import TensorLike, as_tensor, require_finite, send, whole_numbers
 from xts_torch.predict.isolation import Isolation, calls
 from xts_torch.predict.labels import label_table
 from xts_torch.predict.options import Options
@@ -20,10 +22,6 @@ from xts_torch.predict.predictor import (
     unwrapped,
     wanted_extras,
 )
-from xts_torch.spectra import with_amplitudes
-from xts_torch.support.devices import send
-from xts_torch.support.names import Names
-from xts_torch.support.tensors import TensorLike, as_tensor, require_finite, whole_numbers
 
 
 def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:

@@ -8,7 +8,9 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from xts_torch.batch import Batch
+from xts_torch.core.batch import Batch
+from xts_torch.core.names import Names
+from xts_torch.core.schema import plain
 from xts_torch.data.reading import underlying
 from xts_torch.predict.isolation import WriteWatcher, full_precision, isolated
 from xts_torch.predict.labels import columns_of, model_classes
@@ -17,8 +19,6 @@ from xts_torch.predict.predictor import Model, Predictor, as_predictor, estimato
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.probes import N_ROWS, probe
 from xts_torch.predict.seeding import private_generators
-from xts_torch.support.names import Names
-from xts_torch.support.schema import plain
 
 # By model and kind of input, what an earlier call found out. It saves the passes that test a model.
 Memory = dict[Hashable, dict[str, Any]]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch
+from xts_torch.core.batch import Batch
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import estimator_classes, further_parameters

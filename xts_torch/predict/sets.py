@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from xts_torch.batch import RowIndex
+from xts_torch.core.batch import RowIndex
 from xts_torch.predict.batch_model import BatchModel, sharing_passes
 from xts_torch.predict.edited_outputs import graph_of, outputs_under, require_equal, trying
 from xts_torch.predict.edits import Orderings, Segments

@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
+from xts_torch.core.errors import muted
+from xts_torch.core.streams import digest
 from xts_torch.predict.isolation import is_writable, isolated
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.seeding import private_generators
-from xts_torch.streams import digest
-from xts_torch.support.validity import muted
 
 _HOST = torch.device("cpu")
 

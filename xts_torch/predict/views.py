@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.batch import MASKS, Batch
+from xts_torch.core.batch import MASKS, Batch, amplitudes, strongest_bins
+from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.schema import Index, parse, plain
 from xts_torch.predict.outputs import OutputKind
-from xts_torch.spectra import amplitudes, strongest_bins
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.schema import Index, parse, plain
 
 Domain = Literal["time", "frequency"]
 Outputs = Any  # numbers, "all" or None

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from xts_torch.batch import Batch, Layout
+from xts_torch.core.batch import Batch, Layout
 
 _HOST = torch.device("cpu")
 

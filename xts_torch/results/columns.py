@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from xts_torch.support.intervals import Row
+from xts_torch.core.intervals import Row
 
 # The key columns, with their types. A table may lack some; together, those it has name one row.
 RUN_KEYS: dict[str, type] = {"dataset": str, "model": str, "seed": np.int64}

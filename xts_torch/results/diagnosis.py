@@ -10,13 +10,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from xts_torch.core.files import atomic
+from xts_torch.core.names import Names
+from xts_torch.core.regions import Region
 from xts_torch.plots.canvas import render
 from xts_torch.plots.traces import Contrast, plot_regions
-from xts_torch.regions import Region
 from xts_torch.results.report.rendering import Block, Paragraph, Picture, as_html, as_page, as_text
 from xts_torch.results.storage import as_json
-from xts_torch.support.files import atomic
-from xts_torch.support.names import Names
 
 RELIES_ON = "what the model relies on, class"
 

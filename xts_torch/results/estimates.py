@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from pandas.io.formats.style import Styler
 
+from xts_torch.core.names import choose_columns, choose_numbers, interval_columns, label_in
+from xts_torch.core.schema import Index, parse
 from xts_torch.results.columns import spread
 from xts_torch.results.styled import of_text
-from xts_torch.support.columns import choose_columns, choose_numbers, interval_columns, label_in
-from xts_torch.support.schema import Index, parse
 
 
 def fixed(value: float, places: int = 3) -> str:

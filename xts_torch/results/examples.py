@@ -7,10 +7,10 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from xts_torch.batch import Batch
+from xts_torch.core.batch import Batch
+from xts_torch.core.names import Names
 from xts_torch.plots.attributions import plot_attributions
 from xts_torch.plots.canvas import label_time
-from xts_torch.support.names import Names
 
 _MAX_EXAMPLES = 4
 _HOST = torch.device("cpu")

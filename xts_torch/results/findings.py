@@ -6,14 +6,14 @@ from functools import cached_property
 
 import pandas as pd
 
+from xts_torch.core.names import listed
+from xts_torch.core.schema import with_values
 from xts_torch.results import summaries
 from xts_torch.results.audit import SHORTCUT
 from xts_torch.results.columns import SETTING, run_keys
 from xts_torch.results.leaderboard import Leaderboard
 from xts_torch.results.pooling import defined_metrics
 from xts_torch.results.record import Record, Run
-from xts_torch.support.entries import with_values
-from xts_torch.support.names import listed
 
 _NAMED = 4  # names in one sentence
 

@@ -12,14 +12,13 @@ from scipy import stats
 
 from xts_torch.attribution.inputs import segment_steps
 from xts_torch.attribution.registry import Method
+from xts_torch.core.errors import choose
+from xts_torch.core.names import Names, choose_columns
 from xts_torch.plots.importance import plot_shares
 from xts_torch.predict.outputs import OutputKind
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.columns import item_keys
 from xts_torch.results.record import Record
-from xts_torch.support.columns import choose_columns
-from xts_torch.support.errors import choose
-from xts_torch.support.names import Names
 
 _KEYS = ("class", "output", "channel", "step", "frequency")
 _MOST_PANELS = 12

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from xts_torch.core.errors import choose
+from xts_torch.core.schema import Integer, parse
 from xts_torch.results.columns import RUN_KEYS, run_keys, stacked
 from xts_torch.results.record import Record, Run
-from xts_torch.support.errors import choose
-from xts_torch.support.schema import Integer, parse
 
 Scored = tuple[pd.DataFrame, Record]
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from xts_torch.core.errors import warn
+from xts_torch.core.intervals import ANYWHERE
+from xts_torch.core.names import listed
 from xts_torch.results.pooling import CELL, by_method, means_by, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record
 from xts_torch.results.statistics import holm, wilcoxon
-from xts_torch.support.intervals import ANYWHERE
-from xts_torch.support.names import listed
-from xts_torch.support.validity import warn
 
 _MATTERS = 0.01  # the least lead over a reference that counts
 

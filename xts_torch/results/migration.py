@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from xts_torch.core.schema import parse_entries
 from xts_torch.metrics.registry import Metric
 from xts_torch.metrics.table import BY_FUNCTION, METRICS
 from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import CEILING
-from xts_torch.support.entries import parse_entries
 
 FAITHFULNESS_V1 = "faithfulness_v1"  # version 0.1 measured another quantity, on twelve stretches
 # The defaults of version 0.1 that have changed since. A study that it began keeps them.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xts_torch.core.errors import choose
+from xts_torch.core.intervals import Bounds, Values, student
 from xts_torch.results.columns import RUN_KEYS, SETTING, side_by_side
 from xts_torch.results.statistics import mean_row
-from xts_torch.support.errors import choose
-from xts_torch.support.intervals import Bounds, Values, student
 
 CELL = list(RUN_KEYS)
 

@@ -9,6 +9,9 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from xts_torch.attribution.registry import METHODS, Method
+from xts_torch.core.errors import WarningRecord
+from xts_torch.core.intervals import Bounds
+from xts_torch.core.names import Names
 from xts_torch.metrics.registry import Metric
 from xts_torch.metrics.table import METRICS, Declaration
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
@@ -16,9 +19,6 @@ from xts_torch.results.audit import Audit
 from xts_torch.results.columns import CEILING, run_keys
 from xts_torch.results.migration import FAITHFULNESS_V1, list_key, migrated
 from xts_torch.results.storage import as_json
-from xts_torch.support.intervals import Bounds
-from xts_torch.support.names import Names
-from xts_torch.support.validity import WarningRecord
 
 
 class Scale(BaseModel):

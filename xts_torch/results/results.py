@@ -10,6 +10,10 @@ from matplotlib.figure import Figure
 from pandas.io.formats.style import Styler
 from torch import Tensor
 
+from xts_torch.core.errors import warn
+from xts_torch.core.files import atomic, current
+from xts_torch.core.names import choose_columns
+from xts_torch.core.schema import Count, parse
 from xts_torch.plots.scores import plot_intervals
 from xts_torch.results import storage, summaries
 from xts_torch.results.attributions import (
@@ -32,10 +36,6 @@ from xts_torch.results.report.sections import first_sections, sections
 from xts_torch.results.setting_columns import with_settings
 from xts_torch.results.styled import styled
 from xts_torch.results.verdict import Verdict, verdict_of
-from xts_torch.support.columns import choose_columns
-from xts_torch.support.files import atomic, current
-from xts_torch.support.schema import Count, parse
-from xts_torch.support.validity import warn
 
 
 @dataclass(eq=False, repr=False)

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from xts_torch.core.errors import collect_warnings, warn
+from xts_torch.core.intervals import ANYWHERE, Row, t_interval
+from xts_torch.core.names import choose_columns, choose_numbers
 from xts_torch.results.columns import SETTING, per_group
-from xts_torch.support.columns import choose_columns, choose_numbers
-from xts_torch.support.intervals import ANYWHERE, Row, t_interval
-from xts_torch.support.validity import collect_warnings, warn
 
 
 def over_seeds(

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from xts_torch.attribution.registry import METHODS
+from xts_torch.core.errors import choose
+from xts_torch.core.schema import with_values
 from xts_torch.results.record import Record
-from xts_torch.support.entries import with_values
-from xts_torch.support.errors import choose
 
 
 def with_settings(record: Record, table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from xts_torch.support.intervals import (
+from xts_torch.core.intervals import (
     ANYWHERE,
     FEW,
     Bounds,

@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from xts_torch import __version__
+from xts_torch.core.files import current, finish_writing, write_together
+from xts_torch.core.schema import name_of
+from xts_torch.core.tensors import as_tensor
 from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import COLUMNS, key_types
 from xts_torch.results.migration import from_v1, migrated, scores_from_v1
-from xts_torch.support.entries import name_of
-from xts_torch.support.files import current, finish_writing, write_together
-from xts_torch.support.tensors import as_tensor
-from xts_torch.support.version import __version__
 
 FORMAT_VERSION = 2
 SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 from pandas.io.formats.style import Styler
 
+from xts_torch.core.names import choose_columns, method_label
 from xts_torch.results.pooling import CELL, means_by, rows_of_metric
 from xts_torch.results.record import Record
-from xts_torch.support.columns import choose_columns, method_label
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}

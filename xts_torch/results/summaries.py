@@ -7,13 +7,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from xts_torch.core.errors import choose
+from xts_torch.core.intervals import Row, over_blocks
+from xts_torch.core.names import choose_columns, method_label
 from xts_torch.results import statistics
 from xts_torch.results.columns import by_sample, item_keys, per_group, run_keys, side_by_side
 from xts_torch.results.record import Record
 from xts_torch.support import performance as measures
-from xts_torch.support.columns import choose_columns, method_label
-from xts_torch.support.errors import choose
-from xts_torch.support.intervals import Row, over_blocks
 
 
 def summary(scores: pd.DataFrame, record: Record, by: str | Sequence[str] = ()) -> pd.DataFrame:

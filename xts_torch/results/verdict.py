@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from xts_torch.core.names import listed
 from xts_torch.results.findings import Findings
 from xts_torch.results.leaderboard import Leaderboard, unranked_sentence
-from xts_torch.support.names import listed
 
 
 @dataclass(frozen=True)

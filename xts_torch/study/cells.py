@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
-from xts_torch.batch import Layout
+from xts_torch.core.batch import Layout
+from xts_torch.core.errors import collect_warnings
+from xts_torch.core.names import Names
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.audit import audit
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
@@ -20,8 +22,6 @@ from xts_torch.study.scoring import Scored, score_cell, with_added
 from xts_torch.study.store import Saved, Store, Trained
 from xts_torch.study.tasks import RecordedTask
 from xts_torch.study.training import train
-from xts_torch.support.names import Names
-from xts_torch.support.validity import collect_warnings
 
 
 def make_cell(

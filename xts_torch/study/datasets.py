@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.files import read_yaml
+from xts_torch.core.schema import known_keys, parse
 from xts_torch.data.synthetic.config import parse_definition, read_definition, read_definitions
 from xts_torch.data.synthetic.definition import Definition, Settings
 from xts_torch.data.synthetic.pool import paths_from
 from xts_torch.data.synthetic.presets import PRESETS, preset
 from xts_torch.study.sweeps import Placeholders, variants
 from xts_torch.study.tasks import RecordedTask, Task
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.schema import known_keys, parse
-from xts_torch.support.yaml_reader import read_yaml
 
 _PACKAGE = Path(__file__).parents[1]
 

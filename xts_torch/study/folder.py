@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from xts_torch.core.files import atomic, finish_writing, locked, sweep_drafts, write_folder
 from xts_torch.results import storage
 from xts_torch.results.columns import RUN_KEYS, in_order, stacked
 from xts_torch.results.joining import differing
@@ -25,7 +26,6 @@ from xts_torch.study.cells import make_cell
 from xts_torch.study.plan import Cell, Study
 from xts_torch.study.scoring import with_added
 from xts_torch.study.store import Saved, Store, score_keys, training_key
-from xts_torch.support.files import atomic, finish_writing, locked, sweep_drafts, write_folder
 
 Order = dict[str, list[str]]  # the labels of the `methods` and of the `metrics`
 

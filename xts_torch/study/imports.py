@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xts_torch.support.entries import name_of
-from xts_torch.support.errors import DefinitionError, located
-from xts_torch.support.schema import parse
+from xts_torch.core.errors import DefinitionError, located
+from xts_torch.core.schema import name_of, parse
 
 
 def import_name(path: object, folder: Path) -> Any:

@@ -11,15 +11,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.schema import known_keys, parse, parse_entries, parse_options
 from xts_torch.data.recorded.text import file_hash
 from xts_torch.models import FCN, GRU, MLP, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
 from xts_torch.study.imports import import_name
 from xts_torch.study.own_code import code_hash
 from xts_torch.study.tasks import DatasetInfo
-from xts_torch.support.entries import parse_entries
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.schema import known_keys, parse, parse_options
 
 MODELS: dict[str, type[nn.Module]] = {
     "fcn": FCN,

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from torch import nn
 
+from xts_torch.core.errors import choose
+from xts_torch.core.tensors import usable_device
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.predict.predictor import Predictor, as_predictor
 from xts_torch.predict.seeding import private_generators
@@ -14,8 +16,6 @@ from xts_torch.study.networks import MODELS, parse_models
 from xts_torch.study.plan import Training
 from xts_torch.study.tasks import DatasetInfo, RecordedTask
 from xts_torch.study.training import train
-from xts_torch.support.devices import usable_device
-from xts_torch.support.errors import choose
 
 _BATCH_SIZE, _N_STEPS = 16, 1500  # however small the training set is
 

@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from xts_torch.core.errors import DefinitionError, choose, located
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.support.errors import DefinitionError, choose, located
 
 _INSTALLED = {
     Path(sysconfig.get_path(name)).resolve()

@@ -13,7 +13,20 @@ import torch
 from pydantic import BeforeValidator, Field
 from torch import nn
 
-from xts_torch.batch import Batch, Layout
+from xts_torch.core.batch import Batch, Layout
+from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.files import read_yaml
+from xts_torch.core.names import Names
+from xts_torch.core.schema import (
+    Count,
+    Index,
+    NonNegative,
+    Positive,
+    Schema,
+    any_case,
+    known_keys,
+    parse_entries,
+)
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.definition import SampleCount
 from xts_torch.data.synthetic.registry import list_components
@@ -33,19 +46,6 @@ from xts_torch.study.own_code import check_options, code_hash, source_hashes
 from xts_torch.study.precomputed import with_maps
 from xts_torch.study.tasks import DatasetInfo, RecordedTask, Task
 from xts_torch.study.tuning import Grids, Setting
-from xts_torch.support.entries import parse_entries
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.names import Names
-from xts_torch.support.schema import (
-    Count,
-    Index,
-    NonNegative,
-    Positive,
-    Schema,
-    any_case,
-    known_keys,
-)
-from xts_torch.support.yaml_reader import read_yaml
 
 _SCORING = (
     "methods",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xts_torch.support.errors import DefinitionError, located
+from xts_torch.core.errors import DefinitionError, located
 
 
 def with_maps(entries: Any, folder: Path, labelled: bool = False) -> Any:

@@ -14,9 +14,9 @@ from typing import Any
 
 import pandas as pd
 
+from xts_torch.core.files import atomic, current, write_folder
 from xts_torch.results import storage
 from xts_torch.results.record import Run
-from xts_torch.support.files import atomic, current, write_folder
 
 Pair = tuple[str, str]  # the labels of a method and of a metric
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from xts_torch.support.entries import with_values
-from xts_torch.support.errors import DefinitionError, choose, located
+from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.schema import with_values
 
 MAX_DATASETS = 1000
 _PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}")

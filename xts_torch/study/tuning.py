@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+from xts_torch.core.errors import DefinitionError, located
+from xts_torch.core.schema import parse_entries, with_values
 from xts_torch.results.pooling import means_by, rows_of_metric
 from xts_torch.results.record import Record
 from xts_torch.results.results import Results
-from xts_torch.support.entries import parse_entries, with_values
-from xts_torch.support.errors import DefinitionError, located
 
 Setting = dict[str, Any]
 _MOST = 200  # settings of one method

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from xts_torch.batch import MASKS, Batch, Layout, require_match, standard
+from xts_torch.core.batch import MASKS, Batch, Layout, require_match, standard
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.tensors import as_mask, as_tensor
 from xts_torch.data.recorded.labels import with_labels
 from xts_torch.data.recorded.recording import Array, Recording, end_to_end, float_type
 from xts_torch.data.recorded.text import require_unpacked_size
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.tensors import as_mask, as_tensor
 
 _KEYS = ("x", "y", *MASKS, "length", "lengths")
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.names import Names
+from xts_torch.core.schema import plain
 from xts_torch.data.recorded.labels import encode, require_one_spelling
 from xts_torch.data.recorded.recording import Array
 from xts_torch.data.recorded.text import MISSING, not_a_number
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.names import Names
-from xts_torch.support.schema import plain
 
 if TYPE_CHECKING:
     Cells = pd.Series[Any]

@@ -10,7 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.batch import MASKS, Layout
+from xts_torch.core.batch import MASKS, Layout
+from xts_torch.core.errors import DefinitionError, choose, collect_warnings, located
+from xts_torch.core.names import Names
+from xts_torch.core.schema import Positive, parse
+from xts_torch.core.tensors import Indices, TensorLike, resolve_indices
 from xts_torch.data.base import TSDataset
 from xts_torch.data.normalization import normalize
 from xts_torch.data.recorded.arrays import marks_of, padded_steps, recording_of, with_mask
@@ -21,12 +25,6 @@ from xts_torch.data.recorded.recording import Recording, complete_series, conten
 from xts_torch.data.recorded.splits import divide
 from xts_torch.data.recorded.windows import cut_windows
 from xts_torch.data.samples import Pair, Sample, SampleList
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.indexing import Indices, resolve_indices
-from xts_torch.support.names import Names
-from xts_torch.support.schema import Positive, parse
-from xts_torch.support.tensors import TensorLike
-from xts_torch.support.validity import collect_warnings
 
 if TYPE_CHECKING:
     import pandas as pd

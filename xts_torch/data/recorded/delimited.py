@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xts_torch.core.errors import DefinitionError
 from xts_torch.data.recorded.columns import has_decimal_comma
 from xts_torch.data.recorded.layout import LABELS, TableLayout
 from xts_torch.data.recorded.text import (
@@ -25,7 +26,6 @@ from xts_torch.data.recorded.text import (
     numbered_lines,
     require_unpacked_size,
 )
-from xts_torch.support.errors import DefinitionError
 
 Line = tuple[int, str]
 Row = list[str]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from xts_torch.core.errors import DefinitionError
 from xts_torch.data.recorded.arrays import read_npz
 from xts_torch.data.recorded.layout import TableLayout
 from xts_torch.data.recorded.recording import Recording
 from xts_torch.data.recorded.text import require_size
 from xts_torch.data.recorded.ts import read_ts
-from xts_torch.support.errors import DefinitionError
 
 TABLES = (".tsv", ".txt", ".csv", ".xlsx", ".parquet")
 SUFFIXES = (".ts", ".npz", *TABLES)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xts_torch.core.errors import DefinitionError, warn
+from xts_torch.core.names import Names
 from xts_torch.data.recorded.columns import labels, numbers, place, require, series_numbers
 from xts_torch.data.recorded.layout import LABELS, TableLayout
 from xts_torch.data.recorded.recording import (
@@ -22,9 +24,6 @@ from xts_torch.data.recorded.recording import (
 from xts_torch.data.recorded.text import is_numeral
 from xts_torch.data.recorded.times import find_gaps, read_clock
 from xts_torch.data.recorded.windows import label_stretches
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.names import Names
-from xts_torch.support.validity import warn
 
 Classes = Sequence[Any] | None
 

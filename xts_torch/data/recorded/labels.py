@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.names import Names
+from xts_torch.core.schema import plain
 from xts_torch.data.recorded.recording import Array, Recording
 from xts_torch.data.recorded.text import as_number
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.names import Names
-from xts_torch.support.schema import plain
 
 Label = int | float | str
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
-from xts_torch.support.errors import DefinitionError, choose
-from xts_torch.support.schema import Count, Index, Schema, any_case, plain
+from xts_torch.core.errors import DefinitionError, choose
+from xts_torch.core.schema import Count, Index, Schema, any_case, plain
 
 LABELS = ("label", "labels", "class", "target", "y")
 Column = str | int

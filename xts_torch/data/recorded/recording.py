@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from xts_torch.support.devices import require_memory
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.names import Names
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.names import Names
+from xts_torch.core.tensors import require_memory
 
 Array = NDArray[Any]
 

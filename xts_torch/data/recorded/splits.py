@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from xts_torch.core.errors import DefinitionError
 from xts_torch.data.recorded.recording import Array, Recording
-from xts_torch.support.errors import DefinitionError
 
 
 def divide(recording: Recording, shares: Sequence[float], is_windowed: bool) -> list[Recording]:

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from xts_torch.support.errors import DefinitionError, TooLargeError
+from xts_torch.core.errors import DefinitionError, TooLargeError
 
 MAX_BYTES = 16 * 2**30
 MISSING = ("", "?", "nan", "na", "n/a", "#n/a", "null")

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from xts_torch.core.errors import DefinitionError
 from xts_torch.data.recorded.columns import numbers, require
 from xts_torch.data.recorded.recording import Array
-from xts_torch.support.errors import DefinitionError
 
 if TYPE_CHECKING:
     Cells = pd.Series[Any]

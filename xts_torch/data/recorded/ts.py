@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xts_torch.core.errors import DefinitionError
 from xts_torch.data.recorded.labels import require_one_spelling, with_labels
 from xts_torch.data.recorded.recording import (
     Recording,
@@ -17,7 +18,6 @@ from xts_torch.data.recorded.recording import (
     lengths_before_nan,
 )
 from xts_torch.data.recorded.text import as_number, not_a_number, numbered_lines
-from xts_torch.support.errors import DefinitionError
 
 # (time,value): a time may hold colons, and the value follows the last comma.
 _STAMPED = re.compile(r"\([^()]*,([^(),]*)\)")

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from xts_torch.core.errors import DefinitionError
 from xts_torch.data.recorded.layout import TableLayout
 from xts_torch.data.recorded.recording import Array, Recording
-from xts_torch.support.errors import DefinitionError
 
 
 def cut_windows(recording: Recording, layout: TableLayout) -> Recording:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.streams import Stream
+from xts_torch.core.tensors import send
 from xts_torch.data.synthetic.distributions import extent
 from xts_torch.data.synthetic.parts import Feature
-from xts_torch.streams import Stream
-from xts_torch.support.devices import send
-from xts_torch.support.errors import DefinitionError
 
 _MAX_ASSIGNMENTS = 4096
 

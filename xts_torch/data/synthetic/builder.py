@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from xts_torch.core.schema import Positive, known_keys, parse
 from xts_torch.data.synthetic.config import read_definitions
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.frame import long_frame
 from xts_torch.data.synthetic.presets import cbf, preset
-from xts_torch.support.schema import Positive, known_keys, parse
 
 if TYPE_CHECKING:
     import pandas as pd

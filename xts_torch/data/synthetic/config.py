@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.files import parse_yaml, read_yaml
+from xts_torch.core.streams import Stream
 from xts_torch.data.synthetic.definition import Definition, Settings
 from xts_torch.data.synthetic.parts import Signal
 from xts_torch.data.synthetic.placement import Placement
 from xts_torch.data.synthetic.pool import paths_from
-from xts_torch.streams import Stream
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.yaml_reader import parse_yaml, read_yaml
 
 
 def read_definitions(

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from xts_torch.batch import Layout
+from xts_torch.core.batch import Layout
+from xts_torch.core.schema import Index, Integer, parse
+from xts_torch.core.tensors import Indices, require_memory, resolve_indices, usable_device
 from xts_torch.data.base import TSDataset
 from xts_torch.data.samples import Components, Pair, Sample, SampleList
 from xts_torch.data.synthetic.config import read_definition
@@ -20,9 +22,6 @@ from xts_torch.data.synthetic.drawing import Drawing, DrawingPlan
 from xts_torch.data.synthetic.epochs import Epoch
 from xts_torch.data.synthetic.labels import Labelling
 from xts_torch.data.synthetic.presets import preset
-from xts_torch.support.devices import require_memory, usable_device
-from xts_torch.support.indexing import Indices, resolve_indices
-from xts_torch.support.schema import Index, Integer, parse
 
 _INDEX_BYTES = 64  # per sample, for the index and label arithmetic
 _REPLACED_KEYS = {

@@ -6,13 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
-from xts_torch.batch import DataFormat
-from xts_torch.data.synthetic.arrangement import Arrangement
-from xts_torch.data.synthetic.distributions import Bounded, Drawn
-from xts_torch.data.synthetic.parts import Feature, Signal
-from xts_torch.data.synthetic.processes import PROCESSES, Process
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.schema import (
+from xts_torch.core.batch import DataFormat
+from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.schema import (
     Count,
     Integer,
     NonNegative,
@@ -21,6 +17,10 @@ from xts_torch.support.schema import (
     any_case,
     known_keys,
 )
+from xts_torch.data.synthetic.arrangement import Arrangement
+from xts_torch.data.synthetic.distributions import Bounded, Drawn
+from xts_torch.data.synthetic.parts import Feature, Signal
+from xts_torch.data.synthetic.processes import PROCESSES, Process
 
 MAX_POINTS = 10_000_000  # steps x channels; float32 counts exactly up to 2^24
 MAX_SAMPLES = 10**12

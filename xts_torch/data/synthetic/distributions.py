@@ -12,10 +12,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from xts_torch.streams import Stream
-from xts_torch.support.devices import send
-from xts_torch.support.errors import DefinitionError, located
-from xts_torch.support.schema import Integer, Number, known_keys, parse, validated_by
+from xts_torch.core.errors import DefinitionError, located
+from xts_torch.core.schema import Integer, Number, known_keys, parse, validated_by
+from xts_torch.core.streams import Stream
+from xts_torch.core.tensors import send
 
 _NORMAL_REACH = 5.42  # deviations; see Stream.normal
 _LARGEST = 1e15  # squares and sums of such values still fit float32

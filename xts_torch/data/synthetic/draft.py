@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from typing_extensions import Self
 
+from xts_torch.core.errors import DefinitionError, located
 from xts_torch.data.synthetic.definition import ClassDefinition, Definition, Settings, Windows
 from xts_torch.data.synthetic.parts import Feature, Signal
 from xts_torch.data.synthetic.registry import Component, component_from_dict
-from xts_torch.support.errors import DefinitionError, located
 
 # A number, a tuple for a range, or a list of choices.
 Shares = float | tuple[float, float] | list[float]

@@ -11,6 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from xts_torch.core.errors import choose
+from xts_torch.core.streams import Stream
+from xts_torch.core.tensors import send
 from xts_torch.data.normalization import normalize
 from xts_torch.data.synthetic.arrangement import Arrangement
 from xts_torch.data.synthetic.definition import Definition
@@ -18,9 +21,6 @@ from xts_torch.data.synthetic.distributions import Drawn
 from xts_torch.data.synthetic.parts import Feature, Signal
 from xts_torch.data.synthetic.placement import Placement
 from xts_torch.data.synthetic.processes import Process
-from xts_torch.streams import Stream
-from xts_torch.support.devices import send
-from xts_torch.support.errors import choose
 
 # Points made in one pass: what a CPU's cache holds, and what keeps a GPU busy.
 _CPU_POINTS, _DEVICE_POINTS = 2**21, 2**26

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from xts_torch.core.errors import choose
+from xts_torch.core.tensors import resolve_indices
 from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.support.errors import choose
-from xts_torch.support.indexing import resolve_indices
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from xts_torch.streams import digest
+from xts_torch.core.streams import digest
 
 _LOW_BITS = 20
 

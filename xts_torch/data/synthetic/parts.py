@@ -5,6 +5,18 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
 from typing_extensions import Self
 
+from xts_torch.core.errors import DefinitionError, located
+from xts_torch.core.schema import (
+    Count,
+    Index,
+    Number,
+    Schema,
+    any_case,
+    known_keys,
+    plain,
+    validated_by,
+)
+from xts_torch.core.tensors import to_steps
 from xts_torch.data.synthetic.distributions import (
     Choice,
     Drawn,
@@ -15,18 +27,6 @@ from xts_torch.data.synthetic.distributions import (
     extent,
 )
 from xts_torch.data.synthetic.registry import Component, find_component_type
-from xts_torch.support.errors import DefinitionError, located
-from xts_torch.support.indexing import to_steps
-from xts_torch.support.schema import (
-    Count,
-    Index,
-    Number,
-    Schema,
-    any_case,
-    known_keys,
-    plain,
-    validated_by,
-)
 
 
 def _varying(limits: Limits) -> GetPydanticSchema:

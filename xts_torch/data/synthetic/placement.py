@@ -12,13 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xts_torch.core.streams import Stream
+from xts_torch.core.tensors import send, to_steps
 from xts_torch.data.synthetic.definition import Settings
 from xts_torch.data.synthetic.distributions import Choice, Drawn
 from xts_torch.data.synthetic.parts import Feature, Signal
 from xts_torch.data.synthetic.window import Window
-from xts_torch.streams import Stream
-from xts_torch.support.devices import send
-from xts_torch.support.indexing import to_steps
 
 _FINE = 20  # a range of shares is drawn in integers, 2^20 to a step
 _NEGLIGIBLE = 1e-6  # of a feature's height: smaller values are rounding, not support

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.streams import Stream
+from xts_torch.core.tensors import send
 from xts_torch.data.recorded.recording import Recording, interpolate
 from xts_torch.data.synthetic.labels import exact_counts, golden_stride
-from xts_torch.streams import Stream
-from xts_torch.support.devices import send
-from xts_torch.support.errors import DefinitionError
 
 _FOLDER: ContextVar[Path] = ContextVar("folder", default=Path())
 

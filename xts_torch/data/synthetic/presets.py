@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from xts_torch.core.errors import choose
 from xts_torch.data.synthetic.components.processes import gaussian_noise, narma
 from xts_torch.data.synthetic.components.shapes import (
     constant,
@@ -20,7 +21,6 @@ from xts_torch.data.synthetic.distributions import Choice, Normal, Poisson, Unif
 from xts_torch.data.synthetic.draft import DefinitionBuilder
 from xts_torch.data.synthetic.processes import PROCESSES
 from xts_torch.data.synthetic.registry import Component
-from xts_torch.support.errors import choose
 
 _STUDY_SHAPES: dict[str, Callable[[float], Component]] = {
     "level": lambda amplitude: constant(amplitude),

@@ -11,7 +11,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from xts_torch.streams import Stream
+from xts_torch.core.streams import Stream
 
 
 @dataclass

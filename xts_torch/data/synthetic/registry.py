@@ -10,10 +10,10 @@ from typing import Any, get_type_hints, overload
 
 from torch import Tensor
 
+from xts_torch.core.errors import DefinitionError, choose
+from xts_torch.core.schema import known_keys, parse, plain
 from xts_torch.data.synthetic.distributions import Distribution, Drawn, Value, Whole
 from xts_torch.data.synthetic.pool import RecordingPool
-from xts_torch.support.errors import DefinitionError, choose
-from xts_torch.support.schema import known_keys, parse, plain
 
 Shape = Callable[..., Tensor]
 Check = Callable[[Mapping[str, Any], int, int], None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from xts_torch.streams import Stream
+from xts_torch.core.streams import Stream
 
 
 @dataclass

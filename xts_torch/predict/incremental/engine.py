@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xts_torch.core.tensors import send
 from xts_torch.predict.incremental.graph import Graph, Layer, LayerInput, Steps, with_fills
 from xts_torch.predict.incremental.readouts import KINDS, put_rows
 from xts_torch.predict.incremental.windows import cost_of, windows_of
-from xts_torch.support.devices import send
 
 Write = Callable[[Layer, Tensor], object]
 

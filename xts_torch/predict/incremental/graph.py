@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from xts_torch.core.tensors import send
 from xts_torch.predict.incremental.recording import Operation, Traced
-from xts_torch.support.devices import send
 
 Steps = NDArray[np.int64]
 

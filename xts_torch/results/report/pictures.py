@@ -9,6 +9,9 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from xts_torch.core.errors import choose
+from xts_torch.core.files import current
+from xts_torch.core.names import method_label
 from xts_torch.plots.canvas import render, text
 from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.plots.traces import Traces, plot_traces
@@ -22,9 +25,6 @@ from xts_torch.results.leaderboard import MeanRanks
 from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record, Run
 from xts_torch.results.verdict import verdict_of
-from xts_torch.support.columns import method_label
-from xts_torch.support.errors import choose
-from xts_torch.support.files import current
 
 CAPTIONS = {
     storage.IMPORTANCE: "what the model looks at",

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from xts_torch.core.names import method_label
 from xts_torch.plots.canvas import render
 from xts_torch.results import storage
 from xts_torch.results.columns import SETTING
@@ -19,7 +20,6 @@ from xts_torch.results.report import glossary, pictures, tables
 from xts_torch.results.report.rendering import Block, Paragraph, Picture, Sections, Table
 from xts_torch.results.styled import means_table
 from xts_torch.results.verdict import verdict_of
-from xts_torch.support.columns import method_label
 
 _ENOUGH_DATASETS = 6  # with fewer, Wilcoxon's test tells no two methods apart
 _HOW_TO_READ = (

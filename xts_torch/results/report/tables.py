@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from xts_torch.core.intervals import Bounds, t_interval
 from xts_torch.metrics.table import METRICS
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import summaries
@@ -13,7 +14,6 @@ from xts_torch.results.columns import SETTING, per_group, run_keys, spread
 from xts_torch.results.estimates import with_interval
 from xts_torch.results.findings import Findings
 from xts_torch.results.statistics import of_differences
-from xts_torch.support.intervals import Bounds, t_interval
 
 
 def _varying(scores: pd.DataFrame) -> list[str]:

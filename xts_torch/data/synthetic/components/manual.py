@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xts_torch.core.errors import DefinitionError
+from xts_torch.core.schema import known_keys, name_of
+from xts_torch.core.tensors import send
 from xts_torch.data.synthetic.distributions import Bounded
 from xts_torch.data.synthetic.registry import register_component
 from xts_torch.data.synthetic.window import Window
-from xts_torch.support.devices import send
-from xts_torch.support.entries import name_of
-from xts_torch.support.errors import DefinitionError
-from xts_torch.support.schema import known_keys
 
 Generator = TypeVar("Generator", bound=Callable[..., Any])
 

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xts_torch.core.errors import DefinitionError
 from xts_torch.data.synthetic.components.shapes import sine, turns
 from xts_torch.data.synthetic.distributions import Memory, PositiveValue, Spread, Value, extent
 from xts_torch.data.synthetic.registry import register_component
 from xts_torch.data.synthetic.window import Window
-from xts_torch.support.errors import DefinitionError
 
 
 def _autoregress(window: Window, shocks: Tensor, phi: float | Tensor) -> Tensor:

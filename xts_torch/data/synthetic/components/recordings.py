@@ -8,6 +8,10 @@ from weakref import WeakValueDictionary
 from pydantic import Field
 from torch import Tensor
 
+from xts_torch.core.errors import DefinitionError, choose, collect_warnings, located
+from xts_torch.core.schema import Index, Positive, known_keys, parse
+from xts_torch.core.streams import Stream
+from xts_torch.core.tensors import as_tensor
 from xts_torch.data.recorded.arrays import recording_of
 from xts_torch.data.recorded.dataset import Missing, RecordedTSDataset
 from xts_torch.data.recorded.files import is_table, read_file
@@ -17,11 +21,6 @@ from xts_torch.data.recorded.text import file_hash
 from xts_torch.data.synthetic.pool import RecordingPool, find
 from xts_torch.data.synthetic.registry import declare_component
 from xts_torch.data.synthetic.window import Window
-from xts_torch.streams import Stream
-from xts_torch.support.errors import DefinitionError, choose, located
-from xts_torch.support.schema import Index, Positive, known_keys, parse
-from xts_torch.support.tensors import as_tensor
-from xts_torch.support.validity import collect_warnings
 
 _LAYOUT = ("label", "id", "time", "header", "skip_rows")
 _HOLDOUT = {"train": 0.6, "val": 0.2, "test": 0.2}

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xts_torch.core.errors import DefinitionError
 from xts_torch.data.synthetic.distributions import PositiveValue, Share, Steps, Value, Whole, extent
 from xts_torch.data.synthetic.registry import register_component
 from xts_torch.data.synthetic.window import Window
-from xts_torch.support.errors import DefinitionError
 
 
 def sine(turns: Tensor) -> Tensor:

@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.streams import Stream
-from xts_torch.support.devices import send
-from xts_torch.support.errors import DefinitionError, choose
-from xts_torch.support.schema import Number, parse
-from xts_torch.support.tensors import TensorLike, as_tensor
+from xts_torch.core.errors import DefinitionError, choose
+from xts_torch.core.schema import Number, parse
+from xts_torch.core.streams import Stream
+from xts_torch.core.tensors import TensorLike, as_tensor, send
 
 Fill = str | float | TensorLike | Callable[[Tensor], Tensor]
 

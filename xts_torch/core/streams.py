@@ -14,7 +14,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from xts_torch.support.devices import NARROW
+from xts_torch.core.tensors import NARROW
 
 
 def _signed(value: int) -> int:

@@ -1,1 +1,0 @@
-"""Plumbing that every layer shares. It knows no model and no batch."""
