@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from xts_torch import SyntheticTSDataset
-from xts_torch.data.synthetic.presets import PRESETS
 from xts_torch.plots.canvas import draw_series, grid
+from xts_torch.synthetic.presets import PRESETS
 
 # Family: the start of its presets' names, the number of columns, and the size of a panel.
 FAMILIES = {

@@ -17,7 +17,7 @@ from tests.helpers import (
 )
 from xts_torch.attribution.registry import METHODS
 from xts_torch.cli import main
-from xts_torch.data.synthetic.presets import PRESETS
+from xts_torch.synthetic.presets import PRESETS
 
 
 def test_list_shows_every_name(capsys):

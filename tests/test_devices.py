@@ -34,9 +34,9 @@ from tests.helpers import (
     trainer,
 )
 from xts_torch.attribution.registry import METHODS
-from xts_torch.data.synthetic.presets import PRESETS
-from xts_torch.data.synthetic.processes import PROCESSES
 from xts_torch.metrics import ranking
+from xts_torch.synthetic.presets import PRESETS
+from xts_torch.synthetic.processes import PROCESSES
 
 NORMALIZATIONS = ["zscore", "minmax", "background", "none"]
 
@@ -297,7 +297,7 @@ FAULTS = {
         lambda name, n, device: torch.arange(n),
     ),
     "rows left on the host": (
-        "xts_torch.data.synthetic.drawing.send",
+        "xts_torch.synthetic.drawing.send",
         lambda tensor, device: tensor,
     ),
     "NumPy on the device": ("xts_torch.metrics.ranking._sort", ranking._sort_packed),

@@ -66,7 +66,7 @@ def test_no_modules_import_each_other():
         & set(modules)
         for name, path in modules.items()
     }
-    assert "xts_torch.data.synthetic.dataset" in graph["xts_torch.data.synthetic.builder"]
+    assert "xts_torch.synthetic.dataset" in graph["xts_torch.synthetic.builder"]
     graphlib.TopologicalSorter(graph).prepare()
 
 

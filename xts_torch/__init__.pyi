@@ -4,55 +4,9 @@ from . import generators as generators, metrics as metrics, models as models
 from .attribution.adapter import CaptumAdapter as CaptumAdapter
 from .core.errors import DefinitionError as DefinitionError, ValidityWarning as ValidityWarning
 from .core.regions import Region as Region
-from .data.planting import plant as plant
 from .data.recorded.dataset import RecordedTSDataset as RecordedTSDataset
 from .data.samples import Sample as Sample
 from .data.shuffled import Shuffled as Shuffled
-from .data.synthetic.builder import (
-    TimeSeriesBuilder as TimeSeriesBuilder,
-    generate_cylinder_bell_funnel as generate_cylinder_bell_funnel,
-    load_builders_from_config as load_builders_from_config,
-    load_preset as load_preset,
-)
-from .data.synthetic.components.ecg import ecg_like as ecg_like
-from .data.synthetic.components.manual import (
-    manual as manual,
-    register_component_generator as register_component_generator,
-)
-from .data.synthetic.components.processes import (
-    gaussian_noise as gaussian_noise,
-    narma as narma,
-    pseudo_periodic as pseudo_periodic,
-    random_walk as random_walk,
-    red_noise as red_noise,
-    uniform as uniform,
-)
-from .data.synthetic.components.recordings import recordings as recordings
-from .data.synthetic.components.shapes import (
-    constant as constant,
-    gaussian_pulse as gaussian_pulse,
-    peak as peak,
-    seasonal as seasonal,
-    spike_train as spike_train,
-    trend as trend,
-    trough as trough,
-    wavy_ramp as wavy_ramp,
-)
-from .data.synthetic.dataset import SyntheticTSDataset as SyntheticTSDataset
-from .data.synthetic.distributions import (
-    Choice as Choice,
-    Normal as Normal,
-    Poisson as Poisson,
-    Uniform as Uniform,
-)
-from .data.synthetic.registry import (
-    get_component_parameters as get_component_parameters,
-    list_components as list_components,
-    list_feature_components as list_feature_components,
-    list_signal_components as list_signal_components,
-    register_component as register_component,
-)
-from .data.synthetic.window import Window as Window
 from .evaluation.assessment import assess as assess
 from .evaluation.audit import audit as audit
 from .evaluation.comparison import compare as compare
@@ -74,5 +28,49 @@ from .results.estimates import tabulate_intervals as tabulate_intervals
 from .results.results import Results as Results
 from .results.seeds import over_seeds as over_seeds
 from .study.runner import run_study as run_study
+from .synthetic.builder import (
+    TimeSeriesBuilder as TimeSeriesBuilder,
+    generate_cylinder_bell_funnel as generate_cylinder_bell_funnel,
+    load_builders_from_config as load_builders_from_config,
+    load_preset as load_preset,
+    plant as plant,
+)
+from .synthetic.components import (
+    constant as constant,
+    ecg_like as ecg_like,
+    gaussian_noise as gaussian_noise,
+    gaussian_pulse as gaussian_pulse,
+    narma as narma,
+    peak as peak,
+    pseudo_periodic as pseudo_periodic,
+    random_walk as random_walk,
+    red_noise as red_noise,
+    seasonal as seasonal,
+    spike_train as spike_train,
+    trend as trend,
+    trough as trough,
+    uniform as uniform,
+    wavy_ramp as wavy_ramp,
+)
+from .synthetic.dataset import SyntheticTSDataset as SyntheticTSDataset
+from .synthetic.distributions import (
+    Choice as Choice,
+    Normal as Normal,
+    Poisson as Poisson,
+    Uniform as Uniform,
+)
+from .synthetic.registry import (
+    Window as Window,
+    get_component_parameters as get_component_parameters,
+    list_components as list_components,
+    list_feature_components as list_feature_components,
+    list_signal_components as list_signal_components,
+    register_component as register_component,
+)
+from .synthetic.user_components import (
+    manual as manual,
+    recordings as recordings,
+    register_component_generator as register_component_generator,
+)
 
 __version__: str

@@ -14,13 +14,13 @@ from xts_torch.core.errors import choose
 from xts_torch.core.files import atomic
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.recorded.files import SUFFIXES
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.data.synthetic.presets import PRESETS
-from xts_torch.data.synthetic.registry import list_components
 from xts_torch.metrics.table import METRICS
 from xts_torch.study.datasets import find_file, load_source, shipped_files
 from xts_torch.study.networks import MODELS
 from xts_torch.study.tasks import RecordedTask, Task
+from xts_torch.synthetic.dataset import SyntheticTSDataset
+from xts_torch.synthetic.presets import PRESETS
+from xts_torch.synthetic.registry import list_components
 
 Dataset = SyntheticTSDataset | RecordedTSDataset
 _NO_AUDIT = (

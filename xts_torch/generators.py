@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xts_torch.data.synthetic.components.manual import manual
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.data.synthetic.draft import DefinitionBuilder
-from xts_torch.data.synthetic.registry import component_from_dict, find_component_type
+from xts_torch.synthetic.dataset import SyntheticTSDataset
+from xts_torch.synthetic.draft import DefinitionBuilder
+from xts_torch.synthetic.registry import component_from_dict, find_component_type
+from xts_torch.synthetic.user_components import manual
 
 Series = NDArray[np.float64]
 

@@ -6,7 +6,7 @@ from sklearn.preprocessing import StandardScaler
 
 import xts_torch as xt
 from tests.helpers import task
-from xts_torch.data.synthetic.presets import PRESETS
+from xts_torch.synthetic.presets import PRESETS
 
 STUDY = [name for name in PRESETS if name.startswith(("amplitude", "length"))]
 

@@ -16,7 +16,7 @@ from xts_torch.core.names import Names
 from xts_torch.core.tensors import as_float, as_mask, as_tensor, require_finite, resolve_indices
 from xts_torch.data.base import TSDataset
 from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset
+from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 LABELLED = ("y", *MASKS, "frequency_mask")
 PRECISE = "precise"  # wanted by an estimator: x in the precision that the user gave

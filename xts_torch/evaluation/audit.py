@@ -12,10 +12,6 @@ from torch import Tensor
 from xts_torch.attribution.references import moving_energy
 from xts_torch.core.tensors import as_float
 from xts_torch.data.reading import read
-from xts_torch.data.synthetic.builder import TimeSeriesBuilder
-from xts_torch.data.synthetic.dataset import (
-    SyntheticTSDataset,
-)
 from xts_torch.metrics import average_precision_score
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
@@ -23,6 +19,10 @@ from xts_torch.predict.predictor import Model
 from xts_torch.predict.preparing import prepared
 from xts_torch.predict.probes import N_ROWS
 from xts_torch.results.audit import Audit
+from xts_torch.synthetic.builder import TimeSeriesBuilder
+from xts_torch.synthetic.dataset import (
+    SyntheticTSDataset,
+)
 
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds

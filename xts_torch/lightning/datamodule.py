@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from xts_torch.core.schema import Count, Index, parse
 from xts_torch.core.streams import digest
-from xts_torch.data.synthetic.builder import TimeSeriesBuilder
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset
+from xts_torch.synthetic.builder import TimeSeriesBuilder
+from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 _Request = tuple[int, list[int]]  # an epoch of the data, and rows in it
 

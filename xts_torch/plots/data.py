@@ -12,10 +12,6 @@ from xts_torch.core.names import Names
 from xts_torch.core.tensors import TensorLike, as_tensor
 from xts_torch.data.reading import own_field
 from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.synthetic.builder import TimeSeriesBuilder
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.data.synthetic.frame import stages
-from xts_torch.data.synthetic.registry import Component, component_from_dict, find_component_type
 from xts_torch.plots.canvas import (
     MAX_LINES,
     add_channel_legend,
@@ -24,6 +20,9 @@ from xts_torch.plots.canvas import (
     label_time,
     text,
 )
+from xts_torch.synthetic.builder import TimeSeriesBuilder, stages
+from xts_torch.synthetic.dataset import SyntheticTSDataset
+from xts_torch.synthetic.registry import Component, component_from_dict, find_component_type
 
 _TITLES = {"background": "Background", "features": "Features", "aggregated": "Sum"}
 _MAX_ROWS = 60

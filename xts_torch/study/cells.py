@@ -10,7 +10,6 @@ import torch
 from xts_torch.core.batch import Layout
 from xts_torch.core.errors import collect_warnings
 from xts_torch.core.names import Names
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset
 from xts_torch.evaluation.audit import audit
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
 from xts_torch.predict.labels import by_anomaly
@@ -22,6 +21,7 @@ from xts_torch.study.scoring import Scored, score_cell, with_added
 from xts_torch.study.store import Saved, Store, Trained
 from xts_torch.study.tasks import RecordedTask
 from xts_torch.study.training import train
+from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 
 def make_cell(

@@ -8,12 +8,12 @@ from typing import Any
 from xts_torch.core.errors import DefinitionError, choose, located
 from xts_torch.core.files import read_yaml
 from xts_torch.core.schema import known_keys, parse
-from xts_torch.data.synthetic.config import parse_definition, read_definition, read_definitions
-from xts_torch.data.synthetic.definition import Definition, Settings
-from xts_torch.data.synthetic.pool import paths_from
-from xts_torch.data.synthetic.presets import PRESETS, preset
 from xts_torch.study.sweeps import Placeholders, variants
 from xts_torch.study.tasks import RecordedTask, Task
+from xts_torch.synthetic.definition import Definition, Settings
+from xts_torch.synthetic.draft import parse_definition, read_definition, read_definitions
+from xts_torch.synthetic.pool import paths_from
+from xts_torch.synthetic.presets import PRESETS, preset
 
 _PACKAGE = Path(__file__).parents[1]
 

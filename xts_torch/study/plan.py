@@ -27,9 +27,6 @@ from xts_torch.core.schema import (
     known_keys,
     parse_entries,
 )
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.data.synthetic.definition import SampleCount
-from xts_torch.data.synthetic.registry import list_components
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS
 from xts_torch.metrics.table import METRICS
@@ -46,6 +43,9 @@ from xts_torch.study.own_code import check_options, code_hash, source_hashes
 from xts_torch.study.precomputed import with_maps
 from xts_torch.study.tasks import DatasetInfo, RecordedTask, Task
 from xts_torch.study.tuning import Grids, Setting
+from xts_torch.synthetic.dataset import SyntheticTSDataset
+from xts_torch.synthetic.definition import SampleCount
+from xts_torch.synthetic.registry import list_components
 
 _SCORING = (
     "methods",

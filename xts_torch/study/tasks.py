@@ -13,10 +13,10 @@ from xts_torch.core.errors import DefinitionError, located
 from xts_torch.core.schema import Positive
 from xts_torch.data.recorded.dataset import RecordedTSDataset
 from xts_torch.data.recorded.layout import TableLayout
-from xts_torch.data.synthetic.definition import Definition
 from xts_torch.evaluation.selection import stratified
 from xts_torch.predict.outputs import kind_for_labels
 from xts_torch.predict.views import View
+from xts_torch.synthetic.definition import Definition
 
 
 class _Files(TableLayout):

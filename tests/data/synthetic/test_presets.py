@@ -7,7 +7,7 @@ import yaml
 from scipy import stats
 
 import xts_torch as xt
-from xts_torch.data.synthetic.presets import PRESETS
+from xts_torch.synthetic.presets import PRESETS
 
 
 def by_class(name, n=600):

@@ -7,7 +7,7 @@ import yaml
 
 import xts_torch as xt
 from tests.helpers import CARD, same
-from xts_torch.data.synthetic.processes import PROCESSES
+from xts_torch.synthetic.processes import PROCESSES
 
 
 @pytest.mark.parametrize("name", PROCESSES)

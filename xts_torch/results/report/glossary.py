@@ -4,10 +4,10 @@ from functools import cache
 from typing import Any
 
 from xts_torch.attribution.registry import METHODS
-from xts_torch.data.synthetic.presets import PRESETS, describe, preset
 from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.record import Record
 from xts_torch.results.storage import as_json
+from xts_torch.synthetic.presets import PRESETS, describe, preset
 
 _CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."
 

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import send, to_steps
-from xts_torch.data.synthetic.definition import Settings
-from xts_torch.data.synthetic.distributions import Choice, Drawn
-from xts_torch.data.synthetic.parts import Feature, Signal
-from xts_torch.data.synthetic.window import Window
+from xts_torch.synthetic.definition import Settings
+from xts_torch.synthetic.distributions import Choice, Drawn
+from xts_torch.synthetic.parts import Feature, Signal
+from xts_torch.synthetic.registry import Window
 
 _FINE = 20  # a range of shares is drawn in integers, 2^20 to a step
 _NEGLIGIBLE = 1e-6  # of a feature's height: smaller values are rounding, not support

@@ -2,7 +2,11 @@
 
 import copy
 import dataclasses
+import os
 from collections.abc import Iterator, Sequence
+from functools import cache
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.sharedctypes import RawArray
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,20 +19,53 @@ from xts_torch.core.schema import Index, Integer, parse
 from xts_torch.core.tensors import Indices, require_memory, resolve_indices, usable_device
 from xts_torch.data.base import TSDataset
 from xts_torch.data.samples import Components, Pair, Sample, SampleList
-from xts_torch.data.synthetic.config import read_definition
-from xts_torch.data.synthetic.definition import Definition, SampleCount
-from xts_torch.data.synthetic.draft import DefinitionBuilder
-from xts_torch.data.synthetic.drawing import Drawing, DrawingPlan
-from xts_torch.data.synthetic.epochs import Epoch
-from xts_torch.data.synthetic.labels import Labelling
-from xts_torch.data.synthetic.presets import preset
+from xts_torch.synthetic.definition import Definition, SampleCount
+from xts_torch.synthetic.distributions import Labelling
+from xts_torch.synthetic.draft import DefinitionBuilder, read_definition
+from xts_torch.synthetic.drawing import Drawing, DrawingPlan
+from xts_torch.synthetic.presets import preset
 
+_SLOTS = 4096
+# Never freed: a worker may still read a slot whose dataset this process has dropped.
+_BLOCKS: list[Any] = []
 _INDEX_BYTES = 64  # per sample, for the index and label arithmetic
 _REPLACED_KEYS = {
     "feature_masks": "ds['mask']",
     "components": "ds.components(index)",
     "metadata": "ds.to_config(), or ds.components(index) for what was drawn",
 }
+
+
+def _slots() -> Iterator[tuple[Any, int]]:
+    while True:
+        _BLOCKS.append(block := RawArray("q", _SLOTS))
+        yield from ((block, slot) for slot in range(_SLOTS))
+
+
+@cache
+def _free_slots(process: int) -> Iterator[tuple[Any, int]]:
+    return _slots()  # a forked process must not hand out its parent's
+
+
+class Epoch:
+    """An integer that persistent workers see change. Thousands take one file descriptor.
+
+    A copy, or a pickle for anything but starting a process, is a new and independent one.
+    """
+
+    def __init__(self, value: int, place: tuple[Any, int] | None = None) -> None:
+        self._block, self._slot = place or next(_free_slots(os.getpid()))
+        if place is None:
+            self.set(value)
+
+    def get(self) -> int:
+        return int(self._block[self._slot])
+
+    def set(self, value: int) -> None:
+        self._block[self._slot] = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Epoch, (self.get(), (self._block, self._slot) if get_spawning_popen() else None)
 
 
 class SyntheticTSDataset(TSDataset[Sample]):

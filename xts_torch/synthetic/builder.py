@@ -1,19 +1,78 @@
-"""The public builder, and the ways to get one: from a preset, a file or a dict."""
+"""The public builder, and the ways to get one: from a preset, a file or a user's own series."""
 
+import statistics
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import torch
+from torch.utils.data import Subset
+
+from xts_torch.core.errors import choose
 from xts_torch.core.schema import Positive, known_keys, parse
-from xts_torch.data.synthetic.config import read_definitions
-from xts_torch.data.synthetic.dataset import SyntheticTSDataset
-from xts_torch.data.synthetic.draft import DefinitionBuilder
-from xts_torch.data.synthetic.frame import long_frame
-from xts_torch.data.synthetic.presets import cbf, preset
+from xts_torch.core.tensors import resolve_indices
+from xts_torch.data.reading import read, require_dataset, rows_apart
+from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.synthetic.components import gaussian_pulse, seasonal
+from xts_torch.synthetic.dataset import SyntheticTSDataset
+from xts_torch.synthetic.distributions import Choice
+from xts_torch.synthetic.draft import DefinitionBuilder, read_definitions
+from xts_torch.synthetic.presets import cbf, preset
+from xts_torch.synthetic.user_components import recordings
 
 if TYPE_CHECKING:
     import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
+_MOST_SERIES = 1024
+_SHORTEST_WINDOW = 6
+
+
+def stages(source: SyntheticTSDataset, rows: Sequence[int]) -> dict[str, torch.Tensor]:
+    """Return `background`, `features`, `aggregated` and `mask`, and any `decoys` and `decoy_mask`.
+
+    Each is `(N, C, T)` on the CPU.
+    """
+    decoys = ["decoys", "decoy_mask"] if source.definition.has_decoys else []
+    columns = source.columns(["background", "features", "x", "mask", *decoys], rows)
+    return {"aggregated" if k == "x" else k: v.cpu().double() for k, v in columns.items()}
+
+
+def long_frame(
+    source: SyntheticTSDataset,
+    samples: Sequence[int] | None,
+    classes: Sequence[int] | None,
+    components: Sequence[str] | None,
+    dimensions: Sequence[int] | None,
+    format_classes: bool,
+) -> "pd.DataFrame":
+    """See `TimeSeriesBuilder.to_df`."""
+    import pandas as pd
+
+    task = source.definition
+    rows = resolve_indices(slice(None) if samples is None else list(samples), len(source))
+    ids = np.array([spec.id for spec in task.classes])[source.draw(rows, ())[0].kinds]
+    if classes is not None:
+        rows, ids = rows[np.isin(ids, classes)], ids[np.isin(ids, classes)]
+    dims = resolve_indices(
+        slice(None) if dimensions is None else list(dimensions), task.n_dimensions
+    )
+
+    values = stages(source, rows.tolist())
+    for name, mask in (("features", "mask"), ("decoys", "decoy_mask")):
+        if name in values:
+            values[name] = values[name].where(values.pop(mask) > 0, torch.nan)
+    names = [choose("component", name, values) for name in components or sorted(values)]
+    axes: list[Any] = [names, rows, dims, range(task.n_timesteps)]
+    index = pd.MultiIndex.from_product(axes, names=["component", "sample", "dim", "time"])
+    frame: pd.DataFrame = index.to_frame(index=False)
+    frame["value"] = torch.stack([values[name][:, dims] for name in names]).flatten().numpy()
+    labels = [f"Class {label}" for label in ids] if format_classes else ids
+    frame["class"] = frame["sample"].map(dict(zip(rows, labels, strict=True)))
+    return frame[["time", "value", "class", "sample", "component", "dim"]]
 
 
 class TimeSeriesBuilder(DefinitionBuilder):
@@ -175,3 +234,69 @@ def generate_cylinder_bell_funnel(
         normalization=normalization,
         data_format=data_format,
     ).build()
+
+
+def plant(
+    data: Any, strength: float = 1.0, *, data_format: str | None = None
+) -> dict[str, TimeSeriesBuilder]:
+    """Plant a feature and a decoy in your own series, so that the truth is known.
+
+    Each sample is one of your series plus a pulse and a sine. They lie in two disjoint windows of
+    one random channel, each of a fifth of the steps and at least 6. The pulse points up or down,
+    and the sine has a period of 3 or 6 steps. In one task the pulse gives the class and the sine is
+    a decoy; in the other their roles are swapped. Your labels are not used.
+
+    Args:
+        data: Any dataset that `compare` takes. Of a large one, 1024 series are used. If their
+            lengths differ, the samples have the median length, and shorter series are left out.
+        strength: A factor for the heights. At 1, the pulse is 2.5 and the sine 1.5 standard
+            deviations of its channel.
+        data_format: `channels_last` for samples `(T, C)`. Our datasets bring their own.
+
+    Returns:
+        The builders `pulse_not_sine` and `sine_not_pulse`. Their series are in your data's units.
+
+    Examples:
+        >>> import torch
+        >>> own = RecordedTSDataset(torch.randn(10, 3, 50), [0, 1] * 5)
+        >>> plant(own)["pulse_not_sine"].build()[0].mask.sum().item()
+        10
+    """
+    strength = parse(Positive, strength, "strength")
+    require_dataset(data)
+    data = data if (rows := rows_apart(data)) is None else Subset(data, rows)
+    n = min(len(data), _MOST_SERIES)
+    batch = read(data, [k * len(data) // n for k in range(n)], data_format, wanted=())
+    lengths = batch.lengths.tolist()
+    n_steps = statistics.median_low(lengths)
+    if n_steps < 2 * _SHORTEST_WINDOW:
+        raise ValueError(
+            f"data: planting needs {2 * _SHORTEST_WINDOW} steps or more, got {n_steps}"
+        )
+    series = [x[:, :k] for x, k in zip(batch.x.cpu(), lengths, strict=True) if k >= n_steps]
+    signal = recordings(RecordedTSDataset(series, None), standardize=False)
+    deviations = signal.params["source"].deviations
+    place: dict[str, Any] = {
+        "random_location": True,
+        "length": max(_SHORTEST_WINDOW, n_steps // 5),
+        "n_channels": 1,
+        "scale": (strength * deviations).tolist(),
+    }
+    parts: dict[str, Any] = {
+        "pulse": (gaussian_pulse, (-2.5, 2.5)),
+        "sine": (partial(seasonal, amplitude=1.5), (3, 6)),
+    }
+    tasks = {}
+    for telling, idle in (("pulse", "sine"), ("sine", "pulse")):
+        task = TimeSeriesBuilder(
+            n_steps,
+            n_dimensions=len(deviations),
+            normalization="none",
+            data_format=batch.layout.data_format,
+        )
+        (feature, values), (decoy, choices) = parts[telling], parts[idle]
+        for label, value in enumerate(values):
+            task.for_class(label, windows="disjoint", channels="same").add_signal(signal)
+            task.add_feature(feature(value), **place).add_decoy(decoy(Choice(choices)), **place)
+        tasks[f"{telling}_not_{idle}"] = task
+    return tasks

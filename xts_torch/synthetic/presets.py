@@ -7,20 +7,21 @@ from functools import partial
 from typing import Any
 
 from xts_torch.core.errors import choose
-from xts_torch.data.synthetic.components.processes import gaussian_noise, narma
-from xts_torch.data.synthetic.components.shapes import (
+from xts_torch.synthetic.components import (
     constant,
+    gaussian_noise,
     gaussian_pulse,
+    narma,
     seasonal,
     spike_train,
     trend,
     wavy_ramp,
 )
-from xts_torch.data.synthetic.definition import Definition
-from xts_torch.data.synthetic.distributions import Choice, Normal, Poisson, Uniform
-from xts_torch.data.synthetic.draft import DefinitionBuilder
-from xts_torch.data.synthetic.processes import PROCESSES
-from xts_torch.data.synthetic.registry import Component
+from xts_torch.synthetic.definition import Definition
+from xts_torch.synthetic.distributions import Choice, Normal, Poisson, Uniform
+from xts_torch.synthetic.draft import DefinitionBuilder
+from xts_torch.synthetic.processes import PROCESSES
+from xts_torch.synthetic.registry import Component
 
 _STUDY_SHAPES: dict[str, Callable[[float], Component]] = {
     "level": lambda amplitude: constant(amplitude),
