@@ -4,8 +4,8 @@ from . import generators as generators, metrics as metrics, models as models
 from .attribution.adapter import CaptumAdapter as CaptumAdapter
 from .core.errors import DefinitionError as DefinitionError, ValidityWarning as ValidityWarning
 from .core.regions import Region as Region
-from .data.recorded.dataset import RecordedTSDataset as RecordedTSDataset
-from .data.samples import Sample as Sample
+from .data.base import Sample as Sample
+from .data.recorded import RecordedTSDataset as RecordedTSDataset
 from .data.shuffled import Shuffled as Shuffled
 from .evaluation.assessment import assess as assess
 from .evaluation.audit import audit as audit

@@ -1,1 +1,1 @@
-"""Datasets. The rest of the package reads any of them through `source.Source`."""
+"""Read users' series: any dataset, and their files."""

@@ -1,4 +1,4 @@
-"""Read rows of whatever a user passes as a dataset. Labels stay as they were given."""
+"""Read rows or masks of whatever a user passes as a dataset. Labels stay as they are."""
 
 import itertools
 import reprlib
@@ -9,19 +9,28 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, default_collate
+from typing_extensions import TypeAliasType
 
 from xts_torch.core.batch import MASKS, TWINS, Batch, Layout, require_match, standard
 from xts_torch.core.names import Names
-from xts_torch.core.tensors import as_float, as_mask, as_tensor, require_finite, resolve_indices
+from xts_torch.core.tensors import (
+    TensorLike,
+    as_float,
+    as_mask,
+    as_tensor,
+    require_finite,
+    resolve_indices,
+)
 from xts_torch.data.base import TSDataset
-from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 LABELLED = ("y", *MASKS, "frequency_mask")
 PRECISE = "precise"  # wanted by an estimator: x in the precision that the user gave
 _METHODS = {"mask": "masks", "decoy_mask": "decoy_masks", "twin": "background"}  # by field
 _FORMS = "(x, y), (x, y, mask) or a dict with the keys 'x' and 'y'"
+MaskLike = TypeAliasType("MaskLike", TensorLike | Dataset[Any])
 
 
 class KeptSamples(list[Batch]):
@@ -286,3 +295,36 @@ def _labels(values: Any, n: int) -> Tensor | None:
     y = y.reshape(n, -1) if y.ndim else y.expand(n, 1)
     require_finite(y, "y")
     return y
+
+
+class GivenMasks:
+    """Masks that can be read by row, as `(n, C, T)`. A dataset may bring further fields."""
+
+    def __init__(self, mask: MaskLike, data_format: str | None) -> None:
+        self.is_dataset, self.names = isinstance(mask, Dataset), Names()
+        if not self.is_dataset:
+            self._given: Any = standard(mask, data_format, "mask")
+            self.data_format = data_format and Layout.named(data_format).data_format
+            return
+        if not is_ours(mask):
+            raise TypeError(
+                "mask: expected a tensor, one of our datasets or a Subset of one, "
+                f"got {type(mask).__name__}"
+            )
+        whole, layout = underlying(mask)[0], layout_of(mask, data_format)
+        if "mask" not in whole.fields:
+            raise ValueError("mask: the dataset has no masks")
+        self._given, self.names = mask, Names.of(whole)
+        self.data_format = layout.data_format if layout.declared else None
+
+    def __len__(self) -> int:
+        return len(self._given)
+
+    def __getitem__(self, rows: Any) -> Tensor:
+        masks = own_field(self._given, "mask", rows) if self.is_dataset else self._given[rows]
+        assert masks is not None
+        return masks
+
+    def field(self, name: str, rows: Any = slice(None)) -> Tensor | None:
+        """Return another field of a dataset, such as `length`, or None."""
+        return own_field(self._given, name, rows) if self.is_dataset else None

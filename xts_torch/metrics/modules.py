@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from xts_torch.core.tensors import TensorLike
-from xts_torch.data.masks import MaskLike
+from xts_torch.data.reading import MaskLike
 from xts_torch.metrics import localisation
 from xts_torch.metrics.perturbation import degradation_score
 from xts_torch.metrics.scoring import MaskOptions

@@ -14,7 +14,7 @@ from typing_extensions import Unpack
 from xts_torch.core.fills import Fill, parse_fill
 from xts_torch.core.schema import Count, Index, NonNegative, validated_by
 from xts_torch.core.tensors import TensorLike, to_steps
-from xts_torch.data.masks import MaskLike
+from xts_torch.data.reading import MaskLike
 from xts_torch.metrics.explained import Explained
 from xts_torch.metrics.with_model import ModelOptions, with_model
 from xts_torch.predict.predictor import Model

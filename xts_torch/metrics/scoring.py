@@ -19,7 +19,7 @@ from xts_torch.core.tensors import (
     resolve_indices,
     send,
 )
-from xts_torch.data.masks import GivenMasks, MaskLike
+from xts_torch.data.reading import GivenMasks, MaskLike
 from xts_torch.metrics.maps import Maps, Scope
 
 Average = Literal["macro", "per_sample", "per_dimension"]

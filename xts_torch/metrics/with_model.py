@@ -14,7 +14,7 @@ from xts_torch.core.errors import DefinitionError, collect_warnings
 from xts_torch.core.fills import FROM_POOL, broadcast_fill, is_named
 from xts_torch.core.schema import parse_options
 from xts_torch.core.tensors import TensorLike, as_mask, send, whole_numbers
-from xts_torch.data.masks import GivenMasks, MaskLike
+from xts_torch.data.reading import GivenMasks, MaskLike
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import explained, per_length, with_donors
 from xts_torch.metrics.scoring import Mean, averaged, require_keywords

@@ -11,7 +11,7 @@ from torch import Tensor
 from xts_torch.core.batch import require_match, standard
 from xts_torch.core.names import Names
 from xts_torch.core.tensors import TensorLike, as_tensor
-from xts_torch.data.masks import GivenMasks, MaskLike
+from xts_torch.data.reading import GivenMasks, MaskLike
 from xts_torch.metrics.perturbation import PerturbationCurves
 from xts_torch.plots.canvas import (
     MAX_LINES,

@@ -11,7 +11,7 @@ from xts_torch.core.errors import choose
 from xts_torch.core.names import Names
 from xts_torch.core.tensors import TensorLike, as_tensor
 from xts_torch.data.reading import own_field
-from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.plots.canvas import (
     MAX_LINES,
     add_channel_legend,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from xts_torch.core.names import Names
 from xts_torch.core.schema import plain
-from xts_torch.data.recorded.labels import as_label, braces
+from xts_torch.data.cells import as_label, braces
 from xts_torch.predict.outputs import Anomaly, OutputKind
 
 

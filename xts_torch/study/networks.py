@@ -13,7 +13,7 @@ from torch import nn
 
 from xts_torch.core.errors import DefinitionError, choose, located
 from xts_torch.core.schema import known_keys, parse, parse_entries, parse_options
-from xts_torch.data.recorded.text import file_hash
+from xts_torch.data.cells import file_hash
 from xts_torch.models import FCN, GRU, MLP, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
 from xts_torch.study.imports import import_name

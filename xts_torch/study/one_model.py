@@ -8,7 +8,7 @@ from torch import nn
 
 from xts_torch.core.errors import choose
 from xts_torch.core.tensors import usable_device
-from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.predict.predictor import Predictor, as_predictor
 from xts_torch.predict.seeding import private_generators
 from xts_torch.study.imports import import_name

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, Subset
 from xts_torch.core.batch import MASKS
 from xts_torch.core.errors import DefinitionError, located
 from xts_torch.core.schema import Positive
-from xts_torch.data.recorded.dataset import RecordedTSDataset
-from xts_torch.data.recorded.layout import TableLayout
+from xts_torch.data.layout import TableLayout
+from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.evaluation.selection import stratified
 from xts_torch.predict.outputs import kind_for_labels
 from xts_torch.predict.views import View

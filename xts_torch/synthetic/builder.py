@@ -15,7 +15,7 @@ from xts_torch.core.errors import choose
 from xts_torch.core.schema import Positive, known_keys, parse
 from xts_torch.core.tensors import resolve_indices
 from xts_torch.data.reading import read, require_dataset, rows_apart
-from xts_torch.data.recorded.dataset import RecordedTSDataset
+from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.synthetic.components import gaussian_pulse, seasonal
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 from xts_torch.synthetic.distributions import Choice

@@ -14,7 +14,7 @@ from torch import Tensor
 from xts_torch.core.errors import choose
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import send
-from xts_torch.data.normalization import normalize
+from xts_torch.data.base import normalize
 from xts_torch.synthetic.definition import Definition
 from xts_torch.synthetic.distributions import Drawn
 from xts_torch.synthetic.parts import Arrangement, Feature, Signal

@@ -15,7 +15,7 @@ from torch import Tensor
 from xts_torch.core.errors import DefinitionError
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import send
-from xts_torch.data.recorded.recording import Recording, interpolate
+from xts_torch.data.recording import Recording, interpolate
 from xts_torch.synthetic.distributions import exact_counts, golden_stride
 
 _FOLDER: ContextVar[Path] = ContextVar("folder", default=Path())

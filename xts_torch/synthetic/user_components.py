@@ -16,12 +16,11 @@ from xts_torch.core.errors import DefinitionError, choose, collect_warnings, loc
 from xts_torch.core.schema import Index, Positive, known_keys, name_of, parse
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import as_tensor, send
-from xts_torch.data.recorded.arrays import recording_of
-from xts_torch.data.recorded.dataset import Missing, RecordedTSDataset
-from xts_torch.data.recorded.files import is_table, read_file
-from xts_torch.data.recorded.layout import Columns, TableLayout
-from xts_torch.data.recorded.recording import Recording, complete_series, content_hash
-from xts_torch.data.recorded.text import file_hash
+from xts_torch.data.cells import file_hash
+from xts_torch.data.files import is_table, read_file, recording_of
+from xts_torch.data.layout import Columns, TableLayout
+from xts_torch.data.recorded import Missing, RecordedTSDataset
+from xts_torch.data.recording import Recording, complete_series, content_hash
 from xts_torch.synthetic.distributions import Bounded
 from xts_torch.synthetic.pool import RecordingPool, find
 from xts_torch.synthetic.registry import Window, declare_component, register_component
@@ -155,7 +154,7 @@ def _in_memory(source: Any, layout: TableLayout | None, missing: str) -> Recordi
     if isinstance(source, RecordedTSDataset):
         return source.apart()
     if layout is not None:
-        from xts_torch.data.recorded.frames import read_frame  # pandas loads slowly
+        from xts_torch.data.frames import read_frame  # pandas loads slowly
 
         return read_frame(source, layout, None, missing, at_gaps=True)
     if isinstance(source, list | tuple) and len({as_tensor(one).shape for one in source}) > 1:

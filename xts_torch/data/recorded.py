@@ -15,16 +15,11 @@ from xts_torch.core.errors import DefinitionError, choose, collect_warnings, loc
 from xts_torch.core.names import Names
 from xts_torch.core.schema import Positive, parse
 from xts_torch.core.tensors import Indices, TensorLike, resolve_indices
-from xts_torch.data.base import TSDataset
-from xts_torch.data.normalization import normalize
-from xts_torch.data.recorded.arrays import marks_of, padded_steps, recording_of, with_mask
-from xts_torch.data.recorded.files import read_file
-from xts_torch.data.recorded.labels import ClassList, encode, with_labels
-from xts_torch.data.recorded.layout import Column, TableLayout, WindowLabel
-from xts_torch.data.recorded.recording import Recording, complete_series, content_hash, end_to_end
-from xts_torch.data.recorded.splits import divide
-from xts_torch.data.recorded.windows import cut_windows
-from xts_torch.data.samples import Pair, Sample, SampleList
+from xts_torch.data.base import Pair, Sample, SampleList, TSDataset, normalize
+from xts_torch.data.cells import ClassList, encode, with_labels
+from xts_torch.data.files import marks_of, padded_steps, read_file, recording_of, with_mask
+from xts_torch.data.layout import Column, TableLayout, WindowLabel, cut_windows
+from xts_torch.data.recording import Recording, complete_series, content_hash, divide, end_to_end
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -179,7 +174,7 @@ class RecordedTSDataset(TSDataset[Any]):
         stated = {k: v for k, v in locals().items() if k in TableLayout.model_fields}
         if not hasattr(frame, "iloc") or frame.ndim != 2:
             raise TypeError(f"frame: expected a pandas DataFrame, got {type(frame).__name__}")
-        from xts_torch.data.recorded.frames import read_frame  # pandas loads slowly
+        from xts_torch.data.frames import read_frame  # pandas loads slowly
 
         layout, same = _parse(stated | same)
         with collect_warnings():

@@ -11,9 +11,9 @@ import pandas as pd
 
 from xts_torch.core.errors import DefinitionError, warn
 from xts_torch.core.names import Names
-from xts_torch.data.recorded.columns import labels, numbers, place, require, series_numbers
-from xts_torch.data.recorded.layout import LABELS, TableLayout
-from xts_torch.data.recorded.recording import (
+from xts_torch.data.cells import is_numeral, labels, numbers, place, require, series_numbers
+from xts_torch.data.layout import LABELS, TableLayout, label_stretches
+from xts_torch.data.recording import (
     Array,
     Recording,
     complete,
@@ -21,9 +21,7 @@ from xts_torch.data.recorded.recording import (
     float_type,
     lengths_before_nan,
 )
-from xts_torch.data.recorded.text import is_numeral
-from xts_torch.data.recorded.times import find_gaps, read_clock
-from xts_torch.data.recorded.windows import label_stretches
+from xts_torch.data.times import find_gaps, read_clock
 
 Classes = Sequence[Any] | None
 

@@ -13,8 +13,8 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from xts_torch.core.errors import DefinitionError
-from xts_torch.data.recorded.columns import numbers, require
-from xts_torch.data.recorded.recording import Array
+from xts_torch.data.cells import numbers, require
+from xts_torch.data.recording import Array
 
 if TYPE_CHECKING:
     Cells = pd.Series[Any]

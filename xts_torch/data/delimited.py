@@ -17,15 +17,15 @@ import numpy as np
 import pandas as pd
 
 from xts_torch.core.errors import DefinitionError
-from xts_torch.data.recorded.columns import has_decimal_comma
-from xts_torch.data.recorded.layout import LABELS, TableLayout
-from xts_torch.data.recorded.text import (
+from xts_torch.data.cells import (
     MISSING,
     as_number,
+    has_decimal_comma,
     is_numeral,
     numbered_lines,
     require_unpacked_size,
 )
+from xts_torch.data.layout import LABELS, TableLayout
 
 Line = tuple[int, str]
 Row = list[str]

@@ -1,1 +1,0 @@
-"""Users' own series, and the file formats that they come in."""
