@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from xts_torch.predict.incremental import passes
 
 import xts_torch as xt
 from benchmarks.sets import eeg_net
@@ -24,16 +25,14 @@ from tests.helpers import (
     snapshot,
 )
 from xts_torch.core.batch import Batch
+from xts_torch.engine.edited_outputs import SetOutputs, graph_of
+from xts_torch.engine.edits import Orderings, Segments
+from xts_torch.engine.incremental import EditPlan
+from xts_torch.engine.table import Table, TablePlan
 from xts_torch.metrics import perturbation_curves
-from xts_torch.predict.batch_model import BatchModel
-from xts_torch.predict.edited_outputs import graph_of
-from xts_torch.predict.edits import Orderings, Segments
-from xts_torch.predict.incremental import passes
-from xts_torch.predict.incremental.engine import EditPlan
-from xts_torch.predict.incremental.table import Table, TablePlan
 from xts_torch.predict.options import Options
+from xts_torch.predict.prepared import BatchModel
 from xts_torch.predict.preparing import prepared
-from xts_torch.predict.sets import SetOutputs
 
 
 class Wired(nn.Module):

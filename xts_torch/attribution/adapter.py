@@ -13,10 +13,9 @@ from xts_torch.core.errors import DefinitionError, NonFiniteError, collect_warni
 from xts_torch.core.fills import Fill
 from xts_torch.core.tensors import TensorLike, as_float, as_tensor
 from xts_torch.predict.donors import DonorPool
-from xts_torch.predict.options import Options, Sign
+from xts_torch.predict.options import Domain, Options, Outputs, Sign
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.preparing import Memory, prepared
-from xts_torch.predict.views import Domain, Outputs
 
 _SHARED_OPTIONS = ("sign", "baseline", "batch_size", "seed")
 

@@ -16,7 +16,7 @@ from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.core.batch import Layout
 from xts_torch.core.schema import name_of
 from xts_torch.core.tensors import as_tensor, send
-from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.prepared import BatchModel
 
 _BASELINES = {"baseline", "baselines"}
 

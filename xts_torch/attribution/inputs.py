@@ -10,8 +10,7 @@ from torch import Tensor
 from xts_torch.core.batch import RowIndex
 from xts_torch.core.fills import RANDOM_FILLS, Fill, is_named
 from xts_torch.core.streams import digest
-from xts_torch.predict.batch_model import BatchModel
-from xts_torch.predict.prepared import PreparedModel
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from xts_torch.attribution.explainer import Explainer, parse_inner
 from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.core.batch import Batch
 from xts_torch.core.errors import located
-from xts_torch.predict.views import View
+from xts_torch.predict.options import View
 
 
 def _parse(of: Any, n_channels: int, n_steps: int) -> Explainer:

@@ -11,9 +11,8 @@ from xts_torch.attribution.inputs import AttributionInput
 from xts_torch.attribution.registry import method
 from xts_torch.core.errors import DefinitionError
 from xts_torch.core.schema import Count
-from xts_torch.predict.edited_outputs import outputs_under
-from xts_torch.predict.edits import Patches, Segments
-from xts_torch.predict.sets import SetOutputs
+from xts_torch.engine.edited_outputs import SetOutputs, outputs_under
+from xts_torch.engine.edits import Patches, Segments
 
 N_SEGMENTS, N_ORDERS = 12, 12  # in a channel, and of Shapley sampling, from `typical`
 _HELD = 2**23  # numbers that describe the orders of some samples

@@ -13,7 +13,7 @@ from xts_torch.core.batch import Batch, Layout, require_match
 from xts_torch.core.errors import DefinitionError
 from xts_torch.core.schema import known_keys
 from xts_torch.core.tensors import as_float, as_tensor
-from xts_torch.predict.views import View
+from xts_torch.predict.options import View
 
 
 def _look_up(inputs: AttributionInput, *, maps: Tensor, outputs: tuple[int, ...]) -> Tensor:

@@ -11,7 +11,7 @@ from xts_torch.attribution.nested import check_inner, inner_method
 from xts_torch.attribution.registry import method
 from xts_torch.core.schema import Count
 from xts_torch.core.streams import Stream
-from xts_torch.predict.untrained import reinitialised
+from xts_torch.predict.preparing import reinitialised
 
 
 @method(reference=True, needs_model=False, baseline=False)

@@ -19,8 +19,8 @@ from xts_torch.attribution.perturbations import check_features
 from xts_torch.attribution.registry import method
 from xts_torch.core.schema import Count, NonNegative
 from xts_torch.core.tensors import require_memory
-from xts_torch.predict.edits import Segments
-from xts_torch.predict.sets import SetOutputs
+from xts_torch.engine.edited_outputs import SetOutputs
+from xts_torch.engine.edits import Segments
 
 _HOST = torch.device("cpu")
 _ANCHOR_WEIGHT = 1e6  # of the full and the empty coalition, which KernelShap has to fit exactly

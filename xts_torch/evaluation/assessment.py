@@ -12,9 +12,9 @@ from xts_torch.data.reading import read, require_dataset
 from xts_torch.evaluation.comparison import compare
 from xts_torch.evaluation.diagnosis import diagnosed
 from xts_torch.evaluation.plan import OptionalMethods
+from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
-from xts_torch.predict.seeding import private_generators
 from xts_torch.results.results import Results
 
 _DEFAULTS = {"references": True, "keep_attributions": True}

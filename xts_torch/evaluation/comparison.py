@@ -8,9 +8,8 @@ import torch
 from xts_torch.core.schema import Entries
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.predict.options import Options, Select, Sign, Target
+from xts_torch.predict.options import Domain, Options, Outputs, Select, Sign, Target
 from xts_torch.predict.predictor import Model
-from xts_torch.predict.views import Domain, Outputs
 from xts_torch.results.results import Results
 
 

@@ -23,12 +23,11 @@ from xts_torch.evaluation.search import Candidate, candidates, locate
 from xts_torch.evaluation.swaps import Swaps, at_events, event_widths
 from xts_torch.plots.traces import Contrast
 from xts_torch.predict.donors import DonorPool, median_boundary
+from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.preparing import prepared
-from xts_torch.predict.probes import spread_rows
-from xts_torch.predict.seeding import private_generators
+from xts_torch.predict.preparing import prepared, spread_rows
 from xts_torch.results.diagnosis import Diagnosis, Finding
 
 _CONFIRMED = 0.6  # the least transfer on the second half; below it, the search was lucky

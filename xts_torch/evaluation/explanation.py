@@ -23,12 +23,10 @@ from xts_torch.data.reading import is_ours, layout_of, read, underlying
 from xts_torch.evaluation.counterfactual import Search, cost, stretches_of
 from xts_torch.plots.canvas import render
 from xts_torch.plots.traces import Traces, plot_traces
-from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool, distances, stretched
-from xts_torch.predict.labels import places_among
 from xts_torch.predict.options import Options
-from xts_torch.predict.predictor import Model, precision_for
-from xts_torch.predict.prepared import PreparedModel
+from xts_torch.predict.predictor import Model, places_among, precision_for
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 from xts_torch.predict.preparing import prepared
 
 _N_NEAREST = 3

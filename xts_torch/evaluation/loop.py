@@ -29,12 +29,10 @@ from xts_torch.evaluation.scorer import Scorer
 from xts_torch.evaluation.selection import select_rows
 from xts_torch.evaluation.shards import join_shards, left_out_of, notes_of, warn_of_counts
 from xts_torch.predict.donors import DonorPool
+from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.preparing import prepared
-from xts_torch.predict.probes import spread_rows
-from xts_torch.predict.seeding import private_generators
-from xts_torch.predict.untrained import has_weights
+from xts_torch.predict.preparing import has_weights, prepared, spread_rows
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
 from xts_torch.results.record import Run, name_settings

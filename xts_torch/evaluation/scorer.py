@@ -19,9 +19,8 @@ from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.context import MetricContext
 from xts_torch.metrics.explained import Explained, explained
 from xts_torch.metrics.registry import FILL_NEEDS
-from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool
-from xts_torch.predict.prepared import PreparedModel
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 from xts_torch.results.attributions import StoredAttributions
 from xts_torch.results.examples import Examples
 

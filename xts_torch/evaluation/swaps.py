@@ -10,8 +10,7 @@ from torch import Tensor
 
 from xts_torch.core.batch import Batch
 from xts_torch.core.regions import Region
-from xts_torch.predict.batch_model import BatchModel
-from xts_torch.predict.prepared import PreparedModel
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 
 Swap = Callable[[Tensor, Tensor], Tensor]  # (x, other) -> x with a part from other
 

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from xts_torch.core.batch import Batch
 from xts_torch.core.fills import Fill
-from xts_torch.predict.batch_model import BatchModel
-from xts_torch.predict.edits import Segments
-from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.sets import SetOutputs
+from xts_torch.engine.edited_outputs import SetOutputs
+from xts_torch.engine.edits import Segments
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 
 Value = TypeVar("Value")
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from xts_torch.core.fills import Fill
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import require_finite
+from xts_torch.engine.edited_outputs import outputs_under
+from xts_torch.engine.edits import Orderings
 from xts_torch.metrics.context import MetricContext, fill_key
-from xts_torch.predict.edited_outputs import outputs_under
-from xts_torch.predict.edits import Orderings
 
 ORDERS = ("morf", "lerf")  # the most, or the least, relevant first
 

@@ -16,7 +16,7 @@ from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import require_finite
 from xts_torch.metrics.context import MetricContext, Value
 from xts_torch.metrics.curves import ORDERS, scores_along
-from xts_torch.predict.untrained import reinitialised
+from xts_torch.predict.preparing import reinitialised
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from xts_torch.core.tensors import TensorLike
 from xts_torch.metrics.explained import Explained, target_scores
 from xts_torch.metrics.perturbation import Perturbation
 from xts_torch.metrics.with_model import ModelOptions, with_model
-from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.predictor import Model
+from xts_torch.predict.prepared import BatchModel
 
 _N_SIZES = 10
 

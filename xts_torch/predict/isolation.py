@@ -1,5 +1,6 @@
 """Run a user's modules and leave no trace: in modes, weights, gradients, hooks or attributes."""
 
+import random
 import sys
 import threading
 import warnings
@@ -9,17 +10,41 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
-from xts_torch.predict.seeding import private_generators
-
 # Where a module keeps its weights, children and hooks.
 _TABLES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
 
 Weights = list[tuple[Tensor, Tensor]]
+
+
+def seed_generators(seed: int, device: torch.device) -> None:
+    """Seed Python's, NumPy's and torch's global generators; of the devices, only this one's."""
+    seed %= 2**32
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if device.type not in ("cpu", "meta"):
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextmanager
+def private_generators(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, and put them back as they were afterwards."""
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if device.type not in ("cpu", "meta"):
+            backend = torch.get_device_module(device)
+            undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        seed_generators(seed, device)
+        yield
 
 
 def is_writable(tensor: Tensor) -> bool:

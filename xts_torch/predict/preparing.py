@@ -1,31 +1,175 @@
-"""The one way to get a `PreparedModel`, for `compare`, the adapter, the metrics and the audit."""
+"""Get a `PreparedModel`, after probing for what would make a score wrong; or its untrained copy."""
 
+import re
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from xts_torch.core.batch import Batch
+from xts_torch.core.errors import muted
 from xts_torch.core.names import Names
 from xts_torch.core.schema import plain
+from xts_torch.core.streams import digest
 from xts_torch.data.reading import underlying
-from xts_torch.predict.isolation import WriteWatcher, full_precision, isolated
-from xts_torch.predict.labels import columns_of, model_classes
+from xts_torch.predict.isolation import (
+    WriteWatcher,
+    full_precision,
+    is_writable,
+    isolated,
+    private_generators,
+)
 from xts_torch.predict.options import Options
-from xts_torch.predict.predictor import Model, Predictor, as_predictor, estimator_classes
-from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.probes import N_ROWS, probe
-from xts_torch.predict.seeding import private_generators
+from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.predictor import (
+    Model,
+    Predictor,
+    as_predictor,
+    columns_of,
+    estimator_classes,
+    further_parameters,
+    model_classes,
+)
+from xts_torch.predict.prepared import BatchModel, PreparedModel
 
+N_ROWS = 4
+# Steps of a backward graph that only move or pick values.
+_RESHAPES = (
+    "View",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Select",
+    "Slice",
+    "ToCopy",
+    "Clone",
+    "Index",
+    "Gather",
+)
 # By model and kind of input, what an earlier call found out. It saves the passes that test a model.
 Memory = dict[Hashable, dict[str, Any]]
 
 _PROBED = ("kind", "keeps_state", "mixes_rows")
 _INSPECTED = ("device", "dtype", "differentiable", "rows", "wide_rows")
 _SIZES = ("n_outputs", "n_targets", "n_positions")
+_HOST = torch.device("cpu")
+
+
+def spread_rows(n: int, count: int = N_ROWS) -> list[int]:
+    """Return a few of n rows, from first to last. In sorted data, neighbours are too alike."""
+    return sorted({k * (n - 1) // max(1, count - 1) for k in range(count)})
+
+
+def probe(model: PreparedModel, batch: Batch) -> None:
+    """Find out how a model has to be run and read; refuse one that cannot be scored."""
+    rows = torch.tensor(spread_rows(len(batch), min(N_ROWS, model.rows)), device="cpu")
+    few = batch[rows].to(model.device)
+    _require_arguments(model, few)
+    _require_kind(model, few)
+    # With one sample, a second row is made from it.
+    pair = torch.zeros(2, dtype=torch.long, device="cpu")
+    few = few if len(few) > 1 or model.rows < 2 else replace(few[pair], x=_and_half(few.x))
+    outputs = BatchModel(model, few)
+
+    def alone(row: int) -> Tensor:
+        copies = torch.full((min(2, model.rows),), row, device=few.x.device)
+        return outputs.raw(few.x[copies], copies)[0]
+
+    with private_generators(0, model.device):
+        together = outputs.raw(few.x)
+        if _gap(together, outputs.raw(few.x), model):
+            model.keeps_state = True  # if that is the cause, it is also the cure
+            if gap := _gap(together := outputs.raw(few.x), outputs.raw(few.x), model):
+                raise ValueError(
+                    "the model stays random in eval mode: two passes over the same rows differ by "
+                    f"{gap:.2g}. Look for F.dropout without training=self.training, for sampling, "
+                    "or for a state that one pass leaves to the next. A Predictor's forward= can "
+                    "go round it, or set the seed before each pass"
+                )
+        apart = torch.stack([alone(0), alone(len(few) - 1)])
+        model.mixes_rows = bool(_gap(together[[0, -1]], apart, model))
+        if model.kind.name in ("logits", "per_step") and _are_probabilities(outputs, together):
+            if model.kind.has_positions:
+                raise ValueError(
+                    "output='per_step' expects logits, and the model returns probabilities. Leave "
+                    "out its last sigmoid or softmax, or undo that in a Predictor's forward="
+                )
+            model.kind = output_kind("probabilities")
+
+
+def _and_half(x: Tensor) -> Tensor:
+    return torch.cat([x, x / 2])
+
+
+def _require_kind(model: PreparedModel, few: Batch) -> None:
+    """Refuse to guess whether an output as long as the series holds classes or steps."""
+    is_stated = model.predictor.declared or model.options.output or few.y is not None
+    if model.kind.has_classes and model.n_outputs == few.x.shape[-1] > 2 and not is_stated:
+        raise ValueError(
+            f"the model has {model.n_outputs} outputs, which is also the number of steps. Pass "
+            "output='per_step' if it labels each step, or output='logits' if they are classes"
+        )
+
+
+def _require_arguments(model: PreparedModel, few: Batch) -> None:
+    """Refuse a model that seems to ask where the padding is, and cannot be told."""
+    unused = [p.name for p in further_parameters(model.predictor) if p.name not in model.extras]
+    asking = [name for name in unused if re.search(r"(^|_)len|pad|mask", name)]
+    is_told = any(re.search(r"(^|_)len|pad|mask", name) for name in model.extras)
+    if "mask" in unused and few.mask is not None and _looks_like_padding(few.mask) and not is_told:
+        raise ValueError(
+            "the samples' `mask` looks like a padding mask, and the model has an argument of that "
+            "name. Here `mask` is the ground truth, and never reaches the model. Give the samples "
+            "a `length` in its place, and build the model's mask in a Predictor's forward=. If it "
+            "is the ground truth, pass Predictor(model, forward=lambda model, x: model(x))"
+        )
+    if few.valid is not None and asking and not is_told:
+        raise ValueError(
+            f"the series are padded, and the model's argument {asking[0]} is not given, so it "
+            "would read the padding as data. Pass it on with Predictor(model, forward=lambda "
+            f"model, x, length: model(x, {asking[0]}=...)). If that argument means something "
+            "else, pass forward=lambda model, x: model(x)"
+        )
+
+
+def _looks_like_padding(mask: Tensor) -> bool:
+    """Tell whether every mask is one run from the start, or every mask one run to the end."""
+    changes = mask.to(torch.int8).diff()
+    return bool((changes <= 0).all() | (changes >= 0).all())
+
+
+def _gap(a: Tensor, b: Tensor, model: PreparedModel) -> float:
+    """Return the largest difference, or 0 if rounding explains it."""
+    rounding = max(2e-4, 8 * torch.finfo(model.dtype or a.dtype).eps)
+    gap = float((a - b).detach().abs().max())
+    return gap if gap > rounding * float(a.detach().abs().max()) + 2e-6 else 0
+
+
+def _are_probabilities(outputs: BatchModel, out: Tensor) -> bool:
+    def in_range(values: Tensor) -> bool:
+        return bool(((values >= 0) & (values <= 1)).all())
+
+    if not in_range(out) or estimator_classes(outputs.model.predictor):
+        return False
+    if out.shape[1] > 1 and (out.sum(1) - 1).abs().max() < 1e-5:
+        return True
+    # An untrained network's logits lie in [0, 1] by chance too, so the range is not enough.
+    x = outputs.batch.x
+    with outputs.model.isolation.gradients():
+        step: Any = outputs.raw(x.clone().requires_grad_()).grad_fn
+    while step is not None and step.name().startswith(_RESHAPES):
+        step = step.next_functions[0][0]
+    if step is not None and step.name().startswith(("Sigmoid", "Softmax")):
+        return True
+    try:
+        far = torch.cat([outputs.raw(x * scale) for scale in (1e4, -1e4)])
+    except Exception:  # a model may refuse series that nobody gave it
+        return False
+    return in_range(far) and bool(((far - 0.5).abs() > 0.4999).any() & (out > 0).all())
 
 
 @contextmanager
@@ -120,3 +264,61 @@ def _require_layout(first: Batch, predictor: Predictor) -> None:
             "(steps, channels), pass data_format='channels_last'; if not, 'channels_first'. A "
             "RecordedTSDataset takes that keyword itself"
         )
+
+
+def has_weights(model: PreparedModel) -> bool:
+    """Tell whether the model has weights, and all of them can be drawn anew."""
+    whole = nn.ModuleList(model.parts)
+    # Quantised weights are packed away, where no reset reaches them.
+    packed = any(
+        hasattr(module, "_packed_params") or hasattr(module, "_all_weight_values")
+        for module in whole.modules()
+    )
+    return not packed and any(True for _ in whole.parameters())
+
+
+def _tensors(parts: list[nn.Module]) -> list[Tensor]:
+    whole = nn.ModuleList(parts)
+    return [tensor for tensor in (*whole.parameters(), *whole.buffers()) if is_writable(tensor)]
+
+
+def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
+    """Draw on the host, so that every device gets the same network."""
+    with isolated(_HOST) as isolation, private_generators(digest(seed, "untrained"), _HOST):
+        for part in parts:
+            isolation.adopt(part)
+        weights = [
+            t for t in _tensors(parts) if isinstance(t, nn.Parameter) and t.is_floating_point()
+        ]
+        sizes = [weight.float().square().mean().sqrt() for weight in weights]
+        for weight in weights:
+            weight.data.fill_(torch.nan)
+        # Children first, as a constructor does: attention resets its own output layer.
+        for module in reversed(list(nn.ModuleList(parts).modules())):
+            # `weight_norm` leaves a plain tensor where the reset expects its parameter.
+            vars(module).update(
+                {k: v.clone() for k, v in vars(module).items() if isinstance(v, Tensor)}
+            )
+            for name in ("reset_parameters", "_reset_parameters"):
+                getattr(module, name, lambda: None)()
+        for weight, size in zip(weights, sizes, strict=True):
+            if weight.isnan().any():  # no module claims it, so noise of its size has to do
+                weight.data.copy_(torch.randn(weight.shape, device=_HOST) * size)
+        return [tensor.detach().clone() for tensor in _tensors(parts)]
+
+
+@contextmanager
+def reinitialised(model: PreparedModel, seed: int) -> Iterator[None]:
+    """Give the model new weights for the block: the same ones for a seed, and every one of them."""
+    if not has_weights(model):
+        raise ValueError(
+            "this needs a model with torch weights that are not quantised, since it draws them anew"
+        )
+    if seed not in model.fresh_weights:
+        model.fresh_weights[seed] = _fresh_values(model.parts, seed)
+    with model.isolation.undoing(), muted(), ExitStack() as undo:
+        undo.callback(setattr, model, "plans", model.plans)
+        model.plans = {}
+        for tensor, values in zip(_tensors(model.parts), model.fresh_weights[seed], strict=True):
+            tensor.data.copy_(values)
+        yield

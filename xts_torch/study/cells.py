@@ -12,9 +12,8 @@ from xts_torch.core.errors import collect_warnings
 from xts_torch.core.names import Names
 from xts_torch.evaluation.audit import audit
 from xts_torch.lightning.datamodule import SyntheticTSDataModule
-from xts_torch.predict.labels import by_anomaly
-from xts_torch.predict.predictor import Predictor
-from xts_torch.predict.seeding import private_generators
+from xts_torch.predict.isolation import private_generators
+from xts_torch.predict.predictor import Predictor, by_anomaly
 from xts_torch.study.networks import load_weights
 from xts_torch.study.plan import Cell, Study
 from xts_torch.study.scoring import Scored, score_cell, with_added

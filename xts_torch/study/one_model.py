@@ -9,8 +9,8 @@ from torch import nn
 from xts_torch.core.errors import choose
 from xts_torch.core.tensors import usable_device
 from xts_torch.data.recorded import RecordedTSDataset
+from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.predictor import Predictor, as_predictor
-from xts_torch.predict.seeding import private_generators
 from xts_torch.study.imports import import_name
 from xts_torch.study.networks import MODELS, parse_models
 from xts_torch.study.plan import Training

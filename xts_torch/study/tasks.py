@@ -14,8 +14,8 @@ from xts_torch.core.schema import Positive
 from xts_torch.data.layout import TableLayout
 from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.evaluation.selection import stratified
+from xts_torch.predict.options import View
 from xts_torch.predict.outputs import kind_for_labels
-from xts_torch.predict.views import View
 from xts_torch.synthetic.definition import Definition
 
 

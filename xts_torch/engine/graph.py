@@ -1,23 +1,25 @@
-"""A network as layers that are local in time, and a head that reads them."""
+"""A network as layers that are local in time: what each computes, and which steps an edit reaches."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
 from xts_torch.core.tensors import send
-from xts_torch.predict.incremental.recording import Operation, Traced
+from xts_torch.engine.recording import Operation, Traced
 
 Steps = NDArray[np.int64]
 
 N_RECORDED = 2  # rows in the recorded pass
 MOVE = 24  # multiply-adds that take as long as moving one number
+_SMALL = 2**18
 
 
 @dataclass(eq=False)
@@ -226,3 +228,139 @@ def with_fills(values: Tensor, layer: Layer) -> Tensor:
     """Append the values that a layer is padded with, as further steps."""
     steps = [values.new_full((len(values), 1, layer.channels), fill) for fill in layer.fills]
     return torch.cat([values, *steps], 1)
+
+
+@dataclass(frozen=True)
+class ChangedSteps:
+    """`width` steps of a layer, from `starts[s]` for an edit that starts at step s."""
+
+    starts: Steps
+    width: int
+
+    @property
+    def steps(self) -> Steps:
+        return self.starts[:, None] + np.arange(self.width)
+
+    def reach(self, source: LayerInput) -> tuple[Steps, Steps]:
+        """Return the first and the last of the source's places that lie in this window."""
+        n, places = len(source.steps), np.flatnonzero(source.steps >= 0)
+        first, last = np.full(source.layer.length, n), np.full(source.layer.length, -1)
+        np.minimum.at(first, source.steps[places], places)
+        np.maximum.at(last, source.steps[places], places)
+        return (
+            sliding_window_view(first, self.width).min(1)[self.starts],
+            sliding_window_view(last, self.width).max(1)[self.starts],
+        )
+
+
+def windows_of(graph: Graph, width: int) -> dict[Layer, ChangedSteps]:
+    """Return each layer's window. It is as wide everywhere, so near an end it moves inwards."""
+    series, *layers = graph.layers
+    windows = {series: ChangedSteps(np.arange(series.length - width + 1), width)}
+    for layer in layers:
+        firsts, lasts = zip(*(windows[s.layer].reach(s) for s in layer.sources), strict=True)
+        first = (-((layer.span - 1 - np.min(firsts, 0)) // layer.stride)).clip(min=0)
+        last = (np.max(lasts, 0) // layer.stride).clip(max=layer.length - 1)
+        widest = max(1, int((last - first).max()) + 1)
+        windows[layer] = ChangedSteps(first.clip(max=layer.length - widest), widest)
+    return windows
+
+
+def cost_of(windows: dict[Layer, ChangedSteps]) -> int:
+    """Return the multiply-adds for one edit."""
+    return sum(layer.cost * window.width for layer, window in windows.items())
+
+
+def _taps(values: Tensor, size: int, stride: int, dilation: int) -> Tensor:
+    """View what each step of the output reads, as `(rows, steps, size, channels)`."""
+    n, n_steps, channels = values.shape
+    row, step, channel = values.stride()
+    n_out = (n_steps - (size - 1) * dilation - 1) // stride + 1
+    return values.as_strided(
+        (n, n_out, size, channels), (row, step * stride, step * dilation, channel)
+    )
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """`weight` is `(out, in / groups, width)`."""
+
+    weight: Tensor
+    bias: Tensor | None
+    stride: int
+    dilation: int
+    groups: int
+
+    def scaled(self, scale: Tensor, shift: Tensor) -> "Convolution":
+        """Return one that also does the BatchNorm after it."""
+        bias = shift if self.bias is None else self.bias * scale + shift
+        weight = self.weight * scale.view(-1, 1, 1)
+        return Convolution(weight, bias, self.stride, self.dilation, self.groups)
+
+    @cached_property
+    def _filters(self) -> Tensor:
+        """`(out, width, in)`."""
+        return self.weight.mT.contiguous()
+
+    def __call__(self, values: Tensor) -> Tensor:
+        _, n_in, width = self.weight.shape
+        # torch's own kernel repays its set-up only on many values, in many channels.
+        if self.groups == 1 and (width == 1 or n_in < 8 or values.numel() * width < _SMALL):
+            taps = _taps(values, width, self.stride, self.dilation).flatten(2).contiguous()
+            return torch.nn.functional.linear(taps, self._filters.flatten(1), self.bias)
+        image, filters = (t.unsqueeze(1).permute(0, 3, 1, 2) for t in (values, self._filters))
+        steps = ((1, self.stride), 0, (1, self.dilation))
+        return torch.conv2d(image, filters, self.bias, *steps, self.groups)[:, :, 0].mT.contiguous()
+
+
+def pooling(largest: bool, size: int, stride: int, dilation: int) -> Callable[[Tensor], Tensor]:
+    """Return a moving maximum or mean."""
+
+    def apply(values: Tensor) -> Tensor:
+        taps = _taps(values, size, stride, dilation)
+        return taps.amax(2) if largest else taps.mean(2)
+
+    return apply
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """An ATen function; each `Traced` among its arguments stands for the next input."""
+
+    function: Any
+    arguments: dict[str, Any]
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        given = iter(inputs)
+        return self.function(
+            **{
+                name: next(given) if isinstance(v, Traced) else v
+                for name, v in self.arguments.items()
+            }
+        )
+
+
+@dataclass(frozen=True)
+class AsRecorded:
+    """A recorded operation that is local in time, run on a stretch of steps."""
+
+    operation: Operation
+    inputs: list[Axes]
+    result: Traced
+    axes: Axes
+    changes: dict[str, Any]
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        given = zip(self.operation.inputs, self.inputs, values, strict=True)
+        results = self.operation.run({k: axes.to_model(v) for k, axes, v in given}, **self.changes)
+        return self.axes.to_layer(
+            results[self.operation.results.index(self.result)], len(values[0])
+        )
+
+
+def then(first: Callable[..., Tensor], second: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Return both in one. A ReLU works in place on what a kernel of ours has just made."""
+    is_relu = isinstance(second, Pointwise) and second.function is torch.ops.aten.relu.default
+    if is_relu and isinstance(first, Convolution | Pointwise):
+        second = Tensor.relu_
+    return lambda *inputs: second(first(*inputs))

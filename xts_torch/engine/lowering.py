@@ -15,17 +15,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xts_torch.predict.incremental.graph import (
+from xts_torch.engine.graph import (
     N_RECORDED,
+    AsRecorded,
     Axes,
+    Convolution,
     Graph,
     Layer,
     LayerInput,
+    Pointwise,
     Readout,
+    pooling,
     products_of,
+    then,
 )
-from xts_torch.predict.incremental.kernels import AsRecorded, Convolution, Pointwise, pooling, then
-from xts_torch.predict.incremental.recording import Operation, Traced, UnsupportedError
+from xts_torch.engine.recording import Operation, Traced, UnsupportedError
 
 # Pointwise, though not every release of torch tags them so.
 _ACTIVATIONS = """_prelu_kernel celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu

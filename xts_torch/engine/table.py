@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from xts_torch.core.tensors import send
-from xts_torch.predict.incremental.graph import MOVE, Graph, Layer, Readout, Steps
+from xts_torch.engine.graph import MOVE, Graph, Layer, Readout, Steps
 
 _MOST_BITS = 10
 _LARGEST = 8  # a series' table may take so many times the memory of its activations
