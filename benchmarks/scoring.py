@@ -12,7 +12,7 @@ from xaitimesynth import metrics as peer
 import xts_torch as xt
 from benchmarks.timing import faster, race
 from xts_torch import metrics
-from xts_torch.metrics.ranking import _sort, _sort_packed
+from xts_torch.metrics.maps import _sort, _sort_packed
 
 
 def same(ours, theirs):

@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import xts_torch as xt
 from xts_torch import metrics
 from xts_torch.attribution.registry import METHODS
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import METRICS
 
 ROOT = Path(__file__).parents[1]
 CARD = "sim" if os.environ.get("XTS_SIMULATE") else "cuda"  # what the `cuda` tests run on

@@ -300,7 +300,7 @@ FAULTS = {
         "xts_torch.synthetic.drawing.send",
         lambda tensor, device: tensor,
     ),
-    "NumPy on the device": ("xts_torch.metrics.ranking._sort", ranking._sort_packed),
+    "NumPy on the device": ("xts_torch.metrics.maps._sort", ranking._sort_packed),
     "a baseline left on the host": ("xts_torch.core.fills.send", lambda tensor, device: tensor),
 }
 

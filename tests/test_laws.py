@@ -24,7 +24,7 @@ from tests.helpers import (
     scores_of,
     with_decoys,
 )
-from xts_torch.metrics.table import BY_FUNCTION, METRICS
+from xts_torch.metrics.registry import BY_FUNCTION, METRICS
 
 OF_ANY_DATA = [name for name in METRIC_NAMES if name not in ("ds_background", "runtime")]
 every_pair = pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from xts_torch.core.errors import choose
 from xts_torch.core.files import atomic
 from xts_torch.data.files import SUFFIXES
 from xts_torch.data.recorded import RecordedTSDataset
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import METRICS
 from xts_torch.study.datasets import find_file, load_source, shipped_files
 from xts_torch.study.networks import MODELS
 from xts_torch.study.tasks import RecordedTask, Task

@@ -24,7 +24,7 @@ from tests.helpers import (
     with_decoys,
 )
 from xts_torch import metrics
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import METRICS
 
 
 def values(results, metric):

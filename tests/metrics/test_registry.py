@@ -8,8 +8,7 @@ from tests.helpers import Masked, cnn, dataset, dicts, same, scores_of
 from xts_torch import metrics
 from xts_torch.cli import main
 from xts_torch.metrics import Explained, register_metric
-from xts_torch.metrics.registry import parse_metrics
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import METRICS, parse_metrics
 
 X, Y, MASK = dataset(n_dimensions=2)[:]
 LENGTHS = torch.arange(13, 25)

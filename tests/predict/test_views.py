@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import xts_torch as xt
 from tests.helpers import FEW_STEPS, METHOD_NAMES, QUICK, ROOT, Watched, cnn, dicts, same, trainer
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import METRICS
 from xts_torch.models import GRU, MLP
 
 

@@ -11,7 +11,7 @@ from torch.utils.data import TensorDataset
 
 import xts_torch as xt
 from tests.helpers import task
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import METRICS
 
 
 def run(levels, n=40, seed=0, metric="m", noise=0.1):

@@ -11,7 +11,7 @@ import torch
 import xts_torch as xt
 from tests.helpers import ONE_SET, arguments, dataset, regression, scores, task, write, write_ts
 from xts_torch.cli import main
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import METRICS
 from xts_torch.synthetic.registry import _COMPONENT_TYPES
 
 pytestmark = pytest.mark.slow  # each test runs whole studies

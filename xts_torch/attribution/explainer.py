@@ -12,9 +12,7 @@ from typing import Any, cast, get_args
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.custom import as_method
-from xts_torch.attribution.inputs import AttributionInput
-from xts_torch.attribution.registry import METHODS, Method
+from xts_torch.attribution.registry import METHODS, AttributionInput, Method, as_method
 from xts_torch.core.batch import Batch, Layout, amplitudes
 from xts_torch.core.errors import (
     DefinitionError,
@@ -322,3 +320,21 @@ def _find(given: Any, options: Mapping[str, Any]) -> tuple[str, Method]:
         return name_of(given), as_method(given)
     name = choose("method", given, METHODS)
     return name, METHODS[name]
+
+
+def _parse(of: Any, n_channels: int, n_steps: int) -> Explainer:
+    inner, like = parse_inner(of), Batch.of(torch.empty(0, n_channels, n_steps, device="cpu"))
+    with located("of"):
+        return inner.fitted(like, View())
+
+
+def check_inner(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
+    """Refuse an inner method that cannot work."""
+    _parse(options["of"], n_channels, n_steps)
+
+
+def inner_method(inputs: AttributionInput, of: Any) -> Explainer:
+    """Return the inner method, with the input's seed and any baseline that was chosen for it."""
+    inner = _parse(of, *inputs.outputs.batch.x.shape[1:])
+    fill = inputs.fill if inputs.has_own_baseline else inner.fill
+    return dataclasses.replace(inner, fill=fill, seed=inputs.seed, batch_size=inputs.rows)

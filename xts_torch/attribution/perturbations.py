@@ -1,15 +1,17 @@
-"""Methods that only run the model forwards. Each takes its input and its options."""
+"""Methods that only run the model forwards."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import captum.attr
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from xts_torch.attribution.inputs import AttributionInput
-from xts_torch.attribution.registry import method
+from xts_torch.attribution.registry import AttributionInput, method
 from xts_torch.core.errors import DefinitionError
+from xts_torch.core.regions import box_points, box_sides, box_sizes, halves, whole_box
 from xts_torch.core.schema import Count
 from xts_torch.engine.edited_outputs import SetOutputs, outputs_under
 from xts_torch.engine.edits import Patches, Segments
@@ -202,3 +204,53 @@ def _mean_gains(inputs: AttributionInput, segments: Segments, n_orders: int) -> 
     values = gains.take_along_dim(order.argsort(-1), 2).mean(1)
     # Segments that equal the baseline must tie at 0, whatever the rounding.
     return values.where(segments.sums((inputs.x - inputs.baseline).abs()) > 0, 0)
+
+
+@method(fill="typical")
+def halving(inputs: AttributionInput, *, n_passes: Annotated[Count, Field(ge=6)] = 400) -> Tensor:
+    """Shares of the target's log-odds, found by splitting the boxes that matter most.
+
+    A box's effect is the mean of taking it out of the series, and of putting it alone into the
+    baseline. The map adds up to the log-odds of the series less that of the baseline.
+    """
+    x, n = inputs.x, len(inputs.x)
+
+    def log_odds(boxes: Tensor) -> Tensor:
+        """Return `(2, N, B)` for boxes `(N, B, 4)`: for x without each box, and for it alone."""
+        sets = (box_points(box, x) for box in boxes.unbind(1))
+        outputs = inputs.outputs.swapped(x, inputs.baseline, sets, inputs.rows)
+        return inputs.model.log_odds(outputs, inputs.target).mT
+
+    boxes = whole_box(x).repeat(n, 1, 1)
+    start, end = log_odds(boxes)
+    values = end - start
+    n_splits = (n_passes - 2) // 4
+    # So many in a round that there are rounds enough to reach a single point.
+    at_once = max(1, n_splits // math.ceil(math.log2(x[0].numel()) + 2))
+    while n_splits and (box_sizes(boxes) > 1).any():
+        count = min(at_once, n_splits, boxes.shape[1])
+        urgency = values.abs().where(box_sizes(boxes) > 1, -1)
+        order = urgency.argsort(dim=1, descending=True, stable=True)
+        boxes, values = boxes.take_along_dim(order[..., None], 1), values.gather(1, order)
+        parts = halves(boxes[:, :count])
+        without, alone = log_odds(parts.flatten(1, 2))
+        effects = ((end - without + alone - start) / 2).view(n, count, 2)
+        shares = _shares(values[:, :count], effects, box_sizes(parts) > 0)
+        boxes = torch.cat([boxes[:, count:], parts.flatten(1, 2)], 1)
+        values = torch.cat([values[:, count:], shares.flatten(1)], 1)
+        n_splits -= count
+    channels, steps = box_sides(boxes, x)
+    density = (values / box_sizes(boxes).clamp(min=1)).to(x)
+    return torch.bmm((channels * density[..., None]).mT, steps.to(x))
+
+
+def _shares(parents: Tensor, effects: Tensor, has_points: Tensor) -> Tensor:
+    """Give two halves their effects, and what is left of their parent's value.
+
+    The rest goes by the size of the effects, so that a half which does nothing gets nothing.
+    """
+    effects = effects.where(has_points, 0)
+    rest = parents[..., None] - effects.sum(-1, keepdim=True)
+    # Where neither half does anything by itself, rounding must not decide.
+    weights = (effects.abs() + 1e-4 * rest.abs()).clamp(min=1e-30) * has_points
+    return effects + rest * weights / weights.sum(-1, keepdim=True).clamp(min=1e-30)

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.inputs import AttributionInput
-from xts_torch.attribution.nested import check_inner, inner_method
-from xts_torch.attribution.registry import method
+from xts_torch.attribution.explainer import check_inner, inner_method
+from xts_torch.attribution.registry import AttributionInput, method
 from xts_torch.core.schema import Count
 from xts_torch.core.streams import Stream
 from xts_torch.predict.preparing import reinitialised

@@ -14,9 +14,8 @@ import captum.attr
 import torch
 from torch import Tensor
 
-from xts_torch.attribution.inputs import AttributionInput, segment_steps
 from xts_torch.attribution.perturbations import check_features
-from xts_torch.attribution.registry import method
+from xts_torch.attribution.registry import AttributionInput, method, segment_steps
 from xts_torch.core.schema import Count, NonNegative
 from xts_torch.core.tensors import require_memory
 from xts_torch.engine.edited_outputs import SetOutputs

@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
-from xts_torch.attribution.adapter import parse_method
-from xts_torch.attribution.precomputed import fit_precomputed
+from xts_torch.attribution.adapter import fit_precomputed, parse_method
 from xts_torch.attribution.registry import METHODS
 from xts_torch.core.batch import Batch
 from xts_torch.core.errors import DefinitionError, located

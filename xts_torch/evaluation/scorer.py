@@ -16,8 +16,7 @@ from tqdm.auto import tqdm
 from xts_torch.core.batch import Batch
 from xts_torch.core.errors import NotApplicableError, Warnings
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.metrics.context import MetricContext
-from xts_torch.metrics.explained import Explained, explained
+from xts_torch.metrics.explained import Explained, MetricContext, explained
 from xts_torch.metrics.registry import FILL_NEEDS
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.prepared import BatchModel, PreparedModel

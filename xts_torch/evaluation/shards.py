@@ -11,8 +11,8 @@ from xts_torch.core.errors import warn
 from xts_torch.core.names import Names, listed
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.scorer import Shard
+from xts_torch.metrics.maps import warn_empty_masks
 from xts_torch.metrics.registry import Metric
-from xts_torch.metrics.scoring import warn_empty_masks
 from xts_torch.predict.outputs import Logits, OutputKind
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.results.columns import ITEM_KEYS

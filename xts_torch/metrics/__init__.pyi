@@ -1,7 +1,6 @@
 # The public names. `lazy_loader` and type checkers both read this list.
 
-from .explained import Explained as Explained
-from .faithful import faithfulness as faithfulness
+from .explained import Explained as Explained, ModelOptions as ModelOptions
 from .localisation import (
     auc_pr_score as auc_pr_score,
     auc_roc_score as auc_roc_score,
@@ -17,6 +16,7 @@ from .localisation import (
     relevance_rank_accuracy as relevance_rank_accuracy,
     selectivity as selectivity,
 )
+from .maps import MaskOptions as MaskOptions
 from .modules import (
     AUCPR as AUCPR,
     AUCROC as AUCROC,
@@ -35,10 +35,9 @@ from .perturbation import (
     cpd as cpd,
     cpp as cpp,
     degradation_score as degradation_score,
+    faithfulness as faithfulness,
     perturbation_curves as perturbation_curves,
     sufficiency as sufficiency,
 )
+from .properties import complexity as complexity, sparseness as sparseness
 from .registry import register_metric as register_metric
-from .scoring import MaskOptions as MaskOptions
-from .sparsity import complexity as complexity, sparseness as sparseness
-from .with_model import ModelOptions as ModelOptions

@@ -1,22 +1,137 @@
-"""What a metric is given."""
+"""What a metric is given: explained samples, from the loop or from a user's arguments."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypedDict, TypeVar
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
-from xts_torch.core.batch import RowIndex
-from xts_torch.core.errors import choose
-from xts_torch.core.fills import Fill, parse_fill
+from xts_torch.core.batch import Batch, RowIndex, require_match, standard
+from xts_torch.core.errors import DefinitionError, choose, collect_warnings
+from xts_torch.core.fills import FROM_POOL, Fill, broadcast_fill, is_named, parse_fill
+from xts_torch.core.schema import parse_options
 from xts_torch.core.streams import Stream
-from xts_torch.core.tensors import require_finite
-from xts_torch.metrics.context import MetricContext, Value
-from xts_torch.metrics.curves import ORDERS, scores_along
-from xts_torch.predict.preparing import reinitialised
+from xts_torch.core.tensors import TensorLike, as_mask, require_finite, send, whole_numbers
+from xts_torch.data.reading import GivenMasks, MaskLike
+from xts_torch.engine.edited_outputs import SetOutputs, outputs_under
+from xts_torch.engine.edits import Orderings, Segments
+from xts_torch.metrics.maps import Mean, averaged, require_keywords
+from xts_torch.predict.donors import DonorPool
+from xts_torch.predict.options import Options
+from xts_torch.predict.predictor import Model
+from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.preparing import prepared, reinitialised
+
+Value = TypeVar("Value")
+ORDERS = ("morf", "lerf")  # the most, or the least, relevant first
+
+
+@dataclass(frozen=True)
+class MetricContext:
+    """One batch under one method.
+
+    Attributes:
+        explain: `(batch, x, draw) -> maps` runs the method again.
+        seconds: The time that the method took for a sample.
+        cache: For this method's metrics. `shared` serves all of the batch's `n_methods`.
+    """
+
+    batch: Batch
+    seed: int = 0
+    model: PreparedModel | None = None
+    explain: Callable[[Batch, Tensor, int], Tensor] | None = None
+    seconds: float = 0.0
+    cache: dict[Hashable, Any] = field(default_factory=dict)
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    n_methods: int = 1
+
+    @cached_property
+    def outputs(self) -> BatchModel:
+        if self.model is None:
+            raise ValueError("this metric needs the model, and there is none")
+        return BatchModel(self.model, self.batch)
+
+    def outputs_with(self, fill: Fill) -> BatchModel:
+        """Return the model for series in which `fill` replaces points."""
+        return BatchModel(self.outputs.model, self.batch.filled_by(fill, "fill"))
+
+    def part(self, key: Hashable, batch: Batch) -> "MetricContext":
+        """Return the context of some samples, or of one donor, with caches of its own."""
+        shared = self.shared.setdefault(key, {})
+        return dataclasses.replace(self, batch=batch, cache={}, shared=shared)
+
+    def sets(self, x: Tensor, fill: Fill, numbers: Tensor, n_sets: int) -> SetOutputs:
+        """Return the outputs for sets of segments. One table serves every method and metric."""
+        key = (fill_key(fill), numbers.cpu().numpy().tobytes())
+        if key not in self.shared:
+            values = self.batch.fill(fill, self.seed, "fill")[..., : x.shape[-1]]
+            work = (Segments.of(numbers), self.outputs.model.rows, n_sets * self.n_methods)
+            # The fill is kept too, so that its id stays its own.
+            self.shared[key] = SetOutputs(self.outputs_with(fill), x, values, *work), fill
+        found: SetOutputs = self.shared[key][0]
+        return found
+
+    def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        if key not in self.cache:
+            self.cache[key] = compute()
+        return self.cache[key]  # type: ignore[no-any-return]
+
+
+def fill_key(fill: Fill) -> Hashable:
+    """Return what tells fills apart in a cache."""
+    return fill if isinstance(fill, str | float) else ("object", id(fill))
+
+
+def _ranks(relevance: Tensor, stream: Stream) -> Tensor:
+    """Return each point's place from the most relevant down, with ties in a seeded order."""
+    flat = relevance.flatten(1)
+    shuffle = stream.bits(flat.shape[1]).argsort(dim=1)
+    comparable = flat.to(torch.uint8) if flat.dtype == torch.bool else flat
+    order = comparable.gather(1, shuffle).argsort(dim=1, descending=True, stable=True)
+    places = torch.arange(flat.shape[1], device=flat.device, dtype=torch.int32).expand_as(flat)
+    ranks = torch.empty_like(places).scatter_(1, shuffle.gather(1, order), places)
+    return ranks.reshape(relevance.shape)
+
+
+def scores_along(
+    context: MetricContext,
+    x: Tensor,
+    relevance: Tensor,
+    is_absolute: bool,
+    fill: Fill,
+    counts: Tensor,
+    orders: Sequence[str],
+) -> Tensor:
+    """See `Explained.scores_after`. Each fill has one table of outputs, which grows on demand."""
+    outputs, n = context.outputs_with(fill), len(x)
+    assert context.batch.clean is not None
+    # (2 N, counts, K), for both orders. The fill is kept too, so that its id stays its own.
+    key = ("curves", is_absolute, fill_key(fill))
+    table, _ = context.cache.get(key) or (context.batch.clean.repeat(2, 1)[:, None], fill)
+    more = max(0, int(counts.max()) + 1 - table.shape[1])
+    table = torch.nn.functional.pad(table, (0, 0, 0, more), value=torch.nan)
+    context.cache[key] = table, fill
+    rows = torch.arange(2 * n, device=x.device).view(2, n)
+    rows = torch.cat([rows[ORDERS.index(order)] for order in orders])
+    counts = counts.repeat(len(orders), 1)
+    asked = torch.zeros_like(table[rows, :, 0], dtype=torch.bool).scatter_(1, counts, True)
+    if (wanted := asked & table[rows, :, 0].isnan()).any():
+        ties = Stream.for_rows(context.batch.ids, context.seed).fork("ties")
+        down = context.cached(("ranks", is_absolute), lambda: _ranks(relevance, ties))
+        edits = Orderings(rows % n, torch.cat([down, x[0].numel() - 1 - down])[rows], wanted)
+        values = context.batch.fill(fill, context.seed, "fill")[..., : x.shape[-1]]
+        found = outputs_under(outputs, x, values, edits, outputs.model.rows)
+        found = found.to(table).where(wanted[..., None], table[rows])
+        ids = context.batch.ids[edits.sample]
+        require_finite(found.where(wanted[..., None], 0), "the model's output", ids)
+        table[rows] = found
+    scores = outputs.model.scores(table[rows[:, None], counts])
+    return scores.view(len(orders), n, *scores.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -230,3 +345,89 @@ def private_copy(e: Explained) -> Explained:
     }
     context = dataclasses.replace(e._context, **caches)
     return dataclasses.replace(e, **copies, _context=context)
+
+
+class ModelOptions(TypedDict, total=False):
+    """The keywords of every function that runs a model. `compare` describes the last six.
+
+    Attributes:
+        average: `"macro"` (the default) gives the mean. `"per_sample"` or None gives `(N,)`.
+        target: The class to follow for each sample. By default it is the predicted class.
+        lengths: Each series' own number of steps. The padding after them is left alone.
+        sample_ids: A number for each sample, by default 0..N-1. With the seed, it decides the
+            sample's random numbers, so that they do not depend on the rest of the batch.
+    """
+
+    average: Mean
+    target: TensorLike | None
+    lengths: TensorLike | None
+    sample_ids: TensorLike | None
+    output: str | None
+    seed: int
+    batch_size: int | None
+    data_format: str | None
+    donors: Any
+    n_donors: int
+
+
+def with_model(
+    formula: Callable[..., Tensor],
+    own: dict[str, Any],
+    given: Model,
+    x: TensorLike,
+    attributions: TensorLike,
+    mask: MaskLike | None = None,
+    /,
+    each_donor: bool = True,
+    **keywords: Unpack[ModelOptions],
+) -> Tensor:
+    """Check the arguments, and apply `formula(e, **own)` to a few samples at a time."""
+    require_keywords(keywords, ModelOptions.__annotations__)
+    shared: Any = {k: v for k, v in keywords.items() if hasattr(Options, k) and k != "target"}
+    options, own = Options(**shared), parse_options(formula, own)
+    masks = None if mask is None else GivenMasks(mask, options.data_format)
+    data_format, lengths = options.data_format, keywords.get("lengths")
+    if masks is not None:
+        data_format = masks.data_format
+        lengths = masks.field("length") if lengths is None else lengths
+    whole = Batch.given(x, data_format, "x", keywords.get("sample_ids"), lengths)
+    maps = send(standard(attributions, data_format, "attributions"), whole.x.device)
+    require_match("attributions", maps.shape, "x", whole.x.shape)
+    if not len(whole):
+        raise ValueError("x: expected at least one sample")
+    whole.require_finite(maps, "attributions")
+    check_budget(own, whole.x[0].numel())
+    fill = whole.layout.standard_fill(own["perturbation"])
+    if masks is not None:
+        require_match("mask", (len(masks), *masks[:1].shape[1:]), "x", whole.x.shape)
+        twin = masks.field("twin") if is_named(fill, "background") else None
+        whole = dataclasses.replace(whole, mask=as_mask(masks[:]), twin=twin)
+    if isinstance(fill, Tensor):  # it has a row for each sample, as twins have
+        whole, fill = dataclasses.replace(whole, twin=broadcast_fill(fill, whole.x)), "background"
+    target = keywords.get("target")
+    targets = None if target is None else whole_numbers(target, len(whole), "target")
+
+    score = partial(per_length, metric=partial(formula, **own | {"perturbation": fill}))
+    with collect_warnings(), prepared(given, whole, options) as model:
+        if model.kind.has_positions:
+            raise ValueError(
+                f"output={model.kind.name!r} has a map for each horizon or step. Score those with "
+                "compare, which takes arrays of maps, or pick one with a Predictor's forward="
+            )
+        pool, scores = DonorPool(model, whole, whole) if is_named(fill, *FROM_POOL) else None, []
+        for rows in (slice(k, k + model.rows) for k in range(0, len(whole), model.rows)):
+            batch = model.ask(whole[rows], None if targets is None else targets[rows])
+            batch = pool.attach(batch, is_named(fill, "typical")) if pool else batch
+            e = explained(send(maps[rows], model.device), MetricContext(batch, options.seed, model))
+            each = each_donor and is_named(fill, "donor")
+            scores.append(with_donors(e, score, each) if pool else score(e))
+    return averaged(torch.cat(scores).to(whole.x.device), keywords.get("average", "macro"))
+
+
+def check_budget(options: Mapping[str, Any], total: int) -> None:
+    """Refuse a number of points that cannot be replaced."""
+    n_points = options.get("n_points")
+    if n_points is not None and options["fraction"] is not None:
+        raise DefinitionError("expected n_points or fraction, got both")
+    if n_points is not None and n_points > total:
+        raise DefinitionError(f"expected at most the {total} points, got {n_points}", ("n_points",))

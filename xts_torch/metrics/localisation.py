@@ -15,9 +15,7 @@ from xts_torch.core.errors import choose, warn
 from xts_torch.core.schema import any_case
 from xts_torch.core.tensors import TensorLike
 from xts_torch.data.reading import MaskLike
-from xts_torch.metrics.maps import Maps
-from xts_torch.metrics.ranking import Ranking
-from xts_torch.metrics.scoring import MaskOptions, against_mask
+from xts_torch.metrics.maps import Maps, MaskOptions, Ranking, against_mask
 
 Ties = Literal["interpolated", "linear"]
 

@@ -11,9 +11,9 @@ from torchmetrics import Metric
 from xts_torch.core.tensors import TensorLike
 from xts_torch.data.reading import MaskLike
 from xts_torch.metrics import localisation
+from xts_torch.metrics.explained import ModelOptions
+from xts_torch.metrics.maps import MaskOptions
 from xts_torch.metrics.perturbation import degradation_score
-from xts_torch.metrics.scoring import MaskOptions
-from xts_torch.metrics.with_model import ModelOptions
 from xts_torch.predict.predictor import Model
 
 _PER_BATCH = {"average", "lengths", "sample_indices", "sample_ids", "target"}

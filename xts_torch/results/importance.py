@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy import stats
 
-from xts_torch.attribution.inputs import segment_steps
-from xts_torch.attribution.registry import Method
+from xts_torch.attribution.registry import Method, segment_steps
 from xts_torch.core.errors import choose
 from xts_torch.core.names import Names, choose_columns
 from xts_torch.plots.importance import plot_shares

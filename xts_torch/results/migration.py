@@ -7,8 +7,7 @@ from typing import Any
 import pandas as pd
 
 from xts_torch.core.schema import parse_entries
-from xts_torch.metrics.registry import Metric
-from xts_torch.metrics.table import BY_FUNCTION, METRICS
+from xts_torch.metrics.registry import BY_FUNCTION, METRICS, Metric
 from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import CEILING
 

@@ -12,8 +12,7 @@ from xts_torch.attribution.registry import METHODS, Method
 from xts_torch.core.errors import WarningRecord
 from xts_torch.core.intervals import Bounds
 from xts_torch.core.names import Names
-from xts_torch.metrics.registry import Metric
-from xts_torch.metrics.table import METRICS, Declaration
+from xts_torch.metrics.registry import METRICS, Declaration, Metric
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
 from xts_torch.results.audit import Audit
 from xts_torch.results.columns import CEILING, run_keys

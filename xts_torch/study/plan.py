@@ -28,8 +28,7 @@ from xts_torch.core.schema import (
     parse_entries,
 )
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
-from xts_torch.metrics.registry import DATA_NEEDS
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
 from xts_torch.results import migration

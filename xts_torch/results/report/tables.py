@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from xts_torch.core.intervals import Bounds, t_interval
-from xts_torch.metrics.table import METRICS
+from xts_torch.metrics.registry import METRICS
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import summaries
 from xts_torch.results.columns import SETTING, per_group, run_keys, spread
