@@ -3,8 +3,7 @@ import copy
 import pytest
 import torch
 
-from xts_torch.models import FCN, GRU, InceptionTime, ResNet, Transformer
-from xts_torch.models.blocks import LongConvolution
+from xts_torch.models import FCN, GRU, InceptionTime, LongConvolution, ResNet, Transformer
 
 
 @pytest.mark.parametrize(("network", "count"), [(ResNet, 479_618), (InceptionTime, 388_610)])

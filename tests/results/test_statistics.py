@@ -10,7 +10,7 @@ from scipy import stats
 from xts_torch.core.intervals import ANYWHERE, t_interval
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import statistics
-from xts_torch.results.pooling import CELL, pooled_mean
+from xts_torch.results.leaderboard import CELL, pooled_mean
 
 
 def coverage(trial, truth, n=200):

@@ -17,7 +17,7 @@ from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.preparing import N_ROWS, prepared
-from xts_torch.results.audit import Audit
+from xts_torch.results.record import Audit
 from xts_torch.synthetic.builder import TimeSeriesBuilder
 from xts_torch.synthetic.dataset import (
     SyntheticTSDataset,

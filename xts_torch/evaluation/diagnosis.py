@@ -21,7 +21,7 @@ from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import read, read_labels, require_dataset, rows_apart
 from xts_torch.evaluation.search import Candidate, candidates, locate
 from xts_torch.evaluation.swaps import Swaps, at_events, event_widths
-from xts_torch.plots.traces import Contrast
+from xts_torch.plots.attributions import Contrast
 from xts_torch.predict.donors import DonorPool, median_boundary
 from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.options import Options

@@ -21,8 +21,8 @@ from xts_torch.core.schema import Number, Positive, parse, parse_entries
 from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import is_ours, layout_of, read, underlying
 from xts_torch.evaluation.counterfactual import Search, cost, stretches_of
+from xts_torch.plots.attributions import Traces, plot_traces
 from xts_torch.plots.canvas import render
-from xts_torch.plots.traces import Traces, plot_traces
 from xts_torch.predict.donors import DonorPool, distances, stretched
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model, places_among, precision_for

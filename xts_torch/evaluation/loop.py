@@ -33,8 +33,7 @@ from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import has_weights, prepared, spread_rows
-from xts_torch.results.attributions import StoredAttributions
-from xts_torch.results.examples import Examples
+from xts_torch.results.attributions import Examples, StoredAttributions
 from xts_torch.results.record import Run, name_settings
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json

@@ -20,8 +20,7 @@ from xts_torch.metrics.explained import Explained, MetricContext, explained
 from xts_torch.metrics.registry import FILL_NEEDS
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.prepared import BatchModel, PreparedModel
-from xts_torch.results.attributions import StoredAttributions
-from xts_torch.results.examples import Examples
+from xts_torch.results.attributions import Examples, StoredAttributions
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,24 @@
-"""Figures of attributions and of perturbation curves."""
+"""Figures of series with their maps, regions and perturbation curves."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from xts_torch.core.batch import require_match, standard
 from xts_torch.core.names import Names
+from xts_torch.core.regions import Region
 from xts_torch.core.tensors import TensorLike, as_tensor
 from xts_torch.data.reading import GivenMasks, MaskLike
 from xts_torch.metrics.perturbation import PerturbationCurves
 from xts_torch.plots.canvas import (
+    MASK_COLOR,
     MAX_LINES,
     add_channel_legend,
     draw_heat_map,
@@ -21,9 +26,156 @@ from xts_torch.plots.canvas import (
     grid,
     hatch_decoys,
     label_time,
+    runs_of,
     shade_mask,
     text,
 )
+
+_CHANGED = "#008a45"
+
+
+@dataclass(frozen=True)
+class Traces:
+    """One series `(C, T)` with its map, and any counterfactual or true mask."""
+
+    title: str
+    x: Tensor
+    attribution: Tensor
+    counterfactual: Tensor | None = None
+    mask: Tensor | None = None
+
+    @property
+    def shares(self) -> Tensor:
+        sizes = self.attribution.nan_to_num().abs().sum(1)
+        return sizes / sizes.sum().clamp(min=1e-30)
+
+    def channels(self, most: int) -> list[int]:
+        """Return those that matter: any that are changed, and those with most of the map."""
+        shares = self.shares
+        if len(shares) <= most:
+            return list(range(len(shares)))
+        weights = (
+            shares
+            if self.counterfactual is None
+            else shares + (self.counterfactual != self.x).any(1)
+        )
+        best = weights.argsort(descending=True, stable=True)[:most]
+        return sorted(best[weights[best] >= shares.max() / 8].tolist())
+
+
+def plot_traces(panels: Sequence[Traces], names: Names, most: int) -> Figure:
+    """Draw each series below the last, with at `most` so many of its channels."""
+    shown = [panel.channels(most) for panel in panels]
+    n_rows = sum(map(len, shown))
+    figure, axes = grid(
+        n_rows, 1, (7.2, max(1.15, 2.2 / n_rows) + 0.25 * len(panels) / n_rows), sharex=True
+    )
+    rows = iter(axes[:, 0])
+    for panel, channels in zip(panels, shown, strict=True):
+        for channel, ax in zip(channels, rows, strict=False):
+            _draw_channel(ax, panel, channel)
+            if len(panel.x) > 1:
+                name = f"{text(names.of_channel(channel))}\n{panel.shares[channel]:.0%} of the map"
+                ax.set_ylabel(name, rotation=0, ha="right", va="center", fontsize="small")
+            if channel == channels[0]:
+                ax.set_title(text(panel.title), loc="left", fontsize="medium", wrap=True)
+    axes[-1, 0].set_xlim(-0.5, max(panel.x.shape[1] for panel in panels) - 0.5)
+    label_time(axes[-1, 0], names)
+    figure.align_ylabels()
+    return figure
+
+
+def _draw_channel(ax: Axes, panel: Traces, channel: int) -> None:
+    x, values = (series[channel].cpu().double().numpy() for series in (panel.x, panel.attribution))
+    ax.plot(x, color="0.1", linewidth=0.9)
+    if panel.counterfactual is not None:
+        other = panel.counterfactual[channel].cpu().double().numpy()
+        for start, stop in runs_of(panel.counterfactual[channel] != panel.x[channel]):
+            steps = np.arange(max(0, int(start + 0.5) - 1), min(len(x), int(stop + 1.5)))
+            ax.plot(steps, other[steps], color=_CHANGED, linewidth=1.3)
+    ax.grid(color="0.88", linewidth=0.5)
+    ax.tick_params(axis="y", labelsize="x-small")
+    # One extreme point must not make the rest pale.
+    sizes = panel.attribution.nan_to_num().abs().flatten().sort().values
+    reach = (
+        float(sizes[sizes.cumsum(0) <= 0.85 * sizes.sum()].max())
+        if sizes[-1] < 0.15 * sizes.sum()
+        else float(sizes[-1])
+    )
+    shading: Any = {"cmap": "RdBu_r", "vmin": -1.7 * reach or -1, "vmax": 1.7 * reach or 1}
+    extent = (-0.5, len(x) - 0.5, *ax.get_ylim())
+    ax.imshow(
+        values.clip(-reach, reach)[None],
+        extent=extent,
+        aspect="auto",
+        zorder=0,
+        alpha=0.8,
+        **shading,
+    )
+    for start, stop in () if panel.mask is None else runs_of(panel.mask[channel]):
+        ax.axvspan(start, stop, 0, 0.07, color=MASK_COLOR, linewidth=0)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Some series `(N, C, T)` of a class and of the others, with any moving `windows` `(N, T)`."""
+
+    title: str
+    region: Region
+    own: Tensor
+    other: Tensor
+    windows: Tensor | None
+
+
+def plot_regions(contrasts: Sequence[Contrast], names: Names) -> Figure:
+    """Draw each region in its class, and beside that in the other classes."""
+    shown = [(one, channel) for one in contrasts for channel in _channels(one)]
+    figure, axes = grid(len(shown), 2, (3.6, 1.35), sharey="row")
+    for pair, (one, channel) in zip(axes, shown, strict=True):
+        for ax, series, color in zip(pair, (one.own, one.other), ("C3", "C0"), strict=True):
+            _draw_region(ax, series[:, channel], one, color, names)
+        if channel == _channels(one)[0]:
+            pair[0].set_title(text(one.title), loc="left", fontsize="medium")
+            pair[1].set_title("other answers", loc="left", fontsize="medium")
+        label = text(names.of_channel(channel)) if one.own.shape[1] > 1 or names.channels else ""
+        is_band = one.region.frequencies not in (None, (0, 0))
+        pair[0].set_ylabel(f"{label}\namplitude".strip() if is_band else label, fontsize="small")
+    return figure
+
+
+def _channels(one: Contrast) -> list[int]:
+    """Return at most two of the region's channels: those whose spread differs most."""
+    own, other = (series.nan_to_num().square().mean((0, 2)) for series in (one.own, one.other))
+    differences = ((own - other).abs() / (own + other)).nan_to_num().tolist()
+    return sorted(sorted(one.region.channels or range(len(own)), key=differences.__getitem__)[-2:])
+
+
+def _draw_region(ax: Axes, series: Tensor, one: Contrast, color: str, names: Names) -> None:
+    region, n_steps = one.region, series.shape[1]
+    thin: Any = {"color": color, "linewidth": 0.6, "alpha": 0.35}
+    if region.frequencies not in (None, (0, 0)):
+        sizes, bins = 2 * torch.fft.rfft(series, norm="forward").abs(), region.bins(n_steps)
+        ax.plot(sizes.T.numpy(), **thin | {"alpha": 0.15})
+        ax.plot((middle := sizes.median(0).values).numpy(), color=color, linewidth=1.3)
+        ax.set_yscale("symlog", linthresh=max(1e-12, float(middle.max()) / 300))
+        ax.tick_params(axis="y", labelsize="x-small")
+        ax.axvspan(bins[0] - 0.5, bins[-1] + 0.5, color=MASK_COLOR, alpha=0.25, linewidth=0)
+        ax.set_xlim(-0.5, sizes.shape[1] - 0.5)
+        label_time(ax, dataclasses.replace(names, spectrum_of=n_steps))
+        return
+    few = series[:3] if region.width else series[:10]
+    ax.plot(few.T.numpy(), **thin)
+    if one.windows is not None and color == "C3":
+        ax.plot(few.where(one.windows[:3], torch.nan).T.numpy(), color=color, linewidth=1.4)
+        shade_mask(ax, one.windows[:3].any(0))
+    elif region.steps:
+        ax.axvspan(
+            region.steps[0] - 0.5, region.steps[1] - 0.5, color=MASK_COLOR, alpha=0.25, linewidth=0
+        )
+    elif region.frequencies:
+        ax.axhline(float(series.nanmean()), color=color, linewidth=1.5)
+    ax.set_xlim(-0.5, n_steps - 0.5)
+    label_time(ax, names)
 
 
 def plot_attributions(

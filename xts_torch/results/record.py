@@ -1,7 +1,9 @@
-"""What a run recorded, with types. `Results.settings` is the same as plain data."""
+"""What a run recorded, with types, and how several records are joined or cut."""
 
+import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +11,71 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from xts_torch.attribution.registry import METHODS, Method
-from xts_torch.core.errors import WarningRecord
+from xts_torch.core.errors import WarningRecord, choose
 from xts_torch.core.intervals import Bounds
 from xts_torch.core.names import Names
+from xts_torch.core.schema import Integer, parse
 from xts_torch.metrics.registry import METRICS, Declaration, Metric
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
-from xts_torch.results.audit import Audit
-from xts_torch.results.columns import CEILING, run_keys
+from xts_torch.results.columns import CEILING, RUN_KEYS, run_keys, stacked
 from xts_torch.results.migration import FAITHFULNESS_V1, list_key, migrated
 from xts_torch.results.storage import as_json
+
+SHORTCUT = 0.5
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """What `audit` found. Print it for the verdict in words.
+
+    Attributes:
+        probe_accuracy: On held-out twins, with all classes equally common.
+        interval: Its 99% interval.
+        chance: One over the number of classes.
+        leaks: Whether the whole interval lies above chance.
+        explanation: The likely cause and its cure.
+        model_accuracy, twin_accuracy: The model's accuracy on the samples and on their twins.
+        shortcut: The best normalised average precision of the references `magnitude` and `energy`.
+    """
+
+    probe_accuracy: float
+    interval: tuple[float, float]
+    chance: float
+    leaks: bool
+    explanation: str
+    model_accuracy: float | None = None
+    twin_accuracy: float | None = None
+    shortcut: float | None = None
+
+    def __repr__(self) -> str:
+        verdict = (
+            "LEAK: the class can be told outside the mask." if self.leaks else "No leak found."
+        )
+        lines = [
+            verdict,
+            f"With the features removed, a probe names the class of {self.probe_accuracy:.1%} of "
+            f"the series (99% interval {self.interval[0]:.1%} to {self.interval[1]:.1%}); "
+            f"guessing gets {self.chance:.1%}.",
+            self.explanation,
+        ]
+        lines += [shortcut_sentence(self.shortcut)]
+        if self.model_accuracy is not None:
+            lines.append(
+                f"The model is right on {self.model_accuracy:.1%} of the samples, and on "
+                f"{self.twin_accuracy:.1%} with the features removed."
+            )
+        return "\n".join(textwrap.fill(line, 88) for line in lines if line)
+
+
+def shortcut_sentence(shortcut: float | None) -> str:
+    """Say so if a map that never sees the model finds the mask."""
+    if shortcut is None or not shortcut > SHORTCUT:
+        return ""
+    return (
+        f"SHORTCUT: a map that never sees the model scores {shortcut:.2f} normalised average "
+        "precision, so a high localisation score alone proves little. Compare with "
+        "references=True, or add a decoy and read selectivity."
+    )
 
 
 class Scale(BaseModel):
@@ -241,3 +299,87 @@ def _kind_in(rows: pd.DataFrame) -> OutputKind:
     """Return the kind of output that the columns show, for rows whose run did not record it."""
     real = (k for k in KINDS.values() if not k.has_classes and k.columns[0] in rows)
     return next((k for k in real if rows[k.columns[0]].notna().any()), KINDS[Logits.name])
+
+
+Scored = tuple[pd.DataFrame, Record]
+
+_MAY_DIFFER = ("seed", "batch_size", "reference")  # from run to run of one method
+
+
+def joined(results: Mapping[Any, Scored], by: str) -> Scored:
+    """See `Results.concat`."""
+    by = choose("column", by, RUN_KEYS)
+    tables, runs, warnings = {}, [], []
+    for given, (scores, record) in results.items():
+        label = parse(Integer, given, "a seed's label") if by == "seed" else str(given)
+        if label in tables:
+            raise ValueError(f"the label {label!r} is given twice")
+        if by in scores and scores[by].nunique() > 1:
+            raise ValueError(f"{label} has several of {by} already, and one label would mix them")
+        tables[label] = scores.assign(**{by: label})
+        for run in record.runs:
+            replaced = {f"original_{by}": getattr(run, by)} if by in run.model_fields_set else {}
+            runs.append(run.model_copy(update=replaced | {by: label}))
+        warnings += [
+            dataclasses.replace(warning, message=f"{label}: {warning.message}")
+            for warning in record.warnings
+        ]
+    scores = stacked(tables.values())
+    for name in run_keys(scores):
+        if scores[name].isna().any():
+            raise ValueError(
+                f"only some of the results have the column {name}. Give it to the others with "
+                f"Results.concat({{label: results}}, by={name!r})"
+            )
+    _require_one_meaning(runs)
+    return scores, Record(runs, run_keys(scores), warnings, record.default_kind)
+
+
+def part_of(scores: pd.DataFrame, record: Record, wanted: Mapping[str, Any]) -> Scored:
+    """See `Results.only`."""
+    runs = record.runs
+    for column, given in ((k, v) for k, v in wanted.items() if v is not None):
+        if column not in scores:
+            raise ValueError(f"these results have no column {column}")
+        labels = {str(label): [label] for label in scores[column].unique()}
+        for run in runs:
+            if column == "dataset" and run.sweep:
+                labels.setdefault(run.sweep.of, []).append(run.dataset)
+        names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        chosen = [label for name in names for label in labels[choose(column, str(name), labels)]]
+        if not chosen:
+            raise ValueError(f"expected at least one {column}")
+        scores = scores[scores[column].isin(chosen)]
+        runs = [run for run in runs if getattr(run, column) in (None, *chosen)]
+    return scores.reset_index(drop=True), dataclasses.replace(record, runs=runs)
+
+
+def differing(first: Run, other: Run) -> dict[str, list[str]]:
+    """Return the labels that stand for other options in two runs, with those options.
+
+    Tuning chooses for each model, and an array, such as a baseline, belongs to one data set.
+    """
+    found = {}
+    for ours, theirs in ((first.methods, other.methods), (first.metrics, other.metrics)):
+        for label in ours.keys() & theirs.keys() - first.tuned.keys():
+            options = {
+                k: v for k, v in ours[label].items() if not (isinstance(v, dict) and "sha256" in v)
+            }
+            if keys := [
+                k
+                for k, v in options.items()
+                if theirs[label].get(k, v) != v and k not in _MAY_DIFFER
+            ]:
+                found[label] = keys
+    return found
+
+
+def _require_one_meaning(runs: list[Run]) -> None:
+    seen = Run()
+    for run in runs:
+        for label, keys in differing(run, seen).items():
+            raise ValueError(
+                f"{label} differs in {', '.join(keys)} between these results, so its scores cannot "
+                "be pooled. Give each variant a label of its own"
+            )
+        seen = Run(methods=run.methods | seen.methods, metrics=run.metrics | seen.metrics)

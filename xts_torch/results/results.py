@@ -18,24 +18,20 @@ from xts_torch.plots.scores import plot_intervals
 from xts_torch.results import storage, summaries
 from xts_torch.results.attributions import (
     ByRun,
+    Importance,
     StoredAttributions,
     attributions_file,
     read_attributions,
 )
 from xts_torch.results.columns import RUN_KEYS, run_keys
 from xts_torch.results.diagnosis import Diagnosis
-from xts_torch.results.findings import Findings
-from xts_torch.results.importance import Importance
-from xts_torch.results.joining import joined, part_of
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
 from xts_torch.results.migration import list_key
-from xts_torch.results.record import Record
-from xts_torch.results.report import pictures
-from xts_torch.results.report.rendering import as_html, as_page, as_text
-from xts_torch.results.report.sections import first_sections, sections
-from xts_torch.results.setting_columns import with_settings
-from xts_torch.results.styled import styled
-from xts_torch.results.verdict import Verdict, verdict_of
+from xts_torch.results.record import Record, joined, part_of
+from xts_torch.results.rendering import as_html, as_page, as_text
+from xts_torch.results.report import first_sections, pictures, sections
+from xts_torch.results.tables import styled, with_settings
+from xts_torch.results.verdict import Findings, Verdict, verdict_of
 
 
 @dataclass(eq=False, repr=False)

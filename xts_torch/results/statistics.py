@@ -1,13 +1,15 @@
-"""The statistics behind the tables of `Results`: means, gaps, correlations and differences."""
+"""The statistics behind the tables of `Results`: within each run, and over seeds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations, product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
+from xts_torch.core.errors import choose, collect_warnings, warn
 from xts_torch.core.intervals import (
     ANYWHERE,
     FEW,
@@ -17,11 +19,25 @@ from xts_torch.core.intervals import (
     bootstrap,
     clip_interval,
     mean_with_interval,
+    over_blocks,
     percentile_interval,
     row_means,
     student,
+    t_interval,
     variance_of_mean,
 )
+from xts_torch.core.names import choose_columns, choose_numbers, method_label
+from xts_torch.results import statistics
+from xts_torch.results.columns import (
+    SETTING,
+    by_sample,
+    item_keys,
+    per_group,
+    run_keys,
+    side_by_side,
+)
+from xts_torch.results.record import Record
+from xts_torch.support import performance as measures
 
 
 def mean_row(values: Values, bounds: Bounds = ANYWHERE) -> Row:
@@ -121,3 +137,165 @@ def holm(p_values: Values) -> Values:
     corrected = np.full(len(p_values), np.nan)
     corrected[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
     return corrected.clip(max=1)
+
+
+def summary(scores: pd.DataFrame, record: Record, by: str | Sequence[str] = ()) -> pd.DataFrame:
+    def mean(part: pd.DataFrame) -> list[Row]:
+        bounds = record.scale(part["metric"].iloc[0]).bounds
+        counts = {"n": int(part["value"].count()), "n_undefined": int(part["value"].isna().sum())}
+        return [statistics.mean_row(by_sample(part), bounds) | counts]
+
+    keys = [*run_keys(scores), "method", "metric", *choose_columns(by, scores)]
+    return record.with_class_names(per_group(scores, keys, mean), class_name="true_class")
+
+
+def class_gaps(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
+    def gaps(part: pd.DataFrame) -> list[Row]:
+        by_class = {k: by_sample(rows) for k, rows in part.groupby("true_class")}
+        scale = record.scale(part["metric"].iloc[0])
+        return statistics.gap_rows(by_class, scale.sign, scale.bounds)
+
+    table = per_group(scores, [*run_keys(scores), "method", "metric"], gaps)
+    return record.with_class_names(table, name_a="class_a", name_b="class_b")
+
+
+def correlations(scores: pd.DataFrame, record: Record, a: str, b: str) -> pd.DataFrame:
+    a, b = (choose("metric", name, scores["metric"].unique().tolist()) for name in (a, b))
+
+    def correlate(part: pd.DataFrame) -> list[Row]:
+        wide = side_by_side(part, "metric", in_blocks=False)
+        if a not in wide or b not in wide:  # a data set without masks has fewer metrics
+            return []
+        wide = wide[[a, b]].dropna()
+        first, second = wide.to_numpy().T
+        row = statistics.correlation_row(first, second)
+        if "block" in part:
+            blocks = part.groupby("sample")["block"].first()[wide.index.get_level_values("sample")]
+            row = over_blocks(
+                row,
+                "correlation",
+                "",
+                (-1, 1),
+                statistics.spearman,
+                blocks.to_numpy(),
+                first,
+                second,
+            )
+        return [row]
+
+    table = per_group(scores, [*run_keys(scores), "method", "true_class"], correlate)
+    return record.with_class_names(table, class_name="true_class")
+
+
+def differences(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
+    def pairs(part: pd.DataFrame) -> list[Row]:
+        wide, bounds = side_by_side(part, "method"), record.scale(part["metric"].iloc[0]).bounds
+        rows = [
+            {"method_a": a, "method_b": b}
+            | statistics.difference_row(wide[a].to_numpy(), wide[b].to_numpy(), bounds)
+            for a, b in combinations(wide, 2)
+        ]
+        corrected = statistics.holm(np.array([row["p_value"] for row in rows], float))
+        return [row | {"p_value": p} for row, p in zip(rows, corrected, strict=True)]
+
+    return per_group(scores, [*run_keys(scores), "metric"], pairs)
+
+
+def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
+    def measure(part: pd.DataFrame) -> list[Row]:
+        kind, n_classes = record.kind_of(part), record.run_of(part).n_classes
+        items = part.drop_duplicates(item_keys(part))
+        items = items.assign(place=items.groupby("sample").cumcount())
+        true, predicted = (
+            items.pivot(index="sample", columns="place", values=name)
+            .fillna(kind.unknown)
+            .to_numpy()
+            for name in kind.columns
+        )
+        row = kind.performance(true, predicted, math.inf if n_classes is None else n_classes)
+        for name, (_, bounds) in kind.measures.items() if "block" in part else ():
+            blocks, statistic = items.groupby("sample")["block"].first(), getattr(measures, name)
+            row = over_blocks(
+                row, name, f"{name}_", bounds, statistic, blocks.to_numpy(), true, predicted
+            )
+        return [row | {"n": len(true)}]
+
+    return per_group(scores, run_keys(scores), measure)
+
+
+def set_apart(table: pd.DataFrame, record: Record) -> pd.DataFrame:
+    """Mark the references' rows, and put them after the methods of their data set and model."""
+    apart = table["method"].isin(record.references).to_numpy()
+    runs = [pd.factorize(table[key])[0] for key in reversed(run_keys(table))]
+    marked = table.assign(method=list(map(method_label, table["method"], apart.tolist())))
+    return marked.iloc[np.lexsort(np.stack([apart, *runs]))]
+
+
+def over_seeds(
+    table: pd.DataFrame,
+    value: str,
+    by: str | Sequence[str] = (),
+    *,
+    contrast: tuple[str, Any, Any] | None = None,
+    bounds: tuple[float, float] = ANYWHERE,
+) -> pd.DataFrame:
+    """Average a table's column over the seeds.
+
+    Within a seed all rows weigh equally. The seeds are the replicates of Student's 95% interval, so
+    one seed gives none. A seed that lacks rows which another has is left out, with a warning.
+
+    Args:
+        table: One of a study's tables, such as `summary()` or `correlations()`.
+        contrast: `(column, a, b)` gives, seed by seed, the mean where that column is `a` less the
+            mean where it is `b`. To contrast a contrast, put `seed` in the first call's `by`.
+        bounds: The range that the interval keeps to.
+
+    Returns:
+        One row for each value of `by`, with the mean under the name `value`, and `low, high,
+        n_seeds`.
+    """
+    if "seed" not in table:
+        raise ValueError("the table has no column seed; Results.concat(..., by='seed') adds one")
+    keys, value = choose_columns(by, table), choose_numbers(value, table)
+    if contrast:
+        [column], ends = choose_columns(contrast[0], table), contrast[1:]
+        if column in (*keys, "seed"):
+            raise ValueError(f"{column} cannot be contrasted, since it is kept apart")
+        for end in ends:
+            if not table[column].eq(end).any():
+                raise ValueError(f"no row has {column} {end!r}")
+        table = table[table[column].isin(ends)]
+
+    def estimate(part: pd.DataFrame) -> list[Row]:
+        rows = _whole_seeds(part.dropna(subset=value))
+        means = _contrast(rows, value, column, *ends) if contrast else _means(rows, value)
+        found = t_interval(means.to_numpy(float), bounds)
+        return [dict(zip((value, "low", "high"), found, strict=True)) | {"n_seeds": means.count()}]
+
+    with collect_warnings():
+        return per_group(table, keys, estimate)
+
+
+def _means(rows: pd.DataFrame, value: str) -> "pd.Series[float]":
+    return rows.groupby("seed")[value].mean()
+
+
+def _whole_seeds(rows: pd.DataFrame) -> pd.DataFrame:
+    """Drop each seed whose mean would be over other things than the rest's."""
+    labels = rows.drop(columns="seed").select_dtypes(exclude="number")
+    kinds = labels.groupby([*labels], dropna=False).ngroup() if labels.size else 0
+    counts = rows.assign(kind=kinds).groupby(["seed", "kind"]).size().unstack(fill_value=0)
+    short = counts.index[counts.lt(counts.max()).any(axis=1)]
+    for seed in short:
+        message = f"seed {seed} is left out wherever it lacks rows that others have"
+        warn("incomplete_seed", message, str(seed))
+    return rows[~rows["seed"].isin(short)]
+
+
+def _contrast(rows: pd.DataFrame, value: str, column: str, a: Any, b: Any) -> "pd.Series[float]":
+    first, second = (rows[rows[column] == end] for end in (a, b))
+    for key in (key for key in SETTING if key in rows and key != column):
+        if set(first[key]) != set(second[key]):
+            warn("contrast", f"{a!r} and {b!r} are not contrasted where they differ in {key}s")
+            first = first[:0]
+    return _means(first, value) - _means(second, value)

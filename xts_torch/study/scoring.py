@@ -13,8 +13,8 @@ from xts_torch.plots.canvas import render
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
 from xts_torch.results.columns import RUN_KEYS, in_order, item_keys
+from xts_torch.results.pictures import of_maps
 from xts_torch.results.record import Record, Run
-from xts_torch.results.report.pictures import of_maps
 from xts_torch.results.storage import FIGURE
 from xts_torch.study.store import Pair, Saved, nested, score_keys
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from xts_torch.core.errors import DefinitionError, located
 from xts_torch.core.schema import parse_entries, with_values
-from xts_torch.results.pooling import means_by, rows_of_metric
+from xts_torch.results.leaderboard import means_by, rows_of_metric
 from xts_torch.results.record import Record
 from xts_torch.results.results import Results
 

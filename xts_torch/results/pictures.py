@@ -12,19 +12,15 @@ from matplotlib.figure import Figure
 from xts_torch.core.errors import choose
 from xts_torch.core.files import current
 from xts_torch.core.names import method_label
+from xts_torch.plots.attributions import Traces, plot_traces
 from xts_torch.plots.canvas import render, text
 from xts_torch.plots.scores import plot_ranks, plot_sweep
-from xts_torch.plots.traces import Traces, plot_traces
 from xts_torch.results import storage
-from xts_torch.results.attributions import StoredAttributions
+from xts_torch.results.attributions import Importance, StoredAttributions, plot_batch
 from xts_torch.results.columns import SETTING
-from xts_torch.results.examples import plot_batch
-from xts_torch.results.findings import Findings
-from xts_torch.results.importance import Importance
-from xts_torch.results.leaderboard import MeanRanks
-from xts_torch.results.pooling import by_method, pooled_mean, rows_of_metric
+from xts_torch.results.leaderboard import MeanRanks, by_method, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record, Run
-from xts_torch.results.verdict import verdict_of
+from xts_torch.results.verdict import Findings, verdict_of
 
 CAPTIONS = {
     storage.IMPORTANCE: "what the model looks at",

@@ -1,32 +1,224 @@
 """What a report says, for the terminal and the page alike."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from xts_torch.attribution.registry import METHODS
+from xts_torch.core.intervals import Bounds, t_interval
 from xts_torch.core.names import method_label
+from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.canvas import render
-from xts_torch.results import storage
-from xts_torch.results.columns import SETTING
+from xts_torch.predict.outputs import KINDS
+from xts_torch.results import storage, summaries
+from xts_torch.results.columns import SETTING, per_group, run_keys, spread
 from xts_torch.results.diagnosis import RELIES_ON, Diagnosis
-from xts_torch.results.estimates import fixed, with_interval
-from xts_torch.results.findings import Findings
 from xts_torch.results.leaderboard import MeanRanks
+from xts_torch.results.migration import FAITHFULNESS_V1
+from xts_torch.results.record import Record
+from xts_torch.results.rendering import Block, Paragraph, Picture, Sections, Table
 from xts_torch.results.report import glossary, pictures, tables
-from xts_torch.results.report.rendering import Block, Paragraph, Picture, Sections, Table
-from xts_torch.results.styled import means_table
-from xts_torch.results.verdict import verdict_of
+from xts_torch.results.statistics import of_differences
+from xts_torch.results.storage import as_json
+from xts_torch.results.tables import fixed, means_table, with_interval
+from xts_torch.results.verdict import Findings, verdict_of
+from xts_torch.synthetic.presets import PRESETS, describe, preset
 
+_CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."
 _ENOUGH_DATASETS = 6  # with fewer, Wilcoxon's test tells no two methods apart
 _HOW_TO_READ = (
     "A reference is a simple map that ignores the model, so a method has to beat it. The brackets "
     "hold a 95% interval. It is over the seeds where there are several, and otherwise over the "
     "samples, which says nothing of another training run. Data sets and models weigh equally."
 )
+
+
+def metric_line(record: Record, metric: str) -> str:
+    """Say what a metric measures."""
+    if metric == FAITHFULNESS_V1:
+        return "Faithfulness as version 0.1 measured it, on twelve stretches of each channel."
+    declared = record.declaration(metric)
+    return (declared and declared.summary) or "A metric of your own."
+
+
+def reference_lines(record: Record) -> dict[str, str]:
+    """Say what each reference is, and the ceiling."""
+    lines = {
+        label: str(METHODS[name].run.__doc__).partition("\n")[0].replace("`", "")
+        for run in record.runs
+        for label in run.references
+        if (name := run.methods.get(label, {}).get("method")) in METHODS
+    }
+    return lines | ({record.ceiling: _CEILING} if record.ceiling else {})
+
+
+def preset_lines(record: Record) -> dict[str, str]:
+    """Say what each data set is that was made from a preset."""
+    lines = {}
+    for run in record.runs:
+        stored = (
+            (run.model_extra or {}).get("definition")
+            or (run.model_extra or {}).get("original_dataset")
+            or run.dataset
+        )
+        if isinstance(stored, dict) and "n_timesteps" in stored:
+            for name in (name for name in PRESETS if _parts(stored) == _parts_of_preset(name)):
+                lines[run.dataset if isinstance(run.dataset, str) else name] = describe(name)
+    return lines
+
+
+def _parts(definition: dict[str, Any]) -> Any:
+    return definition.get("classes"), definition.get("process")
+
+
+@cache
+def _parts_of_preset(name: str) -> Any:
+    return _parts(as_json(preset(name).to_config()))
+
+
+def _varying(scores: pd.DataFrame) -> list[str]:
+    return [*(key for key in SETTING if key in scores and scores[key].nunique() > 1), "method"]
+
+
+def _over_seeds(
+    table: pd.DataFrame, keys: list[str], value: str, bounds: Bounds, prefix: str = ""
+) -> pd.DataFrame:
+    """Reduce one row per seed to `text`."""
+
+    def reduce(part: pd.DataFrame) -> list[dict[str, Any]]:
+        if len(part) > 1:
+            text = with_interval(*t_interval(part[value].to_numpy(), bounds))
+        else:
+            text = with_interval(*part.iloc[0][[value, f"{prefix}low", f"{prefix}high"]])
+        undefined = int(part["n_undefined"].sum()) if "n_undefined" in part else 0
+        return [
+            {"text": text + f" ({undefined} left out)" * (undefined > 0 and text != "undefined")}
+        ]
+
+    return per_group(table, keys, reduce)
+
+
+def performance(findings: Findings) -> pd.DataFrame:
+    """Return the models' measures, by data set and model."""
+    table, keys = findings.performance, [key for key in SETTING if key in findings.scores]
+    table, keys = (table, keys) if keys else (table.assign(model="the model"), ["model"])
+    columns = {
+        title: _over_seeds(table.dropna(subset=name), keys, name, bounds, f"{name}_").set_index(
+            keys
+        )["text"]
+        for kind in KINDS.values()
+        for name, (title, bounds) in kind.measures.items()
+        if name in table and table[name].notna().any()
+    }
+    return pd.DataFrame(columns).fillna("")
+
+
+def by_class(findings: Findings) -> dict[str, pd.DataFrame]:
+    """Return for each metric the mean of each true class, and the gaps between classes."""
+    scores, record = findings.scores, findings.record
+    if scores["true_class"].nunique() < 2:
+        return {}
+    means, gaps = _class_means_and_gaps(findings)
+    means["column"], means["place"] = (
+        _class_names(means, "true_class", "class_name"),
+        means["true_class"],
+    )
+    parts: list[tuple[pd.DataFrame, str, Callable[[Bounds], Bounds]]] = [
+        (means, "mean", lambda bounds: bounds)
+    ]
+    if len(gaps) and scores["true_class"].nunique() <= 4:  # more have too many pairs
+        a, b = (
+            _class_names(gaps, f"class_{k}", f"name_{k}").str.removeprefix("class ") for k in "ab"
+        )
+        gaps["column"], gaps["place"] = "gap " + a + " \N{MINUS SIGN} " + b, math.inf
+        parts.append((gaps, "gap", of_differences))
+    rows, tables = _varying(findings.scores), dict[str, pd.DataFrame]()
+    for metric in findings.metrics:
+        scale = record.scale(metric)
+        texts = pd.concat(
+            _over_seeds(
+                table[table["metric"] == metric],
+                [*rows, "place", "column"],
+                value,
+                ends(scale.bounds),
+            )
+            for table, value, ends in parts
+        )
+        tables |= _spread(findings, texts, rows, f"{metric} ({scale.better})")
+    return tables
+
+
+def _class_means_and_gaps(findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """With several seeds everywhere, no cell's own interval is shown, so none is computed."""
+    scores, record = findings.scores, findings.record
+    settings = [key for key in SETTING if key in scores] or (lambda _: 0)
+    if (
+        "seed" not in scores
+        or "output" in scores
+        or scores.groupby(settings)["seed"].nunique().min() < 2
+    ):
+        return summaries.summary(scores, record, "true_class"), summaries.class_gaps(scores, record)
+    keys, unknown = [*run_keys(scores), "method", "metric"], {"low": math.nan, "high": math.nan}
+    groups = scores.assign(missing=scores["value"].isna()).groupby(
+        [*keys, "true_class"], sort=False
+    )
+    means = groups.agg(mean=("value", "mean"), n_undefined=("missing", "sum")).reset_index()
+    a, b = (means.rename(columns={"true_class": f"class_{k}"}) for k in "ab")
+    gaps = (
+        a.merge(b, on=keys)
+        .query("class_a < class_b")
+        .sort_values(["class_a", "class_b"], kind="stable")
+    )
+    gaps = gaps.assign(gap=gaps["mean_x"] - gaps["mean_y"], **unknown)
+    return (
+        record.with_class_names(means.assign(**unknown), class_name="true_class"),
+        record.with_class_names(gaps, name_a="class_a", name_b="class_b"),
+    )
+
+
+def correlations(findings: Findings) -> dict[str, pd.DataFrame]:
+    """Return the correlation of normalised AUC-PR with each metric that perturbs the series."""
+    entries = (entry for run in findings.record.runs for entry in run.metrics.items())
+    names = {label: options["metric"] for label, options in entries if label in findings.metrics}
+    perturbing = [k for k, m in METRICS.items() if m.perturbs]
+    rows, tables = _varying(findings.scores), dict[str, pd.DataFrame]()
+    for a in (label for label in names if names[label] == "auc_pr_norm"):
+        for b in (label for label in names if names[label] in perturbing):
+            table = summaries.correlations(findings.scores, findings.record, a, b)
+            table["column"], table["place"] = (
+                _class_names(table, "true_class", "class_name"),
+                table["true_class"],
+            )
+            texts = _over_seeds(table, [*rows, "place", "column"], "correlation", (-1, 1))
+            tables |= _spread(findings, texts, rows, f"{a} with {b}")
+    return tables
+
+
+def _class_names(table: pd.DataFrame, numbers: str, names: str) -> "pd.Series[str]":
+    return table[names] if names in table else "class " + table[numbers].astype(str)
+
+
+def _spread(
+    findings: Findings, texts: pd.DataFrame, rows: list[str], title: str
+) -> dict[str, pd.DataFrame]:
+    """Return a table with a column for each class; one for each data set, if they name theirs."""
+    defined = summaries.set_apart(texts[texts["text"] != "undefined"], findings.record)
+    parts = {title: defined}
+    if "dataset" in rows and any(run.class_names for run in findings.record.runs):
+        parts = {f"{title}, {name}": part for name, part in defined.groupby("dataset", sort=False)}
+    return {
+        name: spread(part, rows, ["column"], "text")[
+            part.sort_values("place", kind="stable")["column"].unique()
+        ]
+        for name, part in parts.items()
+    }
 
 
 def first_sections(findings: Findings, drawn: Mapping[str, bytes]) -> Sections:

@@ -1,1 +1,0 @@
-"""The report, as a page and in a terminal."""
