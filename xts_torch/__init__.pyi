@@ -7,14 +7,15 @@ from .core.regions import Region as Region
 from .data.base import Sample as Sample
 from .data.recorded import RecordedTSDataset as RecordedTSDataset
 from .data.shuffled import Shuffled as Shuffled
-from .evaluation.assessment import assess as assess
 from .evaluation.audit import audit as audit
-from .evaluation.comparison import compare as compare
+from .evaluation.comparison import assess as assess, compare as compare
 from .evaluation.diagnosis import diagnose as diagnose
 from .evaluation.explanation import Explanation as Explanation, explain as explain
 from .lightning.callback import AttributionCallback as AttributionCallback
-from .lightning.classifier import TimeSeriesClassifier as TimeSeriesClassifier
-from .lightning.datamodule import SyntheticTSDataModule as SyntheticTSDataModule
+from .lightning.modules import (
+    SyntheticTSDataModule as SyntheticTSDataModule,
+    TimeSeriesClassifier as TimeSeriesClassifier,
+)
 from .plots.attributions import plot_attributions as plot_attributions, plot_curves as plot_curves
 from .plots.data import (
     plot_component as plot_component,

@@ -15,9 +15,8 @@ from xts_torch.core.files import atomic
 from xts_torch.data.files import SUFFIXES
 from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.metrics.registry import METRICS
-from xts_torch.study.datasets import find_file, load_source, shipped_files
+from xts_torch.study.datasets import RecordedTask, Task, find_file, load_source, shipped_files
 from xts_torch.study.networks import MODELS
-from xts_torch.study.tasks import RecordedTask, Task
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 from xts_torch.synthetic.presets import PRESETS
 from xts_torch.synthetic.registry import list_components
@@ -60,7 +59,7 @@ def run(args: Namespace) -> int:
 
 
 def assess(args: Namespace) -> int:
-    from xts_torch.evaluation.assessment import assess as run_assess
+    from xts_torch.evaluation.comparison import assess as run_assess
     from xts_torch.results import storage
 
     out = args.out or Path("runs", args.test.stem)
@@ -106,7 +105,7 @@ def _model_and_data(
     args: Namespace,
 ) -> tuple[Any, RecordedTSDataset, RecordedTSDataset | None, dict[str, Any]]:
     """Return the model, the series to explain, the donors, and how to run the model."""
-    from xts_torch.study.one_model import load_or_train
+    from xts_torch.study.cells import load_or_train
 
     real: dict[str, Any] = {"classes": []} if args.output in ("regression", "forecast") else {}
     donors = read_recorded(args.donors, args, **real) if args.donors else None

@@ -7,7 +7,7 @@ import torch
 import xts_torch as xt
 from tests.helpers import Module, dataset, torchrun, trainer
 from tests.lightning import two_ranks
-from xts_torch.evaluation.processes import Processes
+from xts_torch.evaluation.loop import Processes
 
 
 @pytest.mark.slow

@@ -19,8 +19,14 @@ from xts_torch.core.regions import Region
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import read, read_labels, require_dataset, rows_apart
-from xts_torch.evaluation.search import Candidate, candidates, locate
-from xts_torch.evaluation.swaps import Swaps, at_events, event_widths
+from xts_torch.evaluation.search import (
+    Candidate,
+    Swaps,
+    at_events,
+    candidates,
+    event_widths,
+    locate,
+)
 from xts_torch.plots.attributions import Contrast
 from xts_torch.predict.donors import DonorPool, median_boundary
 from xts_torch.predict.isolation import private_generators

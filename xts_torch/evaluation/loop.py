@@ -2,16 +2,20 @@
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
+import torch.distributed as dist
 from numpy.typing import NDArray
+from torch import nn
 
 from xts_torch.core.batch import TWINS, Batch
-from xts_torch.core.errors import collect_warnings
+from xts_torch.core.errors import NonFiniteError, collect_warnings
 from xts_torch.core.schema import name_of
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import require_memory
@@ -20,16 +24,14 @@ from xts_torch.data.reading import (
     describe,
     overlap_blocks,
     read,
+    read_labels,
     require_dataset,
     runs_of_one_shape,
 )
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.evaluation.processes import Processes
-from xts_torch.evaluation.scorer import Scorer
-from xts_torch.evaluation.selection import select_rows
-from xts_torch.evaluation.shards import join_shards, left_out_of, notes_of, warn_of_counts
+from xts_torch.evaluation.scorer import Scorer, join_shards, left_out_of, notes_of, warn_of_counts
 from xts_torch.predict.donors import DonorPool
-from xts_torch.predict.isolation import private_generators
+from xts_torch.predict.isolation import is_writable, private_generators
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import has_weights, prepared, spread_rows
@@ -38,6 +40,8 @@ from xts_torch.results.record import Run, name_settings
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
 
+Value = TypeVar("Value")
+_POOL = 100_000  # labels that a stratified choice reads at most
 _HOST = torch.device("cpu")
 _ROW_BYTES = 100  # of the score table, while it is built
 _LACKING = {
@@ -45,6 +49,85 @@ _LACKING = {
     "decoy_mask": "the masks of decoys, and the samples have none",
     "twin": "the twins of a SyntheticTSDataset",
 }
+
+
+def _current(device: torch.device | None) -> AbstractContextManager[Any]:
+    """NCCL sends objects through the current card, which is card 0 in every rank unless set."""
+    return torch.cuda.device(device) if device and device.type == "cuda" else nullcontext()
+
+
+@dataclass(frozen=True)
+class Processes:
+    """This process's place among those that share a job."""
+
+    rank: int = 0
+    count: int = 1
+
+    @classmethod
+    def current(cls) -> "Processes":
+        """Return the default process group, or this process alone."""
+        if dist.is_available() and dist.is_initialized():
+            return cls(dist.get_rank(), dist.get_world_size())
+        return cls()
+
+    def gather(self, work: Callable[[], Value], device: torch.device | None = None) -> list[Value]:
+        """Run `work` on each rank and give all the results to all.
+
+        If it fails anywhere it fails everywhere, so that no rank is left waiting.
+        """
+        if self.count == 1:
+            return [work()]
+        outcomes: list[Any] = [None] * self.count
+        try:
+            value = work()
+        except Exception as error:
+            kind = NonFiniteError if isinstance(error, NonFiniteError) else RuntimeError
+            with _current(device):
+                dist.all_gather_object(outcomes, kind(f"rank {self.rank} failed: {error}"))
+            raise
+        with _current(device):
+            dist.all_gather_object(outcomes, value)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+        return outcomes
+
+    def copy_first_buffers(self, modules: Iterable[nn.Module]) -> None:
+        """Give every rank the buffers of rank 0: BatchNorm's drift apart during an epoch."""
+        if self.count > 1:
+            for buffer in filter(is_writable, (b for module in modules for b in module.buffers())):
+                shared = buffer.detach().clone(memory_format=torch.contiguous_format)
+                dist.broadcast(shared, src=0)
+                buffer.data.copy_(shared)
+
+
+def select_rows(dataset: Any, model: PreparedModel, n: int) -> list[int]:
+    """Return `n` rows in their order, and let the model match its classes with their labels."""
+    select, rows = model.options.select, np.arange(n)
+    if n < len(dataset) and select != "first":
+        rng = np.random.default_rng(digest(model.options.seed, "select") % 2**64)
+        size = n if select == "random" else min(len(dataset), max(n, _POOL))
+        rows = rng.choice(len(dataset), size, replace=False)
+    if (y := read_labels(dataset, rows.tolist())) is not None:
+        model.match_classes(y)
+        if len(rows) > n:
+            rows = rows[stratified(model.kind.strata(model.labels(y, len(y))).numpy(), n)]
+    elif model.options.target == "true":
+        raise ValueError("target='true' needs labels, and the samples have none")
+    return sorted(rows[:n].tolist())
+
+
+def stratified(labels: NDArray[Any], n: int) -> NDArray[np.intp]:
+    """Return `n` positions among shuffled labels: each class's share, or across the targets."""
+    if labels.dtype.kind == "f":
+        middles = ((np.arange(n) + 0.5) * len(labels) / n).astype(np.int64)
+        return np.argsort(labels, kind="stable")[middles]
+    # Each class gets one sample first, and further ones by its share (Sainte-Lague's rule).
+    turn = np.empty(len(labels))
+    for label in np.unique(labels):
+        picks = np.arange(count := np.count_nonzero(labels == label))
+        turn[labels == label] = np.where(picks, (picks + 0.5) / count, -count)
+    return np.argsort(turn, kind="stable")[:n]
 
 
 @dataclass(frozen=True)

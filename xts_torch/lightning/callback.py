@@ -2,29 +2,101 @@
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
 import pandas as pd
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from matplotlib.figure import Figure
 
 from xts_torch.core.errors import NonFiniteError, collect_warnings
 from xts_torch.core.schema import Count, Entries, parse
-from xts_torch.evaluation.loop import evaluate
+from xts_torch.evaluation.loop import Processes, evaluate
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.evaluation.processes import Processes
-from xts_torch.lightning.history import HISTORY_COLUMNS, from_state, to_state
-from xts_torch.lightning.loggers import log_picture, log_scores
 from xts_torch.lightning.validation import ValidationSamples
 from xts_torch.plots.scores import plot_history
 from xts_torch.predict.isolation import Weights, copy_weights, weights_as
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
-from xts_torch.results.columns import stacked
+from xts_torch.results.columns import COLUMNS, stacked
+from xts_torch.results.migration import scores_from_v1
 from xts_torch.results.results import Results
 
+FORMAT_VERSION = 2
+HISTORY_COLUMNS = (*COLUMNS, "epoch", "step", "stage")
 _DEFAULT_IN_KEY = ["auc_pr_norm", "rma", "ds_zero"]  # stands for the default metrics, for good
+
+
+def to_state(history: pd.DataFrame) -> dict[str, Any]:
+    """Encode a history. A column of text becomes its distinct names and a code for each row."""
+    columns, names = {}, {}
+    for name in history.columns if len(history) else ():
+        values = history[name].to_numpy()
+        if values.dtype.kind not in "if":
+            values, distinct = pd.factorize(values)
+            names[name] = [str(label) for label in distinct]
+        columns[name] = torch.tensor(values, device="cpu")
+    return {"format_version": FORMAT_VERSION, "columns": columns, "names": names}
+
+
+def from_state(state: dict[str, Any]) -> pd.DataFrame:
+    """Decode what `to_state` gave."""
+    if state["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            "this checkpoint's AttributionCallback is from a later xts_torch; upgrade it"
+        )
+    history = pd.DataFrame(
+        {name: values.cpu().numpy() for name, values in state["columns"].items()}
+    )
+    for name, labels in state["names"].items():
+        history[name] = history[name].map(dict(enumerate(labels)))
+    if state["format_version"] == 1 and len(history):
+        return scores_from_v1(history, {"metrics": {"faithfulness": {"metric": "faithfulness"}}})
+    return history
+
+
+def _is_mlflow(logger: object) -> bool:
+    # By name, as the class exists in both of Lightning's packages.
+    return any(base.__name__ == "MLFlowLogger" for base in type(logger).__mro__)
+
+
+def log_scores(
+    trainer: Trainer, module: LightningModule, overall: dict[str, float], by_class: dict[str, float]
+) -> None:
+    """Log both under their keys. MLflow alone gets `key_class_0` for `key/class_0`.
+
+    Its file store makes a file of each key, which cannot be another key's folder too.
+    """
+    translate = any(map(_is_mlflow, trainer.loggers))
+    # Every rank holds all scores, so syncing changes nothing; it only quiets Lightning.
+    module.log_dict(overall, sync_dist=True, reduce_fx="max")
+    module.log_dict(by_class, sync_dist=True, reduce_fx="max", logger=False if translate else None)
+    flat = {"_".join(key.rsplit("/", 1)): value for key, value in by_class.items()}
+    step = trainer.fit_loop.epoch_loop._batches_that_stepped  # Lightning's own for the others
+    for logger in trainer.loggers if translate and trainer.is_global_zero else ():
+        logger.log_metrics(flat if _is_mlflow(logger) else by_class, step)
+
+
+def log_picture(trainer: Trainer, key: str, draw: Callable[[], Figure]) -> None:
+    """Draw a figure for each logger that takes one. A failure is only a warning."""
+    step = trainer.global_step
+    for logger in trainer.loggers:
+        try:
+            writer: Any = getattr(logger, "experiment", None)
+            if hasattr(logger, "log_image"):
+                logger.log_image(key=key, images=[draw()], step=step)
+            elif _is_mlflow(logger):
+                writer.log_figure(logger.version, draw(), f"{key}/step_{step}.png")
+            elif hasattr(writer, "add_figure"):
+                writer.add_figure(key, draw(), step, close=False)
+        except Exception as error:
+            warnings.warn(
+                f"{type(logger).__name__} did not take the example attributions ({error!r}). "
+                "log_figures=False turns them off",
+                stacklevel=1,
+            )
 
 
 class AttributionCallback(Callback):

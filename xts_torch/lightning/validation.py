@@ -20,7 +20,7 @@ from torch.utils.data import (
 from xts_torch.core.batch import MASKS, TWINS, Batch
 from xts_torch.core.streams import digest
 from xts_torch.data.reading import KeptSamples, is_ours, read, read_collated
-from xts_torch.evaluation.processes import Processes
+from xts_torch.evaluation.loop import Processes
 from xts_torch.predict.donors import LARGEST_POOL
 from xts_torch.predict.isolation import isolated, private_generators
 from xts_torch.predict.options import Options

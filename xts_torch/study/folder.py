@@ -21,9 +21,8 @@ from xts_torch.results.columns import RUN_KEYS, in_order, stacked
 from xts_torch.results.pictures import read_pictures
 from xts_torch.results.record import Record, Run, differing
 from xts_torch.results.results import Results
-from xts_torch.study.cells import make_cell
+from xts_torch.study.cells import make_cell, with_added
 from xts_torch.study.plan import Cell, Study
-from xts_torch.study.scoring import with_added
 from xts_torch.study.store import Saved, Store, score_keys, training_key
 
 Order = dict[str, list[str]]  # the labels of the `methods` and of the `metrics`

@@ -16,9 +16,8 @@ from xts_torch.core.schema import known_keys, parse, parse_entries, parse_option
 from xts_torch.data.cells import file_hash
 from xts_torch.models import FCN, GRU, MLP, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
-from xts_torch.study.imports import import_name
-from xts_torch.study.own_code import code_hash
-from xts_torch.study.tasks import DatasetInfo
+from xts_torch.study.datasets import DatasetInfo
+from xts_torch.study.own_code import code_hash, import_name
 
 MODELS: dict[str, type[nn.Module]] = {
     "fcn": FCN,

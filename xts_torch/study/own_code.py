@@ -1,9 +1,10 @@
-"""Users' own code in a study: its options, and a hash that changes when it does."""
+"""Users' own code in a study: importing it, its options, and a hash that changes with it."""
 
 import ast
 import hashlib
 import importlib.util
 import inspect
+import pkgutil
 import sys
 import sysconfig
 import uuid
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from xts_torch.core.errors import DefinitionError, choose, located
+from xts_torch.core.schema import name_of, parse
 from xts_torch.evaluation.plan import EvaluationPlan
 
 _INSTALLED = {
@@ -21,6 +23,46 @@ _INSTALLED = {
     for name in ("stdlib", "platstdlib", "purelib", "platlib")
 }
 _READ: dict[str, tuple[Any, str]] = {}  # by module: the spec that was imported, and its source
+
+
+def import_name(path: object, folder: Path) -> Any:
+    """Return a module, or a name in one. It is also looked for in `folder` and the working one."""
+    name = parse(str, path)
+    places = (str(folder.resolve()), str(Path.cwd()))
+    sys.path += [place for place in places if place not in sys.path]
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise DefinitionError(f"cannot import {name!r}: {error}") from None
+
+
+def with_functions(entries: Any, kind: str, folder: Path, paths: dict[str, list[str]]) -> Any:
+    """Turn each `{function: module.name, **options}` of a list into an entry for that function.
+
+    `paths` gains where the functions of each name came from.
+    """
+    if isinstance(entries, list):
+        found = []
+        for position, entry in enumerate(entries):
+            with located(position):
+                found.append(with_functions(entry, kind, folder, paths))
+        return found
+    if not isinstance(entries, Mapping) or any(key.casefold() == kind for key in entries):
+        return entries
+    for key, path in entries.items():
+        # Without a dot, `function` is a label as any other.
+        if key.casefold() == "function" and isinstance(path, str) and {".", ":"} & set(path):
+            with located(key):
+                function = import_name(path, folder)
+                if not callable(function) and not hasattr(function, "attribute"):
+                    raise DefinitionError(f"expected a function, got {type(function).__name__}")
+            paths.setdefault(name_of(function), []).append(path)
+            return {kind: function} | {k: v for k, v in entries.items() if k != key}
+    labelled = {}
+    for label, entry in entries.items():
+        with located(label):
+            labelled[label] = with_functions(entry, kind, folder, paths)
+    return labelled
 
 
 def _own(plan: EvaluationPlan) -> Iterator[tuple[str, str, Any, Mapping[str, Any]]]:

@@ -35,13 +35,16 @@ from xts_torch.results import migration
 from xts_torch.results.record import Run
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
-from xts_torch.study.datasets import parse_datasets
-from xts_torch.study.imports import import_name, with_functions
+from xts_torch.study.datasets import DatasetInfo, RecordedTask, Task, parse_datasets
+from xts_torch.study.methods import Grids, Setting, with_maps
 from xts_torch.study.networks import Architecture, load_weights, parse_models
-from xts_torch.study.own_code import check_options, code_hash, source_hashes
-from xts_torch.study.precomputed import with_maps
-from xts_torch.study.tasks import DatasetInfo, RecordedTask, Task
-from xts_torch.study.tuning import Grids, Setting
+from xts_torch.study.own_code import (
+    check_options,
+    code_hash,
+    import_name,
+    source_hashes,
+    with_functions,
+)
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 from xts_torch.synthetic.definition import SampleCount
 from xts_torch.synthetic.registry import list_components

@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from xts_torch.core.errors import warn
 from xts_torch.core.tensors import usable_device
-from xts_torch.evaluation.processes import Processes
+from xts_torch.evaluation.loop import Processes
 from xts_torch.results.results import Results
 from xts_torch.study.datasets import find_file
 from xts_torch.study.folder import StudyFolder, joined_cells
