@@ -51,8 +51,7 @@ QUICK = {
 BUILT_IN = [
     n
     for n, f in xt.list_components().items()
-    if f.__module__.startswith("xts_torch.data.synthetic.components")
-    and n != "recordings"  # which needs a source
+    if f.__module__.endswith("components") and n != "recordings"  # which needs a source
 ]
 
 

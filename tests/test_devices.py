@@ -34,7 +34,7 @@ from tests.helpers import (
     trainer,
 )
 from xts_torch.attribution.registry import METHODS
-from xts_torch.metrics import ranking
+from xts_torch.metrics.maps import _sort_packed
 from xts_torch.synthetic.presets import PRESETS
 from xts_torch.synthetic.processes import PROCESSES
 
@@ -300,7 +300,7 @@ FAULTS = {
         "xts_torch.synthetic.drawing.send",
         lambda tensor, device: tensor,
     ),
-    "NumPy on the device": ("xts_torch.metrics.maps._sort", ranking._sort_packed),
+    "NumPy on the device": ("xts_torch.metrics.maps._sort", _sort_packed),
     "a baseline left on the host": ("xts_torch.core.fills.send", lambda tensor, device: tensor),
 }
 

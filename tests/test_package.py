@@ -11,16 +11,12 @@ from tests.helpers import ROOT, run_python
 # A row imports only rows above it.
 ROWS = [
     "__init__",
-    "support",
-    "streams",
-    "fills",
-    "spectra",
-    "boxes",
-    "regions",
-    "batch",
+    "core",
     "data",
-    "predict",
+    "synthetic",
     "generators",
+    "predict",
+    "engine",
     "attribution",
     "metrics",
     "models",
@@ -52,7 +48,8 @@ def test_imports_run_one_way():
     for path in SOURCES:
         row = path.relative_to(ROOT / "xts_torch").parts[0].removesuffix(".py")
         allowed = set(ROWS[: ROWS.index(row) + 1]) - APART.get(row, set())
-        assert {name[1] for name in imports(path) if name[0] == "xts_torch"} <= allowed, path
+        used = {name[1] for name in imports(path) if name[0] == "xts_torch"}
+        assert used - {"__version__"} <= allowed, path
 
 
 def module_name(path):
@@ -83,7 +80,7 @@ def test_no_private_name_crosses_a_package():
             elif isinstance(node, ast.Attribute):
                 used.append((row, name))
     private = {(row, name) for row, name in used if re.match(r"_[a-zA-Z]", name)}
-    assert ("data", "_define") in private
+    assert ("synthetic", "_define") in private
     assert {(row, name) for row, name in private if row not in defined.get(name, {row})} == set()
 
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
-from xts_torch.predict.incremental import passes
 
 import xts_torch as xt
 from benchmarks.sets import eeg_net
@@ -25,7 +24,7 @@ from tests.helpers import (
     snapshot,
 )
 from xts_torch.core.batch import Batch
-from xts_torch.engine.edited_outputs import SetOutputs, graph_of
+from xts_torch.engine.edited_outputs import SetOutputs, along_orderings, graph_of
 from xts_torch.engine.edits import Orderings, Segments
 from xts_torch.engine.incremental import EditPlan
 from xts_torch.engine.table import Table, TablePlan
@@ -536,7 +535,7 @@ def test_the_three_ways_to_sets_of_segments_agree(seed):
             patches.starts[order.flatten(0, 1)],
             patches.width,
         )
-        edited = passes.along_orderings(
+        edited = along_orderings(
             runner, EditPlan(graph, patches.width, x.device), x, fill, edits, 8
         )
         torch.testing.assert_close(edited.view_as(whole), whole)

@@ -1,12 +1,10 @@
-"""What users call their classes, channels and columns, and how fast their series are sampled."""
+"""What users call their classes and channels, and how fast their series are sampled."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
-from xts_torch.core.errors import DefinitionError, choose
+from xts_torch.core.errors import DefinitionError
 from xts_torch.core.schema import Positive, parse, plain
 
 TIME_UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}  # in seconds
@@ -120,42 +118,3 @@ def _given(given: Any, keyword: str) -> list[str]:
     if len(set(names)) < len(names):
         raise DefinitionError("a name is listed twice", (keyword,))
     return names
-
-
-def method_label(name: object, is_reference: bool) -> str:
-    """Return a method's name as tables and figures show it."""
-    return f"{name} (reference)" if is_reference else str(name)
-
-
-def choose_columns(given: str | Iterable[str], columns: Iterable[Any]) -> list[str]:
-    """Return the columns that one name or several stand for."""
-    known = list(map(str, columns))
-    return [
-        choose("column", name, known) for name in ([given] if isinstance(given, str) else given)
-    ]
-
-
-def choose_numbers(name: str, table: pd.DataFrame) -> str:
-    """Return the column of numbers that a name stands for."""
-    [value] = choose_columns(name, table)
-    if not pd.api.types.is_numeric_dtype(table[value]):
-        raise ValueError(f"the column {value} holds no numbers")
-    return value
-
-
-def interval_columns(value: str, columns: Iterable[Any]) -> list[str]:
-    """Return the two ends of a value's interval, or none. A table may hold other values' too."""
-    known = list(map(str, columns))
-    ends = known[known.index(value) + 1 :][:2]
-    return ends if [name.rpartition("_")[2] for name in ends] == ["low", "high"] else []
-
-
-def label_in(row: Mapping[Any, Any], column: str) -> str:
-    """Return a row's value in a column as a label; a missing one is empty."""
-    if pd.isna(row[column]):
-        return ""
-    if column == "method":
-        return method_label(row[column], row.get("reference") is True)
-    return str(
-        row.get("class_name", f"class {row[column]}") if column == "true_class" else row[column]
-    )

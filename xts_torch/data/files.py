@@ -1,4 +1,4 @@
-"""The formats of recorded series: arrays, `.npz`, tables, and the `.ts` of the UCR and UEA archives."""
+"""The formats of recorded series: arrays, `.npz`, tables, and the archives' `.ts`."""
 
 import re
 import sys

@@ -1,7 +1,7 @@
 """The model's outputs when points or segments are replaced: by whole passes, or incrementally.
 
-There are three ways, and the count of operations chooses among them: a table, edited passes where
-one set differs from the next by one segment, and whole passes.
+For a set of segments there are three ways, and the count of operations chooses among them: a table,
+edited passes where one set differs from the next by one segment, and whole passes.
 """
 
 import copy
@@ -20,7 +20,6 @@ from xts_torch.engine.incremental import Activations, EditPlan
 from xts_torch.engine.lowering import lower
 from xts_torch.engine.recording import UnsupportedError, record
 from xts_torch.engine.table import Table, TablePlan
-from xts_torch.predict.incremental import passes
 from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.prepared import BatchModel, PreparedModel, sharing_passes
 
@@ -31,7 +30,7 @@ _CALL = 6_000_000  # multiply-adds that take as long as starting a layer's work
 _TURNS = 64  # along a curve, whose indices are worked out together
 
 
-def graph_of(outputs: BatchModel, x: Tensor) -> Graph:
+def _recorded(outputs: BatchModel, x: Tensor) -> Graph:
     """Record the model on series like the whole `x`, or raise `UnsupportedError`."""
     model = outputs.model
     for obstacle, reason in (
@@ -159,19 +158,17 @@ def _outputs_under(
 ) -> Tensor:
     model, batch = outputs.model, outputs.batch
     plan = plan_of(outputs, x, edits.width, rows)
-    if plan is None or not passes.is_worth(plan, edits):
+    if plan is None or not is_worth(plan, edits):
         model.stopped_by = model.stopped_by or (_why_no_gain(plan.graph) if plan else "")
         return _by_whole_passes(outputs, x, fill, edits, rows)
     model.ran_incrementally = True
     x, fill = (batch.padded(series, batch.x).to(model.dtype) for series in (x, fill))
     if isinstance(edits, Patches):
-        return passes.under_patches(model, plan, x, fill, edits, rows)
+        return under_patches(model, plan, x, fill, edits, rows)
     # The padding's turn never comes.
     spare = (0, x.shape[-1] - edits.ranks.shape[-1])
     ranks = torch.nn.functional.pad(edits.ranks, spare, value=x[0].numel())
-    return passes.along_orderings(
-        model, plan, x, fill, dataclasses.replace(edits, ranks=ranks), rows
-    )
+    return along_orderings(model, plan, x, fill, dataclasses.replace(edits, ranks=ranks), rows)
 
 
 def _by_whole_passes(
@@ -203,7 +200,7 @@ def graph_of(outputs: BatchModel, x: Tensor) -> Graph | None:
     if model.predictor.incremental and whole.shape[1:] not in model.plans:
         model.plans[whole.shape[1:]] = None
         with trying(model):
-            model.plans[whole.shape[1:]] = passes.graph_of(outputs, whole)
+            model.plans[whole.shape[1:]] = _recorded(outputs, whole)
     graph: Graph | None = model.plans.get(whole.shape[1:])
     return graph
 
@@ -215,7 +212,7 @@ def plan_of(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan |
         model.plans[key] = None
         with trying(model):
             plan = EditPlan(graph, width, model.device)
-            if passes.margin_of(graph) * plan.cost > graph.cost:
+            if margin_of(graph) * plan.cost > graph.cost:
                 raise UnsupportedError(_why_no_gain(graph))
             _check(outputs, plan, outputs.batch.padded(x, outputs.batch.x)[[0, -1]], width, rows)
             model.plans[key] = plan
@@ -254,7 +251,7 @@ def _check(outputs: BatchModel, plan: EditPlan, x: Tensor, width: int, rows: int
     fill = torch.stack([x[0] + 3 * x[0].abs().amax() + 1, 0 * x[1]])
     unpadded = BatchModel(model, dataclasses.replace(outputs.batch, valid=None))
     expected = _by_whole_passes(unpadded, x, fill, edits, rows)
-    require_equal(passes.under_patches(model, plan, x, fill, edits, rows), expected)
+    require_equal(under_patches(model, plan, x, fill, edits, rows), expected)
 
 
 class SetOutputs:

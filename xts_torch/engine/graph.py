@@ -1,4 +1,4 @@
-"""A network as layers that are local in time: what each computes, and which steps an edit reaches."""
+"""A network as layers that are local in time: what each computes, and what an edit reaches."""
 
 import math
 from collections.abc import Callable, Collection, Sequence

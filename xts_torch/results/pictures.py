@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 
 from xts_torch.core.errors import choose
 from xts_torch.core.files import current
-from xts_torch.core.names import method_label
 from xts_torch.plots.attributions import Traces, plot_traces
-from xts_torch.plots.canvas import render, text
+from xts_torch.plots.canvas import method_label, render, text
 from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.results import storage
 from xts_torch.results.attributions import Importance, StoredAttributions, plot_batch

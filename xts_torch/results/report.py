@@ -13,18 +13,16 @@ from matplotlib.figure import Figure
 
 from xts_torch.attribution.registry import METHODS
 from xts_torch.core.intervals import Bounds, t_interval
-from xts_torch.core.names import method_label
 from xts_torch.metrics.registry import METRICS
-from xts_torch.plots.canvas import render
+from xts_torch.plots.canvas import method_label, render
 from xts_torch.predict.outputs import KINDS
-from xts_torch.results import storage, summaries
+from xts_torch.results import pictures, statistics, storage
 from xts_torch.results.columns import SETTING, per_group, run_keys, spread
 from xts_torch.results.diagnosis import RELIES_ON, Diagnosis
 from xts_torch.results.leaderboard import MeanRanks
 from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.record import Record
 from xts_torch.results.rendering import Block, Paragraph, Picture, Sections, Table
-from xts_torch.results.report import glossary, pictures, tables
 from xts_torch.results.statistics import of_differences
 from xts_torch.results.storage import as_json
 from xts_torch.results.tables import fixed, means_table, with_interval
@@ -164,7 +162,9 @@ def _class_means_and_gaps(findings: Findings) -> tuple[pd.DataFrame, pd.DataFram
         or "output" in scores
         or scores.groupby(settings)["seed"].nunique().min() < 2
     ):
-        return summaries.summary(scores, record, "true_class"), summaries.class_gaps(scores, record)
+        return statistics.summary(scores, record, "true_class"), statistics.class_gaps(
+            scores, record
+        )
     keys, unknown = [*run_keys(scores), "method", "metric"], {"low": math.nan, "high": math.nan}
     groups = scores.assign(missing=scores["value"].isna()).groupby(
         [*keys, "true_class"], sort=False
@@ -191,7 +191,7 @@ def correlations(findings: Findings) -> dict[str, pd.DataFrame]:
     rows, tables = _varying(findings.scores), dict[str, pd.DataFrame]()
     for a in (label for label in names if names[label] == "auc_pr_norm"):
         for b in (label for label in names if names[label] in perturbing):
-            table = summaries.correlations(findings.scores, findings.record, a, b)
+            table = statistics.correlations(findings.scores, findings.record, a, b)
             table["column"], table["place"] = (
                 _class_names(table, "true_class", "class_name"),
                 table["true_class"],
@@ -209,7 +209,7 @@ def _spread(
     findings: Findings, texts: pd.DataFrame, rows: list[str], title: str
 ) -> dict[str, pd.DataFrame]:
     """Return a table with a column for each class; one for each data set, if they name theirs."""
-    defined = summaries.set_apart(texts[texts["text"] != "undefined"], findings.record)
+    defined = statistics.set_apart(texts[texts["text"] != "undefined"], findings.record)
     parts = {title: defined}
     if "dataset" in rows and any(run.class_names for run in findings.record.runs):
         parts = {f"{title}, {name}": part for name, part in defined.groupby("dataset", sort=False)}
@@ -253,7 +253,7 @@ def sections(findings: Findings, drawn: Mapping[str, bytes]) -> Sections:
         "Class gaps": _introduced(
             "A method may find one class's feature and miss another's. A gap that the references "
             "share belongs to the data.",
-            [Table(cells, caption) for caption, cells in tables.by_class(findings).items()],
+            [Table(cells, caption) for caption, cells in by_class(findings).items()],
         ),
         "Sweeps": [*sweeps],
         "Is the mask the whole truth?": _introduced(
@@ -263,7 +263,7 @@ def sections(findings: Findings, drawn: Mapping[str, bytes]) -> Sections:
         ),
         "Do localisation and degradation agree?": _introduced(
             "This is Spearman's correlation across samples.",
-            [Table(cells, caption) for caption, cells in tables.correlations(findings).items()],
+            [Table(cells, caption) for caption, cells in correlations(findings).items()],
         ),
     }
 
@@ -277,7 +277,7 @@ def _folded(drawn: Mapping[str, bytes]) -> list[Block]:
 
 
 def _model(findings: Findings, drawn: Mapping[str, bytes]) -> list[Block]:
-    measured, record, blocks = tables.performance(findings), findings.record, list[Block]()
+    measured, record, blocks = performance(findings), findings.record, list[Block]()
     if len(measured) > 1:
         blocks.append(Table(measured, "On the explained samples"))
     for run in record.runs:
@@ -302,10 +302,10 @@ def _methods(findings: Findings) -> list[Block]:
     blocks += [Paragraph(f"{kind}: {text}", "caution") for kind, text in findings.caveats]
     blocks += map(Paragraph, findings.notes)
     terms = {
-        name: f"{glossary.metric_line(record, name)} {record.scale(name).better.capitalize()}."
+        name: f"{metric_line(record, name)} {record.scale(name).better.capitalize()}."
         for name in findings.metrics
     }
-    terms |= glossary.reference_lines(record) | glossary.preset_lines(record)
+    terms |= reference_lines(record) | preset_lines(record)
     lines = [_HOW_TO_READ, *(f"{name}: {line}" for name, line in terms.items())]
     return [*blocks, *(Paragraph(line, "small") for line in lines)]
 

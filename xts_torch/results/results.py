@@ -12,10 +12,10 @@ from torch import Tensor
 
 from xts_torch.core.errors import warn
 from xts_torch.core.files import atomic, current
-from xts_torch.core.names import choose_columns
 from xts_torch.core.schema import Count, parse
+from xts_torch.plots.canvas import choose_columns
 from xts_torch.plots.scores import plot_intervals
-from xts_torch.results import storage, summaries
+from xts_torch.results import pictures, statistics, storage
 from xts_torch.results.attributions import (
     ByRun,
     Importance,
@@ -29,7 +29,7 @@ from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
 from xts_torch.results.migration import list_key
 from xts_torch.results.record import Record, joined, part_of
 from xts_torch.results.rendering import as_html, as_page, as_text
-from xts_torch.results.report import first_sections, pictures, sections
+from xts_torch.results.report import first_sections, sections
 from xts_torch.results.tables import styled, with_settings
 from xts_torch.results.verdict import Findings, Verdict, verdict_of
 
@@ -156,7 +156,7 @@ class Results:
             A table with `mean, low, high`, the number `n` of defined scores, and `n_undefined`. If
             it has `true_class` and the classes have names, those are in `class_name`.
         """
-        return summaries.summary(self.scores, self._record, by or ())
+        return statistics.summary(self.scores, self._record, by or ())
 
     def class_gaps(self) -> pd.DataFrame:
         """Compare the mean scores of each pair of true classes.
@@ -168,7 +168,7 @@ class Results:
             estimate is too harsh, and its interval reaches further to the better side. If the
             classes have names, those are in `name_a` and `name_b`.
         """
-        return summaries.class_gaps(self.scores, self._record)
+        return statistics.class_gaps(self.scores, self._record)
 
     def correlations(self, a: str, b: str) -> pd.DataFrame:
         """Measure whether two metrics agree on which samples are explained well.
@@ -176,7 +176,7 @@ class Results:
         Returns:
             For each method and true class, Spearman's `correlation` with `low, high` and `n`.
         """
-        return summaries.correlations(self.scores, self._record, a, b)
+        return statistics.correlations(self.scores, self._record, a, b)
 
     def differences(self) -> pd.DataFrame:
         """Compare each pair of methods, sample by sample.
@@ -187,7 +187,7 @@ class Results:
             tests whether the differences lie symmetrically about 0, which skewed ones do not even
             when their mean is 0. For the mean, read the interval.
         """
-        return summaries.differences(self.scores, self._record)
+        return statistics.differences(self.scores, self._record)
 
     def performance(self) -> pd.DataFrame:
         """Measure how well the model predicts the explained samples.
@@ -197,7 +197,7 @@ class Results:
             anomalies `auroc` and `average_precision`. Each has its `_low` and `_high`. They are NaN
             without a model or labels, or if the labels are not the model's columns.
         """
-        return summaries.performance(self.scores, self._record)
+        return statistics.performance(self.scores, self._record)
 
     def table(
         self,
@@ -233,7 +233,7 @@ class Results:
     def plot(self) -> Figure:
         """Plot the scores by method and class, with their intervals."""
         varying = [name for name in run_keys(self.scores) if self.scores[name].nunique() > 1]
-        table = summaries.set_apart(self.summary(by="true_class"), self._record)
+        table = statistics.set_apart(self.summary(by="true_class"), self._record)
         return plot_intervals(table, [*varying, "method"], panels="metric", marks="true_class")
 
     def plot_ranks(self, metric: str) -> Figure:

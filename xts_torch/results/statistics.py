@@ -26,8 +26,7 @@ from xts_torch.core.intervals import (
     t_interval,
     variance_of_mean,
 )
-from xts_torch.core.names import choose_columns, choose_numbers, method_label
-from xts_torch.results import statistics
+from xts_torch.plots.canvas import choose_columns, choose_numbers, method_label
 from xts_torch.results.columns import (
     SETTING,
     by_sample,
@@ -143,7 +142,7 @@ def summary(scores: pd.DataFrame, record: Record, by: str | Sequence[str] = ()) 
     def mean(part: pd.DataFrame) -> list[Row]:
         bounds = record.scale(part["metric"].iloc[0]).bounds
         counts = {"n": int(part["value"].count()), "n_undefined": int(part["value"].isna().sum())}
-        return [statistics.mean_row(by_sample(part), bounds) | counts]
+        return [mean_row(by_sample(part), bounds) | counts]
 
     keys = [*run_keys(scores), "method", "metric", *choose_columns(by, scores)]
     return record.with_class_names(per_group(scores, keys, mean), class_name="true_class")
@@ -153,7 +152,7 @@ def class_gaps(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
     def gaps(part: pd.DataFrame) -> list[Row]:
         by_class = {k: by_sample(rows) for k, rows in part.groupby("true_class")}
         scale = record.scale(part["metric"].iloc[0])
-        return statistics.gap_rows(by_class, scale.sign, scale.bounds)
+        return gap_rows(by_class, scale.sign, scale.bounds)
 
     table = per_group(scores, [*run_keys(scores), "method", "metric"], gaps)
     return record.with_class_names(table, name_a="class_a", name_b="class_b")
@@ -168,7 +167,7 @@ def correlations(scores: pd.DataFrame, record: Record, a: str, b: str) -> pd.Dat
             return []
         wide = wide[[a, b]].dropna()
         first, second = wide.to_numpy().T
-        row = statistics.correlation_row(first, second)
+        row = correlation_row(first, second)
         if "block" in part:
             blocks = part.groupby("sample")["block"].first()[wide.index.get_level_values("sample")]
             row = over_blocks(
@@ -176,7 +175,7 @@ def correlations(scores: pd.DataFrame, record: Record, a: str, b: str) -> pd.Dat
                 "correlation",
                 "",
                 (-1, 1),
-                statistics.spearman,
+                spearman,
                 blocks.to_numpy(),
                 first,
                 second,
@@ -192,10 +191,10 @@ def differences(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
         wide, bounds = side_by_side(part, "method"), record.scale(part["metric"].iloc[0]).bounds
         rows = [
             {"method_a": a, "method_b": b}
-            | statistics.difference_row(wide[a].to_numpy(), wide[b].to_numpy(), bounds)
+            | difference_row(wide[a].to_numpy(), wide[b].to_numpy(), bounds)
             for a, b in combinations(wide, 2)
         ]
-        corrected = statistics.holm(np.array([row["p_value"] for row in rows], float))
+        corrected = holm(np.array([row["p_value"] for row in rows], float))
         return [row | {"p_value": p} for row, p in zip(rows, corrected, strict=True)]
 
     return per_group(scores, [*run_keys(scores), "metric"], pairs)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from xts_torch.core.names import listed
 from xts_torch.core.schema import with_values
-from xts_torch.results import summaries
+from xts_torch.results import statistics
 from xts_torch.results.columns import SETTING, run_keys
 from xts_torch.results.leaderboard import Leaderboard, defined_metrics, unranked_sentence
 from xts_torch.results.record import SHORTCUT, Record, Run
@@ -47,7 +47,7 @@ class Findings:
 
     @cached_property
     def performance(self) -> pd.DataFrame:
-        return summaries.performance(self.scores, self.record)
+        return statistics.performance(self.scores, self.record)
 
     @cached_property
     def notes(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The built-in components: formulas in t, the step from the window's start, and random processes."""
+"""The built-in components: random processes, and formulas in t, the step within the window."""
 
 import math
 from collections.abc import Mapping
