@@ -195,7 +195,9 @@ def test_a_whole_curve_of_1000_steps(name, monkeypatch):
     model, x = getattr(xt.models, name)(1, 2, n_filters=2), torch.randn(1, 1, 1000)
     model.head.weight.data *= 30
     if name == "FCN":  # in one leg, so that any drift adds up
-        monkeypatch.setattr(passes, "_stretches", lambda first, last, _: [(first, last)])
+        monkeypatch.setattr(
+            "xts_torch.engine.edited_outputs._stretches", lambda first, last, _: [(first, last)]
+        )
     both(lambda m: perturbation_curves(m, x, x.flip(-1), fraction=1, perturbation="inverse"), model)
 
 

@@ -15,7 +15,7 @@ from xts_torch.core.errors import DefinitionError, choose, located
 from xts_torch.core.fills import FILLS, is_named
 from xts_torch.core.schema import any_case, known_keys, name_of, parse, parse_entries, parse_options
 from xts_torch.core.tensors import as_float, as_tensor, send
-from xts_torch.metrics import faithful, localisation, perturbation, robustness, sparsity
+from xts_torch.metrics import localisation, perturbation, properties
 from xts_torch.metrics.explained import (
     Explained,
     check_budget,
@@ -165,7 +165,9 @@ METRICS: dict[str, Declaration] = {
         localisation.mean_absolute_error, _POSITIVE, normalised_bounds=(0, 1), **_LOWER
     ),
     "mse": _by_mask(localisation.mean_squared_error, _POSITIVE, normalised_bounds=(0, 1), **_LOWER),
-    "faithfulness": _by_model(faithful.faithfulness, faithful.faithfulness_of, each_donor=False),
+    "faithfulness": _by_model(
+        perturbation.faithfulness, perturbation.faithfulness_of, each_donor=False
+    ),
     "degradation_score": _DEGRADATION,
     **{f"ds_{fill}": replace(_DEGRADATION, fixed={"perturbation": fill}) for fill in FILLS},
     "comprehensiveness": _by_model(
@@ -174,11 +176,11 @@ METRICS: dict[str, Declaration] = {
     "sufficiency": _by_model(perturbation.sufficiency, perturbation.sufficiency_of, **_LOWER),
     "cpd": _by_model(perturbation.cpd, perturbation.cpd_of, _POSITIVE),
     "cpp": _by_model(perturbation.cpp, perturbation.cpp_of, _POSITIVE, **_LOWER),
-    "sparseness": _by_map(sparsity.sparseness, (0, 1)),
-    "complexity": _by_map(sparsity.complexity, _POSITIVE, **_LOWER),
-    "max_sensitivity": _by_method(robustness.max_sensitivity, _POSITIVE),
-    "randomisation": _by_method(robustness.randomisation, _SIGNED, "model"),
-    "runtime": _by_method(robustness.runtime, _POSITIVE),
+    "sparseness": _by_map(properties.sparseness, (0, 1)),
+    "complexity": _by_map(properties.complexity, _POSITIVE, **_LOWER),
+    "max_sensitivity": _by_method(properties.max_sensitivity, _POSITIVE),
+    "randomisation": _by_method(properties.randomisation, _SIGNED, "model"),
+    "runtime": _by_method(properties.runtime, _POSITIVE),
 }
 # In a list, a function's name stands for the first metric that has that function.
 BY_FUNCTION = {known.function.__name__: name for name, known in reversed(METRICS.items())}

@@ -227,14 +227,14 @@ class Logits(OutputKind):
         return {"loss": class_loss(logits, y), "accuracy": (logits.argmax(1) == y).float().mean()}
 
     def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
-        from xts_torch.support import intervals, performance  # SciPy loads slowly
+        from xts_torch.core import intervals  # SciPy loads slowly
 
         known = self._known(true)
         defined = known.any() and min(true[known].min(), predicted[known].min()) >= 0
         true, predicted = (np.where(known, v, -1)[known.any(1)] for v in (true, predicted))
         hits = (true == predicted).mean(1, where=known[known.any(1)])
         row = intervals.mean_with_interval(hits, (0, 1), "accuracy", "accuracy_")
-        row |= intervals.estimate("f1", performance.f1, true, predicted)
+        row |= intervals.estimate("f1", intervals.f1, true, predicted)
         # With few errors the bootstrap is too narrow, and F1 is no surer than accuracy.
         row["f1_low"] = min(
             row["f1_low"], max(0, row["f1"] + row["accuracy_low"] - row["accuracy"])
@@ -291,10 +291,10 @@ class Regression(OutputKind):
     measures: ClassVar = {"r2": ("R²", (-math.inf, 1)), "rmse": ("RMSE", (0, math.inf))}
 
     def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
-        from xts_torch.support import intervals, performance  # SciPy loads slowly
+        from xts_torch.core import intervals  # SciPy loads slowly
 
-        return intervals.estimate("r2", performance.r2, true, predicted) | intervals.estimate(
-            "rmse", performance.rmse, true, predicted
+        return intervals.estimate("r2", intervals.r2, true, predicted) | intervals.estimate(
+            "rmse", intervals.rmse, true, predicted
         )
 
 
@@ -378,11 +378,11 @@ class Anomaly(OutputKind):
         return {"loss": nn.functional.binary_cross_entropy_with_logits(raw, y.to(raw).view(-1, 1))}
 
     def performance(self, true: Values, predicted: Values, n_targets: float) -> dict[str, Any]:
-        from xts_torch.support import intervals, performance  # SciPy loads slowly
+        from xts_torch.core import intervals  # SciPy loads slowly
 
-        row = intervals.estimate("auroc", performance.auroc, true, predicted)
+        row = intervals.estimate("auroc", intervals.auroc, true, predicted)
         return row | intervals.estimate(
-            "average_precision", performance.average_precision, true, predicted
+            "average_precision", intervals.average_precision, true, predicted
         )
 
     def chance(self, true: Values) -> float:

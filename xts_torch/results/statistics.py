@@ -36,7 +36,6 @@ from xts_torch.results.columns import (
     side_by_side,
 )
 from xts_torch.results.record import Record
-from xts_torch.support import performance as measures
 
 
 def mean_row(values: Values, bounds: Bounds = ANYWHERE) -> Row:
@@ -212,7 +211,7 @@ def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
             for name in kind.columns
         )
         row = kind.performance(true, predicted, math.inf if n_classes is None else n_classes)
-        for name, (_, bounds) in kind.measures.items() if "block" in part else ():
+        for name, (_, bounds) in kind.intervals.items() if "block" in part else ():
             blocks, statistic = items.groupby("sample")["block"].first(), getattr(measures, name)
             row = over_blocks(
                 row, name, f"{name}_", bounds, statistic, blocks.to_numpy(), true, predicted

@@ -24,7 +24,10 @@ from xts_torch.results.columns import COLUMNS, key_types
 from xts_torch.results.migration import from_v1, migrated, scores_from_v1
 
 FORMAT_VERSION = 2
-SCORES, MANIFEST, CELLS, WEIGHTS = "scores.csv", "manifest.json", "cells", "weights.pt"
+SCORES = "scores.csv"
+MANIFEST = "manifest.json"
+CELLS = "cells"
+WEIGHTS = "weights.pt"
 FIGURE, EXTREMES, IMPORTANCE = "attributions.png", "extremes.png", "importance.png"
 CELL_PICTURES = (IMPORTANCE, EXTREMES, FIGURE)
 REPORT, PICTURES, ATTRIBUTIONS = "report.html", "pictures", "attributions.pt"
