@@ -17,8 +17,8 @@ models:
 
 anchors:
   - &signs {sign: [abs, positive, signed]}
-  - &baselines {baseline: [zero, donor], sign: [abs, signed]}
-  - &segments {baseline: [zero, donor], segment: [8, 15]}
+  - &baselines {baseline: [zero, typical], sign: [abs, signed]}
+  - &segments {baseline: [zero, typical], segment: [8, 15]}
 
 methods:
   - saliency
@@ -39,6 +39,7 @@ methods:
   - shapley_value_sampling
   - kernel_shap
   - lime
+  - halving
   - dynamask
   - extremal_mask
   - tsr
@@ -54,14 +55,14 @@ methods:
     timing_tuned:
       method: timing
       tune:
-        - {baseline: [zero, donor]}
-        - {baseline: [zero, donor], n_segments: 5, min_length: 10, max_length: 100} # its authors'
+        - {baseline: [zero, typical]}
+        - {baseline: [zero, typical], n_segments: 5, min_length: 10, max_length: 100} # its authors'
     guided_backprop_tuned: {method: guided_backprop, tune: *signs}
     deconvolution_tuned: {method: deconvolution, tune: *signs}
     grad_cam_tuned: {method: grad_cam, tune: *signs}
-    occlusion_tuned: {method: occlusion, tune: {baseline: [zero, donor], window: [1, 15]}}
+    occlusion_tuned: {method: occlusion, tune: {baseline: [zero, typical], window: [10, 15]}}
     feature_ablation_tuned:
-      {method: feature_ablation, tune: {baseline: [zero, donor], segment: [1, 15]}}
+      {method: feature_ablation, tune: {baseline: [zero, typical], segment: [1, 15]}}
     feature_permutation_tuned: {method: feature_permutation, tune: {segment: [1, 4, 8, 15]}}
     augmented_occlusion_tuned:
       method: augmented_occlusion
@@ -71,13 +72,14 @@ methods:
     shapley_value_sampling_tuned: {method: shapley_value_sampling, tune: *segments}
     kernel_shap_tuned: {method: kernel_shap, tune: *segments}
     lime_tuned: {method: lime, tune: *segments}
+    halving_tuned: {method: halving, tune: *baselines}
     # To save time, the two masks take a quarter of their 500 steps, at four times the rate.
     dynamask_tuned:
       method: dynamask
       n_steps: 125
       tune:
         - {area: [0.1, 0.25], learning_rate: 0.4}
-        - {area: 0.1, learning_rate: 0.4, perturbation: baseline, baseline: donor}
+        - {area: 0.1, learning_rate: 0.4, perturbation: baseline, baseline: typical}
         # Its authors' for a classifier, with the middle one of their areas.
         - {area: 0.3, learning_rate: 1, momentum: 1, perturbation: blur, sigma: 1,
            size_weight: 0.1, smoothness: 1}
@@ -85,7 +87,7 @@ methods:
       method: extremal_mask
       n_steps: 125
       learning_rate: 0.04
-      tune: {baseline: [zero, donor], loss: [log, mse]} # its author's default is mse
+      tune: {baseline: [zero, typical], loss: [log, mse]}
     tsr_tuned: {method: tsr, tune: {of: [saliency, input_x_gradient, deep_lift]}}
 references: true
 

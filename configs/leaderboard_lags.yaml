@@ -25,11 +25,12 @@ methods:
   - shapley_value_sampling
   - kernel_shap
   - lime
-  - {method: dynamask, area: 0.1, n_steps: 125, learning_rate: 0.4}
-  - {method: extremal_mask, loss: mse, n_steps: 125, learning_rate: 0.04}
-  - integrated_gradients_donor: {method: integrated_gradients, baseline: donor}
-    occlusion_donor: {method: occlusion, baseline: donor}
-    shapley_donor: {method: shapley_value_sampling, baseline: donor}
+  - {method: dynamask, n_steps: 125, learning_rate: 0.4}
+  - {method: extremal_mask, n_steps: 125, learning_rate: 0.04}
+  - halving
+  - integrated_gradients_typical
+  - occlusion_typical
+  - shapley_typical
 references: true
 
 metrics: [selectivity, average_precision, faithfulness, runtime]

@@ -31,5 +31,5 @@ seeds: [0]
 training: {max_epochs: 10, learning_rate: 0.003}
 
 methods: [saliency, integrated_gradients, occlusion]
-references: true # random, magnitude, energy and untrained: maps that know nothing of what was learned
+references: true # maps that know nothing of what was learned
 metrics: [selectivity, auc_pr_norm] # the first one makes the leaderboard

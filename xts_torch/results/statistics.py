@@ -211,8 +211,8 @@ def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
             for name in kind.columns
         )
         row = kind.performance(true, predicted, math.inf if n_classes is None else n_classes)
-        for name, (_, bounds) in kind.intervals.items() if "block" in part else ():
-            blocks, statistic = items.groupby("sample")["block"].first(), getattr(measures, name)
+        for name, (_, bounds) in kind.measures.items() if "block" in part else ():
+            blocks, statistic = items.groupby("sample")["block"].first(), getattr(intervals, name)
             row = over_blocks(
                 row, name, f"{name}_", bounds, statistic, blocks.to_numpy(), true, predicted
             )
