@@ -103,8 +103,6 @@ def test_an_ascii_locale():
 def test_a_study_prints_its_runtimes_in_milliseconds(capsys):
     write(datasets=ONE_SET, methods=["saliency"], metrics=["rma", "runtime"])
     assert main(arguments()) == 0
-    table = capsys.readouterr().out.partition("\nruntime in ms (lower is better)\n")[2]
-    seconds = scores().query("method == 'saliency' and metric == 'runtime'")["value"].mean()
-    assert float(table.partition("saliency")[2].split()[0]) == pytest.approx(
-        1000 * seconds, abs=0.006
-    )
+    table = capsys.readouterr().out.partition(" runtime\n")[2]
+    seconds = scores().query("method == 'saliency' and metric == 'runtime'")["value"].median()
+    assert float(table.partition(" ms")[0].split()[-1]) == pytest.approx(1000 * seconds, abs=0.006)

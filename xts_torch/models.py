@@ -2,11 +2,6 @@
 
 All but `MLP` take any T, and ignore the padding if given `length=`. In the convolutional ones every
 activation is an `nn.ReLU` module that runs once, as DeepLift and guided backprop require.
-
-__all__ = ["FCN", "GRU", "MLP", "InceptionTime", "ResNet", "Transformer"]
-
-
-`conv1d` converts to that order and back in every layer, in both directions of a gradient.
 """
 
 from collections.abc import Callable
@@ -22,6 +17,8 @@ from torch.overrides import TorchFunctionMode
 
 from xts_torch.core.errors import choose
 from xts_torch.core.schema import Count, Index, NonNegative
+
+__all__ = ["FCN", "GRU", "MLP", "InceptionTime", "ResNet", "Transformer"]
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 Run = Callable[[nn.Module, Tensor], Tensor]

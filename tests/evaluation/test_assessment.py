@@ -35,7 +35,8 @@ def test_importance_finds_the_channel_that_a_model_reads():
         results = xt.assess(one_channel, data, class_names=["rest", "run"])
     verdict = results.verdict()
     assert verdict.trusted
-    assert str(results).startswith(f"Trust {verdict.best}.")
+    assert str(results).startswith("The model's accuracy is 1.00.\n\nThe answer \"r")
+    assert f"Trust {verdict.best}." in str(results)
     assert "grad_cam was left out" in str(results)
     same(results.importance().set_index("channel")["share"][["ecg", "pulse", "heat"]], [0, 1, 0])
     by_class = results.importance("magnitude", by=["class", "step"])

@@ -278,7 +278,8 @@ def test_each_kind_trains_under_the_callback(output, network, label):
     assert len(callback.history) == 3 * 8 * {"forecast": 3, "per_step": 6, "anomaly": 1}[output]
 
 
-def test_a_study_trains_each_kind_and_refuses_other_outputs_in_its_folder():
+@pytest.mark.slow
+def test_a_study_trains_each_kind_and_follows_a_change_of_outputs():
     study = {
         "datasets": ["lag_first_not_second", {"preset": "hmm_state", "n_timesteps": 12}],
         "models": [{"model": "gru", "n_hidden": 4}],
@@ -292,8 +293,7 @@ def test_a_study_trains_each_kind_and_refuses_other_outputs_in_its_folder():
     assert results.scores["output"].tolist() == [0, 5] * 8
     measured = results.performance()[["r2", "accuracy"]].notna()
     assert measured.to_numpy().tolist() == [[True, False], [False, True]]
-    with pytest.raises(FileExistsError, match="outputs"):
-        xt.run_study(study | {"outputs": None}, "out")
+    assert set(xt.run_study(study | {"outputs": [1]}, "out").scores["output"]) == {1}
     with pytest.raises(ValueError, match="only gru"):
         xt.run_study(study | {"models": "fcn"})
 

@@ -87,7 +87,7 @@ def test_a_method_that_skips_the_hard_data_set_is_not_ranked():
     assert results.table("m").data["m"].isna().to_dict() == {"b": False, "a": True}
 
 
-def test_concat_refuses_or_warns_of_what_it_would_mix():
+def test_concat_refuses_what_it_would_mix():
     one, two = run({"a": 0}), xt.Results.concat({0: run({"a": 0}), 1: run({"a": 0})}, by="seed")
     for parts, by, message in [
         ({5: two}, "seed", "several"),
@@ -103,8 +103,8 @@ def test_concat_refuses_or_warns_of_what_it_would_mix():
         s: xt.compare(model, data, {"method": "saliency", "sign": s}, "rma")
         for s in ("abs", "positive")
     }
-    with pytest.warns(xt.ValidityWarning, match="saliency differs in sign"):
-        assert len(xt.Results.concat(parts).performance()) == 2
+    with pytest.raises(ValueError, match="saliency differs in sign"):
+        xt.Results.concat(parts)
 
 
 @pytest.fixture(scope="module")
@@ -152,10 +152,10 @@ def test_the_report_leads_with_the_answer_and_the_warnings(ten_sets):
     scores = ten_sets.scores.assign(predicted_class=0)
     xt.Results(scores, ten_sets.settings | {"warnings": ["<i>odd</i>"]}).report("deep/r.html")
     page = Path("deep/r.html").read_text(encoding="utf-8")
-    first = page[page.index("<h1>") : page.index("<h2>Methods by data set")]
+    first = page[page.index("<h1>") : page.index("<h2>By data set")]
     for text in (
-        "higher is better",
-        "beats references",
+        "Higher is better",
+        "Trust ",
         "Weak model",
         "accuracy 0.50",
         "&lt;i&gt;odd",
@@ -183,7 +183,7 @@ def test_kept_attributions_are_the_scored_ones_and_survive_saving(data_format):
     ]
     assert figure.axes[0].lines[0].get_ydata().tolist() == data["X"][worst[0]].flatten().tolist()
     results.report("report.html")
-    assert "Best and worst" in Path("report.html").read_text(encoding="utf-8")
+    assert "best and worst" in Path("report.html").read_text(encoding="utf-8")
 
     xt.Results(results.scores, results.settings).save("out", overwrite=True)
     with pytest.raises(ValueError, match="keep_attributions=True"):

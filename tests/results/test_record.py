@@ -21,7 +21,7 @@ def test_a_part_of_joined_results_has_only_its_own_warnings():
     methods = {
         "a": {"own": "saliency"},
         "b": {"own": "saliency", "mine": fails},
-        "c": {"own": {"method": "saliency", "sign": "signed"}},
+        "c": {"signed": {"method": "saliency", "sign": "signed"}},
     }
     parts = {
         k: xt.compare(cnn(), dataset(), listed, "rma", sign="abs") for k, listed in methods.items()
@@ -31,14 +31,10 @@ def test_a_part_of_joined_results_has_only_its_own_warnings():
     ]
     xt.Results.concat(parts).save("joined")
     joined = xt.Results.load("joined")
-    assert [line[:14] for line in joined.settings["warnings"]] == [
-        "b: the method ",
-        "own differs in",
-    ]
+    assert [line[:14] for line in joined.settings["warnings"]] == ["b: the method "]
     assert joined.only(model="a").settings["warnings"] == []
     assert joined.only(model=["a", "b"]).settings["warnings"] == joined.settings["warnings"][:1]
-    assert joined.only(model=["a", "c"]).settings["warnings"] == joined.settings["warnings"][1:]
-    assert "own (in some runs), mine were made absolute" in str(joined)
+    assert "own, mine were made absolute" in str(joined)
     assert "Maps were made absolute" in str(joined.only(model="a"))
     assert "absolute" not in str(joined.only(model="c"))
 

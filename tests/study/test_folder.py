@@ -1,25 +1,26 @@
 """Damaged folders, and runs that share one."""
 
+import itertools
+import os
 import shutil
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import xts_torch as xt
 from tests.helpers import (
-    FIXTURES,
     ONE_SET,
     arguments,
     cnn,
-    contents,
     dataset,
     scores,
     start_python,
     write,
+    write_ts,
 )
 from xts_torch.cli import main
-from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Study
 
 pytestmark = pytest.mark.slow  # each test runs whole studies
@@ -35,83 +36,118 @@ def cut_lines(folder):
     )
 
 
+def rounded(cell):
+    pd.read_csv(cell / "scores.csv").round(3).to_csv(cell / "scores.csv", index=False)
+
+
 DAMAGE = {
-    "manifest.json is missing": lambda cell: (cell / "manifest.json").unlink(),
-    "not a manifest": cut("manifest.json", 90),
-    "scores.csv is missing": lambda cell: (cell / "scores.csv").unlink(),
-    "has 3 of its 54 rows": cut_lines,
-    "not a score table": cut("scores.csv", -15),
-    "weights.pt is cut short": cut("weights.pt", -100),
+    "no manifest": lambda cell: (cell / "manifest.json").unlink(),
+    "half a manifest": cut("manifest.json", 90),
+    "no scores": lambda cell: (cell / "scores.csv").unlink(),
+    "lost rows": cut_lines,
+    "half a row": cut("scores.csv", -15),
+    "saved from a spreadsheet": rounded,
+    "no weights": lambda cell: (cell / "weights.pt").unlink(),
+    "half the weights": cut("weights.pt", -100),
 }
-RELEASED = ["run", str(FIXTURES / "v1/study.yaml"), "--out", "out", "--device", "cpu"]
 
 
-@pytest.mark.parametrize("message", DAMAGE)
-def test_a_damaged_cell_of_the_first_release_is_refused_and_redone(message, capsys):
-    shutil.copytree(FIXTURES / "v1/study", "out")
-    [cell] = Path("out/cells").iterdir()
-    DAMAGE[message](cell)
-    before = contents("out")
-    for folder in ("out", cell):
-        with pytest.raises(ValueError, match=f"is damaged: .*{message}.*`xts run`"):
-            xt.Results.load(folder)
-    assert main(["report", "out"]) == 1
-    assert contents("out") == before
-    assert main([*RELEASED, "--dry-run"]) == main(RELEASED) == 0
-    out, err = capsys.readouterr()
-    assert "seed 1: damaged" in out
-    assert err.count(message) == 2
-    assert len(scores()) == 54
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cell_is_made_again_and_loses_no_file(damage, monkeypatch):
+    write(datasets=ONE_SET)
+    assert main(arguments()) == 0
+    whole, [cell] = scores(), Path("out/cells").iterdir()
+    (cell / "notes.txt").write_text("mine")
+    DAMAGE[damage](cell)
+    monkeypatch.delattr("xts_torch.study.cells.train")
+    write(datasets=ONE_SET, methods=["saliency", "random", "magnitude"])
+    assert main(arguments()) == 0
+    assert scores().query("method != 'magnitude'").reset_index(drop=True).equals(whole)
+    assert xt.Results.load(cell).scores.equals(scores())
+    assert (cell / "notes.txt").read_text() == "mine"
 
 
-def test_a_whole_table_is_never_replaced_by_a_partial_one(capsys):
+def test_a_whole_table_is_never_replaced_by_a_partial_one():
     write(datasets=ONE_SET, seeds=[0, 1])
     main(arguments())
-    whole, (first, _) = Path("out/scores.csv").read_bytes(), sorted(Path("out/cells").iterdir())
-    (first / "scores.csv").write_text((first / "scores.csv").read_text().replace(",0.", ",1.", 1))
-    assert main(arguments("--seeds", "1")) == 1
-    assert "values in scores.csv have changed" in capsys.readouterr().err
-    shutil.rmtree(first)
+    whole = Path("out/scores.csv").read_bytes()
+    shutil.rmtree(min(Path("out/cells").iterdir()))
     assert main(["report", "out"]) == 0
     assert Path("out/scores.csv").read_bytes() == whole
-
-    assert main(arguments()) == 0
     cut_lines(Path("out"))
-    with pytest.raises(ValueError, match="`xts report` joins them again"):
+    with pytest.raises(ValueError, match="xts re"):
         scores()
     assert main(["report", "out"]) == 0
     assert Path("out/scores.csv").read_bytes() == whole
 
 
-def test_saved_results_that_lost_rows_give_a_warning():
+def test_saved_results_that_lost_rows_are_refused():
     xt.compare(cnn(), dataset(), "random").save("out")
     cut_lines(Path("out"))
-    with pytest.warns(xt.ValidityWarning, match="has 3 rows, and 36 were saved"):
+    with pytest.raises(ValueError, match="has 3 "):
         scores()
 
 
-def test_overwriting_a_selection_loses_nothing_else(capsys):
-    write(datasets=ONE_SET, seeds=[0, 1])
-    main(arguments())
-    [other] = Path("out/cells").glob("*seed1*")
-    before = sorted(contents(other).values())
-    write(datasets=ONE_SET, seeds=[0, 1], training={"max_epochs": 1})
-    assert main(arguments("--seeds", "0", "--overwrite")) == 0
-    assert "seed 1 has other settings and was not selected" in capsys.readouterr().err
-    assert sorted(contents("out/superseded").values()) == before
-    assert set(scores()["seed"]) == {0}
+def killed_at(n_writes, work):
+    """Run `work` in a child that dies, with no clearing up, before that write. Tell if it did."""
+    if not (child := os.fork()):
+        count = itertools.count()
+
+        def dying(write):
+            return lambda *given: os._exit(9) if next(count) == n_writes else write(*given)
+
+        for name in ("replace", "rename"):
+            setattr(Path, name, dying(getattr(Path, name)))
+        try:
+            work()
+        finally:
+            os._exit(0)
+    return os.waitpid(child, 0)[1] != 0
 
 
-def test_a_definition_that_contradicts_a_run_in_progress_is_refused(capsys):
-    write(datasets={"a": {"preset": "cbf", "n_timesteps": 16}})
-    running = Study(Path("study.yaml"))
-    with StudyFolder(Path("out")).claimed(running, running.cells(), overwrite=False):
-        write(datasets={"a": {"preset": "cbf", "n_timesteps": 12}})
-        assert main(arguments("--seeds", "1", "--overwrite")) == 1
-    assert (
-        "another run is at work on a / fcn / seed 0 with other settings (definition)"
-        in capsys.readouterr().err
+def test_a_save_that_is_killed_leaves_the_old_results_or_the_new():
+    old, new = (
+        xt.compare(cnn(), dataset(), {"m": name}, "rma", keep_attributions=True)
+        for name in ("random", "magnitude")
     )
+    old.save("0")
+    for n in itertools.count():
+        shutil.copytree("0", out := f"{n + 1}")
+        was_killed = killed_at(n, lambda out=out: new.save(out, overwrite=True))
+        loaded = xt.Results.load(out)
+        expected = old if n == 0 else new
+        assert loaded.scores.equals(expected.scores)
+        assert loaded.attributions["m"].equal(expected.attributions["m"])
+        if not was_killed:
+            break
+    assert n > 3
+
+
+@pytest.mark.parametrize("flags", [(), ("--add", "magnitude")], ids=["tuning", "add"])
+def test_a_run_that_is_killed_at_any_write_ends_with_the_same_scores(flags, monkeypatch):
+    monkeypatch.setattr("xts_torch.study.cells.render", lambda *_: b"")  # pictures take long
+    monkeypatch.setattr("xts_torch.study.cells.of_maps", lambda *_: {})
+    monkeypatch.setattr("xts_torch.results.attributions.Examples.plot", lambda _: None)
+    monkeypatch.setattr(xt.Results, "page", lambda *_: b"")
+    x = dataset(20)["x"]
+    write_ts("own.ts", x, [0, 1] * 10)
+    tuned = {"method": "occlusion", "tune": {"window": [1, 4]}}
+    files = {"own": {"train": "own.ts", "test": "own.ts"}}
+    write(
+        datasets=files, methods=[tuned], metrics="ds_zero", n_samples=4, training={"max_epochs": 1}
+    )
+    Path("start").mkdir()
+    if flags:
+        assert main(arguments(out="start")) == 0
+    shutil.copytree("start", "whole")
+    assert main(arguments(*flags, out="whole")) == 0
+    for n in itertools.count():
+        shutil.copytree("start", out := f"out{n}")
+        if not killed_at(n, lambda out=out: main(arguments(*flags, out=out))):
+            break
+        assert main(arguments(*flags, out=out)) == 0
+        assert scores(out).equals(scores("whole"))
+    assert n > 8
 
 
 def test_an_unwritable_folder_is_refused_before_training(capsys):
@@ -161,7 +197,3 @@ def test_awkward_labels_are_kept(methods):
     results.save("out")
     assert scores().equals(results.scores)
     assert results.summary()["method"].tolist() == list(methods)
-    results.scores.to_csv(
-        "out/scores.csv", index=False, lineterminator="\n"
-    )  # as format 1 wrote it
-    assert scores().equals(results.scores)

@@ -45,7 +45,7 @@ def test_the_quickstart_makes_its_point(tmp_path):
     assert pair[references].abs().max() < 0.15 < 0.5 < pair.drop(references).min()
     assert re.search(rf"\nsaliency .* {pair['saliency']:.2f}\n", out)
     assert "\nenergy (reference) " in out
-    assert re.search(r"Leaderboard: selectivity \(higher is better\)\n  1  saliency ", out)
+    assert "under selectivity" in " ".join(out.split())
     assert [line.rpartition(": ")[2][:7] for line in err.splitlines()] == ["started", "finishe"] * 3
     assert {path.name for path in tmp_path.glob("*/*/*")} == {
         "attributions.png",
@@ -53,6 +53,7 @@ def test_the_quickstart_makes_its_point(tmp_path):
         "manifest.json",
         "report.html",
         "scores.csv",
+        "store",
     }
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
 
@@ -128,7 +129,7 @@ def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
 
 
 @pytest.mark.slow
-def test_selections_add_up_and_changed_settings_are_refused(capsys):
+def test_selections_add_up_and_changed_settings_never_show_old_scores(capsys):
     write()
     assert main(arguments("--datasets", "short", "--models", "FCN")) == 0
     assert main(arguments("--dry-run")) == 0
@@ -141,19 +142,19 @@ def test_selections_add_up_and_changed_settings_are_refused(capsys):
         ("short", 0),
     }
 
-    before, old = contents("out"), scores()
-    assert main(arguments("--n-samples", "4")) == 1
-    assert "other settings (n_samples)" in capsys.readouterr().err
+    stored, old = contents("out/store"), scores()
     write(datasets=ONE_SET | {"short": {"preset": "cbf", "n_timesteps": 12}})
-    assert main(arguments("--datasets", "inline")) == 1
-    assert (
-        "short / fcn / seed 0 was run with other settings (definition)" in capsys.readouterr().err
-    )
-    assert contents("out") == before
-
-    assert main(arguments("--datasets", "short", "--overwrite")) == 0
-    assert scores().query("dataset == 'inline'").equals(old.query("dataset == 'inline'"))
+    assert main(arguments("--datasets", "inline", "--seeds", "3")) == 0
+    assert "short / fcn / seed 0 has other settings, and is left out" in capsys.readouterr().err
+    assert set(scores()["dataset"]) == {"inline"}
+    assert main(arguments("--datasets", "short")) == 0
     assert not scores().equals(old)
+
+    write()
+    assert main(arguments("--datasets", "short")) == 0
+    assert "on the stored weights" in capsys.readouterr().err.splitlines()[-1]
+    assert scores().equals(old)
+    assert stored.items() < contents("out/store").items()
 
 
 @pytest.mark.parametrize("name", ["scores.csv", "manifest.json", "report.html"])
@@ -200,7 +201,7 @@ def test_own_models_a_failing_cell_and_awkward_names(capsys, tmp_path):
     assert "=../&lt;script&gt;$x^$ 名" in page
     assert not any(markup in page for markup in ("<script>", "<i>", "http"))
     assert page.count("<img") == page.count('src="data:image/') == 3
-    assert json.loads(Path("out/manifest.json").read_text())["format_version"] == 1
+    assert json.loads(Path("out/manifest.json").read_text())["format_version"] == 2
 
 
 @pytest.mark.parametrize(
@@ -262,10 +263,11 @@ def test_data_sets_from_a_file_beside_the_study():
 def test_the_leaderboard_has_every_method_at_its_defaults():
     study = Study(ROOT / "configs/leaderboard.yaml")
     plan = study.evaluation(study.cells()[0])
-    defaults = EvaluationPlan(list(METHODS), None, Options(n_donors=2)).settings["methods"]
-    assert {name: plan.settings["methods"][name] for name in METHODS} == defaults
+    names = [name for name in METHODS if not name.endswith("_typical")]  # tuning tries those
+    defaults = EvaluationPlan(names, None, Options(n_donors=2)).settings["methods"]
+    assert {name: plan.settings["methods"][name] for name in names} == defaults
     sizes = {k: len(grid) for k, grid in study.grids.candidates.items()}
-    assert set(sizes) == {f"{name}_tuned" for name in METHODS if not METHODS[name].reference}
+    assert set(sizes) == {f"{name}_tuned" for name in names if not METHODS[name].reference}
     assert set(sizes.values()) <= {3, 4}
 
 
@@ -288,8 +290,6 @@ def test_run_study_writes_nothing_unless_asked_and_scores_as_the_command_does():
     resumed = xt.run_study("study.yaml", "out", device="cpu")
     pd.testing.assert_frame_equal(in_memory.scores, resumed.scores, check_exact=True)
     assert str(in_memory) == str(resumed)
-    with pytest.raises(FileExistsError, match="other settings"):
-        xt.run_study(STUDY | {"n_samples": 3}, "out")
 
 
 def test_run_study_warns_of_a_failed_cell_and_raises_if_all_fail():
@@ -309,5 +309,5 @@ def test_the_report_leads_with_the_metric_that_the_study_now_lists_first(capsys)
     assert main(arguments()) == 0
     write(datasets=ONE_SET, metrics=STUDY["metrics"][::-1])
     assert main(arguments()) == main(["report", "out"]) == 0
-    assert re.findall(r"Leaderboard: (\w+)", capsys.readouterr().out) == STUDY["metrics"]
-    assert "<h2>Leaderboard: ds_gaussian" in Path("out/report.html").read_text(encoding="utf-8")
+    assert xt.Results.load("out").verdict().metric == "ds_gaussian"
+    assert "under ds_gaussian" in Path("out/report.html").read_text(encoding="utf-8")

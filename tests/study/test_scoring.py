@@ -1,14 +1,12 @@
 """Sweeps, maps from files, and scores added to a finished study."""
 
 import importlib
-import re
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import yaml
 
 import xts_torch as xt
@@ -52,15 +50,13 @@ def test_new_methods_and_metrics_train_nothing_and_equal_a_whole_run(finished, c
 
 
 @pytest.mark.slow
-def test_changed_scoring_is_refused_and_then_redone_on_the_stored_weights(finished, capsys):
+def test_changed_scoring_is_redone_on_the_stored_weights(finished):
     before = scores()
     write(datasets=ONE_SET, methods=[{"method": "saliency", "sign": "positive"}, "random"])
-    assert main(arguments()) == 1
-    assert "other settings (methods)" in capsys.readouterr().err
-    assert main(arguments("--overwrite")) == 0
+    assert main(arguments()) == 0
     same = (scores()["value"] == before["value"]).groupby(before["method"]).all()
     assert same.to_dict() == {"saliency": False, "random": True}
-    assert main(arguments("--overwrite", "--n-samples", "3")) == 0
+    assert main(arguments("--n-samples", "3")) == 0
     assert scores()["sample"].nunique() == 3
 
 
@@ -71,15 +67,6 @@ def test_a_failed_extension_loses_nothing(finished):
     write(datasets=ONE_SET, methods=[*STUDY["methods"], {"function": "failing.method"}])
     assert main(arguments()) == 1
     assert contents("out/cells") == before
-
-
-@pytest.mark.slow
-def test_without_its_weights_a_cell_is_made_anew_and_says_so(finished, capsys):
-    finished.undo()
-    next(Path("out").glob("cells/*/weights.pt")).unlink()
-    write(datasets=ONE_SET, metrics=[*STUDY["metrics"], "rma"])
-    assert main(arguments()) == 0
-    assert "since weights.pt was gone" in capsys.readouterr().err
 
 
 def test_a_folder_of_format_1_is_extended(monkeypatch):
@@ -117,7 +104,7 @@ def test_a_sweep_is_a_data_set_for_each_value(capsys):
     assert facts["a[sigma=0.5]"] == facts["b[sigma=0.5]"] == facts["c"] != facts["a[sigma=2]"]
     assert main(arguments("--datasets", "a")) == 0
     assert scores()["dataset"].unique().tolist() == list(facts)[:2]
-    assert "\nLeaderboard: auc_pr_norm (higher is better)\n  1  " in capsys.readouterr().out
+    assert "By data set and model" in capsys.readouterr().out
     results = xt.Results.load("out")
     table = results.with_settings(results.performance(), "sigma")
     assert table[["dataset", "sigma"]].drop_duplicates().to_numpy().tolist() == [
@@ -218,11 +205,37 @@ def test_scores_are_redone_when_the_users_code_changes_or_on_request(monkeypatch
 
 
 @pytest.mark.slow
-def test_a_failed_write_names_its_path(monkeypatch, capsys):
-    def full(*_):
-        raise RuntimeError("unexpected pos 64 vs 0")
+def test_an_edit_of_a_helper_or_of_the_model_is_noticed(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    Path("own.py").write_text(
+        "import torch, helper\ndef explain(model, x, target): return helper.weigh(x)\n"
+    )
+    network = (
+        "import torch\nclass Net(torch.nn.Linear):\n"
+        "    def forward(self, x): return super().forward(x.{}(-1))\n"
+    )
+    study = STUDY | {
+        "datasets": ONE_SET,
+        "models": [{"class_path": "net.Net"}],
+        "methods": [{"function": "own.explain"}, "saliency"],
+    }
+    seen = []
+    for weigh, pool in [("x.abs()", "amax"), ("(-x).relu()", "amax"), ("(-x).relu()", "amin")]:
+        Path("helper.py").write_text(f"def weigh(x): return {weigh}\n")
+        Path("net.py").write_text(network.format(pool))
+        for name in ("own", "helper", "net"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        importlib.invalidate_caches()
+        seen.append(xt.run_study(study, "out").scores)
+        assert seen[-1].equals(xt.run_study(study).scores)
+    assert not seen[0].equals(seen[1])
+    assert not seen[1].equals(seen[2])
 
-    monkeypatch.setattr(torch, "save", full)
-    write(datasets=ONE_SET)
-    assert main(arguments()) == 1
-    assert re.search(r"unexpected pos.*out.cells.inline-fcn", capsys.readouterr().err)
+
+@pytest.mark.slow
+def test_a_second_add_keeps_the_first_and_a_removed_method_goes(finished):
+    assert main(arguments("--add", "occlusion")) == main(arguments("--add", "magnitude")) == 0
+    write(datasets=ONE_SET, methods=["saliency"])
+    assert main(arguments()) == 0
+    assert set(scores()["method"]) == {"saliency", "occlusion", "magnitude"}

@@ -9,7 +9,6 @@ import torch
 import xts_torch as xt
 from tests.helpers import ONE_SET, ROOT, STUDY, arguments, dataset, scores, task, write, write_ts
 from xts_torch.cli import main
-from xts_torch.results.record import Run
 from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Study
 from xts_torch.study.runner import choose_from
@@ -91,7 +90,7 @@ def test_a_method_is_added_on_the_published_weights(capsys):
     assert main(arguments("--add", "own_method.size")) == 0
     said = capsys.readouterr()
     assert said.err.count(": finished in") == said.err.count("on the stored weights") == 1
-    assert "size" in said.out.partition("Leaderboard")[2]
+    assert "\nsize " in said.out
     others = scores().query("method != 'size'").reset_index(drop=True)
     pd.testing.assert_frame_equal(others, scores("first"))
 
@@ -101,19 +100,16 @@ def test_a_method_is_added_on_the_published_weights(capsys):
 def test_a_published_cell_is_scored_again(name):
     path, folder = ROOT / f"configs/{name}.yaml", StudyFolder(Path("out"))
     folder.unpack(Study(path).published)
-    study = Study(path, v1_defaults=folder.has_v1_defaults)
-    choose_from(study, folder)
-    cell, labels = study.cells()[0], ["saliency", {"method": "occlusion", "window": 1}, "random"]
+    choose_from(study := Study(path), folder)
+    assert all(folder.is_finished(study, cell) for cell in study.cells())
+    cell, labels = study.cells()[0], ["saliency", "occlusion", "random"]
     stored = xt.Results.load(folder.cell_path(cell))
-    assert not study.differences(run := Run(**stored.settings))
-    assert not study.lacks(run)
 
     info, architecture = study.info[cell.dataset], study.models[cell.model]
     network = architecture.build(info)
     network.load_state_dict(torch.load(folder.cell_path(cell) / "weights.pt"))
     options = {key: stored.settings[key] for key in ("outputs", "domain") if key in stored.settings}
     options |= {"donors": study.split(cell, "train"), "n_donors": 2, "output": info.output}
-    options |= {"sign": "abs", "select": "first"}
     test, metrics = study.split(cell, "test"), ["selectivity", "faithfulness"]
     again = xt.compare(network, test, labels, metrics, n_samples=32, **options).summary()
     expected = again[["method", "metric"]].merge(stored.summary())
@@ -123,3 +119,12 @@ def test_a_published_cell_is_scored_again(name):
 
 def test_what_is_published_is_small():
     assert sum(path.stat().st_size for path in (ROOT / "configs/published").iterdir()) < 5e6
+
+
+@pytest.mark.slow
+def test_a_tuned_study_run_seed_by_seed_equals_the_whole():
+    tuned = {"method": "occlusion", "tune": {"window": [1, 2, 3, 4, 5, 6]}}
+    write(datasets=ONE_SET, methods=[tuned], seeds=[0, 1])
+    assert main(arguments("--seeds", "0")) == main(arguments("--seeds", "1")) == 0
+    assert main(arguments(out="whole")) == 0
+    assert scores().equals(scores("whole"))

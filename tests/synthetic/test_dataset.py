@@ -7,10 +7,10 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
-from xts_torch.data.synthetic import drawing
 
 import xts_torch as xt
 from tests.helpers import Operations, dataset, every_component, generator_states, task
+from xts_torch.synthetic import drawing
 
 
 def assert_same(got, expected):

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from xts_torch.core.batch import Layout
+from xts_torch.data.recording import Recording
 
 EPSILON = 1e-10
 Item = TypeVar("Item")
@@ -117,10 +118,12 @@ class TSDataset(Dataset[Item]):
 
     Attributes:
         fields: Internal: what `columns` can give, such as `x`, `y`, `mask` and `twin`.
+        keeps_precision: Internal: whether it can also give `precise`, the user's own values of x.
     """
 
     layout: Layout
     fields: frozenset[str]
+    keeps_precision = False
 
     @property
     def data_format(self) -> str:
@@ -133,6 +136,10 @@ class TSDataset(Dataset[Item]):
     def columns(self, names: Sequence[str], rows: Any) -> dict[str, Tensor]:
         """Internal: return some of the `fields` for some rows. Series are `(n, C, T)`."""
         raise NotImplementedError
+
+    def windows(self, rows: Any) -> Recording | None:
+        """Internal: return where some samples lie, if they are windows of a recording."""
+        return None
 
     def describe(self) -> dict[str, Any]:
         """Internal: return what identifies the data, for the record of a run."""

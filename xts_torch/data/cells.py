@@ -83,7 +83,9 @@ def as_number(text: str) -> float | None:
 
 def is_numeral(text: str) -> bool:
     """Tell whether a cell holds a number with any marks, or stands for a missing one."""
-    return as_number(text) is not None or bool(re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", text))
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    marked = r"[-+]?(\d{1,3}( \d{3})+([.,]\d+)?|[\d.,]*\d)([eE][-+]?\d+)?"
+    return as_number(text) is not None or bool(re.fullmatch(marked, text))
 
 
 def not_a_number(text: str) -> str:

@@ -23,8 +23,7 @@ from xts_torch.core.tensors import (
     resolve_indices,
 )
 from xts_torch.data.base import TSDataset
-from xts_torch.data.recorded import RecordedTSDataset
-from xts_torch.synthetic.dataset import SyntheticTSDataset
+from xts_torch.data.recording import Array, Recording
 
 LABELLED = ("y", *MASKS, "frequency_mask")
 PRECISE = "precise"  # wanted by an estimator: x in the precision that the user gave
@@ -51,7 +50,7 @@ def read(
     layout = layout_of(dataset, data_format)
     if _is_unchanged(dataset):
         names = ours & {"x", "length", *wanted}
-        if PRECISE in wanted and isinstance(whole, RecordedTSDataset):
+        if PRECISE in wanted and whole.keeps_precision:
             names = names - {"x"} | {PRECISE}
         found = whole.columns(sorted(names), places)
         found = {"x" if name == PRECISE else name: column for name, column in found.items()}
@@ -87,20 +86,15 @@ def read_labels(dataset: Any, rows: Sequence[int]) -> Tensor | None:
 
 def rows_apart(dataset: Any) -> list[int] | None:
     """Return as many rows as share no point, if the samples are windows that overlap."""
-    whole, places = underlying(dataset, range(len(dataset)))
-    if not (isinstance(whole, RecordedTSDataset) and whole.cutting.window):
-        return None
-    order = np.argsort(places, kind="stable")
-    return sorted(order[whole.recording[np.asarray(places)[order]].rows_apart()].tolist())
+    order, part = _windows_in_order(dataset, range(len(dataset)))
+    return None if part is None else sorted(order[part.rows_apart()].tolist())
 
 
 def overlap_blocks(dataset: Any, rows: Sequence[int]) -> dict[int, int]:
     """Group overlapping windows into blocks that are nearly independent. Without any, give none."""
-    whole, places = underlying(dataset, rows)
-    if not isinstance(whole, RecordedTSDataset):
+    order, part = _windows_in_order(dataset, rows)
+    if part is None:
         return {}
-    order = np.argsort(places, kind="stable")
-    part = whole.recording[np.asarray(places)[order]]
     starts, ends = part.starts, part.ends
     runs = np.append(0, starts[1:] >= ends[:-1]).cumsum()
     if runs[-1] == len(rows) - 1:
@@ -113,6 +107,13 @@ def overlap_blocks(dataset: Any, rows: Sequence[int]) -> dict[int, int]:
     pieces = offsets * counts // extents
     numbers = np.append(0, (np.diff(runs) != 0) | (np.diff(pieces) != 0)).cumsum()
     return dict(zip(np.asarray(rows)[order].tolist(), numbers.tolist(), strict=True))
+
+
+def _windows_in_order(dataset: Any, rows: Sequence[int]) -> tuple[Array, Recording | None]:
+    """Return the order of the rows in time and, if they are windows, where they lie."""
+    whole, places = underlying(dataset, rows)
+    order = np.argsort(places, kind="stable")
+    return order, whole.windows(np.asarray(places)[order]) if is_ours(whole) else None
 
 
 def runs_of_one_shape(dataset: Any, rows: Sequence[int]) -> list[Sequence[int]]:
@@ -193,7 +194,7 @@ def _is_unchanged(dataset: Any) -> bool:
     """Tell whether the samples are ours as they are. A subclass may change them."""
     if type(dataset) is Subset:
         return _is_unchanged(dataset.dataset)
-    return type(dataset) in (SyntheticTSDataset, RecordedTSDataset)
+    return TSDataset in type(dataset).__bases__
 
 
 def _collated(dataset: Any, rows: Sequence[int]) -> dict[str, Any]:

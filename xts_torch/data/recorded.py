@@ -66,6 +66,8 @@ class RecordedTSDataset(TSDataset[Any]):
         (['run', 'walk'], [1, 0], tensor([[4., 5., 0.]]), [3, 2])
     """
 
+    keeps_precision = True
+
     def __init__(
         self,
         X: TensorLike | Sequence[TensorLike] | Recording,
@@ -302,6 +304,9 @@ class RecordedTSDataset(TSDataset[Any]):
         names = dataclasses.replace(recording.names, classes=names.classes, ranks=names.ranks)
         changed = recording.changed(by_step=by_step, by_sample=by_sample, names=names)
         return self._holding(changed, self.n_timesteps if "length" in self.fields else None)
+
+    def windows(self, rows: Any) -> Recording | None:
+        return self.recording[rows] if self.cutting.window else None
 
     def columns(self, names: Sequence[str], rows: Any) -> dict[str, Tensor]:
         part = self.recording[rows.numpy() if isinstance(rows, Tensor) else rows]

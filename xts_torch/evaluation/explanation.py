@@ -36,7 +36,7 @@ _N_NEAREST = 3
 
 def stretches_of(changed: Tensor) -> Tensor:
     """Return each run of marked steps in `(C, T)` as a box."""
-    edges = torch.nn.functional.pad(changed.int(), (1, 1)).diff().nonzero().view(-1, 4)
+    edges = torch.nn.functional.pad(changed.int(), (1, 1)).diff().nonzero().reshape(-1, 4)
     channel, start, _, stop = edges.unbind(1)
     return torch.stack([channel, channel + 1, start, stop], 1)
 

@@ -174,6 +174,14 @@ class AttributionCallback(Callback):
     def state_dict(self) -> dict[str, Any]:
         return to_state(self._history)
 
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # Version 0.1 listed its `ceiling` among the methods of the key.
+        states = checkpoint.get("callbacks", {})
+        for key in [key for key in states if key.replace(", 'ceiling']", "]") == self.state_key]:
+            states.setdefault(self.state_key, states[key])
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # `trainer.test(ckpt_path="best")` must not cut the history back to the best epoch.
         if self._stage == "fit" or self._history.empty:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from xts_torch.core import intervals
 from xts_torch.core.errors import choose, collect_warnings, warn
 from xts_torch.core.intervals import (
     ANYWHERE,

@@ -15,7 +15,6 @@ from xts_torch.core.errors import choose
 from xts_torch.core.schema import Positive, known_keys, parse
 from xts_torch.core.tensors import resolve_indices
 from xts_torch.data.reading import read, require_dataset, rows_apart
-from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.synthetic.components import gaussian_pulse, seasonal
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 from xts_torch.synthetic.distributions import Choice
@@ -258,6 +257,7 @@ def plant(
 
     Examples:
         >>> import torch
+        >>> from xts_torch import RecordedTSDataset
         >>> own = RecordedTSDataset(torch.randn(10, 3, 50), [0, 1] * 5)
         >>> plant(own)["pulse_not_sine"].build()[0].mask.sum().item()
         10
@@ -274,6 +274,8 @@ def plant(
             f"data: planting needs {2 * _SHORTEST_WINDOW} steps or more, got {n_steps}"
         )
     series = [x[:, :k] for x, k in zip(batch.x.cpu(), lengths, strict=True) if k >= n_steps]
+    from xts_torch.data.recorded import RecordedTSDataset  # pandas loads slowly
+
     signal = recordings(RecordedTSDataset(series, None), standardize=False)
     deviations = signal.params["source"].deviations
     place: dict[str, Any] = {

@@ -16,10 +16,7 @@ from xts_torch.core.errors import DefinitionError, choose, collect_warnings, loc
 from xts_torch.core.schema import Index, Positive, known_keys, name_of, parse
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import as_tensor, send
-from xts_torch.data.cells import file_hash
-from xts_torch.data.files import is_table, read_file, recording_of
 from xts_torch.data.layout import Columns, TableLayout
-from xts_torch.data.recorded import Missing, RecordedTSDataset
 from xts_torch.data.recording import Recording, complete_series, content_hash
 from xts_torch.synthetic.distributions import Bounded
 from xts_torch.synthetic.pool import RecordingPool, find
@@ -136,6 +133,8 @@ def register_component_generator(
 
 
 def _file(source: Any) -> tuple[Path, str]:
+    from xts_torch.data.cells import file_hash  # pandas loads slowly
+
     """Return a file's path and hash; `to_config` writes both, and the hash then has to hold."""
     given = (
         known_keys("key", source, ("path", "sha256"))
@@ -151,6 +150,9 @@ def _file(source: Any) -> tuple[Path, str]:
 
 
 def _in_memory(source: Any, layout: TableLayout | None, missing: str) -> Recording:
+    from xts_torch.data.files import recording_of
+    from xts_torch.data.recorded import RecordedTSDataset
+
     if isinstance(source, RecordedTSDataset):
         return source.apart()
     if layout is not None:
@@ -164,6 +166,9 @@ def _in_memory(source: Any, layout: TableLayout | None, missing: str) -> Recordi
 
 
 def _load(params: dict[str, Any]) -> dict[str, Any]:
+    from xts_torch.data.files import is_table, read_file
+    from xts_torch.data.recorded import Missing
+
     """Replace `source` by the recordings themselves."""
     source, holdout = params["source"], params["holdout"] or _HOLDOUT
     if params["columns"] and params["channels"]:
