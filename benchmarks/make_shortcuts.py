@@ -7,6 +7,7 @@ It reads the data from the package aeon. Trained networks and finished cases are
 
 import json
 from contextlib import suppress
+from functools import partial
 from itertools import product
 
 import pandas as pd
@@ -19,6 +20,7 @@ from benchmarks.tasks import KEPT, archive, trained
 
 SETS = ["GunPoint", "ItalyPowerDemand", "BasicMotions", "ArrowHead", "OSULeaf", "ACSF1"]
 ARTEFACTS = ["fixed spike", "moving spike", "tone", "offset", "extra noise"]
+SEED = 1  # of the training
 TONE, CLASS = 0.23, 1  # in cycles a step; and the class that gets the artefact
 
 
@@ -37,12 +39,10 @@ def planted(x, rows, artefact, seed):
         added = 4.0 * ((steps >= start) & (steps < start + width))
     elif artefact == "tone":
         added = torch.sin(2 * torch.pi * (TONE * steps + torch.rand(n, 1, generator=generator)))
+    elif artefact == "offset":
+        added = torch.tensor(1.5)
     else:
-        added = (
-            torch.tensor(1.5)
-            if artefact == "offset"
-            else 0.7 * torch.randn(n, n_steps, generator=generator)
-        )
+        added = 0.7 * torch.randn(n, n_steps, generator=generator)
     x = x.clone()
     x[:, 0] += added * rows[:, None]
     return x
@@ -87,7 +87,7 @@ def gradient_penalty(region):
     return penalty
 
 
-def case(name, kind, artefact, cure=True):
+def case(name, kind, artefact):
     (x, y), (test, truth) = archive(name)
     n_steps, n_classes, label = x.shape[-1], int(y.max()) + 1, f"{name}-{artefact}"
     train = TensorDataset(planted(x, y == CLASS, artefact, 0), y)
@@ -97,18 +97,15 @@ def case(name, kind, artefact, cure=True):
     def accuracy(network):
         return (network(moved).argmax(1) == truth).float().mean().item()
 
+    fit = partial(trained, kind, n_classes=n_classes, seed=SEED)
     models = {
-        "planted": trained(kind, train, n_classes, label),
-        "clean": trained(kind, TensorDataset(x, y), n_classes, f"{name}-clean"),
+        "planted": fit(train, name=label),
+        "clean": fit(TensorDataset(x, y), name=f"{name}-clean"),
     }
     for trained_on, network in models.items():
         others = network(test).argmax(1) != CLASS
-        reliance = (
-            (network(planted(test, others, artefact, 3)).argmax(1) == CLASS)[others]
-            .float()
-            .mean()
-            .item()
-        )
+        answers = network(planted(test, others, artefact, 3)).argmax(1)
+        reliance = (answers[others] == CLASS).float().mean().item()
         found = None
         with suppress(ValueError):  # a network may give nearly all series one answer
             found = next(
@@ -120,17 +117,13 @@ def case(name, kind, artefact, cure=True):
             "found": str(found),
             "named": bool(found and names(found, artefact, n_steps)),
         }
-        if cure and trained_on == "planted" and reliance >= 0.8:
+        if trained_on == "planted" and reliance >= 0.8:
             row["shortcut"] = row["shuffled"] = row["penalty"] = accuracy(network)
             row["clean"] = (models["clean"](test).argmax(1) == truth).float().mean().item()
             if found and not found.width:
-                row["shuffled"] = accuracy(trained(kind, xt.Shuffled(train, found), n_classes))
+                row["shuffled"] = accuracy(fit(xt.Shuffled(train, found)))
             if region := true_region(artefact, n_steps):
-                row["penalty"] = accuracy(
-                    trained(
-                        kind, train, n_classes, f"{label}-penalty", penalty=gradient_penalty(region)
-                    )
-                )
+                row["penalty"] = accuracy(fit(train, penalty=gradient_penalty(region)))
         yield row
 
 

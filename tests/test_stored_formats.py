@@ -191,7 +191,7 @@ def test_a_checkpoint_with_the_default_metrics_of_its_day_restores_its_history()
 @pytest.mark.filterwarnings("ignore")
 def test_a_checkpoint_keeps_the_old_faithfulness_apart_from_the_new():
     callback = xt.AttributionCallback(
-        metrics=["faithfulness", "rma"], n_samples=3, prefix="ceiling"
+        dataset(), metrics=["faithfulness", "rma"], n_samples=3, prefix="ceiling"
     )
     trainer(callback, max_epochs=3).fit(
         Module(), loader(), loader(), ckpt_path=ASSESSED / "callback.ckpt"

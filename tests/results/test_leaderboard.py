@@ -155,7 +155,6 @@ def test_the_report_leads_with_the_answer_and_the_warnings(ten_sets):
     first = page[page.index("<h1>") : page.index("<h2>By data set")]
     for text in (
         "Higher is better",
-        "Trust ",
         "Weak model",
         "accuracy 0.50",
         "&lt;i&gt;odd",

@@ -1,7 +1,6 @@
 """Say what a model relies on for each class."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -24,7 +23,6 @@ from xts_torch.evaluation.search import (
     Swaps,
     at_events,
     candidates,
-    event_widths,
     locate,
 )
 from xts_torch.plots.attributions import Contrast
@@ -188,8 +186,6 @@ def _measured(
         for rows in (swaps.members, swaps.others)
     )
     events = locate(swaps, others, members, region, candidate.both_ways) if region.width else []
-    for width, one in itertools.product(event_widths(n_steps, region.width or n_steps), events):
-        one.narrow(width)
 
     def share(into: Tensor, source: Tensor, wanted: Tensor | int) -> float:
         swap = at_events(events, into, source) if events else region.swap

@@ -1,6 +1,7 @@
 """Search for the smallest regions that carry a class."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ _SHRINK = 0.7  # from one width of a moving event to the next
 Span = tuple[int, int]
 
 ENOUGH = 0.9  # the transfer that a region must keep
+_AS_WELL = 0.75  # the transfer at which something else does about as well
 _N_PAIRS = 32
 _SMALL = 0.5  # of a channel
 _MATTERS = 0.25  # of the effect of the best channel, step or bin
@@ -172,16 +174,39 @@ def candidates(swaps: Swaps) -> list[Candidate]:
     found = [_smallest(swaps, stretch, n_steps)]
     if found[0].size > 1 / 8:
         found += _event(swaps, channels, found[0].size)
-    small = [one for one in found if one.size <= _SMALL]
+    small = sorted((one for one in found if one.size <= _SMALL), key=lambda one: one.size)
     if swaps.series.valid is None:
-        frequencies = _smallest(swaps, band, n_steps // 2 + 1)
-        if frequencies.size <= _SMALL or (
-            frequencies.region.bins(n_steps)[0] > 0 and not channels.channels
-        ):
-            small.append(frequencies)
+        # The slowest waves hold a series' shape, and could make up for half of a wide band.
+        n_bins = n_steps // 2 + 1
+        fast = max(1, n_bins // 10), n_bins
+        is_fast = swaps.transfer(band(fast).swap, *swaps.pairs(_N_PAIRS))[0] >= ENOUGH
+        waves = _smallest(swaps, band, n_bins, fast[0] if is_fast else 0)
+        if waves.size <= _SMALL or is_fast:
+            is_smallest = not small or waves.size < small[0].size
+            is_first = is_smallest or _is_steady(swaps, waves.region, small[0].region)
+            small.insert(0 if is_first else 1, waves)
     if not small and len(channels.channels or range(n_channels)) <= n_channels / 2:
         return [Candidate(channels, 1)]
-    return sorted(small, key=lambda one: one.size)
+    return small
+
+
+def _is_steady(swaps: Swaps, band: Region, place: Region) -> bool:
+    """Tell whether a stretch or an event is only a piece of waves that last the whole series.
+
+    Then the waves outside it transfer too, once random phases have spread them over the series.
+    """
+    (into, source), n_steps = swaps.pairs(_N_PAIRS), swaps.series.x.shape[-1]
+    blank = torch.zeros_like(swaps.series.x[into])
+    swap: Swap = place.swap
+    if place.width:
+        swap = at_events(locate(swaps, into, source, place, False), into, source)
+    margin = max(2, n_steps // 25)
+    outside = 1 - torch.max_pool1d(swap(blank, blank + 1), 2 * margin + 1, 1, margin)
+    share = outside.mean(-1, keepdim=True).clamp(min=1 / n_steps)
+    spectrum = torch.fft.rfft(band.swap(blank, swaps.filled(source)) * outside / share.sqrt())
+    angles = swaps.rng.uniform(0, 2 * np.pi, (len(into), 1, spectrum.shape[-1]))
+    waves = torch.fft.irfft(spectrum * torch.from_numpy(np.exp(1j * angles)).to(spectrum), n_steps)
+    return swaps.transfer(lambda x, _: band.swap(x, waves), into, source)[0] >= _AS_WELL
 
 
 def _channels(swaps: Swaps) -> Region:
@@ -208,9 +233,9 @@ def _channels(swaps: Swaps) -> Region:
     return Region()
 
 
-def _smallest(swaps: Swaps, region: Callable[[Span], Region], n: int) -> Candidate:
+def _smallest(swaps: Swaps, region: Callable[[Span], Region], n: int, first: int = 0) -> Candidate:
     """Cut a span of `n` steps or bins down while it transfers, and then restore what matters."""
-    start, stop = 0, n
+    start, stop = first, n
     while stop - start > 1:
         pairs = swaps.pairs(_N_PAIRS)
         for cut in sorted({max(1, (stop - start) // part) for part in (2, 5, 10)}, reverse=True):
@@ -222,11 +247,11 @@ def _smallest(swaps: Swaps, region: Callable[[Span], Region], n: int) -> Candida
         else:
             break
     if stop - start <= _SMALL * n:
-        start, stop = _grown(swaps, region, (start, stop), n)
+        start, stop = _grown(swaps, region, (start, stop), (first, n))
     return Candidate(region((start, stop)), (stop - start) / n)
 
 
-def _grown(swaps: Swaps, region: Callable[[Span], Region], span: Span, n: int) -> Span:
+def _grown(swaps: Swaps, region: Callable[[Span], Region], span: Span, limits: Span) -> Span:
     """Add the neighbours that also speak for the class. A model could learn them in its place."""
     into, source = swaps.pairs(_N_PAIRS // 2)
     before = float(swaps.answers(into, swaps.series.x[into])[1].mean())
@@ -238,10 +263,10 @@ def _grown(swaps: Swaps, region: Callable[[Span], Region], span: Span, n: int) -
         )
 
     ends, least = list(span), _MATTERS * effect(*span)
-    for side, limit in ((0, 0), (1, n)):
+    for side, limit in enumerate(limits):
         size = span[1] - span[0]
         while size and ends[side] != limit:
-            further = min(n, max(0, ends[side] + (size if side else -size)))
+            further = min(limits[1], max(limits[0], ends[side] + (size if side else -size)))
             near, far = ends[side], (ends[side] + further + side) // 2
             # Its outer half must matter too, or the span would overshoot.
             parts = [sorted((near, further)), sorted((far, further))]
@@ -269,7 +294,7 @@ def _event(swaps: Swaps, channels: Region, fixed_size: float) -> list[Candidate]
             continue
         # It is no event of this class if other windows do as well, or if the receivers' own does.
         elsewhere = best[1][1] if both_ways else best[1][0]
-        if swaps.transfer(elsewhere, into, source if both_ways else source.roll(1))[0] > 0.75:
+        if swaps.transfer(elsewhere, into, source if both_ways else source.roll(1))[0] > _AS_WELL:
             return []
         return [
             Candidate(dataclasses.replace(channels, width=best[0]), best[0] / n_steps, both_ways)
@@ -278,8 +303,12 @@ def _event(swaps: Swaps, channels: Region, fixed_size: float) -> list[Candidate]
 
 
 def locate(
-    swaps: Swaps, into: torch.Tensor, source: torch.Tensor, channels: Region, both_ways: bool
+    swaps: Swaps, into: Tensor, source: Tensor, region: Region, both_ways: bool
 ) -> list[Events]:
-    """Begin to look for an event in each source and, `both_ways`, in each receiver."""
-    events = [Events(swaps, source, channels, 1)]
-    return [*events, Events(swaps, into, channels, -1)] if both_ways else events
+    """Find an event of the region's width in each source and, `both_ways`, in each receiver."""
+    events, n_steps = [Events(swaps, source, region, 1)], swaps.series.x.shape[-1]
+    if both_ways:
+        events.append(Events(swaps, into, region, -1))
+    for width, one in itertools.product(event_widths(n_steps, region.width or n_steps), events):
+        one.narrow(width)
+    return events
