@@ -17,6 +17,7 @@ from torch.utils.data import TensorDataset
 import xts_torch as xt
 from benchmarks.pages import REPORTS, fill
 from benchmarks.tasks import KEPT, archive, trained
+from xts_torch.core.streams import digest
 
 SETS = ["GunPoint", "ItalyPowerDemand", "BasicMotions", "ArrowHead", "OSULeaf", "ACSF1"]
 ARTEFACTS = ["fixed spike", "moving spike", "tone", "offset", "extra noise"]
@@ -121,9 +122,13 @@ def case(name, kind, artefact):
             row["shortcut"] = row["shuffled"] = row["penalty"] = accuracy(network)
             row["clean"] = (models["clean"](test).argmax(1) == truth).float().mean().item()
             if found and not found.width:
-                row["shuffled"] = accuracy(fit(xt.Shuffled(train, found)))
+                row["shuffled"] = accuracy(
+                    fit(xt.Shuffled(train, found), name=f"{label}-{digest(str(found))}")
+                )
             if region := true_region(artefact, n_steps):
-                row["penalty"] = accuracy(fit(train, penalty=gradient_penalty(region)))
+                row["penalty"] = accuracy(
+                    fit(train, name=f"{label}-penalty", penalty=gradient_penalty(region))
+                )
         yield row
 
 

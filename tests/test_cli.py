@@ -106,3 +106,16 @@ def test_a_study_prints_its_runtimes_in_milliseconds(capsys):
     table = capsys.readouterr().out.partition(" runtime\n")[2]
     seconds = scores().query("method == 'saliency' and metric == 'runtime'")["value"].median()
     assert float(table.partition(" ms")[0].split()[-1]) == pytest.approx(1000 * seconds, abs=0.006)
+
+
+def test_diagnose_and_explain_write_a_page_and_a_picture(capsys):
+    x = np.random.default_rng(0).normal(size=(80, 1, 30))
+    np.savez("own.npz", X=x, y=np.where(x[:, 0, 5] > 0, "up", "down"))
+    Path("fifth_step.py").write_text("def load(): return lambda x: 9 * x[:, 0, 5]\n")
+    shared = ["own.npz", "--model", "fifth_step:load"]
+    assert main(["diagnose", *shared]) == main(["explain", *shared, "--sample", "3"]) == 0
+    out = " ".join(capsys.readouterr().out.split())
+    assert out.count("rests on the stretch at step 5") == 3
+    assert Path("own.html").read_text(encoding="utf-8").count("<img") == 2
+    assert Path("own-3.png").read_bytes().startswith(b"\x89PNG")
+    assert main(["diagnose", *shared]) == main(["explain", *shared, "--sample", "80"]) == 1

@@ -117,7 +117,7 @@ def _diagnosis(
         if counts[target] < _FEWEST:
             unexplained[target] = f"Too few series get the answer {title} to say what it rests on."
             continue
-        own = candidates(swaps[searched]) if regions is None else map(Candidate, regions)
+        own = candidates(swaps[searched]) if regions is None else map(Candidate.given, regions)
         found = [_measured(swaps[measured], one, labels[measured], title, names) for one in own]
         if regions is not None:
             by_class.append(sorted(found, key=lambda one: -one.finding.transfer))
@@ -185,7 +185,7 @@ def _measured(
         rows[: max(_MOST_PAIRS, int((rows < len(sample)).sum()))]
         for rows in (swaps.members, swaps.others)
     )
-    events = locate(swaps, others, members, region, candidate.both_ways) if region.width else []
+    events = locate(swaps, others, members, candidate)
 
     def share(into: Tensor, source: Tensor, wanted: Tensor | int) -> float:
         swap = at_events(events, into, source) if events else region.swap
@@ -199,7 +199,9 @@ def _measured(
         region.describe(names, n_steps),
         f"{transfer:.0%} [{100 * low:.0f}, {100 * high:.0f}]",
     )
-    if candidate.size:
+    if candidate.signs == (-1,):
+        text = f"The answer {title} rests on the absence of {what}. Taking it out of other series "
+    elif candidate.size:
         text = f"The answer {title} rests on {what}. Moving only that into other series "
     else:
         text = f"Moving {what} from series with the answer {title} into others "
@@ -217,4 +219,5 @@ def _measured(
     windows = events[0].marks(members[:_N_SHOWN]).any(1).cpu() if events else None
     finding = Finding(swaps.target, region, transfer, low, high, accuracy, text)
     size = candidate.size * len(region.channels or range(n_channels))
+    size = math.inf if candidate.signs == (-1,) else size  # the event comes before its absence
     return _Measured(finding, Contrast(title, region, own, other, windows), size)

@@ -150,12 +150,16 @@ class Candidate:
     """A region, with its `size` as a share of its channels; 0 if the user chose it.
 
     Attributes:
-        both_ways: For a moving event, whether the other classes have one too, which must go.
+        signs: Who has a moving event: 1 stands for the class, and -1 for the other classes.
     """
 
     region: Region
     size: float = 0
-    both_ways: bool = False
+    signs: tuple[int, ...] = ()
+
+    @classmethod
+    def given(cls, region: Region) -> "Candidate":
+        return cls(region, 0, (1,) if region.width else ())
 
 
 def candidates(swaps: Swaps) -> list[Candidate]:
@@ -181,30 +185,36 @@ def candidates(swaps: Swaps) -> list[Candidate]:
         fast = max(1, n_bins // 10), n_bins
         is_fast = swaps.transfer(band(fast).swap, *swaps.pairs(_N_PAIRS))[0] >= ENOUGH
         waves = _smallest(swaps, band, n_bins, fast[0] if is_fast else 0)
-        if waves.size <= _SMALL or is_fast:
-            is_smallest = not small or waves.size < small[0].size
-            is_first = is_smallest or _is_steady(swaps, waves.region, small[0].region)
+        if waves.size <= _SMALL or (is_fast and _is_steady(swaps, waves.region, None)):
+            # An event has slow waves of its own, so a band must show that it is more than those.
+            is_smallest = not small or (waves.size < small[0].size and not small[0].signs)
+            is_first = is_smallest or _is_steady(swaps, waves.region, small[0])
             small.insert(0 if is_first else 1, waves)
     if not small and len(channels.channels or range(n_channels)) <= n_channels / 2:
         return [Candidate(channels, 1)]
     return small
 
 
-def _is_steady(swaps: Swaps, band: Region, place: Region) -> bool:
-    """Tell whether a stretch or an event is only a piece of waves that last the whole series.
+def _is_steady(swaps: Swaps, band: Region, place: Candidate | None) -> bool:
+    """Tell whether waves that last the whole series carry the class, such as a tone or noise.
 
-    Then the waves outside it transfer too, once random phases have spread them over the series.
+    Then those outside a stretch or an event transfer too, once random phases have spread them.
     """
     (into, source), n_steps = swaps.pairs(_N_PAIRS), swaps.series.x.shape[-1]
-    blank = torch.zeros_like(swaps.series.x[into])
-    swap: Swap = place.swap
-    if place.width:
-        swap = at_events(locate(swaps, into, source, place, False), into, source)
+    inside = blank = torch.zeros_like(swaps.series.x[into])
+    if place and place.signs == (-1,):
+        return False
+    if place:
+        events = locate(swaps, into, source, place)
+        inside = (at_events(events, into, source) if events else place.region.swap)(
+            blank, blank + 1
+        )
     margin = max(2, n_steps // 25)
-    outside = 1 - torch.max_pool1d(swap(blank, blank + 1), 2 * margin + 1, 1, margin)
+    outside = 1 - torch.max_pool1d(inside, 2 * margin + 1, 1, margin)
     share = outside.mean(-1, keepdim=True).clamp(min=1 / n_steps)
     spectrum = torch.fft.rfft(band.swap(blank, swaps.filled(source)) * outside / share.sqrt())
     angles = swaps.rng.uniform(0, 2 * np.pi, (len(into), 1, spectrum.shape[-1]))
+    angles[..., 0] = 0  # the level has no phase
     waves = torch.fft.irfft(spectrum * torch.from_numpy(np.exp(1j * angles)).to(spectrum), n_steps)
     return swaps.transfer(lambda x, _: band.swap(x, waves), into, source)[0] >= _AS_WELL
 
@@ -281,8 +291,9 @@ def _grown(swaps: Swaps, region: Callable[[Span], Region], span: Span, limits: S
 def _event(swaps: Swaps, channels: Region, fixed_size: float) -> list[Candidate]:
     """Return the narrowest moving event that transfers, if it is much smaller than a stretch."""
     (into, source), n_steps = swaps.pairs(_N_PAIRS), swaps.series.x.shape[-1]
-    for both_ways in (False, True):
-        events, best = locate(swaps, into, source, channels, both_ways), None
+    signs: tuple[int, ...]
+    for signs in ((1,), (1, -1)):
+        events, best = locate(swaps, into, source, Candidate(channels, 0, signs)), None
         for width in event_widths(n_steps):
             for one in events:
                 one.narrow(width)
@@ -292,23 +303,28 @@ def _event(swaps: Swaps, channels: Region, fixed_size: float) -> list[Candidate]
                 break
         if best is None or best[0] > n_steps * fixed_size / 2.5:
             continue
-        # It is no event of this class if other windows do as well, or if the receivers' own does.
-        elsewhere = best[1][1] if both_ways else best[1][0]
-        if swaps.transfer(elsewhere, into, source if both_ways else source.roll(1))[0] > _AS_WELL:
-            return []
-        return [
-            Candidate(dataclasses.replace(channels, width=best[0]), best[0] / n_steps, both_ways)
-        ]
+        region, size = dataclasses.replace(channels, width=best[0]), best[0] / n_steps
+        if signs == (1,) and swaps.transfer(best[1][0], into, source.roll(1))[0] > _AS_WELL:
+            break  # any other window does as well
+        if signs == (1, -1) and swaps.transfer(best[1][1], into, source)[0] > _AS_WELL:
+            signs = (-1,)  # the class only lacks the others' event
+        if _survive_shifts(swaps, source if 1 in signs else into):
+            return [Candidate(region, size, signs)]
+        break
     return []
 
 
-def locate(
-    swaps: Swaps, into: Tensor, source: Tensor, region: Region, both_ways: bool
-) -> list[Events]:
-    """Find an event of the region's width in each source and, `both_ways`, in each receiver."""
-    events, n_steps = [Events(swaps, source, region, 1)], swaps.series.x.shape[-1]
-    if both_ways:
-        events.append(Events(swaps, into, region, -1))
+def _survive_shifts(swaps: Swaps, rows: Tensor) -> bool:
+    """Tell whether most series keep their answer when shifted, as an event's would."""
+    x, shift = swaps.filled(rows), int(swaps.series.lengths.min()) // 5
+    answers = swaps.answers(rows, torch.cat([x.roll(shift, -1), x.roll(-shift, -1)]))[0]
+    return bool((answers == swaps.classes[rows].repeat(2)).float().mean() > 0.7)
+
+
+def locate(swaps: Swaps, into: Tensor, source: Tensor, event: Candidate) -> list[Events]:
+    """Find the event in each source, in each receiver or in both, as its `signs` say."""
+    region, n_steps = event.region, swaps.series.x.shape[-1]
+    events = [Events(swaps, source if sign > 0 else into, region, sign) for sign in event.signs]
     for width, one in itertools.product(event_widths(n_steps, region.width or n_steps), events):
         one.narrow(width)
     return events
