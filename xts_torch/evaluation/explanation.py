@@ -29,9 +29,8 @@ from xts_torch.predict.predictor import Model, places_among, precision_for
 from xts_torch.predict.prepared import BatchModel, PreparedModel
 from xts_torch.predict.preparing import prepared
 
-_MOST_PASSES = 550
-_N_PARTS = 8  # a stretch is cut in two only by a gap of T / 8 or more
-_N_NEAREST = 3
+_N_NEAREST = 6
+_MOST_PASSES = 300  # for each of those
 
 
 def stretches_of(changed: Tensor) -> Tensor:
@@ -41,9 +40,14 @@ def stretches_of(changed: Tensor) -> Tensor:
     return torch.stack([channel, channel + 1, start, stop], 1)
 
 
+def _least_gap(changed: Tensor) -> float:
+    """Return how many points must be saved, for one more stretch to be worth it."""
+    return max(3, changed.shape[1] / 32)
+
+
 def cost(changed: Tensor) -> float:
     """Count the changed points. Each stretch counts as some more."""
-    return float(changed.sum()) + len(stretches_of(changed)) * changed.shape[1] / _N_PARTS
+    return float(changed.sum()) + len(stretches_of(changed)) * _least_gap(changed)
 
 
 @dataclass
@@ -76,7 +80,7 @@ class Search:
         pieces = []
         for channel, _, start, stop in stretches_of(self.changed).tolist():
             firsts = {start, max(start, stop - size)}
-            if size >= self.changed.shape[1] / _N_PARTS:
+            if size >= _least_gap(self.changed):
                 firsts.update(range(start + size, stop - size, size))
             pieces += [(channel, channel + 1, k, min(stop, k + size)) for k in sorted(firsts)]
         return torch.tensor(pieces, device="cpu").to(self.changed.device)
@@ -87,10 +91,9 @@ class Search:
             return False
         points = box_points(boxes, self.changed)
         alone = self._margins(self.changed & ~points)
-        if not (
-            order := alone.argsort(descending=True, stable=True)[: int((alone >= 0).sum())]
-        ).numel():
+        if not (n_harmless := int((alone >= 0).sum())):
             return False
+        order = alone.argsort(descending=True, stable=True)[:n_harmless]
         trials = self.changed & (points[order].cumsum(0) == 0)
         holds = torch.cat([alone[order[:1]], self._margins(trials[1:])]) >= 0
         self.changed = trials[holds.nonzero()[-1, 0]]

@@ -212,7 +212,11 @@ def _is_steady(swaps: Swaps, band: Region, place: Candidate | None) -> bool:
     margin = max(2, n_steps // 25)
     outside = 1 - torch.max_pool1d(inside, 2 * margin + 1, 1, margin)
     share = outside.mean(-1, keepdim=True).clamp(min=1 / n_steps)
-    spectrum = torch.fft.rfft(band.swap(blank, swaps.filled(source)) * outside / share.sqrt())
+    x = swaps.filled(source)
+    # Waves that are longer than the place would carry its content out of it.
+    if band.bins(n_steps)[-1] * (1 - share.min()) < 1:
+        x = x.where(outside > 0, (x * outside).mean(-1, keepdim=True) / share)
+    spectrum = torch.fft.rfft(band.swap(blank, x) * outside / share.sqrt())
     angles = swaps.rng.uniform(0, 2 * np.pi, (len(into), 1, spectrum.shape[-1]))
     angles[..., 0] = 0  # the level has no phase
     waves = torch.fft.irfft(spectrum * torch.from_numpy(np.exp(1j * angles)).to(spectrum), n_steps)

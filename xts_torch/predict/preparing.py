@@ -169,7 +169,8 @@ def _are_probabilities(outputs: BatchModel, out: Tensor) -> bool:
         far = torch.cat([outputs.raw(x * scale) for scale in (1e4, -1e4)])
     except Exception:  # a model may refuse series that nobody gave it
         return False
-    return in_range(far) and bool(((far - 0.5).abs() > 0.4999).any() & (out > 0).all())
+    is_saturated = ((far - 0.5).abs() > 0.4999).any() & (out > 0).all()
+    return in_range(far) and bool(is_saturated & (torch.cat([out, far]).max() > 0.01))
 
 
 @contextmanager
