@@ -42,11 +42,11 @@ def amplitude(x):
     return torch.fft.rfft(x[:, 1])[:, 20].abs() - 30
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_model_that_reads_one_stretch(seed):
-    region = first(stretch, noise(200, 3, 100, seed=seed), seed=seed).region
+@pytest.mark.parametrize(("start", "stop"), [(40, 50), (0, 3), (55, 90)])
+def test_a_model_that_reads_one_stretch(start, stop):
+    region = first(lambda x: 9 * x[:, 1, start:stop].mean(1), noise(200, 3, 100)).region
     assert region.channels == (1,)
-    assert region.steps == pytest.approx((40, 50), abs=2)
+    assert region.steps == pytest.approx((start, stop), abs=1 + (stop - start) / 5)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,11 @@ def test_a_model_that_reads_one_stretch(seed):
 )
 def test_a_model_that_reads_one_frequency(model, x, frequency):
     assert first(model, x()).region == Region([1], frequencies=(frequency, frequency))
+
+
+def test_in_smooth_series_a_stretch_is_not_called_slow_waves():
+    region = first(stretch, noise(160, 3, 100).cumsum(-1) / 7).region
+    assert region.steps == pytest.approx((40, 50), abs=3)
 
 
 def test_a_model_that_reads_all_of_one_channel():
@@ -144,7 +149,7 @@ def test_a_pipeline_and_a_regression():
     assert 'The answer "faulty" rests on the mean level of' in str(diagnosis)
     finding = first(stretch, noise(200, 3, 100), output="regression")
     assert finding.region.steps == pytest.approx((40, 50), abs=2)
-    assert "a value above" in finding.text
+    assert 'The answer "above ' in finding.text
 
 
 def test_unequal_lengths_leave_bands_out():

@@ -153,8 +153,8 @@ def _in_random_order(model: PreparedModel, pool: DonorPool, position: int) -> Sw
 
 def _titles(model: PreparedModel, names: Names, boundary: float, n_classes: int) -> list[str]:
     if model.kind.has_classes:
-        return [names.quoted_class(k) for k in range(n_classes)]
-    return [f"a value of {boundary:.3g} or less", f"a value above {boundary:.3g}"]
+        return ['"{}"'.format(names.quoted_class(k).strip('"')) for k in range(n_classes)]
+    return [f'"{boundary:.3g} or less"', f'"above {boundary:.3g}"']
 
 
 def _labels(model: PreparedModel, data: Any, swaps: Swaps, position: int) -> Tensor:

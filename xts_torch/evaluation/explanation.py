@@ -349,7 +349,7 @@ def _explanation(
         text += f" With {those} as in {source}, {amount}, the answer is {other}."
         title += f" With the green stretches it is {other}."
     traces = Traces(
-        textwrap.fill(title, 75),
+        textwrap.fill(title, 90),
         x.cpu(),
         maps[:, :length].cpu(),
         found if found is None else found.cpu(),

@@ -21,7 +21,7 @@ Span = tuple[int, int]
 ENOUGH = 0.9  # the transfer that a region must keep
 _AS_WELL = 0.75  # the transfer at which something else does about as well
 _N_PAIRS = 32
-_SMALL = 0.5  # of a channel
+_SMALL, _LONGEST_EVENT = 0.5, 0.2  # of a channel
 _MATTERS = 0.25  # of the effect of the best channel, step or bin
 
 
@@ -186,19 +186,33 @@ def candidates(swaps: Swaps) -> list[Candidate]:
         is_fast = swaps.transfer(band(fast).swap, *swaps.pairs(_N_PAIRS))[0] >= ENOUGH
         waves = _smallest(swaps, band, n_bins, fast[0] if is_fast else 0)
         if waves.size <= _SMALL or (is_fast and _is_steady(swaps, waves.region, None)):
-            # An event has slow waves of its own, so a band must show that it is more than those.
-            is_smallest = not small or (waves.size < small[0].size and not small[0].signs)
-            is_first = is_smallest or _is_steady(swaps, waves.region, small[0])
+            # A stretch or an event has slow waves of its own, so a band must be more than those.
+            is_first = not small or _is_steady(swaps, waves.region, small[0])
             small.insert(0 if is_first else 1, waves)
     if not small and len(channels.channels or range(n_channels)) <= n_channels / 2:
         return [Candidate(channels, 1)]
-    return small
+    return sorted(small, key=lambda one: len(small) > 1 and _reads_more(swaps, one.region))
+
+
+def _reads_more(swaps: Swaps, region: Region) -> bool:
+    """Tell whether anything outside a fixed region moves the model's output."""
+    if region.width:
+        return True
+    if region.steps:
+        start, stop = region.steps
+        spare = (stop - start) // 2 + 1  # the search may have cut a little too much
+        region = dataclasses.replace(region, steps=(max(0, start - spare), stop + spare))
+    into, source = swaps.pairs(_N_PAIRS)
+    x, other = swaps.series.x[into], swaps.filled(source)
+    own, kept, whole = (swaps.answers(into, one)[1] for one in (x, region.swap(other, x), other))
+    return bool((kept - own).abs().mean() > 0.02 * (whole - own).abs().mean())
 
 
 def _is_steady(swaps: Swaps, band: Region, place: Candidate | None) -> bool:
     """Tell whether waves that last the whole series carry the class, such as a tone or noise.
 
-    Then those outside a stretch or an event transfer too, once random phases have spread them.
+    Then those outside a stretch or an event transfer too: as they are, or once random phases have
+    spread them.
     """
     (into, source), n_steps = swaps.pairs(_N_PAIRS), swaps.series.x.shape[-1]
     inside = blank = torch.zeros_like(swaps.series.x[into])
@@ -216,11 +230,15 @@ def _is_steady(swaps: Swaps, band: Region, place: Candidate | None) -> bool:
     # Waves that are longer than the place would carry its content out of it.
     if band.bins(n_steps)[-1] * (1 - share.min()) < 1:
         x = x.where(outside > 0, (x * outside).mean(-1, keepdim=True) / share)
-    spectrum = torch.fft.rfft(band.swap(blank, x) * outside / share.sqrt())
+    waves = band.swap(blank, x) * outside
+    spectrum = torch.fft.rfft(waves / share.sqrt())
     angles = swaps.rng.uniform(0, 2 * np.pi, (len(into), 1, spectrum.shape[-1]))
     angles[..., 0] = 0  # the level has no phase
-    waves = torch.fft.irfft(spectrum * torch.from_numpy(np.exp(1j * angles)).to(spectrum), n_steps)
-    return swaps.transfer(lambda x, _: band.swap(x, waves), into, source)[0] >= _AS_WELL
+    spread = torch.fft.irfft(spectrum * torch.from_numpy(np.exp(1j * angles)).to(spectrum), n_steps)
+    receivers = swaps.series.x[into]
+    trials = [band.swap(receivers, one) for one in ([spread, waves] if place else [spread])]
+    shares = ((swaps.answers(into, one)[0] == swaps.target).float().mean() for one in trials)
+    return any(share >= _AS_WELL for share in shares)
 
 
 def _channels(swaps: Swaps) -> Region:
@@ -305,7 +323,7 @@ def _event(swaps: Swaps, channels: Region, fixed_size: float) -> list[Candidate]
                 best = width, [at_events([one], into, source) for one in events]
             elif width < (best[0] if best else n_steps) / 3:
                 break
-        if best is None or best[0] > n_steps * fixed_size / 2.5:
+        if best is None or best[0] > n_steps * min(_LONGEST_EVENT, fixed_size / 2.5):
             continue
         region, size = dataclasses.replace(channels, width=best[0]), best[0] / n_steps
         if signs == (1,) and swaps.transfer(best[1][0], into, source.roll(1))[0] > _AS_WELL:
