@@ -20,24 +20,22 @@ plugins:
             show_source: false
             inherited_members: true
             merge_init_into_class: true
-            filters: ["!^_", "!^(as_source|function)$"]
+            filters: ["!^_"]
             extensions: [docs/runtime_docs.py]
             docstring_section_style: list
 
 nav:
   - index.md
-  - Assess my model: [assess.md, own_models.md]
-  - Load my data: [loading.md]
-  - Benchmark my method:
-      [tutorial.md, reading_scores.md, comparing.md, studies.md, data.md, real_data.md, audit.md]
+  - Understand my model: [diagnose.md, explain.md, assess.md]
+  - My model and data: [own_models.md, loading.md, forecasts.md]
+  - Data with a known answer: [data.md, presets.md, components.md]
   - Watch training: [lightning.md]
-  - Explain a forecast: [forecasts.md]
+  - Benchmark methods: [tutorial.md, comparing.md, studies.md]
+  - Reference: [attribution.md, metrics.md, api.md, reproducibility.md, xaitimesynth.md, code.md]
   - Reports:
+      - reports/shortcuts.md
+      - reports/validity.md
       - reports/leaderboard.md
-      - reports/carry_over.md
       - reports/class_effects.md
       - reports/published.md
       - reports/performance.md
-  - Reference:
-      [attribution.md, metrics.md, presets.md, components.md, api.md, reproducibility.md,
-       xaitimesynth.md, code.md]

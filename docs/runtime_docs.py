@@ -1,6 +1,6 @@
 """A Griffe extension for the API reference: show each object as it is after import.
 
-The export lists, and some signatures and docstrings, are only completed then.
+The export lists and the components' signatures are only completed then.
 """
 
 import inspect
@@ -29,6 +29,13 @@ def update(member, runtime):
             inspect.getdoc(runtime), parent=member, parser="google", parser_options=OPTIONS
         )
     if member.is_class:
+        for name, method in member.members.copy().items():
+            if (
+                not method.is_alias
+                and method.docstring
+                and method.docstring.value.startswith("Internal")
+            ):
+                member.del_member(name)
         for name, method in member.all_members.items():
             if not name.startswith("_") and inspect.isroutine(getattr(runtime, name, None)):
                 with suppress(griffe.AliasResolutionError):  # inherited from another package

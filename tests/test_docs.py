@@ -20,6 +20,7 @@ from tests.helpers import ROOT, run_python, write_ts
 from xts_torch.cli import _parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TRAINING_PAGES = ("README.md", "tutorial.md")
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -33,6 +34,7 @@ def blocks(page, language):
         ("training_loop", r"normalised AUC-PR +([\d.]+)", 0.5, []),
         ("lightning_callback", r"\n3 +[\d.-]+ +([\d.]+)", 0.2, []),
         ("compare_methods", r"\nocclusion +([\d.]+)", 0.2, []),
+        ("shortcut", r"(?s)near 50 Hz.*accuracy is 0\.0.*accuracy is now (\d\.\d+)", 0.9, []),
         ("multivariate", r"\nintegrated gradients +([\d.]+)", 0.05, ["heat_maps.png"]),
     ],
 )
@@ -49,11 +51,13 @@ def test_an_example_beats_chance_without_warnings_or_stray_files(
     assert [path.name for path in tmp_path.iterdir()] == files
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("error")
+# These are Lightning's own, about its use of torch and about the machine.
+@pytest.mark.filterwarnings("ignore:.*(LeafSpec|many workers|GPU available)")
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] * (page.name in ("tutorial.md", "README.md")))
+        pytest.param(page, marks=pytest.mark.slow if page.name in TRAINING_PAGES else ())
         for page in PAGES
         if blocks(page, "(?:python|yaml)")
     ],

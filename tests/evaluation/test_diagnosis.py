@@ -79,7 +79,9 @@ def test_a_tone_is_not_called_a_stretch_or_an_event():
 
     x = 0.1 * noise(120, 3, 100)
     x[1::2, 1] += 2 * tones(60)
-    assert first(loudest, x).region.frequencies == (0.2, 0.2)
+    tone, absence = diagnose(loudest, x).findings[:2]
+    assert (tone.target, tone.region.frequencies) == (1, (0.2, 0.2))
+    assert "the absence of a wave" in absence.text
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,15 @@ class _Measured(NamedTuple):
     size: float
 
 
+def _is_silent(swaps: Swaps, region: Region) -> bool:
+    """Tell whether the class has far less in a band of waves than nearly all other series."""
+    if not (region.frequencies and region.frequencies[0]):
+        return False
+    x = swaps.series.x
+    power = region.swap(torch.zeros_like(x), x).square().mean((1, 2))
+    return bool(4 * power[swaps.members].median() < power[swaps.others].quantile(0.1))
+
+
 def _measured(
     swaps: Swaps, candidate: Candidate, labels: Tensor, title: str, names: Names
 ) -> _Measured:
@@ -199,7 +208,8 @@ def _measured(
         region.describe(names, n_steps),
         f"{transfer:.0%} [{100 * low:.0f}, {100 * high:.0f}]",
     )
-    if candidate.signs == (-1,):
+    is_absent = candidate.signs == (-1,) or _is_silent(swaps, region)
+    if candidate.size and is_absent:
         text = f"The answer {title} rests on the absence of {what}. Taking it out of other series "
     elif candidate.size:
         text = f"The answer {title} rests on {what}. Moving only that into other series "
@@ -211,13 +221,14 @@ def _measured(
         into = known.repeat(math.ceil(_N_SHUFFLED / len(known)))
         accuracy = share(into, swaps.drawn(sample, len(into)), labels[into])
         before = float((swaps.classes[known] == labels[known]).float().mean())
-        verb = "falls" if round(accuracy, 2) < round(before, 2) else "goes"
-        change = f"{verb} from {before:.2f} to {accuracy:.2f}"
+        old, new = f"{before:.2f}", f"{accuracy:.2f}"
+        change = f"{'falls' if new < old else 'rises'} from {old} to {new}"
+        change = f"stays at {old}" if new == old else change
         text += f" With it shuffled among the series, accuracy {change}."
     parts = (swaps.series[rows[:_N_SHOWN]] for rows in (members, others))
     own, other = (part.padded(part.x, math.nan).float().cpu() for part in parts)
     windows = events[0].marks(members[:_N_SHOWN]).any(1).cpu() if events else None
     finding = Finding(swaps.target, region, transfer, low, high, accuracy, text)
     size = candidate.size * len(region.channels or range(n_channels))
-    size = math.inf if candidate.signs == (-1,) else size  # the event comes before its absence
+    size = math.inf if is_absent else size  # a thing comes before its absence
     return _Measured(finding, Contrast(title, region, own, other, windows), size)
