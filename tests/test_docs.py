@@ -51,9 +51,9 @@ def test_an_example_beats_chance_without_warnings_or_stray_files(
     assert [path.name for path in tmp_path.iterdir()] == files
 
 
-@pytest.mark.filterwarnings("error")
 # These are Lightning's own, about its use of torch and about the machine.
 @pytest.mark.filterwarnings("ignore:.*(LeafSpec|many workers|GPU available)")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "page",
     [

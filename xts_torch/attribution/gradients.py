@@ -62,7 +62,7 @@ def input_x_gradient(inputs: AttributionInput) -> Tensor:
 def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
     n, gauss = options["n_steps"] or _N_STEPS, options["rule"] == "gausslegendre"
     # Gauss-Legendre points are the eigenvalues of an n x n matrix, which is copied once.
-    cure = "Choose fewer" + ", or rule='riemann_middle'" * gauss
+    cure = "Choose fewer" + (", or rule='riemann_middle'" if gauss else "")
     require_memory(16 * n * n if gauss else 128 * n, torch.device("cpu"), f"n_steps={n:,}", cure)
 
 

@@ -328,5 +328,6 @@ def require_match(name: str, shape: tuple[int, ...], other: str, expected: tuple
         swapped = shape == (expected[0], expected[2], expected[1])
         raise ValueError(
             f"{name} and {other} must have the same (samples, channels, steps), got "
-            f"{tuple(shape)} and {tuple(expected)}" + "; give both the same layout" * swapped
+            f"{tuple(shape)} and {tuple(expected)}"
+            + ("; give both the same layout" if swapped else "")
         )

@@ -114,7 +114,9 @@ def _rows(numbered: Iterator[Line], skip: int, empty: list[int]) -> Iterator[Lin
 
 def _marks(lines: list[str], wanted: set[str]) -> tuple[str | None, str]:
     """Return the separator, with None for spaces, and any other mark that ends the lines."""
-    bare = ["".join(line.split('"')[::2]) + "_" * line.endswith('"') for line in lines[-20:]]
+    bare = [
+        "".join(line.split('"')[::2]) + ("_" if line.endswith('"') else "") for line in lines[-20:]
+    ]
 
     def is_usual(mark: str) -> bool:
         return sum(mark in line.rstrip(";,") for line in bare) > len(bare) / 2

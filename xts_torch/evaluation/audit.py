@@ -19,9 +19,7 @@ from xts_torch.predict.predictor import Model
 from xts_torch.predict.preparing import N_ROWS, prepared
 from xts_torch.results.record import Audit
 from xts_torch.synthetic.builder import TimeSeriesBuilder
-from xts_torch.synthetic.dataset import (
-    SyntheticTSDataset,
-)
+from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 _N_SAMPLES = 4000  # to fit the probe, and as many to test it
 _MAX_POINTS = 50_000_000  # large series get fewer samples, so that an audit takes seconds
@@ -61,8 +59,7 @@ def audit(
         raise TypeError(
             "an audit draws series without their features, so it needs a SyntheticTSDataset, a "
             f"builder or a preset's name; got {type(dataset).__name__}"
-            + ". Pass its .dataset"
-            * inner
+            + (". Pass its .dataset" if inner else "")
         )
     if dataset.definition.process:
         raise ValueError(
@@ -203,7 +200,7 @@ def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
             f"The classes have different backgrounds, most clearly in {raw.strongest}, so a model "
             "can be right without looking at the mask. Give all classes the same signals, or make "
             "the difference a feature so that the mask covers it."
-        ) + f" Also prefer {cure}." * sees_features
+        ) + (f" Also prefer {cure}." if sees_features else "")
     return (
         f'normalization="{normalization}" rescales each series by statistics that include its '
         f"feature, which moves the steps outside the mask, most clearly {probe.strongest}. "

@@ -18,13 +18,7 @@ from xts_torch.core.regions import Region
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import read, read_labels, require_dataset, rows_apart
-from xts_torch.evaluation.search import (
-    Candidate,
-    Swaps,
-    at_events,
-    candidates,
-    locate,
-)
+from xts_torch.evaluation.search import Candidate, Swaps, at_events, candidates, locate
 from xts_torch.plots.attributions import Contrast
 from xts_torch.predict.donors import DonorPool, median_boundary
 from xts_torch.predict.isolation import private_generators

@@ -183,7 +183,7 @@ def notes_of(
         by_reason.setdefault(re.sub(r"^\w+ needs", "it needs", why), []).append(label)
     notes = [
         f"{labels[0]} was left out: {why}."
-        + f" The same holds for {listed(labels[1:])}." * (len(labels) > 1)
+        + (f" The same holds for {listed(labels[1:])}." if len(labels) > 1 else "")
         for why, labels in by_reason.items()
     ]
     if model.kind.name != model.predictor.output:

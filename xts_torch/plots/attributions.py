@@ -245,11 +245,7 @@ def plot_attributions(
 
 
 def _draw_attribution(
-    ax: Axes,
-    values: Tensor,
-    mask: Tensor | None,
-    decoys: Tensor | None,
-    names: Names,
+    ax: Axes, values: Tensor, mask: Tensor | None, decoys: Tensor | None, names: Names
 ) -> None:
     if len(values) > 1:
         draw_heat_map(ax, values, mask, decoys, names)

@@ -220,8 +220,11 @@ def as_outputs(out: Any, x: Tensor, kind: OutputKind) -> Tensor:
         raise ValueError(
             f"the model must return one tensor (N, classes) or (N,); for N = {len(x)} it returned "
             f"{got}. Pick what to explain with Predictor(model, forward=lambda model, x: ...)"
-            + ". For logits at each step, pass output='per_step'"
-            * (len(got) == 3 and kind.name == "logits")
+            + (
+                ". For logits at each step, pass output='per_step'"
+                if len(got) == 3 and kind.name == "logits"
+                else ""
+            )
         )
     return send(as_float(out), x.device)
 

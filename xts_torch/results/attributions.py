@@ -262,7 +262,7 @@ class Importance:
             else:
                 has_classes = self.kind.has_classes or len(groups) > 1
                 name = self.names.of_class(number) if has_classes else "all"
-            title = f"{name}, {len(rows)} sample{'s' * (len(rows) > 1)}"
+            title = f"{name}, {len(rows)} sample{'s' if len(rows) > 1 else ''}"
             panels[title] = self.shares[rows.index].mean(0), self.series[rows.index[0]]
         is_forecast = self.kind.has_positions and not self.kind.has_classes
         return plot_shares(panels, self.names, lags=is_forecast and not self.names.spectrum_of)

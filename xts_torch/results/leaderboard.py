@@ -168,7 +168,9 @@ def unranked_sentence(methods: list[str], metric: str) -> str:
     return (
         f"Not ranked, for lack of {metric} on a data set, model or seed that the others have: "
         f"{listed(methods)}."
-    ) * bool(methods)
+        if methods
+        else ""
+    )
 
 
 def warn_unranked(methods: list[str], metric: str) -> None:

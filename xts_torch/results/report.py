@@ -96,9 +96,9 @@ def _over_seeds(
         else:
             text = with_interval(*part.iloc[0][[value, f"{prefix}low", f"{prefix}high"]])
         undefined = int(part["n_undefined"].sum()) if "n_undefined" in part else 0
-        return [
-            {"text": text + f" ({undefined} left out)" * (undefined > 0 and text != "undefined")}
-        ]
+        if undefined and text != "undefined":
+            text += f" ({undefined} left out)"
+        return [{"text": text}]
 
     return per_group(table, keys, reduce)
 

@@ -171,14 +171,7 @@ def correlations(scores: pd.DataFrame, record: Record, a: str, b: str) -> pd.Dat
         if "block" in part:
             blocks = part.groupby("sample")["block"].first()[wide.index.get_level_values("sample")]
             row = over_blocks(
-                row,
-                "correlation",
-                "",
-                (-1, 1),
-                spearman,
-                blocks.to_numpy(),
-                first,
-                second,
+                row, "correlation", "", (-1, 1), spearman, blocks.to_numpy(), first, second
             )
         return [row]
 

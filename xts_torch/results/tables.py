@@ -84,7 +84,9 @@ def means_table(
             f"place of {key}": pd.factorize(table[key], sort=table[key].dtype.kind in "iu")[0]
             for key in axis
         }
-        by = [name for key in axis for name in ["apart"] * (key == "method") + [f"place of {key}"]]
+        by = list(places)
+        if "method" in axis:
+            by.insert(axis.index("method"), "apart")
         return table.assign(**places).sort_values(by).set_index(axis).index.unique()
 
     means, best = (
@@ -124,7 +126,7 @@ def styled(
                     axis=axis,  # type: ignore[arg-type]
                     level=labels.names.index(key),
                 )
-    bold = best.map(lambda is_best: "font-weight: bold" * is_best).to_numpy()
+    bold = best.map(lambda is_best: "font-weight: bold" if is_best else "").to_numpy()
     return styler.format(precision=3, na_rep="--").apply(lambda _: bold, axis=None)
 
 
@@ -197,7 +199,8 @@ def _text(row: dict[Hashable, Any], value: str, ends: list[str], places: int) ->
         return ""
     low, high = [row[end] for end in ends] or [math.nan] * 2
     unproven = row.get("beats_references") is False and not row.get("reference")
-    return with_interval(row[value], low, high, places, places) + " \N{DAGGER}" * unproven
+    text = with_interval(row[value], low, high, places, places)
+    return f"{text} \N{DAGGER}" if unproven else text
 
 
 def with_settings(record: Record, table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

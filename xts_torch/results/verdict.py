@@ -61,7 +61,7 @@ class Findings:
         notes = []
         for sign, what in (("abs", "made absolute"), ("positive", "cut off at 0")):
             changed = [
-                label + " (in some runs)" * (len(used) > 1)
+                label + (" (in some runs)" if len(used) > 1 else "")
                 for label, used in signs.items()
                 if sign in used
             ]

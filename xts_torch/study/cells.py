@@ -130,11 +130,7 @@ def _quiet() -> Iterator[None]:
 
 
 def train(
-    network: nn.Module,
-    data: list[Any],
-    settings: Training,
-    device: torch.device,
-    progress: bool,
+    network: nn.Module, data: list[Any], settings: Training, device: torch.device, progress: bool
 ) -> dict[str, int]:
     """Leave `network` on `device` with its best weights; return `epochs` and `best_epoch`."""
     module = _StudyClassifier(network, settings)

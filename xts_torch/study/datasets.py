@@ -180,7 +180,7 @@ class DatasetInfo:
         """Return the `fields` that there are in the domain that is explained."""
         if not view.in_frequency or "twin" in self.fields:
             return self.fields
-        return self.fields - {*MASKS} | {*["mask"] * ("frequency_mask" in self.fields)}
+        return self.fields - {*MASKS} | ({"mask"} if "frequency_mask" in self.fields else set())
 
     @classmethod
     def of(cls, task: Task) -> "DatasetInfo":

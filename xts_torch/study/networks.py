@@ -68,7 +68,7 @@ class Architecture:
             return self.make(*sizes, readout=_READOUTS[output])
         if name not in (None, "gru") and output == "per_step":
             raise DefinitionError("of the built-in models, only gru labels each step")
-        return self.make(*sizes, *[info.n_steps] * (name == "mlp"))
+        return self.make(*sizes, info.n_steps) if name == "mlp" else self.make(*sizes)
 
     def predictor(self, network: nn.Module, output: str) -> Predictor:
         """Return the network, with how to call it. The model's own `output` comes first."""

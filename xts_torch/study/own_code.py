@@ -79,7 +79,9 @@ def check_options(plan: EvaluationPlan) -> None:
     """Refuse an option that a user's function, or its class, does not take."""
     for kind, label, code, options in _own(plan):
         takers = (
-            [code] * callable(code) + [code.attribute] if hasattr(code, "attribute") else [code]
+            ([code] if callable(code) else []) + [code.attribute]
+            if hasattr(code, "attribute")
+            else [code]
         )
         try:
             parameters = [

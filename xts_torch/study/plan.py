@@ -395,7 +395,9 @@ class Study:
                 if "model" in model.settings and layout != "channels_first":
                     raise DefinitionError("the built-in models take channels_first")
                 declared = model.predictor(nn.Identity(), info.output).output
-                fitting = {"logits": ["probabilities", *["anomaly"] * (info.n_outputs == 2)]}
+                fitting = {
+                    "logits": ["probabilities", *(["anomaly"] if info.n_outputs == 2 else [])]
+                }
                 if declared not in (info.output, *fitting.get(info.output, ())):
                     raise DefinitionError(
                         f"its labels need a model with output: {info.output}, and got {declared}"

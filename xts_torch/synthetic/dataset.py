@@ -302,7 +302,8 @@ class SyntheticTSDataset(TSDataset[Sample]):
             f"{task.n_timesteps} steps, normalization={task.normalization!r}, "
             f"seed={self.seed}, split={self.split!r}, epoch={self.epoch}, device='{self.device}')"
         ]
-        lines += [f"  the process {task.process}, for output={task.output!r}"] * bool(task.process)
+        if task.process:
+            lines.append(f"  the process {task.process}, for output={task.output!r}")
         for spec in () if task.process else task.classes:
             signals = " + ".join(repr(part.function) for part in spec.signals) or "zeros"
             features = ", ".join(repr(part.function) for part in spec.features) or "no feature"

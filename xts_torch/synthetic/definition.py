@@ -146,7 +146,7 @@ class ClassDefinition(Schema):
     def to_config(self) -> dict[str, Any]:
         """Write the class as in YAML, with only those later keys that it uses."""
         config: dict[str, Any] = {"id": self.id, "weight": self.weight}
-        for role in ("signals", "features", *["decoys"] * bool(self.decoys)):
+        for role in ("signals", "features", *(["decoys"] if self.decoys else [])):
             config[role] = [part.to_config() for part in getattr(self, role)]
         config |= {
             k: getattr(self, k) for k in ("windows", "channels") if getattr(self, k) != "free"
@@ -268,8 +268,9 @@ class Definition(Settings):
     @property
     def fields(self) -> frozenset[str]:
         """What a dataset of this task can give."""
-        twins = [] if self.process else ["twin", *["decoy_twin"] * self.has_decoys]
-        return frozenset(["x", "y", "mask", *twins, *["decoy_mask"] * self.has_decoys])
+        masks = ["mask", "decoy_mask"] if self.has_decoys else ["mask"]
+        twins = ["twin", "decoy_twin"] if self.has_decoys else ["twin"]
+        return frozenset(["x", "y", *masks] if self.process else ["x", "y", *masks, *twins])
 
     def changed(self, **settings: Any) -> "Definition":
         """Return the same classes under other settings."""

@@ -84,7 +84,8 @@ class DrawingPlan:
                 for position, part in enumerate(getattr(spec, f"{role}s")):
                     fields = dict(part) | {"function": part.function.kind}
                     arranged = tuple(sorted(m[0] for m in moved if m[1:] == (role, position)))
-                    arranged += ("same",) * (spec.channels == "same" and role != "signal")
+                    if spec.channels == "same" and role != "signal":
+                        arranged += ("same",)
                     slot = _Slot(role, position, part, nowhere(), arranged)
                     key = (role, position, slot.arranged, *fields.values())
                     identity = _identity((*key, *part.function.params.items()))

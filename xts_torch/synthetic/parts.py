@@ -97,7 +97,8 @@ class Signal(Schema):
         if self.length_pct is not None and extent(self.length_pct)[0] == 0:
             raise DefinitionError("expected more than 0, got 0", ("length_pct",))
         given = [key for key in self._placement_keys() if getattr(self, key) is not None]
-        given += ["random_location"] * self.random_location
+        if self.random_location:
+            given.append("random_location")
         if set(given) not in self._placements():
             forms = "; ".join(" with ".join(sorted(form)) for form in self._placements() if form)
             found = " with ".join(given) or "none"
@@ -273,9 +274,8 @@ class Arrangement:
         if not any(map(fits, assignments)):
             raise DefinitionError(
                 f"windows of up to {', '.join(map(str, longest))} steps cannot always lie apart"
-                f"{' and in order' * ordered} in {n_steps} steps"
-                + ", given where some of them start"
-                * bool(pinned)
+                f"{' and in order' if ordered else ''} in {n_steps} steps"
+                + (", given where some of them start" if pinned else "")
             )
         return cls(n_steps, ordered, pinned, free, tuple(assignments))
 

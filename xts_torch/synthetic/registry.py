@@ -169,7 +169,7 @@ class Component:
 
 def _show(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(_show, value[:6]))}{', ...' * (len(value) > 6)})"
+        return f"({', '.join(map(_show, value[:6]))}{', ...' if len(value) > 6 else ''})"
     return repr(value.distribution if isinstance(value, Drawn) else value)
 
 
