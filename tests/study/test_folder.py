@@ -75,7 +75,7 @@ def test_a_whole_table_is_never_replaced_by_a_partial_one():
     assert main(["report", "out"]) == 0
     assert Path("out/scores.csv").read_bytes() == whole
     cut_lines(Path("out"))
-    with pytest.raises(ValueError, match="xts re"):
+    with pytest.raises(ValueError, match="`xts run` restores"):
         scores()
     assert main(["report", "out"]) == 0
     assert Path("out/scores.csv").read_bytes() == whole

@@ -35,7 +35,7 @@ def test_a_study_on_files_of_unequal_length_without_masks(capsys):
     results = xt.Results.load("out")
     assert results.performance()["accuracy"].item() > 0.8
     assert set(zip(results.scores["dataset"], results.scores["metric"], strict=True)) == {
-        ("Own", "ds_zero")
+        ("Own", "ds_donor")
     }
     assert results.scores.groupby("true_class")["sample"].nunique().tolist() == [4, 4]
     assert "Is the mask the whole truth" not in Path("out/report.html").read_text(encoding="utf-8")
@@ -43,8 +43,9 @@ def test_a_study_on_files_of_unequal_length_without_masks(capsys):
     Path(FILES["test"]).write_text(Path(FILES["test"]).read_text().replace("\n", "\n\n"))
     assert main(arguments()) == 0
     Path(FILES["test"]).write_text(Path(FILES["test"]).read_text().replace(":level", ":sine", 1))
-    assert main(arguments()) == 1
-    assert "other settings (definition)" in capsys.readouterr().err
+    assert "finished already" in capsys.readouterr().err
+    assert main(arguments()) == 0
+    assert "finished already" not in capsys.readouterr().err
     assert main(["plot", "study.yaml"]) == 0
 
 
@@ -140,8 +141,10 @@ def test_given_weights_are_scored_as_they_are(capsys):
     ).scores
     pd.testing.assert_frame_equal(scores()[expected.columns], expected)
 
+    torch.save(xt.models.FCN(1, 2, n_filters=4).state_dict(), "mine.pt")
+    assert main(arguments()) == 0
+    assert not scores()["value"].equals(expected["value"])
     for content, message in [
-        (xt.models.FCN(1, 2, n_filters=4).state_dict(), "other settings (architecture)"),
         (xt.models.FCN(1, 3, n_filters=4).state_dict(), "does not fit the model"),
         (model, "does not hold plain weights"),
     ]:
@@ -150,7 +153,7 @@ def test_given_weights_are_scored_as_they_are(capsys):
         assert message in capsys.readouterr().err
 
 
-def test_recordings_in_a_study_count_by_their_content(capsys):
+def test_recordings_in_a_study_count_by_their_content():
     np.savez("noise.npz", X=dataset()["X"])
     config = task(12).to_config()
     for spec in config["classes"]:
@@ -159,8 +162,9 @@ def test_recordings_in_a_study_count_by_their_content(capsys):
     assert main(arguments()) == 0
     assert "sha256" in str(xt.Results.load("out").settings["cells"][0]["definition"])
     np.savez("noise.npz", X=-dataset()["X"])
-    assert main(arguments()) == 1
-    assert "other settings (definition)" in capsys.readouterr().err
+    before = scores()
+    assert main(arguments()) == 0
+    assert not scores().equals(before)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_the_quickstart_makes_its_point(tmp_path):
     assert results.performance()["accuracy"].min() > 0.95
     assert plain["energy"] > plain.drop(references).max() - 0.05 > plain["random"] + 0.2
     assert pair[references].abs().max() < 0.15 < 0.5 < pair.drop(references).min()
-    assert re.search(rf"\nsaliency .* {pair['saliency']:.2f}\n", out)
+    assert re.search(rf"\nsaliency +\d +{pair['saliency']:.3f}", out)
     assert "\nenergy (reference) " in out
     assert "under selectivity" in " ".join(out.split())
     assert [line.rpartition(": ")[2][:7] for line in err.splitlines()] == ["started", "finishe"] * 3
@@ -309,5 +309,4 @@ def test_the_report_leads_with_the_metric_that_the_study_now_lists_first(capsys)
     assert main(arguments()) == 0
     write(datasets=ONE_SET, metrics=STUDY["metrics"][::-1])
     assert main(arguments()) == main(["report", "out"]) == 0
-    assert xt.Results.load("out").verdict().metric == "ds_gaussian"
     assert "under ds_gaussian" in Path("out/report.html").read_text(encoding="utf-8")

@@ -56,6 +56,7 @@ def test_changed_scoring_is_redone_on_the_stored_weights(finished):
     assert main(arguments()) == 0
     same = (scores()["value"] == before["value"]).groupby(before["method"]).all()
     assert same.to_dict() == {"saliency": False, "random": True}
+    finished.setattr(cells, "audit", xt.audit, raising=False)
     assert main(arguments("--n-samples", "3")) == 0
     assert scores()["sample"].nunique() == 3
 
@@ -104,7 +105,7 @@ def test_a_sweep_is_a_data_set_for_each_value(capsys):
     assert facts["a[sigma=0.5]"] == facts["b[sigma=0.5]"] == facts["c"] != facts["a[sigma=2]"]
     assert main(arguments("--datasets", "a")) == 0
     assert scores()["dataset"].unique().tolist() == list(facts)[:2]
-    assert "By data set and model" in capsys.readouterr().out
+    assert "\nauc_pr_norm (higher is better)\n" in capsys.readouterr().out
     results = xt.Results.load("out")
     table = results.with_settings(results.performance(), "sigma")
     assert table[["dataset", "sigma"]].drop_duplicates().to_numpy().tolist() == [

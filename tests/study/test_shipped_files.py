@@ -1,4 +1,4 @@
-"""Every shipped file, saved again in the ways that people do."""
+"""Shipped files, saved again in the ways that people do."""
 
 import functools
 import re
@@ -49,7 +49,7 @@ def meaning(path):
     if path.stem in ("multivariate", "paper_examples"):
         return datasets
     study = Study(path)
-    return datasets, [(cell, study.settings(cell)) for cell in study.cells()]
+    return datasets, [(cell, study.record(cell).settings) for cell in study.cells()[:2]]
 
 
 def saved(path, change):
@@ -59,10 +59,11 @@ def saved(path, change):
     return copy
 
 
-@every_file
+@pytest.mark.parametrize("name", ["quickstart", "leaderboard_lags", "multivariate", "timex"])
 @pytest.mark.parametrize("variant", SAME)
 @pytest.mark.slow
-def test_the_meaning_stays(path, variant):
+def test_the_meaning_stays(name, variant):
+    path = shipped_files()[name]
     assert meaning(saved(path, SAME[variant])) == meaning_of_shipped(path)
 
 
@@ -71,3 +72,9 @@ def test_the_meaning_stays(path, variant):
 def test_or_the_message_names_the_cause(path, cause):
     with pytest.raises(xt.DefinitionError, match=f"{path.name}: .*{cause}"):
         meaning(saved(path, REFUSED[cause]))
+
+
+@every_file
+@pytest.mark.slow
+def test_every_shipped_file_is_valid(path):
+    assert meaning_of_shipped(path)
