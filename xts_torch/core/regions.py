@@ -121,7 +121,7 @@ class Region:
 
 def _band(bins: range, n_steps: int, rate: float | None) -> str:
     low, high = bins[0] / n_steps, bins[-1] / n_steps
-    is_tone, middle = high <= 1.4 * low and len(bins) <= max(5, n_steps // 25), (low + high) / 2
+    is_tone, middle = high <= 1.5 * low and len(bins) <= max(5, n_steps // 10), (low + high) / 2
     if rate and is_tone:
         return f"a tone near {middle * rate:.3g} Hz"
     if rate:

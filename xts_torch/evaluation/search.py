@@ -170,28 +170,58 @@ def candidates(swaps: Swaps) -> list[Candidate]:
     def stretch(span: Span) -> Region:
         return dataclasses.replace(channels, steps=span)
 
-    def band(span: Span) -> Region:
-        return dataclasses.replace(
-            channels, frequencies=(span[0] / n_steps, (span[1] - 1) / n_steps)
-        )
-
-    found = [_smallest(swaps, stretch, n_steps)]
+    start, stop = _grown(swaps, stretch, _cut(swaps, stretch, (0, n_steps)), (0, n_steps))
+    found = [Candidate(stretch((start, stop)), (stop - start) / n_steps)]
     if found[0].size > 1 / 8:
         found += _event(swaps, channels, found[0].size)
     small = sorted((one for one in found if one.size <= _SMALL), key=lambda one: one.size)
-    if swaps.series.valid is None:
-        # The slowest waves hold a series' shape, and could make up for half of a wide band.
-        n_bins = n_steps // 2 + 1
-        fast = max(1, n_bins // 10), n_bins
-        is_fast = swaps.transfer(band(fast).swap, *swaps.pairs(_N_PAIRS))[0] >= ENOUGH
-        waves = _smallest(swaps, band, n_bins, fast[0] if is_fast else 0)
-        if waves.size <= _SMALL or (is_fast and _is_steady(swaps, waves.region, None)):
-            # A stretch or an event has slow waves of its own, so a band must be more than those.
-            is_first = not small or _is_steady(swaps, waves.region, small[0])
-            small.insert(0 if is_first else 1, waves)
+    if swaps.series.valid is None and (band := _band(swaps, channels)):
+        # A stretch or an event has slow waves of its own, so a band must be more than those.
+        is_first = not small or _is_steady(swaps, band.region, small[0])
+        small.insert(0 if is_first else 1, band)
+        if is_first and band.region.bins(n_steps)[0] > 0:
+            return small  # a tone stays first, even if the model listens to only a stretch of it
     if not small and len(channels.channels or range(n_channels)) <= n_channels / 2:
         return [Candidate(channels, 1)]
     return sorted(small, key=lambda one: len(small) > 1 and _reads_more(swaps, one.region))
+
+
+def _band(swaps: Swaps, channels: Region) -> Candidate | None:
+    """Return the narrowest band that transfers. A wide one counts only if it is steady noise."""
+    n_steps = swaps.series.x.shape[-1]
+    n_bins = n_steps // 2 + 1
+
+    def band(span: Span) -> Region:
+        frequencies = span[0] / n_steps, (span[1] - 1) / n_steps
+        return dataclasses.replace(channels, frequencies=frequencies)
+
+    # The slowest waves hold a series' shape, and could make up for half of a wide band.
+    fast = max(1, n_bins // 10), n_bins
+    is_fast = swaps.transfer(band(fast).swap, *swaps.pairs(_N_PAIRS))[0] >= ENOUGH
+    limits = fast if is_fast else (0, n_bins)
+    span = _cut(swaps, band, limits)
+    # A few unusual series can keep a band wide, though a line in it carries all the others.
+    line = _cut(swaps, band, span, _AS_WELL, parts=(2,))
+    is_line = line[1] - line[0] <= min(2, (span[1] - span[0]) // 4)
+    start, stop = _with_leakage(
+        swaps, channels, line if is_line else _grown(swaps, band, span, limits)
+    )
+    size = (stop - start) / n_bins
+    if size <= _SMALL or (is_fast and _is_steady(swaps, band((start, stop)), None)):
+        return Candidate(band((start, stop)), size)
+    return None
+
+
+def _with_leakage(swaps: Swaps, channels: Region, span: Span) -> Span:
+    """Add the bins that a tone leaks into. A model could learn those in its place."""
+    x = swaps.series.x[:, list(channels.channels or range(swaps.series.x.shape[1]))]
+    power = torch.fft.rfft(x).abs().square().sum(1)
+    own, other = (power[rows].median(0).values for rows in (swaps.members, swaps.others))
+    stands_out, (start, stop) = (own > 4 * other).tolist(), span
+    for _ in range(x.shape[-1] // 30 if start else 0):
+        start -= start > 1 and stands_out[start - 1]
+        stop += stop < len(stands_out) and stands_out[stop]
+    return start, stop
 
 
 def _reads_more(swaps: Swaps, region: Region) -> bool:
@@ -230,6 +260,7 @@ def _is_steady(swaps: Swaps, band: Region, place: Candidate | None) -> bool:
     # Waves that are longer than the place would carry its content out of it.
     if band.bins(n_steps)[-1] * (1 - share.min()) < 1:
         x = x.where(outside > 0, (x * outside).mean(-1, keepdim=True) / share)
+        outside, share = torch.ones_like(outside), torch.ones_like(share)
     waves = band.swap(blank, x) * outside
     spectrum = torch.fft.rfft(waves / share.sqrt())
     angles = swaps.rng.uniform(0, 2 * np.pi, (len(into), 1, spectrum.shape[-1]))
@@ -265,26 +296,32 @@ def _channels(swaps: Swaps) -> Region:
     return Region()
 
 
-def _smallest(swaps: Swaps, region: Callable[[Span], Region], n: int, first: int = 0) -> Candidate:
-    """Cut a span of `n` steps or bins down while it transfers, and then restore what matters."""
-    start, stop = first, n
+def _cut(
+    swaps: Swaps,
+    region: Callable[[Span], Region],
+    span: Span,
+    least: float = ENOUGH,
+    parts: tuple[int, ...] = (2, 5, 10),
+) -> Span:
+    """Cut a half, a fifth or a tenth from a span of steps or bins, as long as it transfers."""
+    start, stop = span
     while stop - start > 1:
         pairs = swaps.pairs(_N_PAIRS)
-        for cut in sorted({max(1, (stop - start) // part) for part in (2, 5, 10)}, reverse=True):
+        for cut in sorted({max(1, (stop - start) // part) for part in parts}, reverse=True):
             spans = (start + cut, stop), (start, stop - cut)
             (share, _), span = max((swaps.transfer(region(s).swap, *pairs), s) for s in spans)
-            if share >= ENOUGH:
+            if share >= least:
                 start, stop = span
                 break
         else:
             break
-    if stop - start <= _SMALL * n:
-        start, stop = _grown(swaps, region, (start, stop), (first, n))
-    return Candidate(region((start, stop)), (stop - start) / n)
+    return start, stop
 
 
 def _grown(swaps: Swaps, region: Callable[[Span], Region], span: Span, limits: Span) -> Span:
     """Add the neighbours that also speak for the class. A model could learn them in its place."""
+    if span[1] - span[0] > _SMALL * limits[1]:
+        return span
     into, source = swaps.pairs(_N_PAIRS // 2)
     before = float(swaps.answers(into, swaps.series.x[into])[1].mean())
 
