@@ -32,7 +32,7 @@ def published(name):
 def boards(results, *metrics):
     """Return the leaderboards as one table, with a row for each method and metric."""
     table = stacked({metric: results.leaderboard(metric) for metric in metrics}, "metric")
-    return table.dropna(subset="mean").query("method != 'ceiling'")
+    return table.dropna(subset="mean")
 
 
 def milliseconds(results):

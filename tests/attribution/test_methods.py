@@ -236,6 +236,16 @@ def test_integrated_gradients_that_do_not_add_up_are_refused():
         explain(detach=False)
 
 
+def test_integrated_gradients_find_a_very_steep_rise():
+    def model(x):
+        return torch.sigmoid(1e5 * (x[:, 0, 0] - 0.3))
+
+    maps = xt.CaptumAdapter(model, "integrated_gradients", output="regression").attribute(
+        torch.ones(1, 1, 3)
+    )
+    assert maps.flatten().tolist() == pytest.approx([1, 0, 0], abs=0.07)
+
+
 def test_constant_maps_give_a_warning():
     model, x = (
         xt.Predictor(lambda x: 1.0 * (x.sum((1, 2)) > 0), output="probabilities"),

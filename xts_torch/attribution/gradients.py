@@ -1,7 +1,8 @@
 """Methods that differentiate the model."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 import captum.attr
@@ -24,7 +25,7 @@ _Statistic = Literal["smoothgrad", "smoothgrad_sq", "vargrad"]
 
 _SENSITIVITY: dict[str, Any] = {"baseline": False, "signed": False, "per_unit": True}
 _N_STEPS = 50
-_PIECES = (4, 16, 64)  # into which a path is cut, in turn, until its integral adds up
+_MOST_CUTS = 40  # of a path, until its integral adds up
 _CLOSE, _FAR = 0.05, 0.25  # shares of the change in output that a map may miss
 _RESIZING = (nn.Conv1d, nn.MaxPool1d, nn.AvgPool1d, nn.AdaptiveAvgPool1d, nn.AdaptiveMaxPool1d)
 
@@ -86,7 +87,7 @@ def integrated_gradients(
     after, before = ends.gather(1, inputs.target.repeat(2)[:, None]).view(2, -1)
     difference = inputs.x - inputs.baseline
     change: Tensor = after - before
-    total = _mean_gradient(inputs, rule, n_steps or _N_STEPS, 1)
+    total = _integral(inputs, rule, n_steps or _N_STEPS)
 
     def misses(rows: slice, share: float) -> Tensor:
         maps = total[rows] * difference[rows]
@@ -104,14 +105,14 @@ def integrated_gradients(
         )
     for k in [] if n_steps else (misses(slice(None), _CLOSE) > 0).nonzero()[:, 0].tolist():
         row = slice(k, k + 1)
-        for n_pieces in _PIECES:
-            total[row] = _mean_gradient(inputs.select(row), rule, _N_STEPS, n_pieces)
+        for better in _refinements(inputs.select(row), rule):
+            total[row] = better
             if misses(row, _CLOSE) <= 0:
                 break
         if misses(row, _FAR) > 0:
             raise NotApplicableError(
-                f"integrated gradients do not add up to the change in the output, even in "
-                f"{_N_STEPS * _PIECES[-1]} steps. The model may jump, or hide a path from the "
+                "integrated gradients do not add up to the change in the output, however fine the "
+                "steps. The model may jump, or hide a path from the "
                 "gradient as a detached mean does. Try another baseline, or use occlusion"
             )
     return total * difference if multiply_by_inputs else total
@@ -123,14 +124,15 @@ def integrated_gradients_typical(inputs: AttributionInput) -> Tensor:
     return integrated_gradients(inputs)
 
 
-def _mean_gradient(inputs: AttributionInput, rule: str, n_steps: int, n_pieces: int) -> Tensor:
-    """Integrate over equal pieces of the path from the baseline, with `n_steps` on each."""
+def _integral(
+    inputs: AttributionInput, rule: str, n_steps: int, start: float = 0, stop: float = 1
+) -> Tensor:
+    """Integrate the gradient over a piece of the path, which runs from the baseline at 0 to 1."""
     weights, shares = (
         torch.tensor(find(n_steps), dtype=inputs.x.dtype, device="cpu").to(inputs.x.device)
         for find in approximation_parameters(rule)
     )
-    pieces = torch.arange(n_pieces, device=shares.device)[:, None]
-    weights, shares = weights.repeat(n_pieces) / n_pieces, (pieces + shares).flatten() / n_pieces
+    weights, shares = weights * (stop - start), start + shares * (stop - start)
     difference, total = inputs.x - inputs.baseline, torch.zeros_like(inputs.x)
     copies = max(1, inputs.model.widened(inputs.rows) // len(inputs.x))
     for weight, share in zip(weights.split(copies), shares.split(copies), strict=True):
@@ -138,6 +140,26 @@ def _mean_gradient(inputs: AttributionInput, rule: str, n_steps: int, n_pieces: 
         gradients = _gradient(inputs, points.flatten(0, 1)).view_as(points)
         total += (weight.view(-1, 1, 1, 1) * gradients).sum(0)
     return total
+
+
+def _refinements(inputs: AttributionInput, rule: str) -> Iterator[Tensor]:
+    """Yield ever better integrals for one sample, by halving the piece that adds up worst.
+
+    A recurrent network may change its answer within a thousandth of the path.
+    """
+    difference, worst = inputs.x - inputs.baseline, (0.0, 1.0)
+    integrals, errors = {}, {}
+    for _ in range(_MOST_CUTS):
+        ends = worst[0], sum(worst) / 2, worst[1]
+        with torch.no_grad():
+            points = torch.cat([inputs.baseline + end * difference for end in ends])
+            changes = inputs.outputs.in_passes(points, inputs.rows)[:, inputs.target[0]].diff()
+        for piece, change in zip(pairwise(ends), changes, strict=True):
+            integrals[piece] = _integral(inputs, rule, _N_STEPS, *piece)
+            errors[piece] = float(((integrals[piece] * difference).sum() - change).abs())
+        yield torch.stack(list(integrals.values())).sum(0)
+        worst = max(errors, key=errors.__getitem__)
+        del integrals[worst], errors[worst]
 
 
 def _reused_module(inputs: AttributionInput) -> str:
