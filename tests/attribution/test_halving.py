@@ -83,3 +83,21 @@ def test_halving_reads_probabilities_as_it_reads_logits():
         for each in (model, lambda z: model(z).softmax(1))
     ]
     same(*maps, 1e-8)
+
+
+def test_halving_by_edited_passes_equals_whole_passes():
+    model, x = xt.models.FCN(2, 2).double(), torch.randn(3, 2, 200, dtype=torch.float64)
+    data = torch.utils.data.TensorDataset(x, torch.zeros(3).long())
+    method = {"method": "halving", "baseline": "zero"}
+    fast, plain = (
+        xt.compare(
+            xt.Predictor(model, incremental=flag),
+            data,
+            method,
+            "sparseness",
+            keep_attributions=True,
+        )
+        for flag in (True, False)
+    )
+    assert fast.settings["incremental"] > plain.settings["incremental"]
+    torch.testing.assert_close(fast.attributions, plain.attributions)

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from xts_torch.attribution.registry import AttributionInput, method
 from xts_torch.core.errors import DefinitionError
-from xts_torch.core.regions import box_points, box_sides, box_sizes, halves, whole_box
+from xts_torch.core.regions import box_sides, box_sizes, halves, whole_box
 from xts_torch.core.schema import Count
-from xts_torch.engine.edited_outputs import SetOutputs, outputs_under
+from xts_torch.engine.edited_outputs import SetOutputs, outputs_in_boxes, outputs_under
 from xts_torch.engine.edits import Patches, Segments
 
 N_SEGMENTS, N_ORDERS = 12, 12  # in a channel, and of Shapley sampling, from `typical`
@@ -217,9 +217,9 @@ def halving(inputs: AttributionInput, *, n_passes: Annotated[Count, Field(ge=6)]
 
     def log_odds(boxes: Tensor) -> Tensor:
         """Return `(2, N, B)` for boxes `(N, B, 4)`: for x without each box, and for it alone."""
-        sets = (box_points(box, x) for box in boxes.unbind(1))
-        outputs = inputs.outputs.swapped(x, inputs.baseline, sets, inputs.rows)
-        return inputs.model.log_odds(outputs, inputs.target).mT
+        ends = (x, inputs.baseline), (inputs.baseline, x)
+        outputs = [outputs_in_boxes(inputs.outputs, *pair, boxes, inputs.rows) for pair in ends]
+        return inputs.model.log_odds(torch.stack(outputs).transpose(1, 2), inputs.target).mT
 
     boxes = whole_box(x).repeat(n, 1, 1)
     start, end = log_odds(boxes)

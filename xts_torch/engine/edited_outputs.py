@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.core.batch import RowIndex
+from xts_torch.core.regions import box_points
 from xts_torch.engine.edits import Orderings, Patches, Segments
 from xts_torch.engine.graph import N_RECORDED, Graph
 from xts_torch.engine.incremental import Activations, EditPlan
@@ -169,6 +170,40 @@ def _outputs_under(
     spare = (0, x.shape[-1] - edits.ranks.shape[-1])
     ranks = torch.nn.functional.pad(edits.ranks, spare, value=x[0].numel())
     return along_orderings(model, plan, x, fill, dataclasses.replace(edits, ranks=ranks), rows)
+
+
+@torch.no_grad()
+def outputs_in_boxes(
+    outputs: BatchModel, x: Tensor, fill: Tensor, boxes: Tensor, rows: int
+) -> Tensor:
+    """Return `(N, B, K)`, as each of the boxes `(N, B, 4)` of `x` takes the values of `fill`."""
+    model, n_steps = outputs.model, x.shape[-1]
+    width, size = max(1, n_steps // 12), model.widened(rows)
+    sample = torch.arange(len(x), device=x.device).repeat_interleave(boxes.shape[1])
+    boxes = boxes.flatten(0, 1)
+    is_narrow = boxes[:, 3] - boxes[:, 2] <= width
+    plan = plan_of(outputs, x, width, rows)
+    if plan is None or int(is_narrow.sum()) * (1 - plan.cost / plan.graph.cost) < 2 * len(x):
+        plan, is_narrow = None, torch.zeros_like(is_narrow)
+
+    def edited(some: Tensor) -> Tensor:
+        return fill[sample[some]].where(box_points(boxes[some], x), x[sample[some]])
+
+    wide, narrow = ((is_narrow == flag).nonzero()[:, 0] for flag in (False, True))
+    found = [outputs.forward(edited(k), sample[k]) for k in wide.split(size) if len(k)]
+    if plan:
+        model.ran_incrementally = True
+        held = Activations(
+            plan, outputs.batch.padded(x, outputs.batch.x).to(model.dtype), spare=size
+        )
+        for some in narrow.split(size):
+            starts = boxes[some, 2].clamp(max=n_steps - width)
+            steps = starts[:, None, None] + torch.arange(width, device=x.device)
+            windows = edited(some).take_along_dim(steps, 2).to(model.dtype).mT
+            found.append(
+                model.kind.as_columns(held.under_edits(sample[some], starts, windows, size))
+            )
+    return torch.cat(found)[torch.cat([wide, narrow]).argsort()].unflatten(0, (len(x), -1))
 
 
 def _by_whole_passes(
