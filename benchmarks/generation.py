@@ -23,7 +23,7 @@ def pair(builder, n, device):
 
 
 def sine_in(background, n_timesteps, n_dimensions):
-    builder = xt.TimeSeriesBuilder(n_timesteps, n_dimensions=n_dimensions)
+    builder = xt.TimeSeriesBuilder(n_timesteps, n_dimensions=n_dimensions, normalization="zscore")
     for label in (0, 1):
         builder.for_class(label).add_signal(background)
         builder.add_feature(xt.seasonal(10, label + 1), random_location=True, length_pct=0.4)
@@ -31,7 +31,10 @@ def sine_in(background, n_timesteps, n_dimensions):
 
 
 def two_windows(role, windows):
-    builder, window = xt.TimeSeriesBuilder(120), {"random_location": True, "length": 30}
+    builder, window = (
+        xt.TimeSeriesBuilder(120, normalization="zscore"),
+        {"random_location": True, "length": 30},
+    )
     for label in (0, 1):
         builder.for_class(label, windows=windows).add_signal(xt.gaussian_noise())
         builder.add_feature(xt.gaussian_pulse(label + 1), **window)
