@@ -31,10 +31,7 @@ def sine_in(background, n_timesteps, n_dimensions):
 
 
 def two_windows(role, windows):
-    builder, window = (
-        xt.TimeSeriesBuilder(120, normalization="zscore"),
-        {"random_location": True, "length": 30},
-    )
+    builder, window = xt.TimeSeriesBuilder(120), {"random_location": True, "length": 30}
     for label in (0, 1):
         builder.for_class(label, windows=windows).add_signal(xt.gaussian_noise())
         builder.add_feature(xt.gaussian_pulse(label + 1), **window)

@@ -8,7 +8,7 @@ import argparse
 import torch
 from torch import nn
 
-from xts_torch import CaptumAdapter, SyntheticTSDataset
+from xts_torch import CaptumAdapter, Predictor, SyntheticTSDataset
 from xts_torch.metrics import aup, auprc, aur
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -50,7 +50,7 @@ truth = masks.diagonal(dim1=1, dim2=3)
 
 def diagonal(network, method, **options):
     """To save time, each output is explained from only its last steps."""
-    options |= {"output": "per_step", "data_format": "channels_first"}
+    options |= {"data_format": "channels_first", "sign": "abs"}
     adapter, found = CaptumAdapter(network, method, **options), []
     for t in range(x.shape[-1]):
         recent = x[..., max(0, t + 1 - args.context) : t + 1]
@@ -58,12 +58,14 @@ def diagonal(network, method, **options):
     return torch.stack(found, -1)
 
 
-probability, mean = nn.Sequential(model, nn.Softmax(1)), series.mean((0, 2))[:, None]
+logit = Predictor(model, output="per_step")
+probability = Predictor(model, forward=lambda m, x: m(x).softmax(1)[:, 1], output="forecast")
+mean = series.mean((0, 2))[:, None]
 maps = {
-    "IG of the logit": diagonal(model, "integrated_gradients"),
-    "IG of the probability": diagonal(probability, "integrated_gradients"),
-    "occlusion of the logit": diagonal(model, "occlusion", baseline=mean),
-    "occlusion of the probability": diagonal(probability, "occlusion", baseline=mean),
+    "IG of the logit": diagonal(logit, "integrated_gradients", n_steps=50),
+    "IG of the probability": diagonal(probability, "integrated_gradients", n_steps=50),
+    "occlusion of the logit": diagonal(logit, "occlusion", baseline=mean, window=1),
+    "occlusion of the probability": diagonal(probability, "occlusion", baseline=mean, window=1),
     "energy": CaptumAdapter(model, "energy", output="per_step", window=9).attribute(x, outputs=[0]),
 }
 for name, values in maps.items():

@@ -19,8 +19,8 @@ parser.add_argument("--steps", type=int, default=1000, help="of Dynamask; Extrem
 args = parser.parse_args()
 
 METHODS = {
-    "integrated_gradients": {},
-    "occlusion": {"baseline": "mean"},
+    "integrated_gradients": {"n_steps": 50},
+    "occlusion": {"baseline": "mean", "window": 1},
     "dynamask": {
         "perturbation": "blur",
         "area": [k / 1000 for k in range(1, 51)],
@@ -49,7 +49,7 @@ def explain(method, x, mask):
         return (mask * x.square()).sum(1)
 
     if "loss" in METHODS[method]:  # the masks keep all 50 outputs; the others explain their sum
-        adapter = CaptumAdapter(each_step, method, **METHODS[method])
+        adapter = CaptumAdapter(each_step, method, sign="abs", **METHODS[method])
     else:
         adapter = CaptumAdapter(
             lambda x: each_step(x).sum(1), method, output="regression", **METHODS[method]

@@ -111,13 +111,13 @@ def test_planted_features_are_in_the_units_of_their_channel():
 
 
 @pytest.mark.slow
-def test_the_report_begins_with_the_verdict_and_joined_results_keep_their_pictures():
+def test_the_report_begins_with_the_model_and_joined_results_keep_their_pictures():
     results = xt.assess(one_channel, labelled(one_channel), ["saliency"], n_samples=8)
     results.report("one.html")
     xt.Results.concat({"a": results, "b": results}).save("joined")
     xt.Results.load("joined").report("two.html")
     one, two = (Path(name).read_text(encoding="utf-8") for name in ("one.html", "two.html"))
-    assert one.index(results.verdict().text[:30]) < one.index("<table") < one.index("<img")
+    assert one.index("<img") < one.index(results.verdict().text[:30]) < one.index("<table")
     assert "where a series differs from those of other classes" in one
     assert two.count("data:image/png") >= 4
 
@@ -145,7 +145,7 @@ def test_the_command_takes_a_function_or_trains_a_network(capsys):
     write_ts("own.ts", data["x"], data["y"].tolist())
     Path("own_model.py").write_text("def load():\n    return lambda x: 9 * x[:, 1].mean(1)\n")
     assert main(["assess", "own.ts", "--model", "own_model:load", "--out", "a"]) == 0
-    assert capsys.readouterr().out.startswith("Trust ")
+    assert "\nTrust " in capsys.readouterr().out
     same(xt.Results.load("a").importance()["share"], [0, 1, 0])
     assert main(["assess", "own.ts", "--model", "own_model:load", "--out", "a"]) == 1
     flags = ["--model", "fcn", "--epochs", "9", "--methods", "saliency", "--n-samples", "4"]

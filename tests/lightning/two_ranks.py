@@ -2,7 +2,7 @@
 
 import torch
 import torch.distributed as dist
-from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, default_collate
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 import xts_torch as xt
 from tests.helpers import Module, Watched, dataset, task, trainer
@@ -30,9 +30,9 @@ class Stream(IterableDataset):
 def loaders():
     def doubled(rows):
         x, y, mask = default_collate(rows)
-        return 2 * x - x.mean(), y, mask
+        return 2 * x - 1, y, mask
 
-    sampler = SubsetRandomSampler([1, 4, 5, 8, 9])
+    sampler = [1, 4, 5, 8, 9]
     return {
         "sampled": DataLoader(dataset(11), 2, sampler=sampler, collate_fn=doubled),
         "sharded stream": DataLoader(Stream(True), 2),

@@ -203,7 +203,7 @@ def outputs_in_boxes(
             found.append(
                 model.kind.as_columns(held.under_edits(sample[some], starts, windows, size))
             )
-    return torch.cat(found)[torch.cat([wide, narrow]).argsort()].unflatten(0, (len(x), -1))
+    return torch.cat(found)[torch.cat([wide, narrow]).argsort()].view(len(x), -1, found[0].shape[1])
 
 
 def _by_whole_passes(

@@ -121,7 +121,7 @@ def stratified(labels: NDArray[Any], n: int) -> NDArray[np.intp]:
     """Return `n` positions among shuffled labels: each class's share, or across the targets."""
     if labels.dtype.kind == "f":
         middles = ((np.arange(n) + 0.5) * len(labels) / n).astype(np.int64)
-        return np.argsort(labels, kind="stable")[middles]
+        return np.asarray(np.argsort(labels, kind="stable")[middles])
     # Each class gets one sample first, and further ones by its share (Sainte-Lague's rule).
     turn = np.empty(len(labels))
     for label in np.unique(labels):

@@ -129,9 +129,8 @@ class Events:
     def marks(self, rows: Tensor) -> Tensor:
         """Mark the windows of any rows, as `(N, C, T)`. A row that it does not hold has none."""
         places = torch.searchsorted(self.rows, rows).clamp(max=len(self.rows) - 1)
-        return self._marks(self.starts[places], self.width) & (self.rows[places] == rows).view(
-            -1, 1, 1
-        )
+        is_held: Tensor = self.rows[places] == rows
+        return self._marks(self.starts[places], self.width) & is_held.view(-1, 1, 1)
 
     def _marks(self, starts: Tensor, width: int) -> Tensor:
         offsets = torch.arange(self.x.shape[-1], device=starts.device) - starts[..., None, None]

@@ -1,6 +1,7 @@
 """The samples that `validation_step` sees, and the same ones in every epoch."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -85,7 +86,8 @@ class ValidationSamples:
                 if not self._seen:  # the hooks were written for other batches than this dataset's
                     return found
             shards = processes.gather(lambda: self._chosen(self._seen), module.device)
-            samples = sorted(self._chosen(_interleaved(shards)), key=lambda one: int(one.ids))
+            seen = [one for one in _interleaved(shards) if int(one.ids) < _n_unpadded(loader)]
+            samples = sorted(self._chosen(seen), key=lambda one: int(one.ids))
             self._kept, self._seen = KeptSamples(_with_truth(samples, loader)), []
         return self._kept
 
@@ -155,6 +157,13 @@ def _whole_sampler(loader: Any) -> Any:
     if shuffles or type(sampler) is SequentialSampler:
         return sampler if len(sampler) == len(loader.dataset) else None
     return sampler if type(sampler) is DistributedSampler else None
+
+
+def _n_unpadded(loader: Any) -> float:
+    """Count a loader's samples, without those that its sampler repeats to even out the ranks."""
+    sampler: Any = getattr(loader, "sampler", None)
+    is_padded = isinstance(sampler, DistributedSampler)
+    return len(sampler.dataset) if is_padded else math.inf
 
 
 def _is_plain(loader: Any) -> bool:

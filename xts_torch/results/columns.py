@@ -79,7 +79,7 @@ def in_order(scores: pd.DataFrame, methods: Iterable[str], metrics: Iterable[str
         for name, labels in (("metric", metrics), ("method", methods))
     ]
     items = [scores[name].to_numpy() for name in reversed(item_keys(scores))]
-    return scores.iloc[np.lexsort([*places, *items])].reset_index(drop=True)
+    return scores.take(np.lexsort([*places, *items])).reset_index(drop=True)
 
 
 def per_group(

@@ -220,7 +220,7 @@ def set_apart(table: pd.DataFrame, record: Record) -> pd.DataFrame:
     apart = table["method"].isin(record.references).to_numpy()
     runs = [pd.factorize(table[key])[0] for key in reversed(run_keys(table))]
     marked = table.assign(method=list(map(method_label, table["method"], apart.tolist())))
-    return marked.iloc[np.lexsort(np.stack([apart, *runs]))]
+    return marked.take(np.lexsort(np.stack([apart, *runs])))
 
 
 def over_seeds(

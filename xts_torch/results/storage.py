@@ -28,9 +28,11 @@ SCORES = "scores.csv"
 MANIFEST = "manifest.json"
 CELLS = "cells"
 WEIGHTS = "weights.pt"
-FIGURE, EXTREMES, IMPORTANCE = "attributions.png", "extremes.png", "importance.png"
+FIGURE = "attributions.png"
+EXTREMES, IMPORTANCE = "extremes.png", "importance.png"
 CELL_PICTURES = (IMPORTANCE, EXTREMES, FIGURE)
-REPORT, PICTURES, ATTRIBUTIONS = "report.html", "pictures", "attributions.pt"
+REPORT = "report.html"
+PICTURES, ATTRIBUTIONS = "pictures", "attributions.pt"
 
 # A spreadsheet runs a cell that starts so as a formula. An apostrophe in front keeps it text.
 _FORMULA_START = r"['=+\-@\t\r]"
