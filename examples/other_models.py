@@ -70,7 +70,8 @@ def softmax(logits):
     return logits.detach().softmax(1)
 
 
-METHODS, METRICS = ["integrated_gradients", "random"], ["average_precision", "ds_zero"]
+METHODS = [{"method": "integrated_gradients", "n_steps": 50}, "random"]
+METRICS = ["average_precision", "ds_zero"]
 torch.manual_seed(0)
 train, test = make_data()
 
@@ -100,7 +101,12 @@ predictor = xts.Predictor(
     patch_tst, forward=lambda m, x: m(past_values=x).prediction_logits, data_format="channels_last"
 )
 expected = [by_hand(patch_logits, x[None], m, integrated_gradients, softmax) for x, _, m in test]
-report("PatchTST", xts.compare(predictor, test, METHODS, METRICS), METHODS[0], expected)
+report(
+    "PatchTST",
+    xts.compare(predictor, test, METHODS, METRICS, sign="abs"),
+    "integrated_gradients",
+    expected,
+)
 
 # A scikit-learn pipeline: it has no gradients, so it is explained by occlusion.
 flatten = FunctionTransformer(lambda x: x.reshape(len(x), -1))
@@ -117,7 +123,9 @@ def occlusion(function, x, target):
 
 
 expected = [by_hand(pipeline_probabilities, x[None], m, occlusion, lambda p: p) for x, _, m in test]
-results = xts.compare(pipeline, test, ["occlusion", "random"], METRICS)
+results = xts.compare(
+    pipeline, test, [{"method": "occlusion", "window": 1}, "random"], METRICS, sign="abs"
+)
 report("scikit-learn", results, "occlusion", expected)
 
 
@@ -148,4 +156,6 @@ gru, samples = Recurrent(), unequal(test)
 fit(gru, unequal(train), lambda batch: gru(batch["x"], batch["length"]))
 cut = [(s["x"][None, :, : s["length"]].contiguous(), s["mask"][:, : s["length"]]) for s in samples]
 expected = [by_hand(unpadded_logits, x, m, integrated_gradients, softmax) for x, m in cut]
-report("GRU", xts.compare(gru, samples, METHODS, METRICS), METHODS[0], expected)
+report(
+    "GRU", xts.compare(gru, samples, METHODS, METRICS, sign="abs"), "integrated_gradients", expected
+)

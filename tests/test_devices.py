@@ -168,7 +168,8 @@ def test_cuda_gives_the_same_metrics(metric, dtype):
 @pytest.mark.parametrize("method", METHOD_NAMES)
 def test_cuda_explains_a_cnn_and_an_lstm_in_eval_mode(method):
     x = torch.randn(4, 2, 8)
-    for model in [cnn(2)] if method == "grad_cam" else [cnn(2), Recurrent(2)]:
+    hooked = ("grad_cam", "deep_lift", "deep_lift_shap", "guided_backprop", "deconvolution")
+    for model in [cnn(2)] if method in hooked else [cnn(2), Recurrent(2)]:
         on_card = mid_training(copy.deepcopy(model).to(CARD))
         before = snapshot(on_card, x), torch.get_device_module(CARD).get_rng_state().tolist()
         got = xt.CaptumAdapter(on_card, method, **FEW_STEPS.get(method, {})).attribute(x.to(CARD))
@@ -311,7 +312,7 @@ FAULTS = {
 def test_the_simulation_catches_a_planted_fault(fault, monkeypatch):
     def work():
         method = {"method": "occlusion", "baseline": torch.ones(24)}
-        xt.compare(cnn(), dataset(), method, ["auc_pr", "ds_zero"], device=CARD)
+        xt.compare(cnn(), dataset().to(CARD), method, ["auc_pr", "ds_zero"], device=CARD)
 
     work()
     monkeypatch.setattr(*FAULTS[fault])
