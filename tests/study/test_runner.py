@@ -1,7 +1,6 @@
 import json
 import re
 import signal
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -91,7 +90,7 @@ def test_a_cell_holds_the_best_weights_and_their_scores():
 def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
     write(seeds=[0, 1])
     assert main(arguments(out="unbroken")) == 0
-    for n_cells, stop, status in [(1, signal.SIGKILL, -9), (2, signal.SIGINT, 130)]:
+    for stop, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130)]:
         # A shell starts background jobs with SIGINT ignored, and a child would inherit that.
         with start_python(
             "-m",
@@ -99,8 +98,9 @@ def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
             *arguments(),
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process:
-            while len(list(Path("out/cells").glob("[!.]*"))) < n_cells and process.poll() is None:
-                time.sleep(0.01)
+            starts = (line for line in process.stderr if line.endswith(": started\n"))
+            next(starts)
+            next(starts)  # one cell is finished, and the next has begun
             process.send_signal(stop)
             assert process.wait() == status
     finished = contents("out/cells")
