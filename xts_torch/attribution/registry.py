@@ -1,6 +1,6 @@
-"""What a method is given, the registry of our methods, and methods that users bring.
+"""What a method is and what it is given, for ours and for those that users bring.
 
-They work in the model's layout, so series and maps are converted on the way.
+A user's method works in the model's layout, so series and maps are converted on the way.
 """
 
 import copy

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from xts_torch.core.batch import MASKS, Batch, Layout, require_match, standard
@@ -24,6 +25,8 @@ from xts_torch.data.cells import (
     require_unpacked_size,
     with_labels,
 )
+from xts_torch.data.delimited import read_table
+from xts_torch.data.frames import read_frame
 from xts_torch.data.layout import TableLayout
 from xts_torch.data.recording import (
     Array,
@@ -280,8 +283,6 @@ def read_file(
     require_size(path)
     suffix = path.suffix.casefold()
     if is_table(path):
-        from xts_torch.data.frames import read_frame  # pandas loads slowly
-
         return read_frame(_table(path, layout, missing), layout, classes, missing, at_gaps), None
     if suffix not in SUFFIXES:
         raise DefinitionError(f"expected a file that ends in one of {', '.join(SUFFIXES)}")
@@ -295,11 +296,7 @@ def read_file(
     return read_ts(path, classes, missing), None
 
 
-def _table(path: Path, layout: TableLayout, missing: str) -> Any:
-    import pandas as pd
-
-    from xts_torch.data.delimited import read_table
-
+def _table(path: Path, layout: TableLayout, missing: str) -> pd.DataFrame:
     suffix = path.suffix.casefold()
     try:
         if suffix == ".parquet":

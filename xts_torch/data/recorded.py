@@ -4,9 +4,10 @@ import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -18,11 +19,9 @@ from xts_torch.core.tensors import Indices, TensorLike, resolve_indices
 from xts_torch.data.base import Pair, Sample, SampleList, TSDataset, normalize
 from xts_torch.data.cells import ClassList, encode, with_labels
 from xts_torch.data.files import marks_of, padded_steps, read_file, recording_of, with_mask
+from xts_torch.data.frames import read_frame
 from xts_torch.data.layout import Column, TableLayout, WindowLabel, cut_windows
 from xts_torch.data.recording import Recording, complete_series, content_hash, divide, end_to_end
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Missing = Literal["error", "interpolate", "zero"]
 
@@ -126,7 +125,7 @@ class RecordedTSDataset(TSDataset[Any]):
     @classmethod
     def from_frame(
         cls,
-        frame: "pd.DataFrame",
+        frame: pd.DataFrame,
         *,
         label: Column | None = None,
         id: Column | Sequence[Column] | None = None,
@@ -176,8 +175,6 @@ class RecordedTSDataset(TSDataset[Any]):
         stated = {k: v for k, v in locals().items() if k in TableLayout.model_fields}
         if not hasattr(frame, "iloc") or frame.ndim != 2:
             raise TypeError(f"frame: expected a pandas DataFrame, got {type(frame).__name__}")
-        from xts_torch.data.frames import read_frame  # pandas loads slowly
-
         layout, same = _parse(stated | same)
         with collect_warnings():
             recording = read_frame(frame, layout, same.get("classes"), same["missing"])

@@ -1,1 +1,1 @@
-"""Explain and score a dataset: `compare`, its loop, and the audit."""
+"""The questions that users ask: `compare`, `assess`, `audit`, `diagnose` and `explain`."""

@@ -14,13 +14,12 @@ from xts_torch.core.regions import Region
 from xts_torch.predict.prepared import BatchModel, PreparedModel
 
 Swap = Callable[[Tensor, Tensor], Tensor]  # (x, other) -> x with a part from other
-
-_SHRINK = 0.7  # from one width of a moving event to the next
 Span = tuple[int, int]
 
 ENOUGH = 0.9  # the transfer that a region must keep
 _AS_WELL = 0.75  # the transfer at which something else does about as well
 _N_PAIRS = 32
+_SHRINK = 0.7  # from one width of a moving event to the next
 _SMALL, _LONGEST_EVENT = 0.5, 0.2  # of a channel
 _MATTERS = 0.25  # of the effect of the best channel, step or bin
 

@@ -21,15 +21,15 @@ from xts_torch.predict.outputs import OutputKind, output_kind
 
 Domain = Literal["time", "frequency"]
 Outputs = Any  # numbers, "all" or None
-
-_N_DEFAULT = 6
 Select = Literal["first", "random", "stratified"]
 Sign = Literal["abs", "positive", "signed", "auto"]
 Target = Literal["predicted", "true"]
 
 _Names = Annotated[Sequence[str] | None, validated_by(lambda names: names)]  # checked with the data
 
+N_OUTPUTS = 6  # that are explained by default
 _RUNNING = {"batch_size", "seed", "device", "output", "outputs", "data_format", "progress"}
+_NAMING = {"class_names", "channel_names", "sampling_rate"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class View:
                     raise DefinitionError("it needs output='forecast' or output='per_step'")
                 chosen = ()
             elif not isinstance(chosen, tuple):
-                count = n_positions if chosen == "all" else min(_N_DEFAULT, n_positions)
+                count = n_positions if chosen == "all" else min(N_OUTPUTS, n_positions)
                 chosen = tuple(np.linspace(0, n_positions - 1, count).round().astype(int).tolist())
             elif max(chosen) >= n_positions:
                 raise DefinitionError(f"expected 0 to {n_positions - 1}, got {max(chosen)}")
@@ -153,9 +153,6 @@ def _spectra(batch: Batch) -> Batch:
     )
 
 
-_RUNNING |= {"class_names", "channel_names", "sampling_rate"}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Each value is checked against its annotation."""
@@ -190,7 +187,7 @@ class Options:
     @classmethod
     def for_running(cls, **keywords: Any) -> "Options":
         """Check the keywords of a call that runs a model for one output, and scores no maps."""
-        if unknown := keywords.keys() - _RUNNING:
+        if unknown := keywords.keys() - _RUNNING - _NAMING:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         options = cls(**keywords)
         if options.outputs == "all" or len(options.outputs or ()) > 1:

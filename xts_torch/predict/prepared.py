@@ -144,11 +144,6 @@ class PreparedModel:
         """Return the rows for a pass whose size shapes no result."""
         return max(rows, self.wide_rows) if rows == self.rows else rows
 
-    def owns(self, other: object) -> bool:
-        """Tell whether `other` is a module that shares a weight with the model."""
-        ours = {weight for part in self.parts for weight in part.parameters()}
-        return isinstance(other, nn.Module) and not ours.isdisjoint(other.parameters())
-
     def native(self, x: Tensor) -> Tensor:
         """Return a copy of `(N, C, T)` as the model takes it, which it may edit in place."""
         return send(self.layout.from_standard(x), self.device).to(self.dtype, copy=True)

@@ -37,6 +37,7 @@ from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.lightning.modules import SyntheticTSDataModule, TimeSeriesClassifier
 from xts_torch.plots.canvas import render
 from xts_torch.predict.isolation import private_generators
+from xts_torch.predict.options import N_OUTPUTS
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor, as_predictor, by_anomaly
 from xts_torch.results.columns import RUN_KEYS, in_order, item_keys
@@ -291,7 +292,7 @@ def _evaluated(
     options = plan.options
     size = (options.n_samples or 0) * len(plan.methods) * read(test, [0], wanted=()).x.numel()
     if output_kind(predictor.output).has_positions:  # at most so many outputs
-        size *= len(options.outputs) if isinstance(options.outputs, tuple) else 6
+        size *= len(options.outputs) if isinstance(options.outputs, tuple) else N_OUTPUTS
     keep = draw and size <= _MAX_KEPT and options.outputs != "all"
     plan.options = replace(options, keep_attributions=keep)
     new = evaluate(plan, predictor, test)

@@ -24,8 +24,7 @@ from xts_torch.synthetic.user_components import recordings
 
 if TYPE_CHECKING:
     import pandas as pd
-if TYPE_CHECKING:
-    import pandas as pd
+
 _MOST_SERIES = 1024
 _SHORTEST_WINDOW = 6
 

@@ -133,14 +133,11 @@ def register_component_generator(
 
 
 def _file(source: Any) -> tuple[Path, str]:
+    """Return a file's path and hash; `to_config` writes both, and the hash then has to hold."""
     from xts_torch.data.cells import file_hash  # pandas loads slowly
 
-    """Return a file's path and hash; `to_config` writes both, and the hash then has to hold."""
-    given = (
-        known_keys("key", source, ("path", "sha256"))
-        if isinstance(source, Mapping)
-        else {"path": source}
-    )
+    written = source if isinstance(source, Mapping) else {"path": source}
+    given = known_keys("key", written, ("path", "sha256"))
     path = find(parse(Path, given.get("path"), "path"))
     if not path.is_file():
         raise DefinitionError(f"there is no file {path}")
@@ -151,13 +148,12 @@ def _file(source: Any) -> tuple[Path, str]:
 
 def _in_memory(source: Any, layout: TableLayout | None, missing: str) -> Recording:
     from xts_torch.data.files import recording_of
+    from xts_torch.data.frames import read_frame
     from xts_torch.data.recorded import RecordedTSDataset
 
     if isinstance(source, RecordedTSDataset):
         return source.apart()
     if layout is not None:
-        from xts_torch.data.frames import read_frame  # pandas loads slowly
-
         return read_frame(source, layout, None, missing, at_gaps=True)
     if isinstance(source, list | tuple) and len({as_tensor(one).shape for one in source}) > 1:
         return recording_of(source, None, None, "source")
@@ -166,10 +162,10 @@ def _in_memory(source: Any, layout: TableLayout | None, missing: str) -> Recordi
 
 
 def _load(params: dict[str, Any]) -> dict[str, Any]:
+    """Replace `source` by the recordings themselves."""
     from xts_torch.data.files import is_table, read_file
     from xts_torch.data.recorded import Missing
 
-    """Replace `source` by the recordings themselves."""
     source, holdout = params["source"], params["holdout"] or _HOLDOUT
     if params["columns"] and params["channels"]:
         raise DefinitionError("expected channels or its other name, columns; got both")
