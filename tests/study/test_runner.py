@@ -219,7 +219,7 @@ def test_own_models_a_failing_cell_and_awkward_names(capsys, tmp_path):
         ({"models": ["torch.nn.Linear"]}, "unknown model"),
         (
             {"methods": [{"method": "lime", "n_samples": "many"}]},
-            "methods[0].n_samples: expected a valid integer",
+            "methods.lime.n_samples: expected a valid integer",
         ),
         ({"methods": [{"method": "occlusion", "window": 20}]}, "window within a sample (1, 16)"),
         ({"methods": [{"method": "integrated_gradients", "n_steps": 5_000_000}]}, "would take"),

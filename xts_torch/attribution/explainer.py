@@ -23,7 +23,7 @@ from xts_torch.core.errors import (
     warn,
 )
 from xts_torch.core.fills import FROM_POOL, Fill, is_named, parse_fill
-from xts_torch.core.schema import Count, Integer, name_of, parse, parse_entries, parse_options
+from xts_torch.core.schema import Count, EntryReader, Integer, name_of, parse, parse_options
 from xts_torch.core.streams import Stream, digest
 from xts_torch.core.tensors import as_float, as_tensor, require_finite
 from xts_torch.data.reading import is_ours, read, require_dataset
@@ -259,8 +259,8 @@ class Explainer:
 def parse_inner(of: Any) -> Explainer:
     """Validate the method that another is built on."""
     with located("of"):
-        found = parse_entries(
-            of, "method", lambda given, own: Explainer.parse(given, own.pop("sign", "abs"), **own)
+        found = EntryReader("method").parse(
+            of, lambda given, own: Explainer.parse(given, own.pop("sign", "abs"), **own)
         )
         if len(found) > 1:
             raise DefinitionError("expected one method")

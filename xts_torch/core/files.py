@@ -13,6 +13,7 @@ import filelock
 import yaml
 
 from xts_torch.core.errors import DefinitionError, located
+from xts_torch.core.schema import parse
 
 _DRAFT, _SAVING = ".xts-draft-", ".xts-saving"
 MAX_BYTES = 1_000_000
@@ -26,6 +27,13 @@ _HINTS = {
     "${": 'inside brackets, put a placeholder in quotes: "${name}"',
     "```": "remove the Markdown fence",
 }
+
+
+def existing_file(name: object, folder: Path, *place: str) -> Path:
+    """Return the file that a definition names. A relative path counts from `folder`."""
+    if not (path := folder / parse(Path, name, *place).expanduser()).is_file():
+        raise DefinitionError(f"there is no file {path}", place)
+    return path  # type: ignore[no-any-return]
 
 
 @contextmanager

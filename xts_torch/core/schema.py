@@ -4,6 +4,7 @@ import inspect
 import reprlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
@@ -146,76 +147,89 @@ def name_of(thing: object) -> str:
     return getattr(thing, "__name__", type(thing).__name__)
 
 
-def parse_entries(
-    entries: object, kind: str, build: Callable[[Any, dict[str, Any]], Built]
-) -> dict[str, Built]:
-    """Return `{label: build(entry, options)}`.
+@dataclass(frozen=True)
+class EntryReader:
+    """Reads a list of methods, metrics or models, in any of the ways that it can be written.
 
-    `entries` is one entry, a list of them or `{label: entry}`; a list may hold such dicts too.
-    An entry with options is `{kind: entry, **options}`.
+    That is one entry, a list of them or `{label: entry}`; a list may hold such dicts too. An entry
+    with options is `{kind: entry, **options}`.
+
+    Attributes:
+        path_key: A key that may take the place of `kind`, if its value is a path to import.
     """
-    try:
-        return _parse(_flatten(entries, kind), kind, build)
-    except DefinitionError:
-        if not (isinstance(entries, Mapping) and _key(entries, kind)):
+
+    kind: str
+    path_key: str | None = None
+
+    def parse(
+        self, entries: object, build: Callable[[Any, dict[str, Any]], Built]
+    ) -> dict[str, Built]:
+        """Return `{label: build(entry, options)}`."""
+        try:
+            return self._built(self._flattened(entries), build)
+        except DefinitionError:
+            if isinstance(entries, Mapping) and self._key(entries):
+                # It is no entry with options, so that key may be one of its labels.
+                with suppress(DefinitionError):
+                    return self._built(_labelled(entries), build)
             raise
-        # It is no entry with options, so `kind` may be one of its labels.
-        with suppress(DefinitionError):
-            return _parse(_labelled(entries), kind, build)
-        raise
 
+    def load(self, entry: Any, is_path: bool) -> tuple[Any, str]:
+        """Return what an entry stands for, and its label unless the user gives one."""
+        if hasattr(entry, "shape") and not callable(entry):
+            return entry, "given"
+        return entry, entry.lower() if isinstance(entry, str) else name_of(entry)
 
-def _parse(
-    flat: _Flat, kind: str, build: Callable[[Any, dict[str, Any]], Built]
-) -> dict[str, Built]:
-    built: dict[str, Built] = {}
-    with located(f"{kind}s"):
-        for place, label, entry in flat:
-            with located(*place):
-                options = dict(entry) if isinstance(entry, Mapping) else {}
-                if isinstance(entry, Mapping):
-                    if not (key := _key(entry, kind)):
-                        raise DefinitionError(f"expected the key {kind!r} beside the options")
-                    entry = options.pop(key)
-                value = build(entry, options)
-                label = label or _default_label(entry)
+    def _built(
+        self, flat: _Flat, build: Callable[[Any, dict[str, Any]], Built]
+    ) -> dict[str, Built]:
+        built: dict[str, Built] = {}
+        for place, label, written in flat:
+            with located(f"{self.kind}s", *place):
+                options = dict(written) if isinstance(written, Mapping) else {self.kind: written}
+                if not (key := self._key(options)):
+                    raise DefinitionError(f"expected the key {self.kind!r} beside the options")
+                entry, name = self.load(options.pop(key), key.casefold() != self.kind)
+                value, label = build(entry, options), label or name
                 if label in built:
                     raise DefinitionError(
-                        f"{label!r} is listed twice; name each with a dict {{label: {kind}}}"
+                        f"{label!r} is listed twice; name each with a dict {{label: {self.kind}}}"
                     )
                 built[label] = value
         if not built:
-            raise DefinitionError(f"expected at least one {kind}")
-    return built
+            raise DefinitionError(f"expected at least one {self.kind}", (f"{self.kind}s",))
+        return built
 
+    def _key(self, entry: Mapping[Any, Any]) -> str | None:
+        keys = {str(key).casefold(): key for key in entry}
+        if self.kind not in keys and self.path_key in keys:
+            # Without a dot, it is a label as any other.
+            path = entry[key := keys[self.path_key]]
+            return key if isinstance(path, str) and is_import_path(path) else None
+        return keys.get(self.kind)
 
-def _default_label(entry: Any) -> str:
-    if hasattr(entry, "shape") and not callable(entry):
-        return "given"
-    return entry.lower() if isinstance(entry, str) else name_of(entry)
-
-
-def _key(entry: Mapping[Any, Any], kind: str) -> str | None:
-    return next((key for key in entry if str(key).casefold() == kind), None)
+    def _flattened(self, entries: object) -> _Flat:
+        """Return `(place, label, entry)` for each; the label is empty where none was given."""
+        if isinstance(entries, list | tuple):
+            return [
+                ((position, *place), label, entry)
+                for position, item in enumerate(entries)
+                for place, label, entry in self._flattened(item)
+            ]
+        if isinstance(entries, Mapping):
+            key = self._key(entries)
+            if not key or isinstance(entries[key], Mapping):
+                return _labelled(entries)
+        return [((), "", entries)]
 
 
 def _labelled(entries: Mapping[Any, Any]) -> _Flat:
     return [((str(label),), str(label), entry) for label, entry in entries.items()]
 
 
-def _flatten(entries: object, kind: str) -> _Flat:
-    """Return `(place, label, entry)` for each entry; the label is empty where none was given."""
-    if isinstance(entries, list | tuple):
-        return [
-            ((position, *place), label, entry)
-            for position, item in enumerate(entries)
-            for place, label, entry in _flatten(item, kind)
-        ]
-    if isinstance(entries, Mapping):
-        key = _key(entries, kind)
-        if not key or isinstance(entries[key], Mapping):
-            return _labelled(entries)
-    return [((), "", entries)]
+def is_import_path(name: str) -> bool:
+    """Tell `module.name` or `module:name` from one of our own names."""
+    return "." in name or ":" in name
 
 
 def with_values(name: str, values: Mapping[str, Any]) -> str:

@@ -18,7 +18,7 @@ from xts_torch.core.batch import Batch
 from xts_torch.core.errors import NotApplicableError, collect_warnings
 from xts_torch.core.names import Names, listed
 from xts_torch.core.regions import box_points, halves, whole_box
-from xts_torch.core.schema import Number, Positive, parse, parse_entries
+from xts_torch.core.schema import EntryReader, Number, Positive, parse
 from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import is_ours, layout_of, read, underlying
 from xts_torch.plots.attributions import Traces, plot_traces
@@ -214,7 +214,7 @@ def _attribution(model: PreparedModel, batch: Batch, method: Any) -> Tensor:
             return _attribution(model, batch, "integrated_gradients_typical")
         except NotApplicableError:
             return _attribution(model, batch, "halving")
-    found = parse_entries(method, "method", partial(parse_method, options=model.options))
+    found = EntryReader("method").parse(method, partial(parse_method, options=model.options))
     if len(found) > 1:
         raise ValueError("method: expected one")
     [(label, explainer)] = found.items()

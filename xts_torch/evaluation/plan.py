@@ -11,7 +11,7 @@ from xts_torch.attribution.registry import METHODS
 from xts_torch.core.batch import Batch
 from xts_torch.core.errors import DefinitionError, located
 from xts_torch.core.fills import is_named
-from xts_torch.core.schema import Entries, parse_entries
+from xts_torch.core.schema import Entries, EntryReader
 from xts_torch.metrics.registry import parse_metrics
 from xts_torch.predict.options import Options, View
 from xts_torch.results.storage import as_json
@@ -39,7 +39,7 @@ class EvaluationPlan:
         self.reference: Any = None
         self.donors_by_label = False
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
-        self.methods = parse_entries(methods, "method", partial(parse_method, options=options))
+        self.methods = EntryReader("method").parse(methods, partial(parse_method, options=options))
         self.optional = set(methods) if isinstance(methods, OptionalMethods) else set[str]()
         self.notes = methods.notes if isinstance(methods, OptionalMethods) else ()
         if options.references:

@@ -13,7 +13,7 @@ from torch import Tensor
 from xts_torch.core.batch import Layout
 from xts_torch.core.errors import DefinitionError, choose, located
 from xts_torch.core.fills import FILLS, is_named
-from xts_torch.core.schema import any_case, known_keys, name_of, parse, parse_entries, parse_options
+from xts_torch.core.schema import EntryReader, any_case, known_keys, name_of, parse, parse_options
 from xts_torch.core.tensors import as_float, as_tensor, send
 from xts_torch.metrics import localisation, perturbation, properties
 from xts_torch.metrics.explained import (
@@ -316,7 +316,7 @@ def _own_name(name: str) -> str:
 
 def parse_metrics(entries: object) -> dict[str, Metric]:
     """Validate a list of metrics."""
-    metrics = parse_entries(entries, "metric", _build)
+    metrics = EntryReader("metric").parse(entries, _build)
     for label, metric in metrics.items():
         if not metric.declaration.is_ours:
             with located("metrics", label):

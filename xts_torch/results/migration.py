@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from xts_torch.core.schema import parse_entries
 from xts_torch.metrics.registry import BY_FUNCTION, METRICS, Metric
 from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import CEILING
@@ -25,16 +24,15 @@ _V1_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def with_v1_defaults(entries: Any, kind: str) -> dict[str, Any]:
+def with_v1_defaults(entries: Mapping[str, dict[str, Any]], kind: str) -> dict[str, Any]:
     """Return a study's methods or metrics, with the options that version 0.1 would give them."""
-
-    def complete(entry: Any, options: dict[str, Any]) -> dict[str, Any]:
-        name = entry.strip().casefold() if isinstance(entry, str) else ""
+    completed = {}
+    for label, entry in entries.items():
+        name = entry[kind].strip().casefold() if isinstance(entry[kind], str) else ""
         old = _V1_OPTIONS.get(BY_FUNCTION.get(name, name), {})
-        given = {str(key).casefold() for key in options}
-        return {kind: entry, **{k: v for k, v in old.items() if k not in given}, **options}
-
-    return parse_entries(entries, kind, complete)
+        given = {str(key).casefold() for key in entry}
+        completed[label] = {k: v for k, v in old.items() if k not in given} | entry
+    return completed
 
 
 def from_v1(settings: Mapping[str, Any]) -> dict[str, Any]:

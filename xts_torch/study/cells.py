@@ -28,6 +28,7 @@ from tqdm.auto import tqdm
 from xts_torch.core.batch import Layout
 from xts_torch.core.errors import choose, collect_warnings
 from xts_torch.core.names import Names
+from xts_torch.core.schema import is_import_path
 from xts_torch.core.tensors import usable_device
 from xts_torch.data.reading import read
 from xts_torch.data.recorded import RecordedTSDataset
@@ -174,7 +175,7 @@ def load_or_train(
     args: Namespace, test: RecordedTSDataset, donors: RecordedTSDataset | None
 ) -> tuple[Predictor, RecordedTSDataset, RecordedTSDataset | None]:
     """Return the model, and the two sets padded as it needs them."""
-    if {".", ":"} & set(args.model):
+    if is_import_path(args.model):
         found = import_name(args.model, Path())
         is_model = isinstance(found, nn.Module) or not callable(found)
         try:

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, Subset
 
 from xts_torch.core.batch import MASKS
 from xts_torch.core.errors import DefinitionError, choose, located
-from xts_torch.core.files import read_yaml
-from xts_torch.core.schema import Positive, known_keys, parse, with_values
+from xts_torch.core.files import existing_file, read_yaml
+from xts_torch.core.schema import Positive, known_keys, with_values
 from xts_torch.data.layout import TableLayout
 from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.evaluation.loop import stratified
@@ -114,8 +114,7 @@ class RecordedTask:
         options = files.model_dump(exclude={"train", "test", "val"}, exclude_unset=True)
         sets: list[RecordedTSDataset] = []
         for key in ("train", "test"):
-            if not (path := folder / Path(getattr(files, key)).expanduser()).is_file():
-                raise DefinitionError(f"there is no file {path}", (key,))
+            path = existing_file(getattr(files, key), folder, key)
             sets.append(RecordedTSDataset.from_file(path, **options))
             options["classes"] = sets[0].classes
         return cls.of(sets[0], sets[1], files.val)
@@ -298,9 +297,7 @@ def _task(entry: Any, folder: Path, fill: Placeholders, normalization: str | Non
         with located("preset"):
             definition = preset(changes.pop("preset"))
     else:
-        path, name = folder / parse(str, changes.pop("file"), "file"), changes.pop("name", None)
-        if not path.is_file():
-            raise DefinitionError(f"there is no file {path}", ("file",))
+        path, name = existing_file(changes.pop("file"), folder, "file"), changes.pop("name", None)
         chosen = None if name is None else str(name)
         definition = read_definition(path, chosen, fill=lambda config: completed(fill(config)))
     return definition.changed(**{k: v for k, v in changes.items() if v is not None})

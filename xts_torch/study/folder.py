@@ -22,7 +22,7 @@ from xts_torch.results.pictures import read_pictures
 from xts_torch.results.record import Record, Run, differing
 from xts_torch.results.results import Results
 from xts_torch.study.cells import make_cell, with_added
-from xts_torch.study.plan import Cell, Study
+from xts_torch.study.plan import ANY_CELL, Cell, Study
 from xts_torch.study.store import Saved, Store, score_keys, training_key
 
 Order = dict[str, list[str]]  # the labels of the `methods` and of the `metrics`
@@ -197,7 +197,7 @@ class StudyFolder:
     def _contradicts(self, study: Study, saved: Saved) -> bool:
         cell = Cell.of(saved.run)
         if cell.dataset not in study.datasets or cell.model not in study.models:
-            return bool(differing(saved.run, study.record(Cell("", "", 0))))
+            return bool(differing(saved.run, study.record(ANY_CELL)))
         saved = self.saved(study, cell) or saved
         wanted = study.record(cell)
         shown = {

@@ -12,7 +12,8 @@ import torch
 from torch import nn
 
 from xts_torch.core.errors import DefinitionError, choose, located
-from xts_torch.core.schema import known_keys, parse, parse_entries, parse_options
+from xts_torch.core.files import existing_file
+from xts_torch.core.schema import EntryReader, known_keys, parse, parse_options
 from xts_torch.data.cells import file_hash
 from xts_torch.models import FCN, GRU, MLP, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor
@@ -29,15 +30,8 @@ MODELS: dict[str, type[nn.Module]] = {
 }
 _READOUTS = {"forecast": "last", "per_step": "per_step"}  # of the GRU
 
-_OF_ANY_MODEL = (
-    "weights",
-    "forward",
-    "output",
-    "data_format",
-    "incremental",
-    "training",
-    "datasets",
-)
+_CALLING = ("forward", "output", "data_format", "incremental")  # keywords of `Predictor`
+_OF_ANY_MODEL = ("weights", *_CALLING, "training", "datasets")
 
 
 @dataclass(frozen=True)
@@ -99,43 +93,27 @@ def load_weights(network: nn.Module, path: Path) -> None:
         ) from None
 
 
-@dataclass(frozen=True)
-class _OwnClass:
-    """A block with `class_path`, named after its class."""
-
-    block: Mapping[str, Any]
-    __name__: str
+class _ModelEntries(EntryReader):
+    def load(self, entry: Any, is_path: bool) -> tuple[Any, str]:
+        if is_path:
+            return {"class_path": entry}, entry.rpartition(".")[2]
+        return super().load(entry, is_path)
 
 
 def parse_models(entries: object, folder: Path) -> dict[str, Architecture]:
     """Validate a study's `models`. A `class_path` or a `forward` is imported, which runs code."""
-    return parse_entries(_mark_own(entries), "model", partial(_architecture, folder))
-
-
-def _mark_own(entries: Any) -> Any:
-    if isinstance(entries, list):
-        return [_mark_own(entry) for entry in entries]
-    if not isinstance(entries, Mapping):
-        return entries
-    for key, path in entries.items():
-        if key.casefold() == "class_path":
-            return _OwnClass(entries, str(path).rpartition(".")[2])
-    return {key: _mark_own(entry) for key, entry in entries.items()}
+    return _ModelEntries("model", "class_path").parse(entries, partial(_architecture, folder))
 
 
 def _architecture(folder: Path, entry: Any, options: dict[str, Any]) -> Architecture:
-    own = isinstance(entry, _OwnClass)
-    options = {**entry.block, **options} if own else dict(options)
-    given = {
-        key.casefold(): options.pop(key) for key in list(options) if key.casefold() in _OF_ANY_MODEL
-    }
-    build, settings = _own_class(folder, options) if own else _built_in(entry, options)
+    shared = [key for key in options if key.casefold() in _OF_ANY_MODEL]
+    given = {key.casefold(): options.pop(key) for key in shared}
+    is_own = isinstance(entry, dict)
+    build, settings = _own_class(folder, entry | options) if is_own else _built_in(entry, options)
     training, datasets = given.pop("training", None) or {}, given.pop("datasets", None)
     calling, weights = dict(given), None
     if "weights" in given:
-        weights = folder / Path(parse(str, calling.pop("weights"), "weights")).expanduser()
-        if not weights.is_file():
-            raise DefinitionError(f"there is no file {weights}", ("weights",))
+        weights = existing_file(calling.pop("weights"), folder, "weights")
         given["weights"] = {"sha256": file_hash(weights)}
     if "forward" in given:
         with located("forward"):
@@ -164,7 +142,6 @@ def _own_class(folder: Path, options: dict[str, Any]) -> tuple[Any, dict[str, An
     try:
         inspect.signature(own).bind(1, 2, **arguments)
     except (TypeError, ValueError) as error:
-        raise DefinitionError(
-            f"expected a class (n_channels, n_classes, **init_args): {error}"
-        ) from None
+        problem = f"expected a class (n_channels, n_classes, **init_args): {error}"
+        raise DefinitionError(problem) from None
     return partial(own, **arguments), {"class_path": block["class_path"], "init_args": arguments}

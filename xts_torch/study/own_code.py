@@ -10,12 +10,16 @@ import sysconfig
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from xts_torch.core.errors import DefinitionError, choose, located
-from xts_torch.core.schema import name_of, parse
+from xts_torch.core.files import existing_file
+from xts_torch.core.schema import EntryReader, name_of, parse
 from xts_torch.evaluation.plan import EvaluationPlan
 
 _INSTALLED = {
@@ -36,33 +40,41 @@ def import_name(path: object, folder: Path) -> Any:
         raise DefinitionError(f"cannot import {name!r}: {error}") from None
 
 
-def with_functions(entries: Any, kind: str, folder: Path, paths: dict[str, list[str]]) -> Any:
-    """Turn each `{function: module.name, **options}` of a list into an entry for that function.
+@dataclass(frozen=True)
+class StudyEntries(EntryReader):
+    """Also reads `{function: module.name}`, and maps from a `.npy` file.
 
-    `paths` gains where the functions of each name came from.
+    Attributes:
+        paths: By a function's name, where it came from.
     """
-    if isinstance(entries, list):
-        found = []
-        for position, entry in enumerate(entries):
-            with located(position):
-                found.append(with_functions(entry, kind, folder, paths))
-        return found
-    if not isinstance(entries, Mapping) or any(key.casefold() == kind for key in entries):
-        return entries
-    for key, path in entries.items():
-        # Without a dot, `function` is a label as any other.
-        if key.casefold() == "function" and isinstance(path, str) and {".", ":"} & set(path):
-            with located(key):
-                function = import_name(path, folder)
+
+    path_key: str = "function"
+    folder: Path = Path()
+    paths: dict[str, set[str]] = field(default_factory=dict)
+
+    def read(self, entries: object) -> dict[str, dict[str, Any]]:
+        """Return `{label: {kind: entry, **options}}`."""
+        return self.parse(entries, lambda entry, options: {self.kind: entry, **options})
+
+    def load(self, entry: Any, is_path: bool) -> tuple[Any, str]:
+        if is_path:
+            with located(self.path_key):
+                function = import_name(entry, self.folder)
                 if not callable(function) and not hasattr(function, "attribute"):
                     raise DefinitionError(f"expected a function, got {type(function).__name__}")
-            paths.setdefault(name_of(function), []).append(path)
-            return {kind: function} | {k: v for k, v in entries.items() if k != key}
-    labelled = {}
-    for label, entry in entries.items():
-        with located(label):
-            labelled[label] = with_functions(entry, kind, folder, paths)
-    return labelled
+            self.paths.setdefault(name_of(function), set()).add(entry)
+            return function, name_of(function)
+        if self.kind == "method" and isinstance(entry, str) and entry.casefold().endswith(".npy"):
+            return _maps_in(path := existing_file(entry, self.folder)), path.stem
+        return super().load(entry, is_path)
+
+
+def _maps_in(path: Path) -> Any:
+    try:
+        return np.asarray(np.load(path, allow_pickle=False), np.float64)
+    except (ValueError, EOFError, TypeError):
+        problem = f"{path} is not an array of numbers, as numpy.save writes it"
+        raise DefinitionError(problem) from None
 
 
 def _own(plan: EvaluationPlan) -> Iterator[tuple[str, str, Any, Mapping[str, Any]]]:
@@ -78,15 +90,9 @@ def _own(plan: EvaluationPlan) -> Iterator[tuple[str, str, Any, Mapping[str, Any
 def check_options(plan: EvaluationPlan) -> None:
     """Refuse an option that a user's function, or its class, does not take."""
     for kind, label, code, options in _own(plan):
-        takers = (
-            ([code] if callable(code) else []) + [code.attribute]
-            if hasattr(code, "attribute")
-            else [code]
-        )
+        takers = filter(callable, [code, getattr(code, "attribute", None)])
         try:
-            parameters = [
-                p for taker in takers for p in inspect.signature(taker).parameters.values()
-            ]
+            parameters = [p for one in takers for p in inspect.signature(one).parameters.values()]
         except ValueError:  # a built-in function
             continue
         names = [parameter.name for parameter in parameters]
@@ -112,11 +118,7 @@ def code_hash(code: Any) -> str:
     while isinstance(code, partial):
         code = code.func
     code = inspect.unwrap(code)
-    first = (
-        code.__name__
-        if inspect.ismodule(code)
-        else getattr(code, "__module__", None) or type(code).__module__
-    )
+    first = getattr(code, "__module__", None) or type(code).__module__
     if first.partition(".")[0] == "xts_torch":
         return ""
     sources, waiting = dict[str, str](), [first]
@@ -130,25 +132,19 @@ def code_hash(code: Any) -> str:
 
 
 def _file(name: str) -> Path | None:
-    with suppress(ImportError, AttributeError, ValueError):
-        module = sys.modules.get(name)
-        origin = (
-            getattr(module, "__file__", None)
-            if module
-            else getattr(importlib.util.find_spec(name), "origin", None)
-        )
-        return Path(origin).resolve() if origin and origin.endswith(".py") else None
-    return None
+    origin = getattr(sys.modules.get(name), "__file__", None)
+    if name not in sys.modules:
+        with suppress(ImportError, AttributeError, ValueError):
+            origin = getattr(importlib.util.find_spec(name), "origin", None)
+    return Path(origin).resolve() if origin and origin.endswith(".py") else None
 
 
 def _source(name: str) -> str:
     """Return a module's source as it was when we first met it: an edit needs a new import."""
     spec, path = getattr(sys.modules.get(name), "__spec__", None), _file(name)
     if spec is None or _READ.get(name, [None])[0] is not spec:
-        _READ[name] = (
-            spec,
-            importlib.util.decode_source(path.read_bytes()) if path and path.exists() else "",
-        )
+        content = path.read_bytes() if path and path.exists() else b""
+        _READ[name] = spec, importlib.util.decode_source(content)
     return _READ[name][1]
 
 
@@ -156,7 +152,8 @@ def _imported(name: str, source: str) -> Iterator[str]:
     """Yield the modules that a source may import, also from within its functions."""
     is_package = (path := _file(name)) is not None and path.stem == "__init__"
     package = name if is_package else name.rpartition(".")[0]
-    yield from [package] if package else []
+    if package:
+        yield package
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

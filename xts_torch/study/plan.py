@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 from torch import nn
 
 from xts_torch.core.batch import Batch, Layout
@@ -24,8 +24,9 @@ from xts_torch.core.schema import (
     Positive,
     Schema,
     any_case,
+    is_import_path,
     known_keys,
-    parse_entries,
+    parse,
 )
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
@@ -35,15 +36,15 @@ from xts_torch.results import migration
 from xts_torch.results.record import Run
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
-from xts_torch.study.datasets import DatasetInfo, RecordedTask, Task, parse_datasets
-from xts_torch.study.methods import Grids, Setting, with_maps
-from xts_torch.study.networks import Architecture, load_weights, parse_models
+from xts_torch.study.datasets import DatasetInfo, RecordedTask, parse_datasets
+from xts_torch.study.methods import Grids, Setting
+from xts_torch.study.networks import load_weights, parse_models
 from xts_torch.study.own_code import (
+    StudyEntries,
     check_options,
     code_hash,
     import_name,
     source_hashes,
-    with_functions,
 )
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 from xts_torch.synthetic.definition import SampleCount
@@ -69,10 +70,19 @@ _OPTIONS = [
 ]
 _Loss = Literal["cross_entropy", "poly1"]
 _Monitor = Literal["loss", "macro_f1"]
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    if len(set(seeds)) < len(seeds):
+        raise DefinitionError("a seed is listed twice")
+    return seeds
+
+
 _Seeds = Annotated[
     tuple[Annotated[Index, Field(lt=2**63)], ...],
     Field(min_length=1),
     BeforeValidator(lambda seeds: [seeds] if isinstance(seeds, int | str) else seeds),
+    AfterValidator(_distinct),
 ]
 
 
@@ -136,6 +146,9 @@ class Cell:
         return f"{self.dataset} / {self.model} / seed {self.seed}"
 
 
+ANY_CELL = Cell("", "", 0)  # for what all cells have in common
+
+
 def _as_yaml(content: Any) -> Any:
     """Spell Python's paths and tuples as a file would."""
     if isinstance(content, Mapping):
@@ -165,6 +178,8 @@ class Study:
         published: An archive of this study's finished folder, if it names one.
     """
 
+    _options: Options
+
     def __init__(
         self,
         config: Path | Mapping[str, Any],
@@ -174,80 +189,70 @@ class Study:
         add: Sequence[str] = (),
         v1_defaults: bool = False,
     ) -> None:
-        self.v1_defaults = v1_defaults
+        self.v1_defaults, self.scored, self.draws = v1_defaults, "test", True
+        self.chosen: dict[str, dict[str, Setting]] = {}
+        self._records: dict[Cell, Run] = {}
         path, folder = (config, config.parent) if isinstance(config, Path) else ("", Path())
         with located(file=path):
-            content = read_yaml(config) if isinstance(config, Path) else _as_yaml(config)
-            keys = known_keys(
-                "key", migration.study_file(content), [*_File.model_fields, *_OPTIONS]
-            )
-            written = {name: keys.pop(name) for name in _OPTIONS if name in keys}
-            self._states_select = "select" in written
-            written = {"sign": migration.V1_SIGN} | written if v1_defaults else written
-            file, options = _File.parse(keys), Options(**written, distributed=False)
-        self._settings: dict[Cell, Run] = {}
-        self._file = file
-        self._seeds = file.seeds if seeds is None else _File.parse(keys | {"seeds": seeds}).seeds
-        given = options.n_samples if n_samples is None else n_samples
-        self._options = dataclasses.replace(options, n_samples=given)
-        self.splits, self.scored, self.draws = file.splits, "test", True
-        self.chosen: dict[str, dict[str, Setting]] = {}
-        self.published = folder / file.published if file.published else None
+            self._read_keys(read_yaml(config) if isinstance(config, Path) else _as_yaml(config))
+        self._seeds = self._file.seeds if seeds is None else parse(_Seeds, seeds, "seeds")
+        if n_samples is not None:
+            self._options = dataclasses.replace(self._options, n_samples=n_samples)
+        self.published = folder / self._file.published if self._file.published else None
         with located(file=path):
-            if len(set(self._seeds)) < len(self._seeds):
-                raise DefinitionError("a seed is listed twice", ("seeds",))
-            # Code comes first: a user's module may register components and metrics.
-            for position, module in enumerate(file.imports):
-                with located("imports", position):
-                    import_name(module, folder)
-            self._paths: dict[str, list[str]] = {}
-            with located("methods"):
-                added = [{"function": k} if {".", ":"} & set(k) else k for k in add]
-                listed = [file.methods, *added] if added else file.methods
-                methods = with_maps(with_functions(listed, "method", folder, self._paths), folder)
-            self.grids = Grids(methods)
-            with located("metrics"):
-                self._metrics = with_functions(file.metrics, "metric", folder, self._paths)
-            self.models: dict[str, Architecture] = parse_models(file.models, folder)
-            normalization = migration.V1_NORMALIZATION if v1_defaults else None
-            self.sweeps: dict[str, Any] = {}
-            self.datasets: dict[str, Task] = parse_datasets(
-                file.datasets, folder, self.sweeps, normalization
-            )
-            self.info = {name: DatasetInfo.of(task) for name, task in self.datasets.items()}
-            self.training: dict[str, Training] = {}
-            self._serves: dict[str, list[str]] = {}
-            for label, model in self.models.items():
-                with located("models", label, "training"):
-                    own = known_keys("key", model.training, Training.model_fields)
-                    self.training[label] = Training.parse(dict(file.training) | own)
-                with located("models", label, "datasets"):
-                    names = model.datasets or list(self.datasets)
-                    self._serves[label] = self._named(names if isinstance(names, list) else [names])
-            for name in self.datasets:
-                self._check_fit(name)
-            self._check_one_test_set()
-            check_options(plan := self.evaluation(Cell("", "", 0)))
-            if trials := self.tuning():
-                check_options(trials.evaluation(Cell("", "", 0)))
+            self._read_code(folder, add)
+            self._read_models_and_data(folder)
+            for study in filter(None, (self, self.tuning())):
+                check_options(study.evaluation(ANY_CELL))
                 for name in self.datasets:
-                    trials._check_fit(name)
-        self.sources = source_hashes(plan)
+                    study._check_fit(name)
+            self._check_one_test_set()
+        self.sources = source_hashes(plan := self.evaluation(ANY_CELL))
         labels = [*plan.methods, *plan.metrics]
         self.redone = {choose("label", name, [*labels, "all"]) for name in rescore}
-        self.redone |= {*labels} if "all" in self.redone - {*labels} else set()
-        self._added = (
-            list(
-                parse_entries(
-                    with_functions(added, "method", folder, {}), "method", lambda *_: None
-                )
-            )
-            if add
-            else []
-        )
-        self._data_code = {
-            name: _components_hash(info.definition) for name, info in self.info.items()
-        }
+        if "all" in self.redone and "all" not in labels:
+            self.redone = set(labels)
+
+    def _read_keys(self, content: Any) -> None:
+        keys = known_keys("key", migration.study_file(content), [*_File.model_fields, *_OPTIONS])
+        written = {name: keys.pop(name) for name in _OPTIONS if name in keys}
+        self._states_select = "select" in written
+        if self.v1_defaults:
+            written.setdefault("sign", migration.V1_SIGN)
+        self._file = _File.parse(keys)
+        self._options = Options(**written, distributed=False)
+        self.splits = self._file.splits
+
+    def _read_code(self, folder: Path, add: Sequence[str]) -> None:
+        """Read the methods and metrics. A user's module may register some, so it comes first."""
+        file = self._file
+        for position, module in enumerate(file.imports):
+            with located("imports", position):
+                import_name(module, folder)
+        self._paths: dict[str, set[str]] = {}
+        methods = StudyEntries("method", folder=folder, paths=self._paths)
+        metrics = StudyEntries("metric", folder=folder, paths=self._paths)
+        added = [{"function": name} if is_import_path(name) else name for name in add]
+        self._added = list(methods.read(added)) if added else []
+        self.grids = Grids(methods.read([file.methods, *added] if added else file.methods))
+        self._metrics = None if file.metrics is None else metrics.read(file.metrics)
+
+    def _read_models_and_data(self, folder: Path) -> None:
+        self.models = parse_models(self._file.models, folder)
+        normalization = migration.V1_NORMALIZATION if self.v1_defaults else None
+        self.sweeps: dict[str, Any] = {}
+        self.datasets = parse_datasets(self._file.datasets, folder, self.sweeps, normalization)
+        self.info = {name: DatasetInfo.of(task) for name, task in self.datasets.items()}
+        self._data_code = {k: _components_hash(info.definition) for k, info in self.info.items()}
+        self.training: dict[str, Training] = {}
+        self._serves: dict[str, list[str]] = {}
+        for label, model in self.models.items():
+            with located("models", label, "training"):
+                own = known_keys("key", model.training, Training.model_fields)
+                self.training[label] = Training.parse(dict(self._file.training) | own)
+            with located("models", label, "datasets"):
+                names = model.datasets or list(self.datasets)
+                self._serves[label] = self._named(names if isinstance(names, list) else [names])
 
     def tuning(self) -> "Study | None":
         """Return the study that scores every setting on the validation split, if any is to be."""
@@ -256,16 +261,16 @@ class Study:
         trials, n = copy.copy(self), self._file.n_tuning_samples or self._options.n_samples
         trials._options = dataclasses.replace(self._options, references=False, n_samples=n)
         trials.grids = Grids(self.grids.trials())
-        trials.scored, trials.draws, trials._settings, trials.redone = "val", False, {}, set()
+        trials.scored, trials.draws, trials._records, trials.redone = "val", False, {}, set()
         # Each job of an array must make the same choice, so that rests on the file's own seeds.
         trials._seeds, trials._added = self._file.seeds, []
-        trials.sources = source_hashes(trials.evaluation(Cell("", "", 0)))
+        trials.sources = source_hashes(trials.evaluation(ANY_CELL))
         return trials
 
     def choose_settings(self, trials: Results) -> None:
         """Take the best settings from the results of `tuning`."""
         self.chosen = self.grids.choose(trials, trials.scores["metric"].iloc[0])
-        self._settings = {}
+        self._records = {}
 
     def cells(
         self, datasets: Sequence[str] | None = None, models: Sequence[str] | None = None
@@ -284,7 +289,7 @@ class Study:
         if metrics is None:
             lacking = DATA_NEEDS - info.fields_in(self._options.view) if info else set()
             defaults = migration.V1_DEFAULT_METRICS if self.v1_defaults else DEFAULT_METRICS
-            metrics = [name for name in defaults if not METRICS[name].needs & lacking]
+            metrics = {k: {"metric": k} for k in defaults if not METRICS[k].needs & lacking}
         train = self.split(cell, "train") if info else None
         n = min(self._options.n_samples or size, size)
         options = dataclasses.replace(self._options, n_samples=n, seed=cell.seed, donors=train)
@@ -309,9 +314,9 @@ class Study:
 
     def record(self, cell: Cell) -> Run:
         """Return all that shapes a cell's scores, as far as this study names its parts."""
-        if cell not in self._settings:
-            self._settings[cell] = Run(**vars(cell), **as_json(self._describe(cell)))
-        return self._settings[cell]
+        if cell not in self._records:
+            self._records[cell] = Run(**vars(cell), **as_json(self._describe(cell)))
+        return self._records[cell]
 
     def _describe(self, cell: Cell) -> dict[str, Any]:
         evaluation = self.evaluation(cell).settings
@@ -320,7 +325,7 @@ class Study:
         for kind in ("method", "metric"):
             for options in settings[f"{kind}s"].values():
                 if options[kind] in self._paths:
-                    options["function"] = sorted(set(self._paths[options[kind]]))
+                    options["function"] = sorted(self._paths[options[kind]])
         info, model = self.info.get(cell.dataset), self.models.get(cell.model)
         if not (info and info.n_test):
             settings["splits"] = dict(self.splits)
@@ -352,7 +357,7 @@ class Study:
     @property
     def order(self) -> dict[str, list[str]]:
         """The labels of the methods and of the metrics, as the study lists them."""
-        run = self.record(Cell("", "", 0))
+        run = self.record(ANY_CELL)
         return {kind: list(getattr(run, kind)) for kind in ("methods", "metrics")}
 
     def _named(self, names: Sequence[str]) -> list[str]:
@@ -365,7 +370,7 @@ class Study:
 
     def _check_one_test_set(self) -> None:
         """Refuse maps from a file if they would be laid over different samples."""
-        methods = self.evaluation(Cell("", "", 0)).methods
+        methods = self.evaluation(ANY_CELL).methods
         tests = {(c.dataset, getattr(self.split(c, "test"), "seed", 0)) for c in self.cells()}
         for label, explainer in methods.items():
             if explainer.method.precomputed and len(tests) > 1:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from xts_torch.core.errors import DefinitionError
+from xts_torch.core.files import existing_file
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import send
 from xts_torch.data.recording import Recording, interpolate
@@ -31,9 +32,9 @@ def paths_from(folder: Path) -> Iterator[None]:
         _FOLDER.reset(token)
 
 
-def find(path: str | Path) -> Path:
-    """Return a path of a definition as an absolute one."""
-    return (_FOLDER.get() / Path(path).expanduser()).resolve()
+def find(name: object) -> Path:
+    """Return the absolute path of a file that a definition names."""
+    return existing_file(name, _FOLDER.get()).resolve()
 
 
 class RecordingPool:

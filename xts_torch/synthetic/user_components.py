@@ -138,9 +138,7 @@ def _file(source: Any) -> tuple[Path, str]:
 
     written = source if isinstance(source, Mapping) else {"path": source}
     given = known_keys("key", written, ("path", "sha256"))
-    path = find(parse(Path, given.get("path"), "path"))
-    if not path.is_file():
-        raise DefinitionError(f"there is no file {path}")
+    path = find(given.get("path"))
     if given.get("sha256", sha256 := file_hash(path)) != sha256:
         raise DefinitionError(f"{path} has changed since this was written; drop sha256 to use it")
     return path, sha256
