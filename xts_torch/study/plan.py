@@ -37,7 +37,6 @@ from xts_torch.results.record import Run
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
 from xts_torch.study.datasets import DatasetInfo, RecordedTask, parse_datasets
-from xts_torch.study.methods import Grids, Setting
 from xts_torch.study.networks import load_weights, parse_models
 from xts_torch.study.own_code import (
     StudyEntries,
@@ -46,6 +45,7 @@ from xts_torch.study.own_code import (
     import_name,
     source_hashes,
 )
+from xts_torch.study.tuning import Grids, Setting
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 from xts_torch.synthetic.definition import SampleCount
 from xts_torch.synthetic.registry import list_components
