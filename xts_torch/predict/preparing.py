@@ -197,7 +197,7 @@ def prepared(
         model.view = options.view.fitted(model.kind, model.n_positions)
         with full_precision(model.device, options.seed):
             if memory is not None and not known:
-                memory[key] = _findings(model, first)
+                memory[key] = _to_remember(model, first)
             elif model.exists and not known:
                 probe(model, first)
             yield model
@@ -214,7 +214,7 @@ def _match_classes(model: PreparedModel, names: Names) -> None:
         )
 
 
-def _findings(model: PreparedModel, first: Batch) -> dict[str, Any]:
+def _to_remember(model: PreparedModel, first: Batch) -> dict[str, Any]:
     """Probe a model. Unless a pass `writes` to its weights, later calls need no copy of them."""
     whole = nn.ModuleList(model.parts)
     with WriteWatcher([*whole.parameters(), *whole.buffers()]) as watcher:

@@ -19,7 +19,7 @@ from xts_torch.results.attributions import Importance, StoredAttributions, plot_
 from xts_torch.results.columns import SETTING
 from xts_torch.results.leaderboard import MeanRanks, by_method, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record, Run
-from xts_torch.results.verdict import Findings, verdict_of
+from xts_torch.results.verdict import Analysis, verdict_of
 
 CAPTIONS = {
     storage.IMPORTANCE: "what the model looks at",
@@ -69,7 +69,7 @@ def of_maps(scores: pd.DataFrame, record: Record, stored: StoredAttributions) ->
             text(f"according to {leader}"), fontsize="small", color="0.35", x=0.99, ha="right"
         )
         drawn[storage.IMPORTANCE] = render(figure, "png")
-        rising = _rising(scores, record, leader, Findings(scores, record).board().metric)
+        rising = _rising(scores, record, leader, Analysis(scores, record).board().metric)
         rows = pd.concat({"best": rising[2:][::-1][:2], "worst": rising[:2]})
         samples, maps = stored.of_rows(leader, rows)
         masks = [None] * len(maps) if samples.mask is None else samples.mask
@@ -85,10 +85,10 @@ def of_maps(scores: pd.DataFrame, record: Record, stored: StoredAttributions) ->
 
 def leading(scores: pd.DataFrame, record: Record) -> str:
     """Return the verdict's method; if there is none, the first that has any rank."""
-    findings = Findings(scores, record)
-    board = findings.boards[0]
+    analysis = Analysis(scores, record)
+    board = analysis.boards[0]
     ranked = [*board.methods, *board.table.dropna(subset="rank")["method"]]
-    return verdict_of(findings).best or str(next(iter(ranked), ""))
+    return verdict_of(analysis).best or str(next(iter(ranked), ""))
 
 
 def read_pictures(folder: Path, settings: Mapping[str, Any]) -> dict[str, bytes]:
@@ -119,15 +119,15 @@ def ranks_figure(ranking: MeanRanks, metric: str) -> Figure:
     return plot_ranks(dict(zip(names, table["mean_rank"], strict=True)), ranking.groups, title)
 
 
-def sweeps(findings: Findings) -> Iterator[tuple[str, Figure]]:
+def sweeps(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
     """Yield, for each model and varied parameter, the scores against it; the others stay fixed."""
     lines: dict[tuple[str, str, str], dict[str, object]] = {}
-    for run, sweep in ((run, run.sweep) for run in findings.record.runs if run.sweep):
+    for run, sweep in ((run, run.sweep) for run in analysis.record.runs if run.sweep):
         for parameter, value in sweep.values.items():
             fixed = "".join(f", {k}={v}" for k, v in sweep.values.items() if k != parameter)
             lines.setdefault((sweep.of + fixed, run.model, parameter), {})[run.dataset] = value
     for (name, model, parameter), values in lines.items():
-        table = pd.DataFrame(list(_points(findings, model, values)))
+        table = pd.DataFrame(list(_points(analysis, model, values)))
         if len(values) > 1 and len(table):
             numbers = pd.to_numeric(table["at"], errors="coerce")
             table["at"] = numbers if numbers.notna().all() else table["at"].astype(str)
@@ -137,11 +137,11 @@ def sweeps(findings: Findings) -> Iterator[tuple[str, Figure]]:
 
 
 def _points(
-    findings: Findings, model: str, values: dict[str, object]
+    analysis: Analysis, model: str, values: dict[str, object]
 ) -> Iterator[dict[str, object]]:
-    references = findings.record.references
-    for metric in findings.metrics:
-        rows, scale = rows_of_metric(findings.scores, metric), findings.record.scale(metric)
+    references = analysis.record.references
+    for metric in analysis.metrics:
+        rows, scale = rows_of_metric(analysis.scores, metric), analysis.record.scale(metric)
         for dataset, value in values.items():
             wide = by_method(rows[(rows["dataset"] == dataset) & (rows["model"] == model)])
             for method in wide.dropna(axis=1, how="all"):

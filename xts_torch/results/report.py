@@ -26,7 +26,7 @@ from xts_torch.results.rendering import Block, Paragraph, Picture, Sections, Tab
 from xts_torch.results.statistics import of_differences
 from xts_torch.results.storage import as_json
 from xts_torch.results.tables import fixed, means_table, with_interval
-from xts_torch.results.verdict import Findings, verdict_of
+from xts_torch.results.verdict import Analysis, verdict_of
 from xts_torch.synthetic.presets import PRESETS, describe, preset
 
 _CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."
@@ -103,9 +103,9 @@ def _over_seeds(
     return per_group(table, keys, reduce)
 
 
-def performance(findings: Findings) -> pd.DataFrame:
+def performance(analysis: Analysis) -> pd.DataFrame:
     """Return the models' measures, by data set and model."""
-    table, keys = findings.performance, [key for key in SETTING if key in findings.scores]
+    table, keys = analysis.performance, [key for key in SETTING if key in analysis.scores]
     table, keys = (table, keys) if keys else (table.assign(model="the model"), ["model"])
     columns = {
         title: _over_seeds(table.dropna(subset=name), keys, name, bounds, f"{name}_").set_index(
@@ -118,12 +118,12 @@ def performance(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(columns).fillna("")
 
 
-def by_class(findings: Findings) -> dict[str, pd.DataFrame]:
+def by_class(analysis: Analysis) -> dict[str, pd.DataFrame]:
     """Return for each metric the mean of each true class, and the gaps between classes."""
-    scores, record = findings.scores, findings.record
+    scores, record = analysis.scores, analysis.record
     if scores["true_class"].nunique() < 2:
         return {}
-    means, gaps = _class_means_and_gaps(findings)
+    means, gaps = _class_means_and_gaps(analysis)
     means["column"], means["place"] = (
         _class_names(means, "true_class", "class_name"),
         means["true_class"],
@@ -137,8 +137,8 @@ def by_class(findings: Findings) -> dict[str, pd.DataFrame]:
         )
         gaps["column"], gaps["place"] = "gap " + a + " \N{MINUS SIGN} " + b, math.inf
         parts.append((gaps, "gap", of_differences))
-    rows, tables = _varying(findings.scores), dict[str, pd.DataFrame]()
-    for metric in findings.metrics:
+    rows, tables = _varying(analysis.scores), dict[str, pd.DataFrame]()
+    for metric in analysis.metrics:
         scale = record.scale(metric)
         texts = pd.concat(
             _over_seeds(
@@ -149,13 +149,13 @@ def by_class(findings: Findings) -> dict[str, pd.DataFrame]:
             )
             for table, value, ends in parts
         )
-        tables |= _spread(findings, texts, rows, f"{metric} ({scale.better})")
+        tables |= _spread(analysis, texts, rows, f"{metric} ({scale.better})")
     return tables
 
 
-def _class_means_and_gaps(findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _class_means_and_gaps(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     """With several seeds everywhere, no cell's own interval is shown, so none is computed."""
-    scores, record = findings.scores, findings.record
+    scores, record = analysis.scores, analysis.record
     settings = [key for key in SETTING if key in scores] or (lambda _: 0)
     if (
         "seed" not in scores
@@ -183,21 +183,21 @@ def _class_means_and_gaps(findings: Findings) -> tuple[pd.DataFrame, pd.DataFram
     )
 
 
-def correlations(findings: Findings) -> dict[str, pd.DataFrame]:
+def correlations(analysis: Analysis) -> dict[str, pd.DataFrame]:
     """Return the correlation of normalised AUC-PR with each metric that perturbs the series."""
-    entries = (entry for run in findings.record.runs for entry in run.metrics.items())
-    names = {label: options["metric"] for label, options in entries if label in findings.metrics}
+    entries = (entry for run in analysis.record.runs for entry in run.metrics.items())
+    names = {label: options["metric"] for label, options in entries if label in analysis.metrics}
     perturbing = [k for k, m in METRICS.items() if m.perturbs]
-    rows, tables = _varying(findings.scores), dict[str, pd.DataFrame]()
+    rows, tables = _varying(analysis.scores), dict[str, pd.DataFrame]()
     for a in (label for label in names if names[label] == "auc_pr_norm"):
         for b in (label for label in names if names[label] in perturbing):
-            table = statistics.correlations(findings.scores, findings.record, a, b)
+            table = statistics.correlations(analysis.scores, analysis.record, a, b)
             table["column"], table["place"] = (
                 _class_names(table, "true_class", "class_name"),
                 table["true_class"],
             )
             texts = _over_seeds(table, [*rows, "place", "column"], "correlation", (-1, 1))
-            tables |= _spread(findings, texts, rows, f"{a} with {b}")
+            tables |= _spread(analysis, texts, rows, f"{a} with {b}")
     return tables
 
 
@@ -206,12 +206,12 @@ def _class_names(table: pd.DataFrame, numbers: str, names: str) -> "pd.Series[st
 
 
 def _spread(
-    findings: Findings, texts: pd.DataFrame, rows: list[str], title: str
+    analysis: Analysis, texts: pd.DataFrame, rows: list[str], title: str
 ) -> dict[str, pd.DataFrame]:
     """Return a table with a column for each class; one for each data set, if they name theirs."""
-    defined = statistics.set_apart(texts[texts["text"] != "undefined"], findings.record)
+    defined = statistics.set_apart(texts[texts["text"] != "undefined"], analysis.record)
     parts = {title: defined}
-    if "dataset" in rows and any(run.class_names for run in findings.record.runs):
+    if "dataset" in rows and any(run.class_names for run in analysis.record.runs):
         parts = {f"{title}, {name}": part for name, part in defined.groupby("dataset", sort=False)}
     return {
         name: spread(part, rows, ["column"], "text")[
@@ -221,24 +221,24 @@ def _spread(
     }
 
 
-def first_sections(findings: Findings, drawn: Mapping[str, bytes]) -> Sections:
+def first_sections(analysis: Analysis, drawn: Mapping[str, bytes]) -> Sections:
     """Return what `print` shows. `drawn` holds pictures by their captions."""
     return {
-        "The model": _model(findings, drawn),
-        "Which method to trust": _methods(findings),
-        "By data set and model": _by_setting(findings),
+        "The model": _model(analysis, drawn),
+        "Which method to trust": _methods(analysis),
+        "By data set and model": _by_setting(analysis),
     }
 
 
-def sections(findings: Findings, drawn: Mapping[str, bytes]) -> Sections:
+def sections(analysis: Analysis, drawn: Mapping[str, bytes]) -> Sections:
     """Return the whole report."""
     looks_at = {k: v for k, v in drawn.items() if k.endswith(pictures.CAPTIONS[storage.IMPORTANCE])}
     examples = {k: v for k, v in drawn.items() if k not in looks_at and RELIES_ON not in k}
-    sweeps = [Picture(_vector(figure), name, name) for name, figure in pictures.sweeps(findings)]
-    return first_sections(findings, drawn) | {
+    sweeps = [Picture(_vector(figure), name, name) for name, figure in pictures.sweeps(analysis)]
+    return first_sections(analysis, drawn) | {
         "Mean ranks": _introduced(
             "A bar joins methods that Wilcoxon's test, with Holm's correction, cannot tell apart.",
-            _diagrams(findings),
+            _diagrams(analysis),
         ),
         "What the model looks at": _introduced(
             "This is the mean of the samples' absolute maps. A feature that moves from sample to "
@@ -253,17 +253,17 @@ def sections(findings: Findings, drawn: Mapping[str, bytes]) -> Sections:
         "Class gaps": _introduced(
             "A method may find one class's feature and miss another's. A gap that the references "
             "share belongs to the data.",
-            [Table(cells, caption) for caption, cells in by_class(findings).items()],
+            [Table(cells, caption) for caption, cells in by_class(analysis).items()],
         ),
         "Sweeps": [*sweeps],
         "Is the mask the whole truth?": _introduced(
             "A probe tries to name the class of each series with its features removed. The "
             "shortcut is the score of a map that only looks for what is loud.",
-            _audits(findings),
+            _audits(analysis),
         ),
         "Do localisation and degradation agree?": _introduced(
             "This is Spearman's correlation across samples.",
-            [Table(cells, caption) for caption, cells in correlations(findings).items()],
+            [Table(cells, caption) for caption, cells in correlations(analysis).items()],
         ),
     }
 
@@ -276,8 +276,8 @@ def _folded(drawn: Mapping[str, bytes]) -> list[Block]:
     return [Picture(png, name, name, k == 0) for k, (name, png) in enumerate(drawn.items())]
 
 
-def _model(findings: Findings, drawn: Mapping[str, bytes]) -> list[Block]:
-    measured, record, blocks = performance(findings), findings.record, list[Block]()
+def _model(analysis: Analysis, drawn: Mapping[str, bytes]) -> list[Block]:
+    measured, record, blocks = performance(analysis), analysis.record, list[Block]()
     if len(measured) > 1:
         blocks.append(Table(measured, "On the explained samples"))
     for run in record.runs:
@@ -295,27 +295,27 @@ def _model(findings: Findings, drawn: Mapping[str, bytes]) -> list[Block]:
     return blocks
 
 
-def _methods(findings: Findings) -> list[Block]:
-    record, verdict = findings.record, verdict_of(findings)
+def _methods(analysis: Analysis) -> list[Block]:
+    record, verdict = analysis.record, verdict_of(analysis)
     blocks: list[Block] = [Paragraph(verdict.text, "trusted" if verdict.trusted else "caution")]
-    blocks.append(_leaderboard(findings))
-    blocks += [Paragraph(f"{kind}: {text}", "caution") for kind, text in findings.caveats]
-    blocks += map(Paragraph, findings.notes)
+    blocks.append(_leaderboard(analysis))
+    blocks += [Paragraph(f"{kind}: {text}", "caution") for kind, text in analysis.caveats]
+    blocks += map(Paragraph, analysis.notes)
     terms = {
         name: f"{metric_line(record, name)} {record.scale(name).better.capitalize()}."
-        for name in findings.metrics
+        for name in analysis.metrics
     }
     terms |= reference_lines(record) | preset_lines(record)
     lines = [_HOW_TO_READ, *(f"{name}: {line}" for name, line in terms.items())]
     return [*blocks, *(Paragraph(line, "small") for line in lines)]
 
 
-def _leaderboard(findings: Findings) -> Table:
+def _leaderboard(analysis: Analysis) -> Table:
     """Rank the methods under the verdict's metric. The others, and the cost, are columns."""
-    board, scores, record = findings.board(), findings.scores, findings.record
+    board, scores, record = analysis.board(), analysis.scores, analysis.record
     table = board.table.set_index("method")
     cells = pd.DataFrame({"rank": table["rank"].astype("string").fillna("")})
-    for other in [board, *(other for other in findings.boards if other.metric != board.metric)]:
+    for other in [board, *(other for other in analysis.boards if other.metric != board.metric)]:
         own = other.table.set_index("method")
         values = scores[scores["metric"] == other.metric].set_index("method")["value"]
         undefined = values.isna().groupby("method").sum()
@@ -327,7 +327,7 @@ def _leaderboard(findings: Findings) -> Table:
             if pd.notna(mean) and undefined[name]:
                 texts[name] += f" ({undefined[name]} undefined)"
         cells[other.metric] = pd.Series(texts)
-    for metric in findings.costs:
+    for metric in analysis.costs:
         seconds = scores[scores["metric"] == metric].groupby("method")["value"].median().dropna()
         cells[metric] = (1000 * seconds).map("{:.2f} ms".format)
     if record.is_cost(board.metric):
@@ -338,11 +338,11 @@ def _leaderboard(findings: Findings) -> Table:
     return Table(cells.fillna(""), bars=[[] if np.isnan(row).any() else [*row] for row in places])
 
 
-def _by_setting(findings: Findings) -> list[Block]:
-    scores, record, blocks = findings.scores, findings.record, list[Block]()
+def _by_setting(analysis: Analysis) -> list[Block]:
+    scores, record, blocks = analysis.scores, analysis.record, list[Block]()
     several = [name for name in SETTING if name in scores and scores[name].nunique() > 1]
     marked = {name: method_label(name, True) for name in record.references}
-    for metric in findings.metrics if several else ():
+    for metric in analysis.metrics if several else ():
         # Models go down the rows, so that a table stays narrow.
         grids = means_table(scores, record, metric, [*several[1:], "method"], several[0])
         means, best = (
@@ -353,18 +353,18 @@ def _by_setting(findings: Findings) -> list[Block]:
     return blocks
 
 
-def _diagrams(findings: Findings) -> list[Block]:
+def _diagrams(analysis: Analysis) -> list[Block]:
     blocks: list[Block] = []
-    for metric in (c.metric for c in findings.boards if len(c.datasets) >= _ENOUGH_DATASETS):
+    for metric in (c.metric for c in analysis.boards if len(c.datasets) >= _ENOUGH_DATASETS):
         with suppress(ValueError):  # there is only one method to rank
-            ranks = MeanRanks.of(findings.scores, findings.record, metric)
+            ranks = MeanRanks.of(analysis.scores, analysis.record, metric)
             blocks.append(
                 Picture(_vector(pictures.ranks_figure(ranks, metric)), f"Mean ranks under {metric}")
             )
     return blocks
 
 
-def _audits(findings: Findings) -> list[Block]:
+def _audits(analysis: Analysis) -> list[Block]:
     rows = {
         run.dataset: {
             "verdict": "leaks" if audit.leaks else "no leak found",
@@ -373,7 +373,7 @@ def _audits(findings: Findings) -> list[Block]:
             "shortcut": "" if audit.shortcut is None else fixed(audit.shortcut, 2),
             "cause and cure": audit.explanation,
         }
-        for run in findings.record.runs
+        for run in analysis.record.runs
         if (audit := run.audit)
     }
     return [Table(pd.DataFrame(rows).T.rename_axis("dataset"))] if rows else []

@@ -31,7 +31,7 @@ from xts_torch.results.record import Record, joined, part_of
 from xts_torch.results.rendering import as_html, as_page, as_text
 from xts_torch.results.report import first_sections, sections
 from xts_torch.results.tables import styled, with_settings
-from xts_torch.results.verdict import Findings, Verdict, verdict_of
+from xts_torch.results.verdict import Analysis, Verdict, verdict_of
 
 
 @dataclass(eq=False, repr=False)
@@ -85,7 +85,7 @@ class Results:
             A `Verdict`. Among methods that are tied, its `best` is one whose map says what each
             point adds to the answer, and not a gradient.
         """
-        return verdict_of(self._findings(), metric)
+        return verdict_of(self._analysis(), metric)
 
     def importance(
         self, method: str | None = None, by: str | Sequence[str] = "channel"
@@ -142,7 +142,7 @@ class Results:
         """
         board = Leaderboard(self.scores, record := self._record, metric)
         warn_unranked(board.unranked, board.metric)
-        if weakness := Findings(self.scores, record).weakness:
+        if weakness := Analysis(self.scores, record).weakness:
             warn("weak_model", f"weak model: {weakness}")
         return board.table
 
@@ -260,7 +260,7 @@ class Results:
 
     def page(self, title: str) -> bytes:
         """Internal: return the report."""
-        return as_page(title, sections(self._findings(), self._pictures()))
+        return as_page(title, sections(self._analysis(), self._pictures()))
 
     @classmethod
     def concat(
@@ -361,13 +361,13 @@ class Results:
         return cls(scores, settings, _maps=kept, _drawn=drawn, _title=folder.resolve().name)
 
     def __repr__(self) -> str:
-        return as_text(first_sections(self._findings(), {}))
+        return as_text(first_sections(self._analysis(), {}))
 
     def _repr_html_(self) -> str:
-        return as_html(first_sections(self._findings(), self._kept_pictures()))
+        return as_html(first_sections(self._analysis(), self._kept_pictures()))
 
-    def _findings(self) -> Findings:
-        return Findings(self.scores, self._record)
+    def _analysis(self) -> Analysis:
+        return Analysis(self.scores, self._record)
 
     def _runs(self) -> dict[Any, tuple[pd.DataFrame, StoredAttributions]]:
         """Return the scores and the maps of each run that has maps."""

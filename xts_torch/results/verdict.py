@@ -17,8 +17,8 @@ _NAMED = 4  # names in one sentence
 
 
 @dataclass(frozen=True)
-class Findings:
-    """Each finding is computed once, for the page and the terminal together."""
+class Analysis:
+    """What is said of some scores. Each part is computed once, for the page and the terminal."""
 
     scores: pd.DataFrame
     record: Record
@@ -148,10 +148,10 @@ class Verdict:
         return self.text
 
 
-def verdict_of(findings: Findings, metric: str | None = None) -> Verdict:
+def verdict_of(analysis: Analysis, metric: str | None = None) -> Verdict:
     """See `Results.verdict`."""
-    record, board = findings.record, findings.board(metric)
-    said = [f"Weak model: {findings.weakness}"] if findings.weakness else []
+    record, board = analysis.record, analysis.board(metric)
+    said = [f"Weak model: {analysis.weakness}"] if analysis.weakness else []
     if not record.judges(board.metric):
         said.append(
             f"No method is named: even a map that ignores the model can do well under "
@@ -167,7 +167,7 @@ def verdict_of(findings: Findings, metric: str | None = None) -> Verdict:
     best = min(level, key=lambda k: (bool(board.unbeaten_by(k)), not record.is_contribution(k)))
     tied, unbeaten = [name for name in level if name != best], board.unbeaten_by(best)
     declared = record.declaration(board.metric)
-    is_unfair = bool(findings.weakness) and (declared is None or "mask" in declared.needs)
+    is_unfair = bool(analysis.weakness) and (declared is None or "mask" in declared.needs)
     trusted = bool(board.references) and not unbeaten and not is_unfair
     place = f"{'comes first' if best == leader else 'is tied for first'} under {board.metric}"
     if trusted:
@@ -186,17 +186,17 @@ def verdict_of(findings: Findings, metric: str | None = None) -> Verdict:
         )
     if tied:
         said.append(f"It cannot be told apart from {listed(tied)}.")
-    said += [_disagreement(findings, board, best), unranked_sentence(board.unranked, board.metric)]
+    said += [_disagreement(analysis, board, best), unranked_sentence(board.unranked, board.metric)]
     return Verdict(best, tied, trusted, " ".join(filter(None, said)))
 
 
-def _disagreement(findings: Findings, board: Leaderboard, best: str) -> str:
+def _disagreement(analysis: Analysis, board: Leaderboard, best: str) -> str:
     """Name the methods that clearly beat the best one under another metric."""
     winners = [
         f"{other.methods[0]} under {other.metric}"
-        for other in findings.boards
+        for other in analysis.boards
         if other.metric != board.metric
-        and findings.record.judges(other.metric)
+        and analysis.record.judges(other.metric)
         and best in other.methods
         and other.leads(other.methods[0], best)
     ]
