@@ -181,7 +181,8 @@ def generate(args: Namespace) -> int:
 
 
 def list_names(args: Namespace) -> int:
-    for topic in [args.topic] if args.topic else _TOPICS:
+    topics = [args.topic] if args.topic else _TOPICS
+    for topic in topics:
         print(f"{topic}:", *(f"  {line}" for line in _TOPICS[topic]()), "", sep="\n")
     return 0
 

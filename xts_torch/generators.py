@@ -45,10 +45,8 @@ def generate_component(
         return np.asarray(
             params["generator"](n_timesteps=n_timesteps, rng=rng, length=steps, **own)
         )
-    task = DefinitionBuilder(max(n_timesteps, steps), n_samples=1, normalization="none").for_class(
-        0
-    )
-    task.add_feature(component, start=0, length=steps)
+    task = DefinitionBuilder(max(n_timesteps, steps), n_samples=1, normalization="none")
+    task.for_class(0).add_feature(component, start=0, length=steps)
     seed = int.from_bytes(rng.bytes(7), "little")
     return SyntheticTSDataset(task, seed=seed, dtype=torch.float64)[0].x[0, :steps].numpy()
 

@@ -5,7 +5,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
@@ -60,7 +60,7 @@ class Explainer:
     ) -> "Explainer":
         """Validate a user's method and options."""
         name, method = _find(given, options)
-        if method.custom is None:
+        if not method.is_users:
             # Captum's spelling of `baseline`, for methods that take only one.
             if "baselines" not in inspect.signature(method.run).parameters:
                 spelled = [key for key in options if key.casefold() == "baselines"]
@@ -74,7 +74,7 @@ class Explainer:
                     "untrained network would find the mask. Choose another fill"
                 )
             if not (method.baseline or is_named(fill, "zero")):
-                if method.custom is not None:
+                if method.is_users:
                     raise DefinitionError(
                         f"{name} has no parameter `baseline`, so this would have no effect. Add "
                         "that parameter, or leave the baseline out"
@@ -95,14 +95,16 @@ class Explainer:
     def pool_fills(self) -> set[str]:
         """Which of `donor` and `typical` it, or a method that it is built on, has as baseline."""
         found = {name for name in FROM_POOL if is_named(self.fill, name)}
-        if self.method.custom is None and (of := self.options.get("of")) is not None:
+        if not self.method.is_users and (of := self.options.get("of")) is not None:
             found |= parse_inner(of).pool_fills
         return found
 
     def fitted(self, like: Batch, view: View) -> "Explainer":
         """Convert options from the data's layout to `(N, C, T)`, and check that they fit."""
         options, layout, (_, n_channels, n_steps) = dict(self.options), like.layout, like.x.shape
-        for name, value in () if self.method.custom is not None else self.options.items():
+        if self.method.is_users:  # its options stay in the user's layout
+            return dataclasses.replace(self, fill=layout.standard_fill(self.fill))
+        for name, value in self.options.items():
             if name == "reference" and value is not None:
                 with located(name):
                     series = _reference(value, layout)
@@ -129,11 +131,7 @@ class Explainer:
         )
 
     def explain(
-        self,
-        model: PreparedModel,
-        batch: Batch,
-        x: Tensor | None = None,
-        draw: int = 0,
+        self, model: PreparedModel, batch: Batch, x: Tensor | None = None, draw: int = 0
     ) -> Tensor:
         """Return `(N, C, T)` attributions, which are 0 in the padding.
 
@@ -148,13 +146,11 @@ class Explainer:
             raise NotApplicableError(
                 f"{self.name} needs the time axis of a layer, so it cannot explain frequencies"
             )
-        with (
-            self._gradients(model)
-            if self.method.gradients or self.method.custom is not None
-            else nullcontext(),
-            private_generators(self.seed, model.device) if self._draws(model) else nullcontext(),
-            warnings.catch_warnings(),
-        ):
+        with ExitStack() as stack, warnings.catch_warnings():
+            if self.method.gradients or self.method.is_users:
+                stack.enter_context(self._gradients(model))
+            if self._draws(model):
+                stack.enter_context(private_generators(self.seed, model.device))
             warnings.filterwarnings("ignore", _CAPTUM_CHATTER)
             parts = batch.per_donor() if "donor" in self.pool_fills else [batch]
             # Each donor gets new random numbers, and so does each further draw.
@@ -165,10 +161,9 @@ class Explainer:
                 for part, key in zip(parts, keys, strict=True)
             ]
         signed = maps[0] if len(maps) == 1 else torch.stack(maps).mean(0)
-        # Without classes a change in either direction counts, so the sign says nothing of
-        # relevance.
+        # Without classes a change in either direction counts, so the sign says nothing.
         is_evidence = self.method.signed and model.kind.has_classes
-        is_own = self.method.custom is not None and not hasattr(self.method.custom, "forward_func")
+        is_own = self.method.is_users and not hasattr(self.method.custom, "forward_func")
         as_it_is = is_evidence or (is_own and self.method.signed) or self.method.precomputed
         if self.sign == "signed" or (self.sign == "auto" and as_it_is):
             return signed
@@ -210,10 +205,8 @@ class Explainer:
 
     def _draws(self, model: PreparedModel) -> bool:
         """Tell whether the global generators may be used. Seeding them takes as long as a pass."""
-        users_code = self.method.custom is not None or callable(self.fill)
-        return (
-            users_code or model.keeps_state or self.method.batching in ("alone", "batch_dependent")
-        )
+        users_code = self.method.is_users or callable(self.fill) or model.keeps_state
+        return users_code or self.method.batching in ("alone", "batch_dependent")
 
     @contextmanager
     def _gradients(self, model: PreparedModel) -> Iterator[None]:
@@ -231,27 +224,20 @@ class Explainer:
 
     def _run(self, inputs: AttributionInput) -> Tensor:
         # A user's explainer repeats rows in its own order, which only one sample survives.
-        alone = self.method.custom is not None and inputs.outputs.per_sample
-        maps, size = [], 1 if alone else self.method.samples_per_call(inputs.rows)
-        if (
-            self.method.batching == "rows"
-            and self.method.custom is None
-            and not self.method.gradients
-        ):
+        method, maps = self.method, []
+        alone = method.is_users and inputs.outputs.per_sample
+        size = 1 if alone else method.samples_per_call(inputs.rows)
+        if method.batching == "rows" and not (method.is_users or method.gradients):
             size *= _rows_of_a_sample(inputs.outputs.batch)  # which share their passes
         order = None
-        if self.method.batching == "batch_dependent" and len(inputs.x) > size:
+        if method.batching == "batch_dependent" and len(inputs.x) > size:
             # Neighbours in sorted data are too alike to swap points with.
             order = Stream.for_rows(inputs.ids, inputs.seed).fork("mixing").bits(1)[:, 0].argsort()
         for part in (inputs if order is None else inputs.select(order)).split(size):
             if self._draws(inputs.model):
                 seed_generators(digest(inputs.seed, int(part.ids[0])), part.x.device)
-            with (
-                inputs.model.isolation.undoing()
-                if self.method.custom is not None
-                else nullcontext()
-            ):
-                maps.append(self.method.run(part, **self.options).detach().to(part.x))
+            with inputs.model.isolation.undoing() if method.is_users else nullcontext():
+                maps.append(method.run(part, **self.options).detach().to(part.x))
         joined = torch.cat(maps) if order is None else torch.cat(maps)[order.argsort()]
         return inputs.outputs.batch.padded(joined, 0)
 
@@ -311,10 +297,8 @@ def _find(given: Any, options: Mapping[str, Any]) -> tuple[str, Method]:
     for name, known in METHODS.items():
         if known.captum_class is not None and given is known.captum_class:
             ours = {*inspect.signature(known.run).parameters, "baselines"}
-            if (
-                not options.keys()
-                & inspect.signature(cast(Any, given).attribute).parameters.keys() - ours
-            ):
+            theirs = inspect.signature(cast(Any, given).attribute).parameters.keys()
+            if options.keys().isdisjoint(theirs - ours):
                 return name, known
     if hasattr(given, "attribute") or callable(given):
         return name_of(given), as_method(given)

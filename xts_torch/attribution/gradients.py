@@ -44,8 +44,11 @@ def _gradient(inputs: AttributionInput, points: Tensor) -> Tensor:
     return torch.autograd.grad(own.sum(), points)[0]
 
 
-def _pool(inputs: AttributionInput, baselines: Tensor) -> Tensor:
-    return baselines[..., : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device, copy=True)
+def _baselines(inputs: AttributionInput, given: Tensor | None, n: int) -> Tensor:
+    """Return `(B, N or 1, C, T)`: those that were given, or `n` draws of the input's fill."""
+    if given is None:
+        return inputs.draw_baselines(n)
+    return given[:, None, :, : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device, copy=True)
 
 
 @method(captum.attr.Saliency, gradients=True, **_SENSITIVITY)
@@ -97,13 +100,14 @@ def integrated_gradients(
         excess: Tensor = missing - share * change[rows].abs() - slack
         return excess
 
+    unfinished = [] if n_steps else (misses(slice(None), _CLOSE) > 0).nonzero()[:, 0].tolist()
     if n_steps and misses(slice(None), _FAR).sum() > 0:
         warn(
             "incomplete",
             f"the n_steps={n_steps} that you chose miss the change in the output by over a "
             "quarter. Leave n_steps out, and integrated gradients take as many as the model needs",
         )
-    for k in [] if n_steps else (misses(slice(None), _CLOSE) > 0).nonzero()[:, 0].tolist():
+    for k in unfinished:
         row = slice(k, k + 1)
         for better in _refinements(inputs.select(row), rule):
             total[row] = better
@@ -212,11 +216,7 @@ def deep_lift_shap(
     inputs: AttributionInput, *, n_baselines: Count = 10, baselines: Tensor | None = None
 ) -> Tensor:
     """DeepLift, averaged over draws of a random baseline or over the rows of `baselines`."""
-    draws = (
-        inputs.draw_baselines(n_baselines)
-        if baselines is None
-        else _pool(inputs, baselines)[:, None]
-    )
+    draws = _baselines(inputs, baselines, n_baselines)
     if len(draws) == 1 and not is_named(inputs.fill, "donor"):
         warn(
             "deep_lift_shap",
@@ -237,11 +237,7 @@ def gradient_shap(
     baselines: Tensor | None = None,
 ) -> Tensor:
     """Expected gradients at random points between the baselines and the input."""
-    pool = (
-        inputs.draw_baselines(min(n_samples, 10))[:, 0]
-        if baselines is None
-        else _pool(inputs, baselines)
-    )
+    pool = _baselines(inputs, baselines, min(n_samples, 10))[:, 0]
     explainer = captum.attr.GradientShap(inputs.outputs)
     total = torch.zeros_like(inputs.x)
     for done in range(0, n_samples, inputs.rows):  # Captum would put all draws in one pass
@@ -352,11 +348,8 @@ def _stride(reached: Tensor, n_steps: int, usual: float) -> float:
         early, late = marks.int().argmax(1).tolist()
         if min(early, late) > 0 and early != late:  # neither is cut off by the series' end
             apart, whole = abs(late - early), round(usual)
-            return (
-                whole
-                if abs(steps_apart / whole - apart) < 1
-                else max(1, round(steps_apart / apart))
-            )
+            fits = abs(steps_apart / whole - apart) < 1
+            return whole if fits else max(1, round(steps_apart / apart))
     return usual
 
 
@@ -381,9 +374,7 @@ def grad_cam(
     # The layer spans the padding too, and the mean gradient that weighs its filters counts it.
     n_steps, length = inputs.outputs.batch.x.shape[-1], coarse.shape[-1]
     stride = _stride(reached, inputs.n_steps, max(1, n_steps / length))
-    spare = int(
-        round(length - n_steps / stride, 6)
-    )  # positions beyond the steps; negative if it lacks some
+    spare = int(round(length - n_steps / stride, 6))  # positions beyond the steps, or lacking
     if spare:
         # A causal network cuts them from the end. Otherwise both ends have half of them.
         is_cut = spare > 0 and not gradient[..., -spare:].any()

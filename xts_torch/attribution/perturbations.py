@@ -76,10 +76,7 @@ def occlude(
 ) -> Tensor:
     """Return for each point the mean drop over the windows that cover it, as Captum lays them."""
     size, device = inputs.x.shape[1:], inputs.x.device
-    sides = (
-        sides[0],
-        min(sides[1], inputs.n_steps),
-    )  # a padded series may be shorter than the window
+    sides = sides[0], min(sides[1], inputs.n_steps)  # a padded series may be shorter than that
     counts = [
         -((side - n) // stride) + 1 for n, side, stride in zip(size, sides, strides, strict=True)
     ]

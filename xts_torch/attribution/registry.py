@@ -69,24 +69,16 @@ class AttributionInput:
 
     @property
     def has_own_baseline(self) -> bool:
-        return not (is_named(self.fill, "zero"))
+        return not is_named(self.fill, "zero")
 
     def select(self, rows: RowIndex, n_steps: int | None = None) -> "AttributionInput":
         """Return the input for some of the samples, cut to `n_steps`."""
-        if (
-            isinstance(rows, slice)
-            and len(self.x[rows]) == len(self.x)
-            and n_steps in (None, self.n_steps)
-        ):
+        takes_all = isinstance(rows, slice) and len(self.x[rows]) == len(self.x)
+        if takes_all and n_steps in (None, self.n_steps):
             return self
         x, baseline = (series[rows][..., :n_steps] for series in (self.x, self.baseline))
-        return dataclasses.replace(
-            self,
-            outputs=self.outputs.select(rows),
-            x=x,
-            target=self.target[rows],
-            baseline=baseline,
-        )
+        outputs, target = self.outputs.select(rows), self.target[rows]
+        return dataclasses.replace(self, outputs=outputs, x=x, target=target, baseline=baseline)
 
     def split(self, size: int) -> list["AttributionInput"]:
         """Return inputs of at most `size` samples, as even as can be."""
@@ -101,7 +93,7 @@ class AttributionInput:
 
     def draw_baselines(self, n: int) -> Tensor:
         """Return `(n, *x.shape)` draws of a random fill, or `(1, *x.shape)` of a fixed one."""
-        if not (is_named(self.fill, *RANDOM_FILLS)):
+        if not is_named(self.fill, *RANDOM_FILLS):
             return self.baseline[None]
         draws = [self.outputs.batch.fill(self.fill, self.seed, "baselines", k) for k in range(n)]
         return torch.stack(draws)[..., : self.n_steps]
@@ -178,6 +170,10 @@ class Method:
     signed: bool = True
     per_unit: bool = False
     in_time: bool = False
+
+    @property
+    def is_users(self) -> bool:
+        return self.custom is not None
 
     def samples_per_call(self, rows: int) -> int:
         """Return how many samples to hand over at once."""

@@ -79,12 +79,8 @@ def _fit(
         outputs = sets.of(bits.to(part.x.device)).take_along_dim(part.target.view(-1, 1, 1), 2)
         for k, y in enumerate(outputs[..., 0].cpu().double()):
             weights = weigh(bits[k], part.select(slice(k, k + 1)))
-            defined = y.isfinite().all()
-            maps.append(
-                ridge(bits[k], y, weights, alpha)
-                if defined
-                else y.new_full(bits.shape[2:], torch.nan)
-            )
+            undefined = y.new_full((segments.count,), torch.nan)
+            maps.append(ridge(bits[k], y, weights, alpha) if y.isfinite().all() else undefined)
     return segments.points(torch.stack(maps).to(inputs.x.dtype).to(inputs.x.device))
 
 

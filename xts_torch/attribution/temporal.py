@@ -96,7 +96,7 @@ def tsr(inputs: AttributionInput, *, of: Any = "saliency") -> Tensor:
     def movements(wanted: Tensor) -> Tensor:
         """For each True of `(N, C or 1, T)`, mask that cell, or that whole step."""
         found = torch.zeros_like(wanted, dtype=inputs.x.dtype)
-        for cells in wanted.nonzero().split(inputs.rows) if wanted.any() else ():
+        for cells in filter(len, wanted.nonzero().split(inputs.rows)):
             sample, channel, step = (column.view(-1, 1, 1) for column in cells.unbind(1))
             masked = (steps == step) & ((channels[:, None] == channel) | (wanted.shape[1] == 1))
             x = inputs.x[sample.flatten()]

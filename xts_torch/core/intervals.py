@@ -138,14 +138,8 @@ def f1(true: Values, predicted: Values) -> Values:
     total = np.zeros(len(true))
     for label in np.unique(true[true >= 0]):
         has, said = true == label, predicted == label
-        sizes = np.maximum(has.sum(_ALL) + said.sum(_ALL), 1)
-        total += (
-            has.sum(_ALL)
-            / np.maximum((true >= 0).sum(_ALL), 1)
-            * 2
-            * (has & said).sum(_ALL)
-            / sizes
-        )
+        share = has.sum(_ALL) / np.maximum((true >= 0).sum(_ALL), 1)
+        total += share * 2 * (has & said).sum(_ALL) / np.maximum(has.sum(_ALL) + said.sum(_ALL), 1)
     return total
 
 

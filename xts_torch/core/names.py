@@ -46,10 +46,8 @@ class Names:
         sampling_rate: float | None = None,
     ) -> "Names":
         """Check the names that a user gave, and put them in the place of these."""
-        classes, channels = (
-            _given(class_names, "class_names"),
-            _given(channel_names, "channel_names"),
-        )
+        classes = _given(class_names, "class_names")
+        channels = _given(channel_names, "channel_names")
         if channels and len(channels) != n_channels:
             raise DefinitionError(
                 f"expected {n_channels} name(s), got {len(channels)}", ("channel_names",)

@@ -39,10 +39,9 @@ def read_frame(
     levels = [k for k in frame.index.names if isinstance(k, str) and k in named and k not in frame]
     if levels:
         frame = frame.assign(**{k: frame.index.get_level_values(k) for k in levels})
-    if frame.index.name != "line" and frame.shape[1] and frame.iloc[:, 0].hasnans:
-        frame = (
-            frame.dropna(how="all") if layout.id or layout.time or not layout.channels else frame
-        )
+    is_step = layout.channels and not (layout.id or layout.time)  # what an empty row then is
+    if frame.index.name != "line" and frame.shape[1] and frame.iloc[:, 0].hasnans and not is_step:
+        frame = frame.dropna(how="all")
     if frame.empty:
         raise DefinitionError("the table has no rows")
     layout = layout.placed(list(frame))
@@ -108,17 +107,13 @@ def _require_plain(frame: pd.DataFrame, label: int, steps: list[int], is_named: 
         for k in (label, steps[0], steps[-2], steps[-1])
     )
     n_labels = frame.iloc[:1000, label].nunique()
-    if (
-        _counts(first)
-        or (_counts(second) and not _counts(last))
-        or (n_labels == len(first) > 20 and not is_named)
-    ):
+    are_distinct = n_labels == len(first) > 20 and not is_named
+    if _counts(first) or (_counts(second) and not _counts(last)) or are_distinct:
         raise _unclear(frame, "a column counts the rows, as if time ran down them")
     if is_named:
         return
-    if (np.nan_to_num(first) % 1).any() or frame.iloc[:9, label].astype(str).str.fullmatch(
-        r"-?\d+,\d+"
-    ).any():
+    has_commas = frame.iloc[:9, label].astype(str).str.fullmatch(r"-?\d+,\d+").any()
+    if (np.nan_to_num(first) % 1).any() or has_commas:
         raise _unclear(frame, "the first column does not look like class labels")
     if np.isfinite(first).all() and not (last % 1).any() and (before % 1).any() and len(first) > 5:
         raise _unclear(frame, "the last column also looks like a label")
@@ -182,10 +177,8 @@ def _by_step(
             column(layout.mask), (marks != 0) & (marks != 1), "expected 0 or 1 in a mask, got {}"
         )
         by_step["mask"] = marks.astype(bool)[None]
-    values = np.empty(
-        (len(layout.channels), n_rows),
-        float_type(frame.dtypes.iloc[list(layout.channels)].tolist()),
-    )
+    dtype = float_type(frame.dtypes.iloc[list(layout.channels)].tolist())
+    values = np.empty((len(layout.channels), n_rows), dtype)
     for channel, position in zip(values, layout.channels, strict=True):
         read(channel, position)
     if len(gaps) and not at_gaps:
@@ -233,10 +226,8 @@ def _in_order(
     steps, within = np.diff(clock.ticks), np.diff(series) == 0
     if (series[1:] < series[:-1]).any() or (steps <= 0)[within].any():
         order = _sorted_once(frame, layout, time, series, clock.ticks)
-        clock, within = (
-            dataclasses.replace(clock, ticks=clock.ticks[order]),
-            np.diff(series[order]) == 0,
-        )
+        clock = dataclasses.replace(clock, ticks=clock.ticks[order])
+        within = np.diff(series[order]) == 0
     firsts = np.append(0, np.flatnonzero(~within) + 1)
     if not within.any():
         return order, firsts, firsts[:0], None

@@ -78,12 +78,9 @@ def _position(column: Any, names: Sequence[Any]) -> int:
         if not -len(names) <= int(text) < len(names):
             raise DefinitionError(f"there is no column {text}; the table has {len(names)}")
         return int(text) % len(names)
-    shown = (
-        spelled
-        if len(spelled) < 40 or text.casefold() in map(str.casefold, spelled)
-        else [*spelled[:20], *spelled[-20:]]
-    )
-    name = choose("column", str(column), shown)
+    if len(spelled) > 40 and text.casefold() not in map(str.casefold, spelled):
+        spelled = [*spelled[:20], *spelled[-20:]]  # which the error lists
+    name = choose("column", str(column), spelled)
     if spelled.count(name) > 1:
         raise DefinitionError(f"the header has the column {name!r} twice; rename one")
     return spelled.index(name)
@@ -120,7 +117,8 @@ def cut_windows(recording: Recording, layout: TableLayout) -> Recording:
     if "y" in by_step and not horizon:
         windows, keep = label_stretches(windows, layout.window_label)
     for values in recording.values:  # a window is interpolated from its own values alone
-        keep &= windows.count(~np.isnan(values)) > 0 if np.isnan(values).any() else True
+        if np.isnan(values).any():
+            keep &= windows.count(~np.isnan(values)) > 0
     if horizon and np.isnan(by_step["y"]).any():
         ahead = windows.changed(lengths=lengths + horizon)
         keep &= ahead.count(~np.isnan(by_step["y"]), skip=layout.window) > 0
@@ -137,10 +135,8 @@ def cut_windows(recording: Recording, layout: TableLayout) -> Recording:
 def label_stretches(recording: Recording, rule: str | None) -> tuple[Recording, Array]:
     """Give each stretch one label by a `window_label` rule, and tell which have one."""
     labels, names = recording.by_step["y"], recording.names
-    rule, has_label = (
-        rule or ("uniform" if names.classes else "last"),
-        np.ones(len(recording), bool),
-    )
+    rule = rule or ("uniform" if names.classes else "last")
+    has_label = np.ones(len(recording), bool)
     if rule == "per_step":
         return recording, has_label
     if rule == "uniform":

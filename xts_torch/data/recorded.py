@@ -25,6 +25,9 @@ from xts_torch.data.recording import Recording, complete_series, content_hash, d
 
 Missing = Literal["error", "interpolate", "zero"]
 
+_NORMALIZATIONS = ("zscore", "minmax", "none")
+_KEYS = ("x", "y", *MASKS, "frequency_mask", "length")  # of a sample, in their order
+
 
 class RecordedTSDataset(TSDataset[Any]):
     """Recorded series with labels or real targets. It indexes like `SyntheticTSDataset`.
@@ -83,9 +86,7 @@ class RecordedTSDataset(TSDataset[Any]):
         frequency_mask: TensorLike | None = None,
     ) -> None:
         with located("normalization"):
-            self.normalization = choose(
-                "normalization", normalization, ("zscore", "minmax", "none")
-            )
+            self.normalization = choose("normalization", normalization, _NORMALIZATIONS)
         self.layout, self.cutting = Layout.named(data_format), TableLayout()
         if isinstance(X, Recording):
             recording, n_steps = X, int(X.lengths.max())
@@ -110,9 +111,9 @@ class RecordedTSDataset(TSDataset[Any]):
         self.recording, self.n_dropped, names = recording, recording.n_dropped, recording.names
         self.n_channels = len(recording.values)
         self.n_timesteps = padded_to or int(recording.lengths.max())
-        is_padded = padded_to or recording.lengths.min() < self.n_timesteps
         self.fields = frozenset(["x", *recording.by_step, *recording.by_sample])
-        self.fields |= {"length"} if is_padded else set()
+        if padded_to or recording.lengths.min() < self.n_timesteps:
+            self.fields |= {"length"}
         self.classes: list[Any] = ClassList(names.classes)
         self.classes.ranks = self.class_ranks = names.ranks
         self.channel_names, self.sampling_rate = list(names.channels) or None, names.sampling_rate
@@ -271,8 +272,8 @@ class RecordedTSDataset(TSDataset[Any]):
         sizes = [parse(Positive, share, name) for name, share in shares.items()]
         named = self.recording.changed(names=Names.of(self))  # the user may have set them since
         parts = dict(zip(shares, divide(named, sizes, bool(self.cutting.window)), strict=True))
-        for name in (name for name, part in parts.items() if not len(part)):
-            raise DefinitionError("this share is too small to hold a sample; raise it", (name,))
+        if empty := [name for name, part in parts.items() if not len(part)]:
+            raise DefinitionError("this share is too small to hold a sample; raise it", (empty[0],))
         is_padded = "length" in self.fields and len(self) >= len(sizes)
         return {
             k: self._holding(v, self.n_timesteps if is_padded else None) for k, v in parts.items()
@@ -319,14 +320,16 @@ class RecordedTSDataset(TSDataset[Any]):
             return marks.expand(-1, self.n_channels, -1).contiguous()
         if name == "length" or name in part.by_sample:
             column = torch.tensor(part.by_sample.get(name, part.lengths), device="cpu")
+        elif part.horizon:
+            column = part.targets()
         else:
-            column = (
-                part.targets() if part.horizon else part.cut(part.by_step[name], self.n_timesteps)
-            )
+            column = part.cut(part.by_step[name], self.n_timesteps)
         return column if column.is_floating_point() or name == "frequency_mask" else column.long()
 
     def _normalized(self, x: Tensor, part: Recording) -> Tensor:
-        for length in np.unique(part.lengths) if self.normalization != "none" else ():
+        if self.normalization == "none":
+            return x
+        for length in np.unique(part.lengths):
             series = x[(rows := part.lengths == length), :, :length]
             # By a power of two, which is exact, so that the squares of tiny units do not vanish.
             tiny = series.abs().amax(-1, keepdim=True) < 1e-6
@@ -342,18 +345,11 @@ class RecordedTSDataset(TSDataset[Any]):
         """Internal: return a hash of the samples. Its form is stored in result folders."""
         recording, cutting = self.recording, self.cutting
         if cutting.window:
-            whole = {
-                "x": recording.values.astype(np.float32),
-                "length": recording.starts.astype(np.int64),
-            }
-            how = (
-                cutting.window,
-                cutting.horizon,
-                cutting.window_label or "uniform",
-                self.normalization,
-            )
-            tensors = {k: torch.from_numpy(v) for k, v in {**whole, **recording.by_step}.items()}
-            return content_hash(tensors, repr(how))
+            x, starts = recording.values.astype(np.float32), recording.starts.astype(np.int64)
+            arrays = {"x": x, "length": starts, **recording.by_step}
+            rule = cutting.window_label or "uniform"
+            how = repr((cutting.window, cutting.horizon, rule, self.normalization))
+            return content_hash({k: torch.from_numpy(v) for k, v in arrays.items()}, how)
         columns = self.columns(self._keys, slice(None))
         # Normalised in float32 where that is right, as the first release did.
         narrow = self._normalized(recording.series(self.n_timesteps).float(), recording)
@@ -377,11 +373,7 @@ class RecordedTSDataset(TSDataset[Any]):
 
     @property
     def _keys(self) -> list[str]:
-        return [
-            k
-            for k in ("x", "y", "mask", "decoy_mask", "frequency_mask", "length")
-            if k in self.fields
-        ]
+        return [key for key in _KEYS if key in self.fields]
 
     def _read(self, names: Sequence[str], index: Indices) -> dict[str, Tensor]:
         """Return copies in the user's layout, so that editing a sample leaves the data as it is."""
@@ -401,7 +393,8 @@ def _parse(keywords: dict[str, Any]) -> tuple[TableLayout, dict[str, Any]]:
     if "columns" in keywords and keywords.get("channels") is None:
         keywords["channels"] = keywords.pop("columns")
     own = set(TableLayout.model_fields)
-    own -= set() if isinstance(keywords.get("mask"), str | int) else {"mask"}
+    if not isinstance(keywords.get("mask"), str | int):  # it is no column, but the masks themselves
+        own.remove("mask")
     same = {k: v for k, v in keywords.items() if k not in own}
     layout = TableLayout.parse({k: v for k, v in keywords.items() if k in own})
     return layout, same | {"missing": _treatment(same.get("missing", "error"))}

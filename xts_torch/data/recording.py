@@ -194,11 +194,8 @@ def divide(recording: Recording, shares: Sequence[float], is_windowed: bool) -> 
     else:
         split = _dealt(y[places], edges, bool(recording.names.classes))[series]
     ways = [_apart(recording, split)]
-    if (
-        is_windowed
-        and recording.names.classes
-        and (lacking := _lacking(y, ways[0], len(shares))).any()
-    ):
+    can_cut = is_windowed and recording.names.classes
+    if can_cut and (lacking := _lacking(y, ways[0], len(shares))).any():
         # Cut the series that hold such a class; or else each of their runs of one label.
         is_cut = np.isin(series, series[lacking[y] > 0])
         runs = np.append(0, (np.diff(series) != 0) | (y[1:] != y[:-1])).cumsum()
@@ -228,11 +225,10 @@ def _dealt(labels: Array, edges: Array, has_classes: bool) -> Array:
     turns = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
     order = labels.argsort(kind="stable")
     dealt = np.arange(len(counts)).repeat(counts)[turns.argsort(kind="stable")]
-    for own in np.split(dealt, np.flatnonzero(np.diff(labels[order])) + 1) if has_classes else ():
-        while (
-            len(own) >= len(counts) and not (has := np.bincount(own, minlength=len(counts))).all()
-        ):
-            own[(own == has.argmax()).argmax()] = has.argmin()
+    for own in np.split(dealt, np.flatnonzero(np.diff(labels[order])) + 1):
+        if has_classes and len(own) >= len(counts):  # then each split can have the class
+            while not (has := np.bincount(own, minlength=len(counts))).all():
+                own[(own == has.argmax()).argmax()] = has.argmin()
     return np.asarray(dealt[order.argsort()])
 
 

@@ -17,7 +17,7 @@ from xts_torch.data.cells import numbers, require
 from xts_torch.data.recording import Array
 
 if TYPE_CHECKING:
-    Cells = pd.Series[Any]
+    from xts_torch.data.cells import Cells
 
 _DAY = 86_400 * 10**9
 _UNEVEN = 1.45  # usual steps; months stay within it
@@ -50,11 +50,9 @@ class Clock:
 def read_clock(column: "Cells", series: Array) -> Clock:
     """Read times. Of several readings, take the one under which the rows are in order."""
     require(column, column.isna(), "the time is missing; add it, or drop the row")
-    readings = (
-        list({r.ticks.tobytes(): r for r in _readings(column, series)}.values())
-        if column.dtype.kind not in "mM"
-        else [Clock(_nanoseconds(column))]
-    )
+    if column.dtype.kind in "mM":
+        return Clock(_nanoseconds(column))
+    readings = list({one.ticks.tobytes(): one for one in _readings(column, series)}.values())
     if len(readings) == 1 and readings[0].sorts:
         return readings[0]
     order = series.argsort(kind="stable")
@@ -144,8 +142,9 @@ def _of_dates(text: "Cells") -> "dict[str, Cells]":
                     more = pd.to_datetime(unread, format=date + other, utc=True, errors="coerce")
                     dates = dates.fillna(more) if more.notna().any() else dates
                 found[date] = dates
-        for day_first in () if found else (False, True):
-            if form := guess_datetime_format(text[0], day_first):
+        if not found:
+            guesses = (guess_datetime_format(text[0], day_first) for day_first in (False, True))
+            for form in filter(None, guesses):
                 found[form] = pd.to_datetime(text, format=form, utc=True, errors="coerce")
     return found
 

@@ -94,7 +94,7 @@ class EvaluationPlan:
                 if explainer.method.precomputed:
                     continue
                 lacks_reference = explainer.options.get("reference", True) is None
-                if lacks_reference and explainer.method.custom is None:
+                if lacks_reference and not explainer.method.is_users:
                     options = {**explainer.options, "reference": self.reference}
                     explainer = dataclasses.replace(explainer, options=options)
                 plan.methods[label] = explainer.fitted(like, view)

@@ -32,7 +32,7 @@ _DEFAULT_IN_KEY = ["auc_pr_norm", "rma", "ds_zero"]  # stands for the default me
 def to_state(history: pd.DataFrame) -> dict[str, Any]:
     """Encode a history. A column of text becomes its distinct names and a code for each row."""
     columns, names = {}, {}
-    for name in history.columns if len(history) else ():
+    for name in history.columns:
         values = history[name].to_numpy()
         if values.dtype.kind not in "if":
             values, distinct = pd.factorize(values)
@@ -73,10 +73,11 @@ def log_scores(
     # Every rank holds all scores, so syncing changes nothing; it only quiets Lightning.
     module.log_dict(overall, sync_dist=True, reduce_fx="max")
     module.log_dict(by_class, sync_dist=True, reduce_fx="max", logger=False if translate else None)
-    flat = {"_".join(key.rsplit("/", 1)): value for key, value in by_class.items()}
-    step = trainer.fit_loop.epoch_loop._batches_that_stepped  # Lightning's own for the others
-    for logger in trainer.loggers if translate and trainer.is_global_zero else ():
-        logger.log_metrics(flat if _is_mlflow(logger) else by_class, step)
+    if translate and trainer.is_global_zero:
+        flat = {"_".join(key.rsplit("/", 1)): value for key, value in by_class.items()}
+        step = trainer.fit_loop.epoch_loop._batches_that_stepped  # Lightning's own for the others
+        for logger in trainer.loggers:
+            logger.log_metrics(flat if _is_mlflow(logger) else by_class, step)
 
 
 def log_picture(trainer: Trainer, key: str, draw: Callable[[], Figure]) -> None:
@@ -290,13 +291,12 @@ class AttributionCallback(Callback):
         if isinstance(self._network, str):
             network: Model = attrgetter(self._network)(pl_module)
             return network
-        if (
-            self._network is None
-            and type(pl_module).forward.__qualname__ == "LightningModule.forward"
-        ):
+        if self._network is not None:
+            return self._network
+        if type(pl_module).forward.__qualname__ == "LightningModule.forward":
             child = next((name for name, _ in pl_module.named_children()), "model")
             raise ValueError(
                 f"{type(pl_module).__name__} has no forward method. Name the network to explain, "
                 f"as in AttributionCallback(network={child!r})"
             )
-        return pl_module if self._network is None else self._network
+        return pl_module

@@ -197,10 +197,8 @@ def selectivity(
             warn_no_decoy()
             return maps.n_masked * math.nan
         # The same scores fall into the same groups, whichever mask is counted.
-        ranks, idle = (
-            maps.ranking,
-            Ranking.of(maps.raw, maps.decoys & ~maps.mask, maps.values.dtype),
-        )
+        ranks = maps.ranking
+        idle = Ranking.of(maps.raw, maps.decoys & ~maps.mask, maps.values.dtype)
         outranked_by = ranks.masked_before.add(ranks.masked, alpha=0.5)
         return 2 * (idle.masked * outranked_by).sum(1) / (maps.n_masked * idle.masked.sum(1)) - 1
 

@@ -61,16 +61,8 @@ class Ranking:
         group.cumsum_(1)
         size = torch.zeros_like(hits).scatter_add_(1, group, hits.new_ones(()).expand_as(hits))
         masked = torch.zeros_like(hits).scatter_add_(1, group, hits)
-        return cls(
-            ordered,
-            packable,
-            hits,
-            group,
-            size,
-            size.cumsum(1).sub_(size),
-            masked,
-            masked.cumsum(1).sub_(masked),
-        )
+        size_before, masked_before = size.cumsum(1).sub_(size), masked.cumsum(1).sub_(masked)
+        return cls(ordered, packable, hits, group, size, size_before, masked, masked_before)
 
     def scores(self) -> Tensor:
         """Return the sorted scores."""
@@ -188,10 +180,9 @@ class MaskOptions(TypedDict, total=False):
 
 def require_keywords(given: Mapping[str, object], known: Collection[str]) -> None:
     """Refuse a keyword that `**options` would swallow."""
-    for name in given.keys() - known:
-        raise TypeError(
-            f"unexpected keyword argument {name!r}; expected {', '.join(sorted(known))}"
-        )
+    if unknown := given.keys() - known:
+        expected = ", ".join(sorted(known))
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}; expected {expected}")
 
 
 def warn_empty_masks() -> None:

@@ -29,12 +29,8 @@ from xts_torch.predict.outputs import OutputKind
 Check = Callable[[Mapping[str, Any], int], None]
 Bounds = tuple[float, float]
 
-UNBOUNDED, _POSITIVE, _SIGNED, _UP_TO_ONE = (
-    (-math.inf, math.inf),
-    (0, math.inf),
-    (-1, 1),
-    (-math.inf, 1),
-)
+UNBOUNDED, _POSITIVE = (-math.inf, math.inf), (0, math.inf)
+_SIGNED, _UP_TO_ONE = (-1, 1), (-math.inf, 1)
 Function = TypeVar("Function", bound=Callable[..., Any])
 Need = Literal["mask", "decoy_mask", "twin", "model", "method", "donors"]
 DATA_NEEDS = frozenset(["mask", "decoy_mask", "twin"])
@@ -97,8 +93,9 @@ class Declaration:
         scope = {"scope": parse(_Scope, options.pop("scope"), "scope")} if by_mask else {}
         given = {k: v for k, v in options.items() if v is not inspect.Parameter.empty}
         options = scope | parse_options(self.function if by_mask else self.formula, given)
-        for name in (name for name, value in self.fixed.items() if options[name] != value):
-            raise DefinitionError(f"this metric always has {self.fixed[name]!r}", (name,))
+        for name, value in self.fixed.items():
+            if options[name] != value:
+                raise DefinitionError(f"this metric always has {value!r}", (name,))
         return options
 
 

@@ -54,11 +54,9 @@ class Traces:
         shares = self.shares
         if len(shares) <= most:
             return list(range(len(shares)))
-        weights = (
-            shares
-            if self.counterfactual is None
-            else shares + (self.counterfactual != self.x).any(1)
-        )
+        weights = shares.clone()
+        if self.counterfactual is not None:
+            weights[(self.counterfactual != self.x).any(1)] += 1
         best = weights.argsort(descending=True, stable=True)[:most]
         return sorted(best[weights[best] >= shares.max() / 8].tolist())
 
@@ -97,23 +95,16 @@ def _draw_channel(ax: Axes, panel: Traces, channel: int) -> None:
     ax.tick_params(axis="y", labelsize="x-small")
     # One extreme point must not make the rest pale.
     sizes = panel.attribution.nan_to_num().abs().flatten().sort().values
-    reach = (
-        float(sizes[sizes.cumsum(0) <= 0.85 * sizes.sum()].max())
-        if sizes[-1] < 0.15 * sizes.sum()
-        else float(sizes[-1])
-    )
+    reach = float(sizes[-1])
+    if reach < 0.15 * sizes.sum():
+        reach = float(sizes[sizes.cumsum(0) <= 0.85 * sizes.sum()].max())
     shading: Any = {"cmap": "RdBu_r", "vmin": -1.7 * reach or -1, "vmax": 1.7 * reach or 1}
     extent = (-0.5, len(x) - 0.5, *ax.get_ylim())
-    ax.imshow(
-        values.clip(-reach, reach)[None],
-        extent=extent,
-        aspect="auto",
-        zorder=0,
-        alpha=0.8,
-        **shading,
-    )
-    for start, stop in () if panel.mask is None else runs_of(panel.mask[channel]):
-        ax.axvspan(start, stop, 0, 0.07, color=MASK_COLOR, linewidth=0)
+    image = values.clip(-reach, reach)[None]
+    ax.imshow(image, extent=extent, aspect="auto", zorder=0, alpha=0.8, **shading)
+    if panel.mask is not None:
+        for start, stop in runs_of(panel.mask[channel]):
+            ax.axvspan(start, stop, 0, 0.07, color=MASK_COLOR, linewidth=0)
 
 
 @dataclass(frozen=True)
@@ -235,9 +226,9 @@ def plot_attributions(
         for ax, values in zip(axes[1:, column], maps.values(), strict=True):
             _draw_attribution(ax, values[row, :, :end], marked, decoys, names)
         label_time(axes[-1, column], names)
-    for ax in axes[0, 1:] if series.shape[1] <= MAX_LINES else ():  # so that an offset shows
-        ax.sharey(axes[0, 0])
-        ax.autoscale(axis="y")
+        if column and series.shape[1] <= MAX_LINES:  # so that an offset shows
+            axes[0, column].sharey(axes[0, 0])
+            axes[0, column].autoscale(axis="y")
     add_channel_legend(figure, axes[0, 0])
     for ax, name in zip(axes[:, 0], ["series", *maps], strict=True):
         ax.set_ylabel(text(name), rotation=0, ha="right", va="center")

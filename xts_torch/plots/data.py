@@ -129,19 +129,14 @@ def plot_components(
         titles["features"] = "Features, and decoys (hatched)"
     names = [choose("component", name, _TITLES) for name in components or _TITLES]
 
+    numbered = Names(channels=[f"channel {k}" for k in channels])
     height = 2.2 if len(channels) > MAX_LINES else 1.6
     figure, axes = grid(len(rows), len(names), (3.2, height), sharex=True, sharey=True)
     for row, label in enumerate(dataset[rows].y.tolist()):
         for ax, name in zip(axes[row], names, strict=True):
             marked = show_indicators and name != "background"
             mask, decoys = (values[k][row] if marked and k in values else None for k in MASKS)
-            draw_series(
-                ax,
-                values[name][row],
-                mask,
-                decoys,
-                Names(channels=[f"channel {k}" for k in channels]),
-            )
+            draw_series(ax, values[name][row], mask, decoys, numbered)
             ax.set_title(titles[name] if row == 0 else "")
         axes[row, 0].set_ylabel(_named(label, dataset.classes))
     add_channel_legend(figure, axes[0, 0])

@@ -100,10 +100,8 @@ class View:
         for name, shared_ndim in (("y", 1), ("mask", 3), ("decoy_mask", 3)):
             if (column := getattr(batch, name)) is not None and column.ndim > shared_ndim:
                 # A loader may pad each batch to its own number of steps.
-                if column.shape[1] not in (
-                    self.n_positions,
-                    batch.valid is not None and batch.x.shape[-1],
-                ):
+                is_padded = batch.valid is not None and column.shape[1] == batch.x.shape[-1]
+                if column.shape[1] != self.n_positions and not is_padded:
                     raise ValueError(
                         f"{name}: expected one for each of the model's {self.n_positions} "
                         f"outputs, got {column.shape[1]}"

@@ -207,9 +207,8 @@ class Logits(OutputKind):
 
     def log_odds(self, outputs: Tensor, is_target: Tensor, n_outputs: int) -> Tensor:
         logs = self.log_scores(outputs, n_outputs)
-        return logs.where(is_target, 0).sum(-1) - logs.masked_fill(is_target, -math.inf).logsumexp(
-            -1
-        )
+        others = logs.masked_fill(is_target, -math.inf).logsumexp(-1)
+        return logs.where(is_target, 0).sum(-1) - others
 
     def classes(self, outputs: Tensor, boundary: Tensor) -> Tensor:
         return outputs.argmax(-1)
@@ -395,8 +394,5 @@ class Anomaly(OutputKind):
 def kind_for_labels(y: Tensor, declared: str = "logits") -> OutputKind:
     """Return the `declared` kind, unless it needs classes and `y` holds real targets."""
     real = y.is_floating_point() and y.numel() == len(y)
-    return KINDS[
-        Regression.name
-        if real and KINDS[declared].has_classes and not KINDS[declared].has_positions
-        else declared
-    ]
+    kind = KINDS[declared]
+    return KINDS[Regression.name] if real and kind.has_classes and not kind.has_positions else kind

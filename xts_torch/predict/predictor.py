@@ -211,22 +211,17 @@ def as_outputs(out: Any, x: Tensor, kind: OutputKind) -> Tensor:
         out = as_tensor(out)
     if isinstance(out, Tensor) and len(x) == 1 and out.ndim < 2 and out.shape != (1,):
         out = out[None]  # a `.squeeze()` took the only row's axis too
-    if (
-        not isinstance(out, Tensor)
-        or not 0 < out.ndim <= 2 + kind.has_positions
-        or len(out) != len(x)
-    ):
-        got = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
-        raise ValueError(
-            f"the model must return one tensor (N, classes) or (N,); for N = {len(x)} it returned "
-            f"{got}. Pick what to explain with Predictor(model, forward=lambda model, x: ...)"
-            + (
-                ". For logits at each step, pass output='per_step'"
-                if len(got) == 3 and kind.name == "logits"
-                else ""
-            )
-        )
-    return send(as_float(out), x.device)
+    most_axes = 3 if kind.has_positions else 2
+    if isinstance(out, Tensor) and 0 < out.ndim <= most_axes and len(out) == len(x):
+        return send(as_float(out), x.device)
+    got = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
+    cure = "Pick what to explain with Predictor(model, forward=lambda model, x: ...)"
+    if len(got) == 3 and kind.name == "logits":
+        cure += ". For logits at each step, pass output='per_step'"
+    raise ValueError(
+        f"the model must return one tensor (N, classes) or (N,); for N = {len(x)} it returned "
+        f"{got}. {cure}"
+    )
 
 
 def places_among(labels: Sequence[Any], known: Sequence[Any]) -> list[int] | None:
@@ -279,9 +274,8 @@ def model_classes(
     if not kind.has_classes:
         return []
     # A list that holds the data's own classes; or whole numbers that leave no doubt.
-    numbers = (
-        [*range(n_columns)] if 0 in own else [*range(1, n_columns + 1)] if n_columns in own else []
-    )
+    first = 0 if 0 in own else 1
+    numbers = range(first, first + n_columns) if 0 in own or n_columns in own else ()
     for known in (stated, donors.classes, numbers):
         if len(known) == n_columns and places_among(own, known) is not None:
             return list(known)

@@ -138,7 +138,8 @@ class PreparedModel:
         """Yield the model's modules with their paths."""
         for part in self.parts:
             yield from unwrapped(part).named_modules()
-            yield from part.named_modules() if unwrapped(part) is not part else ()
+            if unwrapped(part) is not part:
+                yield from part.named_modules()
 
     def widened(self, rows: int) -> int:
         """Return the rows for a pass whose size shapes no result."""

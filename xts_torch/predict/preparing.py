@@ -38,18 +38,7 @@ from xts_torch.predict.prepared import BatchModel, PreparedModel
 
 N_ROWS = 4
 # Steps of a backward graph that only move or pick values.
-_RESHAPES = (
-    "View",
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-    "Select",
-    "Slice",
-    "ToCopy",
-    "Clone",
-    "Index",
-    "Gather",
-)
+_RESHAPES = re.compile("View|Reshape|Squeeze|Unsqueeze|Select|Slice|ToCopy|Clone|Index|Gather")
 # By model and kind of input, what an earlier call found out. It saves the passes that test a model.
 Memory = dict[Hashable, dict[str, Any]]
 
@@ -161,7 +150,7 @@ def _are_probabilities(outputs: BatchModel, out: Tensor) -> bool:
     x = outputs.batch.x
     with outputs.model.isolation.gradients():
         step: Any = outputs.raw(x.clone().requires_grad_()).grad_fn
-    while step is not None and step.name().startswith(_RESHAPES):
+    while step is not None and _RESHAPES.match(step.name()):
         step = step.next_functions[0][0]
     if step is not None and step.name().startswith(("Sigmoid", "Softmax")):
         return True

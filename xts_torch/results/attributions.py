@@ -30,6 +30,7 @@ _HOST = torch.device("cpu")
 _MAX_EXAMPLES = 4
 _KEYS = ("class", "output", "channel", "step", "frequency")
 _MOST_PANELS = 12
+_STORED = ("x", "ids", "y", "mask", "decoy_mask", "output", "layout")  # of a `Batch`
 
 
 @dataclass(frozen=True)
@@ -41,21 +42,8 @@ class StoredAttributions:
 
     @classmethod
     def of(cls, batch: Batch, maps: dict[str, Tensor]) -> "StoredAttributions":
-        valid = (
-            batch.valid
-            if batch.valid is not None
-            else torch.ones_like(batch.x[:, :1], dtype=torch.bool)
-        )
-        samples = Batch(
-            batch.x,
-            batch.ids,
-            batch.y,
-            batch.mask,
-            batch.decoy_mask,
-            valid,
-            output=batch.output,
-            layout=batch.layout,
-        )
+        valid = batch.padded(torch.ones_like(batch.x[:, :1], dtype=torch.bool), False)
+        samples = Batch(**{name: getattr(batch, name) for name in _STORED}, valid=valid)
         return cls(samples.to(_HOST), {k: values.to(_HOST) for k, values in maps.items()})
 
     @classmethod
@@ -172,12 +160,8 @@ class Examples:
             titles = [
                 f"{a}, output {b}" for a, b in zip(titles, batch.output.tolist(), strict=True)
             ]
-        return plot_batch(
-            batch,
-            {name: torch.stack([maps[k] for k in labels]) for name, maps in self.maps.items()},
-            titles,
-            self.names,
-        )
+        maps = {name: torch.stack([own[k] for k in labels]) for name, own in self.maps.items()}
+        return plot_batch(batch, maps, titles, self.names)
 
 
 @dataclass(frozen=True)
@@ -213,14 +197,8 @@ class Importance:
         if not used.any():
             raise ValueError(f"every map of {method} is 0, so it shows nothing of the model")
         shares = sizes[used] / totals[used, None, None]
-        return cls(
-            method,
-            shares,
-            series[used],
-            rows[used].reset_index(drop=True),
-            run.names,
-            record.kind_of(scores),
-        )
+        rows = rows[used].reset_index(drop=True)
+        return cls(method, shares, series[used], rows, run.names, record.kind_of(scores))
 
     def table(self, by: str | Sequence[str]) -> pd.DataFrame:
         """See `Results.importance`."""

@@ -359,25 +359,21 @@ def differing(first: Run, other: Run) -> dict[str, list[str]]:
 
     Tuning chooses for each model, and an array, such as a baseline, belongs to one data set.
     """
-    found = {}
+    found: dict[str, list[str]] = {}
     for ours, theirs in ((first.methods, other.methods), (first.metrics, other.metrics)):
         for label in ours.keys() & theirs.keys() - first.tuned.keys():
-            options = {
-                k: v for k, v in ours[label].items() if not (isinstance(v, dict) and "sha256" in v)
-            }
-            if keys := [
-                k
-                for k, v in options.items()
-                if theirs[label].get(k, v) != v and k not in _MAY_DIFFER
-            ]:
-                found[label] = keys
+            for key, value in ours[label].items():
+                is_array = isinstance(value, dict) and "sha256" in value
+                if theirs[label].get(key, value) != value and not (is_array or key in _MAY_DIFFER):
+                    found.setdefault(label, []).append(key)
     return found
 
 
 def _require_one_meaning(runs: list[Run]) -> None:
     seen = Run()
     for run in runs:
-        for label, keys in differing(run, seen).items():
+        if differences := differing(run, seen):
+            label, keys = min(differences.items())
             raise ValueError(
                 f"{label} differs in {', '.join(keys)} between these results, so its scores cannot "
                 "be pooled. Give each variant a label of its own"

@@ -341,8 +341,10 @@ def _leaderboard(analysis: Analysis) -> Table:
 def _by_setting(analysis: Analysis) -> list[Block]:
     scores, record, blocks = analysis.scores, analysis.record, list[Block]()
     several = [name for name in SETTING if name in scores and scores[name].nunique() > 1]
+    if not several:
+        return []
     marked = {name: method_label(name, True) for name in record.references}
-    for metric in analysis.metrics if several else ():
+    for metric in analysis.metrics:
         # Models go down the rows, so that a table stays narrow.
         grids = means_table(scores, record, metric, [*several[1:], "method"], several[0])
         means, best = (

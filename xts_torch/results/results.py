@@ -327,8 +327,8 @@ class Results:
                 file of one of those names that we did not write is renamed, and kept.
         """
         files = self.files()
-        for name in () if overwrite else files:
-            if (path := Path(folder, name)).exists():
+        for path in (Path(folder, name) for name in files):
+            if path.exists() and not overwrite:
                 raise FileExistsError(f"{path} exists; choose another folder, or overwrite=True")
         storage.write(Path(folder), files)
 
@@ -392,9 +392,9 @@ class Results:
 
     def _pictures(self) -> dict[str, bytes]:
         found = self._kept_pictures()
-        for labels, (scores, stored) in self._runs().items() if self._maps else ():
+        for labels, stored in self._maps.items():
             prefix = "".join(f"{label}: " for _, label in labels)
-            drawn = pictures.of_maps(scores, self._record, stored)
+            drawn = pictures.of_maps(_rows_of(self.scores, labels), self._record, stored)
             found |= {prefix + pictures.CAPTIONS[name]: png for name, png in drawn.items()}
         return found
 

@@ -105,9 +105,8 @@ def spearman(a: Values, b: Values) -> Values:
 def correlation_row(a: Values, b: Values) -> Row:
     """Return Spearman's correlation over the samples where both are defined."""
     both = ~np.isnan(a + b)
-    return percentile_interval(bootstrap(spearman, a[both], b[both]), "correlation") | {
-        "n": int(both.sum())
-    }
+    row = percentile_interval(bootstrap(spearman, a[both], b[both]), "correlation")
+    return row | {"n": int(both.sum())}
 
 
 def wilcoxon(gaps: Values) -> float:
@@ -205,11 +204,11 @@ def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
             for name in kind.columns
         )
         row = kind.performance(true, predicted, math.inf if n_classes is None else n_classes)
-        for name, (_, bounds) in kind.measures.items() if "block" in part else ():
-            blocks, statistic = items.groupby("sample")["block"].first(), getattr(intervals, name)
-            row = over_blocks(
-                row, name, f"{name}_", bounds, statistic, blocks.to_numpy(), true, predicted
-            )
+        if "block" in part:
+            blocks = items.groupby("sample")["block"].first().to_numpy()
+            for name, (_, bounds) in kind.measures.items():
+                statistic = getattr(intervals, name)
+                row = over_blocks(row, name, f"{name}_", bounds, statistic, blocks, true, predicted)
         return [row | {"n": len(true)}]
 
     return per_group(scores, run_keys(scores), measure)

@@ -109,6 +109,8 @@ def styled(
     means, best = means_table(scores, record, metric, rows, columns)
     unnamed: Any = {k: [None] * getattr(means, k).nlevels for k in ("index", "columns")}
     styler, references = of_text(means.rename_axis(**unnamed)), record.references
+    first = record.runs[0].class_names
+    has_one_naming = first and all(run.class_names == first for run in record.runs)
     for axis, labels in enumerate(means.axes):
         if "method" in labels.names:
             styler.format_index(
@@ -117,10 +119,7 @@ def styled(
                 level=labels.names.index("method"),
             )
         for key in {"true_class", "predicted_class"}.intersection(labels.names):
-            if (
-                len({tuple(run.class_names) for run in record.runs}) == 1
-                and record.runs[0].class_names
-            ):
+            if has_one_naming:
                 styler.format_index(
                     lambda number: _escaped(record.runs[0].names.of_class(int(str(number)))),
                     axis=axis,  # type: ignore[arg-type]

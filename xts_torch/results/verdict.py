@@ -81,20 +81,14 @@ class Analysis:
         easy = [
             f"{k} ({a.shortcut:.2f})" for k, a in audits.items() if (a.shortcut or 0) > SHORTCUT
         ]
-        reasons = [
-            (
-                "Leak",
-                leaky,
-                "in {} the class leaks outside the mask, so a faithful map may point there.",
-            ),
-            (
-                "Shortcut",
-                easy,
-                "a map that never sees the model finds the mask of {}, so a high localisation "
-                "score alone proves little there.",
-            ),
-        ]
-        found = [(heading, text.format(_some(names))) for heading, names, text in reasons if names]
+        found = []
+        if leaky:
+            leak = f"in {_some(leaky)} the class leaks outside the mask"
+            found.append(("Leak", f"{leak}, so a faithful map may point there."))
+        if easy:
+            finds = f"a map that never sees the model finds the mask of {_some(easy)}"
+            proves = "a high localisation score alone proves little there"
+            found.append(("Shortcut", f"{finds}, so {proves}."))
         messages = self._by_run(lambda run: [warning.message for warning in run.warning_records])
         messages += [warning.message for warning in self.record.warnings]
         return found + [("Warning", message) for message in messages]

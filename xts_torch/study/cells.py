@@ -53,6 +53,7 @@ from xts_torch.study.store import Pair, Saved, Store, Trained, nested, score_key
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 _BATCH_SIZE, _N_STEPS = 16, 1500  # however small the training set is
+_LOGGERS = ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric")
 _MAX_KEPT = 2**27  # values of attributions held at once, for a picture of the extremes
 _MEASURED = {
     "audit",
@@ -124,12 +125,7 @@ def _quiet() -> Iterator[None]:
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
-        for name in (
-            "lightning.pytorch",
-            "lightning.fabric",
-            "pytorch_lightning",
-            "lightning_fabric",
-        ):
+        for name in _LOGGERS:
             logger = logging.getLogger(name)
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.WARNING)
@@ -312,11 +308,8 @@ def make_cell(
     progress: bool,
 ) -> tuple[Scored, Trained, bool]:
     """Do what the store lacks. Return the results, their weights, and whether those were stored."""
-    info, architecture, wanted = (
-        study.info[cell.dataset],
-        study.models[cell.model],
-        study.record(cell),
-    )
+    info, architecture = study.info[cell.dataset], study.models[cell.model]
+    wanted = study.record(cell)
     trained = stored = store.find(wanted, earlier.run.weights if earlier else None)
     with private_generators(cell.seed, device):
         network = architecture.build(info)

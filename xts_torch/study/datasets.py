@@ -77,7 +77,8 @@ class Placeholders:
 
     def require_all_used(self) -> None:
         """Refuse a sweep whose data sets would be the same."""
-        for name in sorted(self.values.keys() - self.used)[:1]:
+        if unused := self.values.keys() - self.used:
+            name = min(unused)
             raise DefinitionError(f"the definition has no ${{{name}}} to replace", ("vary", name))
 
     def _value(self, match: re.Match[str]) -> Any:
@@ -249,7 +250,8 @@ def parse_datasets(
                         fill = Placeholders(values)
                         tasks[name] = _task(fill(entry), folder, fill, normalization)
                         fill.require_all_used()
-                    sweeps |= {name: {"of": stem, "values": values}} if values else {}
+                    if values:
+                        sweeps[name] = {"of": stem, "values": values}
     if not tasks:
         raise DefinitionError("expected at least one data set", ("datasets",))
     return tasks
@@ -314,11 +316,7 @@ def load_source(source: str, first: bool = False) -> Mapping[str, Task]:
             return {source: preset(source)}
     path = find_file(source)
     document = read_yaml(path)
-    top = (
-        {key.casefold(): value for key, value in document.items()}
-        if isinstance(document, dict)
-        else {}
-    )
+    top = {k.casefold(): v for k, v in document.items()} if isinstance(document, dict) else {}
     with located(file=path):
         if "datasets" in top and "methods" in top:
             try:

@@ -85,11 +85,8 @@ class StudyFolder:
         if self.is_finished(study, cell):
             return "finished"
         is_trained = saved and training_key(saved.run) == training_key(wanted)
-        return (
-            "trained, with scores to add"
-            if is_trained or self.store.find(wanted, None)
-            else "to do"
-        )
+        has_weights = is_trained or self.store.find(wanted, None)
+        return "trained, with scores to add" if has_weights else "to do"
 
     def working_on(self, cell: Cell, wait: bool) -> AbstractContextManager[bool]:
         """Take a cell in hand; without `wait`, tell whether it was free."""
@@ -113,12 +110,10 @@ class StudyFolder:
     def prepare(self, overwrite: bool) -> None:
         """Refuse a folder that holds someone else's results, and clear up after killed runs."""
         is_study = "cells" in _settings(self.path) or (self.path / storage.CELLS).is_dir()
-        for name in () if is_study or overwrite else _TOP:
-            if (self.path / name).exists():
-                raise FileExistsError(
-                    f"{self.path}: {name} is not a study's. Choose another --out, or pass "
-                    "--overwrite"
-                )
+        taken = [name for name in _TOP if (self.path / name).exists()]
+        if taken and not (is_study or overwrite):
+            cure = "Choose another --out, or pass --overwrite"
+            raise FileExistsError(f"{self.path}: {taken[0]} is not a study's. {cure}")
         try:
             (self.path / storage.CELLS).mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
@@ -160,7 +155,8 @@ class StudyFolder:
             if not parts:
                 return None, remarks
             results = joined_cells(parts, study.order if study else top.get("order", {}))
-            results.settings |= {"left_out": left_out} if left_out else {}
+            if left_out:
+                results.settings["left_out"] = left_out
             others, drawn = {}, read_pictures(self.path, results.settings)
             if report:
                 shown = dataclasses.replace(results, _drawn=drawn)

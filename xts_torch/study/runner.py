@@ -158,11 +158,8 @@ def _repeatable_device(name: str | torch.device) -> Iterator[torch.device]:
         rank = int(os.environ.get("LOCAL_RANK", "0"))
         device = torch.device("cuda", rank % torch.cuda.device_count())
     cudnn = torch.backends.cudnn
-    before, cudnn.deterministic, cudnn.benchmark = (
-        (cudnn.deterministic, cudnn.benchmark),
-        True,
-        False,
-    )
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
     try:
         yield device
     finally:

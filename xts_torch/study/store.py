@@ -38,11 +38,8 @@ def training_key(run: Run) -> str:
 
 def score_keys(run: Run) -> dict[Pair, str]:
     """Hash what each method's scores under each metric depend on."""
-    samples = [
-        *map((run.model_extra or {}).get, ("splits", "split", "names")),
-        run.n_samples,
-        run.select,
-    ]
+    extra = run.model_extra or {}
+    samples = [*map(extra.get, ("splits", "split", "names")), run.n_samples, run.select]
     shared = _hash(training_key(run), samples, run.target, run.outputs, run.domain)
     methods, metrics = (
         {k: _hash(v, run.sources.get(kind, {}).get(k)) for k, v in getattr(run, kind).items()}
@@ -132,10 +129,8 @@ class Store:
     def adopt(self, saved: Saved) -> Saved:
         """Take in a cell that the store may lack: one of format 1, or one that was passed on."""
         run, path = saved.run, current(saved.folder, storage.WEIGHTS)
-        if zipfile.is_zipfile(path) and run.weights in (
-            None,
-            name := weights_name(weights := path.read_bytes()),
-        ):
+        weights = path.read_bytes() if zipfile.is_zipfile(path) else b""
+        if weights and run.weights in (None, name := weights_name(weights)):
             run = run.model_copy(update={"weights": name})
             if (found := self.find(run, name)) is None or found.folder.name != name:
                 self.add_weights(run, weights, run.model_dump(include={"epochs", "best_epoch"}))

@@ -303,8 +303,8 @@ class SyntheticTSDataset(TSDataset[Sample]):
             f"seed={self.seed}, split={self.split!r}, epoch={self.epoch}, device='{self.device}')"
         ]
         if task.process:
-            lines.append(f"  the process {task.process}, for output={task.output!r}")
-        for spec in () if task.process else task.classes:
+            return f"{lines[0]}\n  the process {task.process}, for output={task.output!r}"
+        for spec in task.classes:
             signals = " + ".join(repr(part.function) for part in spec.signals) or "zeros"
             features = ", ".join(repr(part.function) for part in spec.features) or "no feature"
             decoys = "".join(f", and the decoy {part.function!r}" for part in spec.decoys)

@@ -169,12 +169,9 @@ class Definition(Settings):
     def _process_fits(self) -> Self:
         if (process := self.process_type) is None:
             return self
+        is_bare = self.classes == (ClassDefinition(id=0),)
         for key, fits, expected in (
-            (
-                "classes",
-                self.classes == (ClassDefinition(id=0),),
-                "one class 0, without components",
-            ),
+            ("classes", is_bare, "one class 0, without components"),
             ("n_dimensions", self.n_dimensions == process.n_channels, process.n_channels),
             ("n_timesteps", self.n_timesteps >= process.shortest, f"{process.shortest} or more"),
             ("normalization", self.normalization == "none", "none"),
@@ -259,11 +256,9 @@ class Definition(Settings):
 
     @property
     def has_decoys(self) -> bool:
-        return (
-            self.process_type.has_decoys
-            if self.process_type
-            else any(spec.decoys for spec in self.classes)
-        )
+        if self.process_type:
+            return self.process_type.has_decoys
+        return any(spec.decoys for spec in self.classes)
 
     @property
     def fields(self) -> frozenset[str]:

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -125,16 +125,10 @@ class Drawing:
         if definition.target is not None:
             name = choose("target", definition.target, definition.drawn_parameters)
             placements = _Block(self, slice(None)).placements
-            drawn = [
-                placement.params[name].flatten()
-                for slot, placement in placements
-                if slot.role == "feature"
-            ]
-            return (
-                drawn[0].to(self.dtype)
-                if drawn
-                else torch.empty(0, dtype=self.dtype, device=self.device)
-            )
+            for slot, placement in placements:
+                if slot.role == "feature":
+                    return cast(Tensor, placement.params[name]).flatten().to(self.dtype)
+            return torch.empty(0, dtype=self.dtype, device=self.device)  # there are no rows
         ids = [spec.id for spec in definition.classes]
         return _send(np.argsort(np.argsort(ids))[self.kinds], self.device)
 
@@ -162,10 +156,8 @@ class Drawing:
         block = _Block(self, slice(None))
         blank = torch.zeros(block.shape[:2], dtype=block.dtype, device=self.device)
         for slot, placement in block.placements:
-            name, at = (
-                f"{slot.role}_{slot.position}",
-                (placement.rows[:, None, None], placement.channels),
-            )
+            name = f"{slot.role}_{slot.position}"
+            at = placement.rows[:, None, None], placement.channels
             window = windows.setdefault(name, torch.stack([blank, blank], -1).long())
             window[..., 0][at], window[..., 1][at] = placement.start, placement.length
             for key, value in _drawn(placement.params):
@@ -214,9 +206,8 @@ class _Block:
                 for what in slot.arranged:
                     if what == "same":  # from the sample's own stream, which all parts share
                         n_places = self.shape[1] - slot.part.n_covered(self.shape[1]) + 1
-                        placement.first_channel = Stream(placement.stream.keys, ("channel",)).below(
-                            n_places
-                        )
+                        shared = Stream(placement.stream.keys, ("channel",))
+                        placement.first_channel = shared.below(n_places)
                         continue
                     drawn = starts[what, slot.role, slot.position].index_select(0, own)[:, None]
                     setattr(placement, what, drawn[..., None] if what == "start" else drawn)
@@ -291,13 +282,9 @@ class _Block:
             placement.length if group.what == "start" else placement.part.n_covered(plan.n_steps)
             for placement in placements
         ]
-        drawn = plan.draw(
-            Stream(
-                placements[0].stream.keys, ("windows" if group.what == "start" else "channels",)
-            ),
-            columns(sizes),
-            columns([placements[place].start for place in plan.pinned]),
-        )
+        purpose = "windows" if group.what == "start" else "channels"
+        pinned = columns([placements[place].start for place in plan.pinned])
+        drawn = plan.draw(Stream(placements[0].stream.keys, (purpose,)), columns(sizes), pinned)
         for place, column in zip(plan.free, drawn.unbind(1), strict=True):
             starts.setdefault((group.what, *names[place]), torch.empty_like(keys)).index_copy_(
                 0, rows, column

@@ -56,8 +56,8 @@ class RecordingPool:
         self._spans = _divide(recording.lengths, holdout)
         self._on_device: dict[Any, Any] = {}
         values = recording.values.astype(np.float64)
-        for firsts, lengths in self._spans.values() if np.isnan(values).any() else ():
-            for first, length in zip(firsts, lengths, strict=True):  # so that no value leaks
+        if np.isnan(values).any():  # span by span, so that no value leaks into another split
+            for first, length in np.hstack(list(self._spans.values())).T:
                 for channel in values[:, first : first + length]:
                     if np.isnan(channel).all():
                         raise DefinitionError("a stretch has no value; use missing='zero'")
