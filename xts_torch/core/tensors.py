@@ -19,6 +19,7 @@ TensorLike = TypeAliasType("TensorLike", Tensor | ArrayLike)
 Indices = int | slice | Sequence[int] | Tensor | NDArray[Any]
 # Devices without float64. Before torch 2.8 they also round large integers in a remainder.
 NARROW = {"mps"}
+HOST = torch.device("cpu")
 
 
 def as_tensor(values: Any) -> Tensor:

@@ -16,7 +16,7 @@ from xts_torch.core.intervals import wilson
 from xts_torch.core.names import Names
 from xts_torch.core.regions import Region
 from xts_torch.core.streams import digest
-from xts_torch.core.tensors import as_tensor
+from xts_torch.core.tensors import HOST, as_tensor
 from xts_torch.data.reading import read, read_labels, require_dataset, rows_apart
 from xts_torch.evaluation.search import Candidate, Swaps, at_events, candidates, locate
 from xts_torch.plots.attributions import Contrast
@@ -73,9 +73,7 @@ def diagnosed(model: Model, data: Any, given: list[Region] | None, options: Opti
     """Do as `diagnose`. Any `donors` among the options only tell the model's classes."""
     require_dataset(data)
     data = data if (rows := rows_apart(data)) is None else Subset(data, rows)
-    with private_generators(
-        options.seed, torch.device("cpu")
-    ):  # a user's dataset may draw from them
+    with private_generators(options.seed, HOST):  # a user's dataset may draw from them
         first = read(data, spread_rows(len(data)), options.data_format, precision_for(model))
     for region in given or ():
         region.require_fit(*first.x.shape[1:])
@@ -125,9 +123,8 @@ def _diagnosis(
     by_class = sorted(
         filter(None, by_class), key=lambda own: (own[0].size, -own[0].finding.transfer)
     )
-    findings = [own[0].finding for own in by_class] + [
-        one.finding for own in by_class for one in own[1:]
-    ]
+    findings = [own[0].finding for own in by_class]
+    findings += [one.finding for own in by_class for one in own[1:]]
     contrasts = {own[0].finding.target: own[0].contrast for own in by_class}
     accuracy = float((whole.classes == labels)[labels >= 0].float().mean())
     return Diagnosis(findings, accuracy, unexplained, notes, regions is None, names, contrasts)
@@ -168,15 +165,6 @@ class _Measured(NamedTuple):
     size: float
 
 
-def _is_silent(swaps: Swaps, region: Region) -> bool:
-    """Tell whether the class has far less in a band of waves than nearly all other series."""
-    if not (region.frequencies and region.frequencies[0]):
-        return False
-    x = swaps.series.x
-    power = region.swap(torch.zeros_like(x), x).square().mean((1, 2))
-    return bool(4 * power[swaps.members].median() < power[swaps.others].quantile(0.1))
-
-
 def _measured(
     swaps: Swaps, candidate: Candidate, labels: Tensor, title: str, names: Names
 ) -> _Measured:
@@ -198,18 +186,14 @@ def _measured(
     transfer = share(swaps.drawn(others, n_pairs), swaps.drawn(members, n_pairs), swaps.target)
     # Pairs that share a series are not independent, so the rarer side sets the interval's width.
     low, high = wilson(transfer, n_free)
-    what, shown = (
-        region.describe(names, n_steps),
-        f"{transfer:.0%} [{100 * low:.0f}, {100 * high:.0f}]",
-    )
-    is_absent = candidate.signs == (-1,) or _is_silent(swaps, region)
-    if candidate.size and is_absent:
+    what = region.describe(names, n_steps)
+    if candidate.is_absent:
         text = f"The answer {title} rests on the absence of {what}. Taking it out of other series "
     elif candidate.size:
         text = f"The answer {title} rests on {what}. Moving only that into other series "
     else:
         text = f"Moving {what} from series with the answer {title} into others "
-    text += f"gives {shown} of them this answer."
+    text += f"gives {transfer:.0%} [{100 * low:.0f}, {100 * high:.0f}] of them this answer."
     accuracy, known = math.nan, sample[labels[sample] >= 0]
     if len(known):
         into = known.repeat(math.ceil(_N_SHUFFLED / len(known)))
@@ -224,5 +208,5 @@ def _measured(
     windows = events[0].marks(members[:_N_SHOWN]).any(1).cpu() if events else None
     finding = Finding(swaps.target, region, transfer, low, high, accuracy, text)
     size = candidate.size * len(region.channels or range(n_channels))
-    size = math.inf if is_absent else size  # a thing comes before its absence
+    size = math.inf if candidate.is_absent else size  # a thing comes before its absence
     return _Measured(finding, Contrast(title, region, own, other, windows), size)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ _N_PAIRS = 32
 _SHRINK = 0.7  # from one width of a moving event to the next
 _SMALL, _LONGEST_EVENT = 0.5, 0.2  # of a channel
 _MATTERS = 0.25  # of the effect of the best channel, step or bin
+_STANDS_OUT = 4  # times the power of the other series
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,9 @@ class Swaps:
 
     def answers(self, rows: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the classes, and the target's log-odds, with `x` in place of those rows."""
-        outputs = BatchModel(self.model, self.series[rows]).in_passes(
-            x, self.model.widened(self.model.rows)
-        )
-        odds = self.model.log_odds(
-            outputs, torch.full_like(rows, self.target).repeat(len(x) // len(rows))
-        )
+        model = BatchModel(self.model, self.series[rows])
+        outputs = model.in_passes(x, self.model.widened(self.model.rows))
+        odds = self.model.log_odds(outputs, rows.new_full((len(x),), self.target))
         if not self.model.kind.has_classes:
             odds = odds if self.target else -odds
         return self.model.kind.classes(outputs, self.boundary), odds
@@ -106,12 +105,8 @@ class Events:
     """
 
     def __init__(self, swaps: Swaps, rows: Tensor, channels: Region, sign: int) -> None:
-        self.swaps, self.rows, self.sign, self.x = (
-            swaps,
-            rows.unique(),
-            sign,
-            swaps.filled(rows.unique()),
-        )
+        self.swaps, self.rows, self.sign = swaps, rows.unique(), sign
+        self.x = swaps.filled(self.rows)
         opposite = swaps.filled(swaps.others if sign > 0 else swaps.members)
         self._median = opposite.sort(0).values[len(opposite) // 2]
         self._channels = channels.channel_mask(self.x.shape[1], self.x.device)[:, None]
@@ -149,11 +144,15 @@ class Candidate:
 
     Attributes:
         signs: Who has a moving event: 1 stands for the class, and -1 for the other classes.
+        is_absent: Whether the class is marked by lacking what the others have there.
+        is_steady: Whether it is a band whose waves last the whole series.
     """
 
     region: Region
     size: float = 0
     signs: tuple[int, ...] = ()
+    is_absent: bool = False
+    is_steady: bool = False
 
     @classmethod
     def given(cls, region: Region) -> "Candidate":
@@ -162,8 +161,30 @@ class Candidate:
 
 def candidates(swaps: Swaps) -> list[Candidate]:
     """Return the small regions that carry the class, the best first."""
-    _, n_channels, n_steps = swaps.series.x.shape
-    channels = _channels(swaps)
+    channels, n_channels = _channels(swaps), swaps.series.x.shape[1]
+    found = _places(swaps, channels)
+    if swaps.series.valid is None:
+        found += _band(swaps, channels, found[0] if found else None)
+    if not found and len(channels.channels or range(n_channels)) <= n_channels / 2:
+        return [Candidate(channels, 1)]
+    return sorted(found, key=partial(_rank, swaps)) if len(found) > 1 else found
+
+
+def _rank(swaps: Swaps, one: Candidate) -> tuple[bool, bool, bool, bool]:
+    """Return what decides between regions that all carry the class. False comes first.
+
+    A steady tone is best, even if the model reads only a stretch of it. Next is a region outside
+    which the model reads nothing. A band that is not steady comes last, since a stretch or an event
+    has slow waves of its own.
+    """
+    band = one.region.frequencies
+    is_tone = one.is_steady and band is not None and band[0] > 0
+    return not is_tone, _reads_more(swaps, one.region), not one.is_steady, band is not None
+
+
+def _places(swaps: Swaps, channels: Region) -> list[Candidate]:
+    """Return the stretch and the moving event that transfer, if they are small; smallest first."""
+    n_steps = swaps.series.x.shape[-1]
 
     def stretch(span: Span) -> Region:
         return dataclasses.replace(channels, steps=span)
@@ -171,20 +192,11 @@ def candidates(swaps: Swaps) -> list[Candidate]:
     start, stop = _grown(swaps, stretch, _cut(swaps, stretch, (0, n_steps)), (0, n_steps))
     found = [Candidate(stretch((start, stop)), (stop - start) / n_steps)]
     if found[0].size > 1 / 8:
-        found += _event(swaps, channels, found[0].size)
-    small = sorted((one for one in found if one.size <= _SMALL), key=lambda one: one.size)
-    if swaps.series.valid is None and (band := _band(swaps, channels)):
-        # A stretch or an event has slow waves of its own, so a band must be more than those.
-        is_first = not small or _is_steady(swaps, band.region, small[0])
-        small.insert(0 if is_first else 1, band)
-        if is_first and band.region.bins(n_steps)[0] > 0:
-            return small  # a tone stays first, even if the model listens to only a stretch of it
-    if not small and len(channels.channels or range(n_channels)) <= n_channels / 2:
-        return [Candidate(channels, 1)]
-    return sorted(small, key=lambda one: len(small) > 1 and _reads_more(swaps, one.region))
+        found = _event(swaps, channels, found[0].size) + found
+    return [one for one in found if one.size <= _SMALL]
 
 
-def _band(swaps: Swaps, channels: Region) -> Candidate | None:
+def _band(swaps: Swaps, channels: Region, place: Candidate | None) -> list[Candidate]:
     """Return the narrowest band that transfers. A wide one counts only if it is steady noise."""
     n_steps = swaps.series.x.shape[-1]
     n_bins = n_steps // 2 + 1
@@ -201,24 +213,35 @@ def _band(swaps: Swaps, channels: Region) -> Candidate | None:
     # A few unusual series can keep a band wide, though a line in it carries all the others.
     line = _cut(swaps, band, span, _AS_WELL, parts=(2,))
     is_line = line[1] - line[0] <= min(2, (span[1] - span[0]) // 4)
-    start, stop = _with_leakage(
-        swaps, channels, line if is_line else _grown(swaps, band, span, limits)
-    )
-    size = (stop - start) / n_bins
-    if size <= _SMALL or (is_fast and _is_steady(swaps, band((start, stop)), None)):
-        return Candidate(band((start, stop)), size)
-    return None
+    own, other = _power(swaps, channels)
+    start, stop = _with_leakage(line if is_line else _grown(swaps, band, span, limits), own, other)
+    region, size = band((start, stop)), (stop - start) / n_bins
+    if size > _SMALL and not (is_fast and _is_steady(swaps, region, None)):
+        return []
+    in_class, in_others = (power[:, start:stop].sum(1) for power in (own, other))
+    is_absent = start > 0 and bool(_STANDS_OUT * in_class.median() < in_others.quantile(0.1))
+    is_steady = place is None or _is_steady(swaps, region, place)
+    return [Candidate(region, size, is_absent=is_absent, is_steady=is_steady)]
 
 
-def _with_leakage(swaps: Swaps, channels: Region, span: Span) -> Span:
-    """Add the bins that a tone leaks into. A model could learn those in its place."""
+def _power(swaps: Swaps, channels: Region) -> tuple[Tensor, Tensor]:
+    """Return the spectra `(N, bins)` of those channels: in the class, and in the other series."""
     x = swaps.series.x[:, list(channels.channels or range(swaps.series.x.shape[1]))]
     power = torch.fft.rfft(x).abs().square().sum(1)
-    own, other = (power[rows].median(0).values for rows in (swaps.members, swaps.others))
-    stands_out, (start, stop) = (own > 4 * other).tolist(), span
-    for _ in range(x.shape[-1] // 30 if start else 0):
-        start -= start > 1 and stands_out[start - 1]
-        stop += stop < len(stands_out) and stands_out[stop]
+    return power[swaps.members], power[swaps.others]
+
+
+def _with_leakage(span: Span, own: Tensor, other: Tensor) -> Span:
+    """Add the bins that a tone leaks into. A model could learn those in its place."""
+    (start, stop), n_bins = span, own.shape[1]
+    if start == 0:  # the level does not leak
+        return span
+    stands_out = (own.median(0).values > _STANDS_OUT * other.median(0).values).tolist()
+    lowest, highest = max(1, start - n_bins // 15), min(n_bins, stop + n_bins // 15)
+    while start > lowest and stands_out[start - 1]:
+        start -= 1
+    while stop < highest and stands_out[stop]:
+        stop += 1
     return start, stop
 
 
@@ -244,13 +267,12 @@ def _is_steady(swaps: Swaps, band: Region, place: Candidate | None) -> bool:
     """
     (into, source), n_steps = swaps.pairs(_N_PAIRS), swaps.series.x.shape[-1]
     inside = blank = torch.zeros_like(swaps.series.x[into])
-    if place and place.signs == (-1,):
+    if place and place.is_absent:
         return False
     if place:
         events = locate(swaps, into, source, place)
-        inside = (at_events(events, into, source) if events else place.region.swap)(
-            blank, blank + 1
-        )
+        swap = at_events(events, into, source) if events else place.region.swap
+        inside = swap(blank, blank + 1)
     margin = max(2, n_steps // 25)
     outside = 1 - torch.max_pool1d(inside, 2 * margin + 1, 1, margin)
     share = outside.mean(-1, keepdim=True).clamp(min=1 / n_steps)
@@ -279,10 +301,8 @@ def _channels(swaps: Swaps) -> Region:
     effects = torch.zeros(n_channels, device="cpu")
     for channel in range(n_channels):
         swap = Region([channel]).swap
-        alone, without = (
-            swaps.transfer(swap, into, source)[1],
-            swaps.transfer(swap, source, into)[1],
-        )
+        alone = swaps.transfer(swap, into, source)[1]
+        without = swaps.transfer(swap, source, into)[1]
         effects[channel] = alone - without + float(after - before)
     order = effects.argsort(descending=True, stable=True).tolist()
     count = max(1, int((effects > _MATTERS * effects.max()).sum()))
@@ -325,9 +345,8 @@ def _grown(swaps: Swaps, region: Callable[[Span], Region], span: Span, limits: S
 
     def effect(start: int, stop: int) -> float:
         """Return the rise in log-odds for each step or bin."""
-        return (swaps.transfer(region((start, stop)).swap, into, source)[1] - before) / (
-            stop - start
-        )
+        after = swaps.transfer(region((start, stop)).swap, into, source)[1]
+        return (after - before) / (stop - start)
 
     ends, least = list(span), _MATTERS * effect(*span)
     for side, limit in enumerate(limits):
@@ -366,7 +385,7 @@ def _event(swaps: Swaps, channels: Region, fixed_size: float) -> list[Candidate]
         if signs == (1, -1) and swaps.transfer(best[1][1], into, source)[0] > _AS_WELL:
             signs = (-1,)  # the class only lacks the others' event
         if _survive_shifts(swaps, source if 1 in signs else into):
-            return [Candidate(region, size, signs)]
+            return [Candidate(region, size, signs, is_absent=signs == (-1,))]
         break
     return []
 
