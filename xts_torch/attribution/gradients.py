@@ -15,7 +15,7 @@ from xts_torch.attribution.registry import AttributionInput, method
 from xts_torch.core.errors import NotApplicableError, choose, warn
 from xts_torch.core.fills import is_named
 from xts_torch.core.schema import Count, NonNegative, any_case
-from xts_torch.core.tensors import require_memory
+from xts_torch.core.tensors import HOST, require_memory
 from xts_torch.predict.isolation import calls
 
 _Rule = Literal[
@@ -67,7 +67,7 @@ def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> N
     n, gauss = options["n_steps"] or _N_STEPS, options["rule"] == "gausslegendre"
     # Gauss-Legendre points are the eigenvalues of an n x n matrix, which is copied once.
     cure = "Choose fewer" + (", or rule='riemann_middle'" if gauss else "")
-    require_memory(16 * n * n if gauss else 128 * n, torch.device("cpu"), f"n_steps={n:,}", cure)
+    require_memory(16 * n * n if gauss else 128 * n, HOST, f"n_steps={n:,}", cure)
 
 
 @method(captum.attr.IntegratedGradients, check=_check_steps, gradients=True)
@@ -208,7 +208,7 @@ def deep_lift(inputs: AttributionInput) -> Tensor:
 def _check_draws(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
     n = options["n_baselines"]
     held = 16 * n * n_channels * n_steps  # a draw and a map for each, stacked once
-    require_memory(held, torch.device("cpu"), f"n_baselines={n:,}", "Choose fewer")
+    require_memory(held, HOST, f"n_baselines={n:,}", "Choose fewer")
 
 
 @method(captum.attr.DeepLiftShap, batching="pairs", check=_check_draws, gradients=True)

@@ -17,11 +17,10 @@ from torch import Tensor
 from xts_torch.attribution.perturbations import check_features
 from xts_torch.attribution.registry import AttributionInput, method, segment_steps
 from xts_torch.core.schema import Count, NonNegative
-from xts_torch.core.tensors import require_memory
+from xts_torch.core.tensors import HOST, require_memory
 from xts_torch.engine.edited_outputs import SetOutputs
 from xts_torch.engine.edits import Segments
 
-_HOST = torch.device("cpu")
 _ANCHOR_WEIGHT = 1e6  # of the full and the empty coalition, which KernelShap has to fit exactly
 _HELD = 2**23  # bits of the coalitions of some samples
 _COSTLY = 2e8  # coalitions x segments
@@ -39,7 +38,7 @@ def _check_cost(options: Mapping[str, Any], n_channels: int, n_steps: int) -> No
     n = _n_coalitions(options["n_samples"], d)
     work = f"a surrogate of {d:,} segments on {n:,} passes a sample"
     cure = "Choose a longer segment=, a feature_mask= that joins channels, or fewer n_samples"
-    require_memory(n * d + 32 * d * d, _HOST, work, cure)
+    require_memory(n * d + 32 * d * d, HOST, work, cure)
     if n * d > _COSTLY:
         warnings.warn(f"{work} will be slow. {cure}", stacklevel=1)
 
@@ -50,7 +49,7 @@ def ridge(bits: Tensor, y: Tensor, weights: Tensor, alpha: float) -> Tensor:
     size = max(1, _HELD // 8 // d)  # coalitions that are held as doubles at once
     parts = list(zip(*(column.split(size) for column in (bits, y, weights, shares)), strict=True))
     mean = torch.stack([share @ rows.double() for rows, _, _, share in parts]).sum(0)
-    gram, moments = alpha * torch.eye(d, dtype=y.dtype, device=_HOST), torch.zeros_like(mean)
+    gram, moments = alpha * torch.eye(d, dtype=y.dtype, device=HOST), torch.zeros_like(mean)
     for rows, outputs, weight, _ in parts:
         weighted = (centred := rows.double().sub_(mean)).T * weight
         gram.addmm_(weighted, centred)
@@ -72,7 +71,7 @@ def _fit(
     """Fit each sample's surrogate to `n` coalitions, which `draw` writes into `(n, d)` bits."""
     maps = []
     for part in inputs.split(max(1, _HELD // (n * segments.count))):
-        bits = torch.zeros(len(part.x), n, segments.count, dtype=torch.bool, device=_HOST)
+        bits = torch.zeros(len(part.x), n, segments.count, dtype=torch.bool, device=HOST)
         for own, generator in zip(bits, part.generators(), strict=True):
             draw(own, generator)
         sets = SetOutputs(part.outputs, part.baseline, part.x, segments, part.rows, n)
@@ -101,7 +100,7 @@ def kernel_shap(
 ) -> Tensor:
     """Shapley values of segments by regression, on five samples a segment and at least 100."""
     d = (segments := _segments(inputs, segment, feature_mask)).count
-    sizes = torch.arange(d, dtype=torch.float32, device=_HOST)
+    sizes = torch.arange(d, dtype=torch.float32, device=HOST)
     shares = ((d - 1) / (sizes * (d - sizes))).where(sizes > 0, 0)
     shares /= shares.sum()
 
@@ -109,7 +108,7 @@ def kernel_shap(
         bits[0] = True
         for row in bits[2:]:
             size = int(torch.multinomial(shares, 1, replacement=True, generator=generator))
-            noise = torch.randn(d, generator=generator, device=_HOST)
+            noise = torch.randn(d, generator=generator, device=HOST)
             torch.gt(noise, noise.kthvalue(d - size).values, out=row)
 
     def weigh(bits: Tensor, _: AttributionInput) -> Tensor:
@@ -134,7 +133,7 @@ def lime(
 
     def draw(bits: Tensor, generator: torch.Generator) -> None:
         for rows in bits.split(inputs.rows):
-            rows.copy_(torch.full(rows.shape, 0.5, device=_HOST).bernoulli(generator=generator))
+            rows.copy_(torch.full(rows.shape, 0.5, device=HOST).bernoulli(generator=generator))
 
     def weigh(bits: Tensor, sample: AttributionInput) -> Tensor:
         """By the cosine between the sample and each coalition's series, from sums by segment."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from xts_torch.core.errors import DefinitionError
 from xts_torch.core.names import Names
-from xts_torch.core.tensors import require_memory
+from xts_torch.core.tensors import HOST, require_memory
 
 Array = NDArray[Any]
 
@@ -66,14 +66,14 @@ class Recording:
 
     def cut(self, steps: Array, n_steps: int) -> Tensor:
         """Return the stretches of `(..., R)` as `(N, ..., n_steps)`, padded with zeros."""
-        whole, host = torch.from_numpy(steps), torch.device("cpu")
+        whole = torch.from_numpy(steps)
         size = steps[..., 0].nbytes * len(self) * n_steps
         what = f"{len(self):,} series of {n_steps:,} steps"
-        require_memory(size, host, what, "Take a slice, or use a DataLoader")
-        starts, lengths = (torch.tensor(v, device=host).long() for v in (self.starts, self.lengths))
+        require_memory(size, HOST, what, "Take a slice, or use a DataLoader")
+        starts, lengths = (torch.tensor(v, device=HOST).long() for v in (self.starts, self.lengths))
         if len(self) and (lengths == n_steps).all():
             return whole.unfold(-1, n_steps, 1).movedim(-2, 0).index_select(0, starts)
-        places = torch.arange(n_steps, device=host)
+        places = torch.arange(n_steps, device=HOST)
         found = whole[..., (starts[:, None] + places).clamp(max=steps.shape[-1] - 1)]
         return found.masked_fill_(places >= lengths[:, None], 0).movedim(-2, 0).contiguous()
 

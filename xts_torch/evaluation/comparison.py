@@ -9,6 +9,7 @@ import torch
 from xts_torch.attribution.perturbations import N_ORDERS, N_SEGMENTS
 from xts_torch.core.errors import TooFewError
 from xts_torch.core.schema import Entries
+from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import read, require_dataset
 from xts_torch.evaluation.diagnosis import diagnosed
 from xts_torch.evaluation.loop import evaluate
@@ -173,7 +174,7 @@ def assess(
     keywords: dict[str, Any] = _DEFAULTS | compare_keywords
     options = Options(**{key: value for key, value in keywords.items() if key != "metrics"})
     require_dataset(data)
-    with private_generators(0, torch.device("cpu")):  # a user's dataset may draw from them
+    with private_generators(0, HOST):  # a user's dataset may draw from them
         first = read(data, [0], options.data_format, _WANTED)
     if keywords.get("metrics") is None:
         truth = (first.twin, first.frequency_mask) if options.view.in_frequency else (first.mask,)

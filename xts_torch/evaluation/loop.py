@@ -18,7 +18,7 @@ from xts_torch.core.batch import TWINS, Batch
 from xts_torch.core.errors import NonFiniteError, collect_warnings
 from xts_torch.core.schema import name_of
 from xts_torch.core.streams import digest
-from xts_torch.core.tensors import require_memory
+from xts_torch.core.tensors import HOST, require_memory
 from xts_torch.data.reading import (
     LABELLED,
     describe,
@@ -42,7 +42,6 @@ from xts_torch.results.storage import as_json
 
 Value = TypeVar("Value")
 _POOL = 100_000  # labels that a stratified choice reads at most
-_HOST = torch.device("cpu")
 _ROW_BYTES = 100  # of the score table, while it is built
 _LACKING = {
     "mask": "masks, and the samples have none",
@@ -154,7 +153,7 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
     require_dataset(dataset)
     n = min(len(dataset), options.n_samples or len(dataset))
     n_bytes = n * len(plan.methods) * len(plan.metrics) * _ROW_BYTES
-    require_memory(n_bytes, _HOST, f"the scores of {n:,} samples", "Explain fewer with n_samples=")
+    require_memory(n_bytes, HOST, f"the scores of {n:,} samples", "Explain fewer with n_samples=")
     processes = Processes.current() if options.distributed else Processes()
     wants_twin = options.view.in_frequency or any("twin" in m.needs for m in plan.metrics.values())
 
@@ -163,7 +162,7 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
         runs = runs_of_one_shape(dataset, rows)
         return [read(dataset, run, options.data_format, wanted) for run in runs]
 
-    with private_generators(options.seed, _HOST):  # a user's dataset may draw from them
+    with private_generators(options.seed, HOST):  # a user's dataset may draw from them
         first = max(read_rows(spread_rows(len(dataset))), key=lambda batch: batch.x.shape[-1])
     settings, plan = plan.settings, plan.fitted(first)  # the record has the options as given
     with collect_warnings() as found, prepared(given, first, options) as model:

@@ -20,6 +20,7 @@ from torch.utils.data import (
 
 from xts_torch.core.batch import MASKS, TWINS, Batch
 from xts_torch.core.streams import digest
+from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import KeptSamples, is_ours, read, read_collated
 from xts_torch.evaluation.loop import Processes
 from xts_torch.predict.donors import LARGEST_POOL
@@ -29,7 +30,6 @@ from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 _HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _MOST_SEEN = 100_000  # samples to choose from
-_HOST = torch.device("cpu")
 
 
 class ValidationSamples:
@@ -92,8 +92,8 @@ class ValidationSamples:
         return self._kept
 
     def _keep(self, collated: Any) -> None:
-        batch = read_collated(collated, self._n_seen, self._options.data_format).to(_HOST)
-        self._seen += [batch[row[None]] for row in torch.arange(len(batch), device=_HOST)]
+        batch = read_collated(collated, self._n_seen, self._options.data_format).to(HOST)
+        self._seen += [batch[row[None]] for row in torch.arange(len(batch), device=HOST)]
         self._n_seen += len(batch)
         if len(self._seen) > 2 * self._room:
             self._seen = self._chosen(self._seen)
@@ -198,7 +198,7 @@ def _with_truth(samples: list[Batch], loader: Any) -> Iterator[Batch]:
         yield from samples
         return
     rows = [int(one.ids) % len(loader.dataset) for one in samples]
-    own = read(loader.dataset, rows, wanted=("y", *MASKS, *TWINS)).to(_HOST)
+    own = read(loader.dataset, rows, wanted=("y", *MASKS, *TWINS)).to(HOST)
     fits = {one.x.shape[1:] for one in samples} == {own.x.shape[1:]}
     seen = Batch.join(samples) if fits else own
     fits &= own.y is None or (seen.y is not None and torch.equal(seen.y.double(), own.y.double()))

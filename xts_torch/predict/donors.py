@@ -15,7 +15,7 @@ from torch.utils.data import TensorDataset
 from xts_torch.core.batch import Batch, Layout
 from xts_torch.core.errors import located, warn
 from xts_torch.core.streams import Stream, digest
-from xts_torch.core.tensors import as_tensor
+from xts_torch.core.tensors import HOST, as_tensor
 from xts_torch.data.reading import is_ours, read, require_dataset, runs_of_one_shape
 from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.predictor import precision_for
@@ -43,7 +43,7 @@ def pool_blocks(
         if isinstance(given, Batch):
             yield [given[torch.from_numpy(rows)]]
             continue
-        with private_generators(seed, torch.device("cpu")):  # a user's dataset may draw from them
+        with private_generators(seed, HOST):  # a user's dataset may draw from them
             runs = runs_of_one_shape(given, rows.tolist())
             parts = [read(given, run, data_format, wanted) for run in runs]
         yield parts

@@ -16,7 +16,7 @@ from torch import Tensor
 from xts_torch.core.batch import MASKS, Batch, amplitudes, strongest_bins
 from xts_torch.core.errors import DefinitionError, choose, located
 from xts_torch.core.schema import Count, Index, Integer, any_case, parse, plain, validated_by
-from xts_torch.core.tensors import usable_device
+from xts_torch.core.tensors import HOST, usable_device
 from xts_torch.predict.outputs import OutputKind, output_kind
 
 Domain = Literal["time", "frequency"]
@@ -93,9 +93,8 @@ class View:
         return _spectra(batch) if self.in_frequency else batch
 
     def _by_output(self, batch: Batch) -> Batch:
-        host = torch.device("cpu")
-        sample = torch.arange(len(batch), device=host).repeat_interleave(self.n_rows)
-        output = torch.tensor(self.outputs, device=host).repeat(len(batch))
+        sample = torch.arange(len(batch), device=HOST).repeat_interleave(self.n_rows)
+        output = torch.tensor(self.outputs, device=HOST).repeat(len(batch))
         own: dict[str, Any] = {}
         for name, shared_ndim in (("y", 1), ("mask", 3), ("decoy_mask", 3)):
             if (column := getattr(batch, name)) is not None and column.ndim > shared_ndim:

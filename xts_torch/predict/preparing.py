@@ -15,6 +15,7 @@ from xts_torch.core.errors import muted
 from xts_torch.core.names import Names
 from xts_torch.core.schema import plain
 from xts_torch.core.streams import digest
+from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import underlying
 from xts_torch.predict.isolation import (
     WriteWatcher,
@@ -45,7 +46,6 @@ Memory = dict[Hashable, dict[str, Any]]
 _PROBED = ("kind", "keeps_state", "mixes_rows")
 _INSPECTED = ("device", "dtype", "differentiable", "rows", "wide_rows")
 _SIZES = ("n_outputs", "n_targets", "n_positions")
-_HOST = torch.device("cpu")
 
 
 def spread_rows(n: int, count: int = N_ROWS) -> list[int]:
@@ -274,7 +274,7 @@ def _tensors(parts: list[nn.Module]) -> list[Tensor]:
 
 def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
     """Draw on the host, so that every device gets the same network."""
-    with isolated(_HOST) as isolation, private_generators(digest(seed, "untrained"), _HOST):
+    with isolated(HOST) as isolation, private_generators(digest(seed, "untrained"), HOST):
         for part in parts:
             isolation.adopt(part)
         weights = [
@@ -293,7 +293,7 @@ def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
                 getattr(module, name, lambda: None)()
         for weight, size in zip(weights, sizes, strict=True):
             if weight.isnan().any():  # no module claims it, so noise of its size has to do
-                weight.data.copy_(torch.randn(weight.shape, device=_HOST) * size)
+                weight.data.copy_(torch.randn(weight.shape, device=HOST) * size)
         return [tensor.detach().clone() for tensor in _tensors(parts)]
 
 

@@ -19,6 +19,7 @@ from xts_torch.attribution.registry import Method, segment_steps
 from xts_torch.core.batch import Batch, Layout
 from xts_torch.core.errors import choose
 from xts_torch.core.names import Names
+from xts_torch.core.tensors import HOST
 from xts_torch.plots.attributions import plot_attributions
 from xts_torch.plots.canvas import choose_columns, label_time
 from xts_torch.plots.scores import plot_shares
@@ -26,7 +27,6 @@ from xts_torch.predict.outputs import OutputKind
 from xts_torch.results.columns import item_keys
 from xts_torch.results.record import Record
 
-_HOST = torch.device("cpu")
 _MAX_EXAMPLES = 4
 _KEYS = ("class", "output", "channel", "step", "frequency")
 _MOST_PANELS = 12
@@ -44,7 +44,7 @@ class StoredAttributions:
     def of(cls, batch: Batch, maps: dict[str, Tensor]) -> "StoredAttributions":
         valid = batch.padded(torch.ones_like(batch.x[:, :1], dtype=torch.bool), False)
         samples = Batch(**{name: getattr(batch, name) for name in _STORED}, valid=valid)
-        return cls(samples.to(_HOST), {k: values.to(_HOST) for k, values in maps.items()})
+        return cls(samples.to(HOST), {k: values.to(HOST) for k, values in maps.items()})
 
     @classmethod
     def join(cls, parts: Sequence["StoredAttributions"]) -> "StoredAttributions":
@@ -69,7 +69,7 @@ class StoredAttributions:
         """Return the samples, and a method's maps, for some rows of the score table."""
         known = self.items()
         places = items[list(known)].merge(known.reset_index())["index"].to_numpy()
-        rows = torch.tensor(places, device=_HOST)
+        rows = torch.tensor(places, device=HOST)
         return self.samples[rows], self.maps[method][rows]
 
 
@@ -94,7 +94,7 @@ def attributions_file(runs: ByRun) -> bytes:
 
 def read_attributions(path: Path) -> ByRun:
     try:
-        plain = torch.load(path, _HOST, weights_only=True)
+        plain = torch.load(path, HOST, weights_only=True)
         return {
             one.get("run", ()): StoredAttributions(
                 Batch(**one["samples"], layout=Layout(**one["layout"])), one["maps"]
@@ -146,10 +146,10 @@ class Examples:
             return  # a loader may pad each batch to its own length
         labels = (batch.y if by_class else batch.ids).tolist()
         for label in sorted(set(labels) - set(maps))[: _MAX_EXAMPLES - len(maps)]:
-            row = torch.tensor([labels.index(label)], device=_HOST)
-            maps[label] = attributions[int(row)].to(_HOST, copy=True)
+            row = torch.tensor([labels.index(label)], device=HOST)
+            maps[label] = attributions[int(row)].to(HOST, copy=True)
             if label not in self.samples:
-                self.samples[label] = batch[row].to(_HOST)
+                self.samples[label] = batch[row].to(HOST)
 
     def plot(self) -> Figure:
         """Plot the series, masks and attributions."""
