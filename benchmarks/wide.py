@@ -1,13 +1,14 @@
-"""Long and wide series with a short event: what each call costs in passes, and what it finds."""
+"""What each call costs in passes, and what it finds in long and wide series with a short event."""
 
 from itertools import product
 
 import numpy as np
 import shap
 import torch
+from torch.utils.data import TensorDataset
 
 import xts_torch as xt
-from benchmarks.tasks import counted, trained, wide
+from benchmarks.tasks import archive, counted, trained, wide
 from xts_torch.metrics import average_precision_score
 
 N_SAMPLES, N_PASSES = 32, 400
@@ -28,7 +29,19 @@ def partition(network, x, baseline):
     return values[0, ..., 0]
 
 
+def one_channel(device):
+    for name in ("ItalyPowerDemand", "GunPoint", "ArrowHead", "OSULeaf"):
+        (train, y), (test, _) = archive(name)
+        n_classes = int(y.max()) + 1
+        network = trained("fcn", TensorDataset(train, y), n_classes, f"{name}-clean")
+        model, sizes = counted(network.to(device))
+        xt.diagnose(model, test, device=device)
+        work = f"`diagnose`, {name}, 1 x {test.shape[-1]}"
+        yield work, f"{sum(sizes) // n_classes:,} passes a class", "", ""
+
+
 def rows(device):
+    yield from one_channel(device)
     for shape, (task, heights) in product([(12, 1000), (64, 256)], TASKS.items()):
         train, test = wide(*shape, 1000, 0, heights), wide(*shape, 128, 1, heights)
         name = "{} x {}, {}".format(*shape, task)
