@@ -75,12 +75,30 @@ def test_an_excel_sheet(frame, keywords):
         (["1 234,5", "\N{MINUS SIGN}2"], [1234.5, -2]),
         (["\N{MINUS SIGN}2,5", "1\N{NO-BREAK SPACE}000"], [-2.5, 1000]),
         (["1,234,567", "12"], [1234567, 12]),
+        (["(1,234.5)", "(2)"], [-1234.5, -2]),
     ],
 )
 def test_marks_within_numbers(cells, expected):
     Path("a.csv").write_text("v;w\n" + "".join(f"{cell};1\n" for cell in cells))
     for data in (read("a.csv", channels="v"), from_frame(pd.DataFrame({"v": cells}), channels="v")):
         same(data["X"][0, 0], expected)
+
+
+@pytest.mark.parametrize("ending", ["csv", "ts"])
+def test_a_label_in_another_letter_case_joins_its_usual_spelling(ending):
+    def labelled(*labels):
+        if ending == "csv":
+            rows = [f"{label},{k}.5,2" for k, label in enumerate(labels)]
+        else:
+            rows = ["@data", *(f"1,2:{label}" for label in labels)]
+        Path(f"a.{ending}").write_text("\n".join(rows))
+        return read(f"a.{ending}")
+
+    data = labelled("Walk", "run", "walk", "walk", "RUN", "run")
+    assert (data.classes, data["y"].tolist()) == (["run", "walk"], [1, 0, 1, 1, 0, 0])
+    for doubtful in (["a", "a", "A"], ["walk", "run", "Walk"]):
+        with pytest.raises(ValueError, match=r"line [34].*in letter case alone"):
+            labelled(*doubtful)
 
 
 def timed(times, **keywords):

@@ -128,7 +128,7 @@ def test_padding_missing_values_stamps_and_targets():
         ("a.csv", "1,2,3\n2,inf,5\n", "line 2, column 1: the value is infinite"),
         ("a.csv", "1,2,3\n2,x,5\n", "line 2, column 1: expected a number, got 'x'"),
         ("a.csv", "1,2,3\n,4,5\n", "line 2, column 0: the label nan stands for a missing"),
-        ("a.csv", "up,2,5\nUp,4,5\n", "the label 'up' differs from 'Up' in letter case"),
+        ("a.csv", "up,2,5\nUp,4,5\n", "the label 'Up' differs from another in letter case"),
         ("a.csv", table(",") + "Total,1,2,3,4", "line 4: this looks like a row of totals"),
         ("a.csv", "", "the file is empty"),
         ("a.csv", table(",").encode("utf-16"), "save it as UTF-8"),

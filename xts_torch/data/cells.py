@@ -7,6 +7,7 @@ import re
 import reprlib
 import unicodedata
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -83,7 +84,7 @@ def as_number(text: str) -> float | None:
 
 def is_numeral(text: str) -> bool:
     """Tell whether a cell holds a number with any marks, or stands for a missing one."""
-    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip("()")
     marked = r"[-+]?(\d{1,3}( \d{3})+([.,]\d+)?|[\d.,]*\d)([eE][-+]?\d+)?"
     return as_number(text) is not None or bool(re.fullmatch(marked, text))
 
@@ -125,13 +126,13 @@ def encode(
     distinct: Array,
     classes: Sequence[Any] | None,
     where: Callable[[int], str],
-    declared: Sequence[str] = (),
+    declared: Sequence[str] | None = None,
 ) -> tuple[Array, Names]:
     """Return the labels `distinct[codes]` as positions in the classes, or as real targets.
 
     Args:
         classes: Those that the user gave. An empty list means real targets.
-        declared: Those that a file's header lists.
+        declared: Those that a file's header lists. None says that the labels were not typed.
     """
     is_real = distinct.dtype.kind == "f" and np.isfinite(distinct).all() and (distinct % 1).any()
     if is_real and not declared and (classes is None or not len(classes)):
@@ -150,7 +151,7 @@ def encode(
         require(lambda v: not isinstance(v, str), "is no number, and classes=[] asks for targets")
         return np.array(labels, np.float32)[codes], Names()
 
-    listed = [as_label(label) for label in (declared if classes is None else classes)]
+    listed = [as_label(label) for label in ((declared or ()) if classes is None else classes)]
     if len(known := set(listed)) < len(listed) and classes is not None:
         raise DefinitionError("a class is listed twice", ("classes",))
     folded = {str(label).casefold(): label for label in listed}
@@ -159,9 +160,12 @@ def encode(
         source = "those of @classLabel" if classes is None else "the classes"
         require(known.__contains__, f"is not among {source}, {braces(listed)}. Correct or add it")
     else:
-        require(
-            lambda v: not re.fullmatch(r"-?\d+,\d+", str(v)), "has a comma; write decimal points"
-        )
+        require(lambda v: not re.fullmatch(_COMMA, str(v)), "has a comma; write decimal points")
+    if not listed and declared is not None:
+        usual = _usual_spellings(labels, np.bincount(codes, minlength=len(labels)))
+        cure = "spell them alike, or list the classes in classes="
+        require(usual.__contains__, f"differs from another in letter case alone; {cure}")
+        labels = [usual[label] for label in labels]
     found = sorted(set(labels), key=None if numeric else str) if classes is None else listed
     places = {label: place for place, label in enumerate(found)}
     y = np.array([places[label] for label in labels], np.min_scalar_type(-len(found)))[codes]
@@ -169,15 +173,19 @@ def encode(
     return y, Names(found, ranks=list(ranks))
 
 
-def require_one_spelling(y: Array, names: Names, where: Callable[[int], str]) -> None:
-    """Refuse typed labels that differ in letter case alone: they may be one class, or two."""
-    spellings: dict[str, Any] = {}
-    for place, label in enumerate(names.classes):
-        if (other := spellings.setdefault(str(label).casefold(), label)) != label:
-            raise DefinitionError(
-                f"{where(int((y == place).argmax()))}: the label {label!r} differs from {other!r} "
-                "in letter case alone; spell them alike, or list the classes in classes="
-            )
+def _usual_spellings(labels: list[Label], counts: Array) -> dict[Label, Label]:
+    """Map each label to its commonest spelling in any letter case, unless that leaves doubt.
+
+    It does if two are equally common, and in a short label: "a" and "A" may well be two classes.
+    """
+    totals, usual, found = Counter[Label](), dict[str, Label](), {}
+    for label, count in zip(labels, counts.tolist(), strict=True):
+        totals[label] += count
+    for label, count in totals.most_common():
+        first = usual.setdefault(str(label).casefold(), label)
+        if label == first or (len(str(label)) > 2 and count < totals[first]):
+            found[label] = first
+    return found
 
 
 def _ranks(classes: list[Label], y: Array) -> list[int]:
@@ -195,7 +203,7 @@ def with_labels(
     given: Any,
     classes: Sequence[Any] | None,
     where: Callable[[int], str] = "sample {}".format,
-    declared: Sequence[str] = (),
+    declared: Sequence[str] | None = None,
 ) -> Recording:
     """Give whole series a label each, a label for each step, or a forecast's targets."""
     if given is None:
@@ -249,6 +257,7 @@ def numbers(column: "Cells", dtype: Any = np.float64) -> Array:
     text = column.astype(str).where(column.notna(), "").str.strip(" \t\"'")
     text = text.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
     text = text.str.replace(r"(\d) (\d{3})\b", r"\1\2", regex=True)
+    text = text.str.replace(r"^\(([\d.,]+)\)$", r"-\1", regex=True)  # as accountants write it
     was_text = np.array([isinstance(v, str) for v in column]) if column.dtype == object else True
     commas, either = (text.str.fullmatch(pattern) for pattern in (_COMMA, _EITHER))
     is_decimal = column.attrs.get("decimal") == "," or (commas & ~either).any()
@@ -294,7 +303,4 @@ def labels(column: "Cells", classes: Sequence[Any] | None) -> tuple[Array, Names
     with suppress(DefinitionError):  # they are names
         if (np.nan_to_num(values := numbers(distinct)) % 1).any():
             spelled = values
-    y, names = encode(codes, spelled, classes, partial(place, column))
-    if classes is None:
-        require_one_spelling(y, names, partial(place, column))
-    return y, names
+    return encode(codes, spelled, classes, partial(place, column), declared=())

@@ -20,7 +20,6 @@ from xts_torch.data.cells import (
     as_number,
     not_a_number,
     numbered_lines,
-    require_one_spelling,
     require_size,
     require_unpacked_size,
     with_labels,
@@ -260,10 +259,7 @@ def read_ts(path: Path, given: Sequence[Any] | None, missing: str) -> Recording:
 
     complete_series(recording, missing, where)
     wanted = [] if targets and given is None else given
-    recording = with_labels(recording, labels or None, wanted, where, declared_labels)
-    if labels and given is None and not declared_labels:
-        require_one_spelling(recording.by_sample["y"], recording.names, where)
-    return recording
+    return with_labels(recording, labels or None, wanted, where, declared_labels)
 
 
 def is_table(path: Path) -> bool:
