@@ -28,13 +28,11 @@ def rows(device):
     layout = {"id": "id", "time": "time", "label": "label", "channels": CHANNELS}
     read = partial(xt.RecordedTSDataset.from_frame, window=500, stride=1, **layout)
     small, large = table(500_000), table(5_000_000)
-    few, many = race(partial(read, small), partial(read, large), rounds=3)
-    yield (
-        "`from_frame`, 5 million shuffled rows",
-        f"{many:.1f} s",
-        "a tenth of the rows",
-        f"{many / few:.1f}x",
-    )
+    in_order = small.sort_index(), large.sort_index()
+    for how, frames in (("shuffled", (small, large)), ("in order", in_order)):
+        few, many = race(*(partial(read, frame) for frame in frames), rounds=3)
+        work = f"`from_frame`, 5 million rows, {how}"
+        yield work, f"{many:.1f} s", "a tenth of the rows", f"{many / few:.1f}x"
     tracemalloc.start()
     data = read(large)
     held, peak = np.array(tracemalloc.get_traced_memory()) / large[CHANNELS].to_numpy().nbytes

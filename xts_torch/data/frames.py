@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -161,8 +160,9 @@ def _by_step(
         return frame.iloc[:, position] if order is None else frame.iloc[:, position].take(order)
 
     def read(out: Array, position: int) -> None:
-        out[:] = numbers(own := column(position), out.dtype)
-        complete(out, firsts, missing, partial(place, own))
+        values = numbers(frame.iloc[:, position], out.dtype)
+        out[:] = values if order is None else values[order]
+        complete(out, firsts, missing, lambda step: place(column(position), step))
 
     n_rows = len(frame) if order is None else len(order)
     by_step, names = {}, Names()
@@ -239,7 +239,9 @@ def _sorted_once(
     frame: pd.DataFrame, layout: TableLayout, time: "pd.Series[Any]", series: Array, ticks: Array
 ) -> Array:
     """Sort the rows by series and time. A row that is repeated exactly counts once."""
-    order = np.lexsort([ticks, series])
+    # In two steps, each of which NumPy sorts several times faster than `lexsort` does.
+    order = ticks.argsort()
+    order = order[series.astype(np.min_scalar_type(series.max()))[order].argsort(kind="stable")]
     again = np.flatnonzero((np.diff(series[order]) == 0) & (np.diff(ticks[order]) == 0)) + 1
     used = [*{*(layout.channels or ()), layout.label, layout.mask} - {None}]
     first, second = (
