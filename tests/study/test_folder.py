@@ -123,30 +123,43 @@ def test_a_save_that_is_killed_leaves_the_old_results_or_the_new():
     assert n > 3
 
 
-@pytest.mark.parametrize("flags", [(), ("--add", "magnitude")], ids=["tuning", "add"])
-def test_a_run_that_is_killed_at_any_write_ends_with_the_same_scores(flags, monkeypatch):
+TUNED = {"methods": [{"method": "occlusion", "tune": {"window": [1, 4]}}]}
+
+
+@pytest.mark.parametrize(
+    ("study", "flags", "other_job"),
+    [
+        (TUNED, (), None),
+        (TUNED, ("--add", "magnitude"), None),
+        ({"methods": "saliency", "seeds": [0, 1]}, ("--seeds", "0"), ("--seeds", "1")),
+    ],
+    ids=["tuning", "add", "two jobs"],
+)
+def test_a_run_that_is_killed_at_any_write_ends_with_the_same_scores(
+    study, flags, other_job, monkeypatch
+):
     monkeypatch.setattr("xts_torch.study.cells.render", lambda *_: b"")  # pictures take long
     monkeypatch.setattr("xts_torch.study.cells.of_maps", lambda *_: {})
     monkeypatch.setattr("xts_torch.results.attributions.Examples.plot", lambda _: None)
     monkeypatch.setattr(xt.Results, "page", lambda *_: b"")
-    x = dataset(20)["x"]
-    write_ts("own.ts", x, [0, 1] * 10)
-    tuned = {"method": "occlusion", "tune": {"window": [1, 4]}}
+    write_ts("own.ts", dataset(20)["x"], [0, 1] * 10)
     files = {"own": {"train": "own.ts", "test": "own.ts"}}
-    write(
-        datasets=files, methods=[tuned], metrics="ds_zero", n_samples=4, training={"max_epochs": 1}
-    )
+    write(datasets=files, metrics="ds_zero", n_samples=4, training={"max_epochs": 1}, **study)
+
+    def finish(out):
+        for job in (flags,) if other_job is None else (other_job, flags):
+            assert main(arguments(*job, out=out)) == 0
+        return scores(out)
+
     Path("start").mkdir()
-    if flags:
+    if "--add" in flags:
         assert main(arguments(out="start")) == 0
-    shutil.copytree("start", "whole")
-    assert main(arguments(*flags, out="whole")) == 0
+    whole = finish(shutil.copytree("start", "whole"))
     for n in itertools.count():
         shutil.copytree("start", out := f"out{n}")
         if not killed_at(n, lambda out=out: main(arguments(*flags, out=out))):
             break
-        assert main(arguments(*flags, out=out)) == 0
-        assert scores(out).equals(scores("whole"))
+        assert finish(out).equals(whole)
     assert n > 8
 
 
