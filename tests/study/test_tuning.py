@@ -14,11 +14,12 @@ from xts_torch.study.plan import Study
 from xts_torch.study.runner import choose_from
 
 SEEN = []
+size = torch.abs
 
 
 def scaled(model, x, target, power):
     SEEN.extend((power, tuple(series)) for series in x.flatten(1).tolist())
-    return x.abs() ** power
+    return size(x) ** power
 
 
 def channel(model, x, target, number):
@@ -62,6 +63,16 @@ def test_one_setting_serves_all_data_sets_and_is_reported(capsys):
     assert set(trials["method"]) == {"own[number=0]", "own[number=1]"}
     assert "chose these settings: own[number=" in Path("out/report.html").read_text("utf-8")
     pd.testing.assert_frame_equal(xt.run_study("study.yaml").scores, results.scores)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("label", "power"), [("own", -1), ("rma", -1), ("random", 1)])
+def test_what_is_scored_again_is_tuned_again(label, power, monkeypatch):
+    write(datasets=ONE_SET, methods=[own(scaled, power=[-1, 1]), "random"], metrics="rma")
+    assert main(arguments()) == 0
+    monkeypatch.setitem(globals(), "size", lambda x: 1 / x.abs())  # as a package's update would
+    assert main(arguments("--rescore", label)) == 0
+    assert xt.Results.load("out").settings["cells"][0]["tuned"]["own"]["power"] == power
 
 
 @pytest.mark.parametrize(

@@ -189,6 +189,7 @@ class Study:
         add: Sequence[str] = (),
         v1_defaults: bool = False,
     ) -> None:
+        self.redone: set[str] = set()
         self.v1_defaults, self.scored, self.draws = v1_defaults, "test", True
         self.chosen: dict[str, dict[str, Setting]] = {}
         self._records: dict[Cell, Run] = {}
@@ -261,7 +262,10 @@ class Study:
         trials, n = copy.copy(self), self._file.n_tuning_samples or self._options.n_samples
         trials._options = dataclasses.replace(self._options, references=False, n_samples=n)
         trials.grids = Grids(self.grids.trials())
-        trials.scored, trials.draws, trials._records, trials.redone = "val", False, {}, set()
+        trials.scored, trials.draws, trials._records = "val", False, {}
+        # What is scored again is also tuned again, or the choice would rest on the old scores.
+        trials.redone = {k for label in self.redone for k in self.grids.candidates.get(label, ())}
+        trials.redone |= self.redone & {*trials.evaluation(ANY_CELL).metrics}
         # Each job of an array must make the same choice, so that rests on the file's own seeds.
         trials._seeds, trials._added = self._file.seeds, []
         trials.sources = source_hashes(trials.evaluation(ANY_CELL))

@@ -73,6 +73,7 @@ def run_study(
 def choose_from(study: Study, folder: StudyFolder) -> None:
     """Give a study the settings that are best in its folder's tuning so far."""
     if trials := study.tuning():
+        trials.redone = set()  # by now, that is done
         done = [cell for cell in trials.cells() if folder.tuning.is_finished(trials, cell)]
         if parts := [part for cell in done if (part := folder.tuning.saved(trials, cell))]:
             study.choose_settings(joined_cells(parts, trials.order))
