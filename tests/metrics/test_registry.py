@@ -164,3 +164,16 @@ def test_a_misspelled_keyword_is_refused():
         metrics.aup(X, MASK, avarage=None)
     with pytest.raises(TypeError, match="'references'"):
         metrics.cpd(cnn(2), X, X, references=True)
+
+
+def test_scores_without_sets_of_segments_equal_those_of_the_edited_series(monkeypatch):
+    monkeypatch.setattr("xts_torch.metrics.registry.METRICS", dict(METRICS))
+
+    @register_metric(needs=("model",), cropped=True)
+    def largest_error(e):
+        segments = torch.arange(e.x.shape[-1]).expand(e.x.shape[1:]) // 4
+        replaced = torch.rand(len(e.x), 40, int(segments.max()) + 1) < 0.5
+        plain = [e.score(e.x.masked_fill(one[:, segments], 2)) for one in replaced.unbind(1)]
+        return (e.scores_without(segments, replaced, 2) - torch.stack(plain, 1)).abs().amax(1)
+
+    assert xt.compare(cnn(), dataset(), "random", largest_error).scores["value"].max() < 1e-5

@@ -103,7 +103,7 @@ class Scorer:
         batch = self.pool.attach(batch, "typical" in self.plan.pool_fills) if self.pool else batch
         self._count(batch)
         model, methods = self.model, self.plan.methods
-        context = MetricContext(batch, self.plan.options.seed, model, n_methods=len(methods))
+        context = MetricContext(batch, self.plan.options.seed, model)
         is_defined, maps = model.is_defined(batch), {}
         for column, (label, explainer) in enumerate(methods.items()):
             bar.set_postfix_str(label)

@@ -38,7 +38,7 @@ class MetricContext:
     Attributes:
         explain: `(batch, x, draw) -> maps` runs the method again.
         seconds: The time that the method took for a sample.
-        cache: For this method's metrics. `shared` serves all of the batch's `n_methods`.
+        cache: What this method's metrics share.
     """
 
     batch: Batch
@@ -47,8 +47,6 @@ class MetricContext:
     explain: Callable[[Batch, Tensor, int], Tensor] | None = None
     seconds: float = 0.0
     cache: dict[Hashable, Any] = field(default_factory=dict)
-    shared: dict[Hashable, Any] = field(default_factory=dict)
-    n_methods: int = 1
 
     @cached_property
     def outputs(self) -> BatchModel:
@@ -60,31 +58,14 @@ class MetricContext:
         """Return the model for series in which `fill` replaces points."""
         return BatchModel(self.outputs.model, self.batch.filled_by(fill, "fill"))
 
-    def part(self, key: Hashable, batch: Batch) -> "MetricContext":
-        """Return the context of some samples, or of one donor, with caches of its own."""
-        shared = self.shared.setdefault(key, {})
-        return dataclasses.replace(self, batch=batch, cache={}, shared=shared)
-
-    def sets(self, x: Tensor, fill: Fill, numbers: Tensor, n_sets: int) -> SetOutputs:
-        """Return the outputs for sets of segments. One table serves every method and metric."""
-        key = (fill_key(fill), numbers.cpu().numpy().tobytes())
-        if key not in self.shared:
-            values = self.batch.fill(fill, self.seed, "fill")[..., : x.shape[-1]]
-            work = (Segments.of(numbers), self.outputs.model.rows, n_sets * self.n_methods)
-            # The fill is kept too, so that its id stays its own.
-            self.shared[key] = SetOutputs(self.outputs_with(fill), x, values, *work), fill
-        found: SetOutputs = self.shared[key][0]
-        return found
+    def part(self, batch: Batch) -> "MetricContext":
+        """Return the context of some samples, or of one donor, with a cache of its own."""
+        return dataclasses.replace(self, batch=batch, cache={})
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         if key not in self.cache:
             self.cache[key] = compute()
         return self.cache[key]  # type: ignore[no-any-return]
-
-
-def fill_key(fill: Fill) -> Hashable:
-    """Return what tells fills apart in a cache."""
-    return fill if isinstance(fill, str | float) else ("object", id(fill))
 
 
 def _ranks(relevance: Tensor, stream: Stream) -> Tensor:
@@ -111,7 +92,7 @@ def scores_along(
     outputs, n = context.outputs_with(fill), len(x)
     assert context.batch.clean is not None
     # (2 N, counts, K), for both orders. The fill is kept too, so that its id stays its own.
-    key = ("curves", is_absolute, fill_key(fill))
+    key = ("curves", is_absolute, fill if isinstance(fill, str | float) else (id(fill),))
     table, _ = context.cache.get(key) or (context.batch.clean.repeat(2, 1)[:, None], fill)
     more = max(0, int(counts.max()) + 1 - table.shape[1])
     table = torch.nn.functional.pad(table, (0, 0, 0, more), value=torch.nan)
@@ -211,8 +192,8 @@ class Explained:
     def scores_without(self, segments: Tensor, replaced: Tensor, fill: Fill = "zero") -> Tensor:
         """Replace sets of segments, and run the model.
 
-        In a convolutional network, a few passes serve all sets, and all methods. A metric that
-        calls this must be declared with `cropped=True` if the series are padded.
+        In a convolutional network, a few passes serve all sets. A metric that calls this
+        must be declared with `cropped=True` if the series are padded.
 
         Args:
             segments: `(C, T)`: the number of each point's segment, from 0.
@@ -223,8 +204,10 @@ class Explained:
             `(N, M)`: the target's probability, or the output of a regression.
         """
         self._require_cropped()
-        values = fill if isinstance(fill, Tensor) else parse_fill(fill)
-        sets = self._context.sets(self.x, values, segments.to(self.x.device), replaced.shape[1])
+        context, fill = self._context, fill if isinstance(fill, Tensor) else parse_fill(fill)
+        values = context.batch.fill(fill, context.seed, "fill")[..., : self.x.shape[-1]]
+        outputs, parts = context.outputs_with(fill), Segments.of(segments.to(self.x.device))
+        sets = SetOutputs(outputs, self.x, values, parts, outputs.model.rows, replaced.shape[1])
         return target_scores(self, sets.of(replaced.to(self.x.device)))
 
     def change(self, before: Tensor, after: Tensor) -> Tensor:
@@ -303,7 +286,7 @@ def cropped(e: Explained, rows: RowIndex, length: int) -> Explained:
         return e
 
     def crop() -> Explained:
-        part = context.part(length, context.batch[rows])
+        part = context.part(context.batch[rows])
         series = {k: v for k, v in vars(e).items() if isinstance(v, Tensor) and v.ndim == 3}
         cut: Any = {name: v[rows][..., :length].contiguous() for name, v in series.items()}
         return dataclasses.replace(e, **cut, target=e.target[rows], _context=part)
@@ -322,7 +305,7 @@ def with_donors(e: Explained, metric: Callable[[Explained], Tensor], each: bool)
     assert context.batch.has_donor is not None
 
     def split() -> list[Explained]:
-        parts = (context.part(("donor", k), one) for k, one in enumerate(context.batch.per_donor()))
+        parts = map(context.part, context.batch.per_donor())
         return [dataclasses.replace(e, _context=part) for part in parts]
 
     parts = context.cached("donors", split) if each else [e]
@@ -340,10 +323,7 @@ def target_scores(e: Explained, outputs: Tensor) -> Tensor:
 def private_copy(e: Explained) -> Explained:
     """Return a copy for a user's metric, whose edits and cache cannot reach the built-in ones."""
     copies: Any = {name: v.clone() for name, v in vars(e).items() if isinstance(v, Tensor)}
-    caches: Any = {
-        k: getattr(e._context, k).setdefault("of users", {}) for k in ("cache", "shared")
-    }
-    context = dataclasses.replace(e._context, **caches)
+    context = dataclasses.replace(e._context, cache=e._context.cached("of users", dict))
     return dataclasses.replace(e, **copies, _context=context)
 
 
