@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import torch
 from matplotlib.figure import Figure
 from pydantic import Field
+from scipy.special import logit
 from torch import Tensor
 
 from xts_torch.attribution.adapter import parse_method
@@ -196,11 +197,8 @@ def _one_sample(x: Any, donors: Any, options: Options, model: Model) -> Batch:
     series = series[0] if series.ndim == 3 and len(series) == 1 else series
     if series.ndim not in (1, 2) or not series.numel():
         raise ValueError(f"x: expected one series (C, T) or (T,), got {tuple(series.shape)}")
-    if (
-        series.dtype == torch.float64
-        and not isinstance(fields["x"], Tensor)
-        and not precision_for(model)
-    ):
+    is_array = not isinstance(fields["x"], Tensor)
+    if is_array and series.dtype == torch.float64 and not precision_for(model):
         series = series.float()  # as a dataset gives it
     layout = layout_of(donors, options.data_format)
     data_format = layout.data_format if layout.declared or is_ours(donors) else None
@@ -251,45 +249,46 @@ class _Goal:
             )
         return cls(columns[place], boundary)
 
+    def rows_among(self, model: PreparedModel, outputs: Tensor) -> Tensor:
+        """Return the rows of `(N, K)` that have a wanted answer."""
+        classes = model.kind.classes(outputs, self.boundary)
+        return (classes[:, None] == self.classes).any(1).nonzero()[:, 0]
+
+    def describe(self, names: Names) -> str:
+        return " or ".join(map(names.quoted_class, self.classes.tolist()))
+
 
 def _counterfactual(
     model: PreparedModel, pool: DonorPool, batch: Batch, goal: _Goal, least: float
 ) -> Tensor | None:
     """Search from the nearest series that have a wanted answer, and return the best change."""
-    classes = model.kind.classes(pool.outputs[(model.view.outputs or (0,))[0]], goal.boundary)
-    if not len(rows := (classes[:, None] == goal.classes).any(1).nonzero()[:, 0]):
+    if not len(rows := goal.rows_among(model, pool.outputs[(model.view.outputs or (0,))[0]])):
         return None
-    x, outputs, length = batch.x[0], BatchModel(model, batch), int(batch.lengths)
-    series = stretched(pool.series[rows], batch.lengths.expand(len(rows)), x.shape[1]).to(x)[
-        ..., :length
-    ]
-    x = x[:, :length]
+    outputs, length = BatchModel(model, batch), int(batch.lengths)
+    series = stretched(pool.series[rows], batch.lengths.expand(len(rows)), batch.x.shape[-1])
+    x, series = batch.x[0, :, :length], series[..., :length].to(batch.x)
     near = series[distances(series, x).argsort(stable=True)[: 3 * _N_NEAREST]]
     # With this series' length and further inputs, another's answer may differ.
     answers = outputs.in_passes(near)
-    classes = model.kind.classes(answers, goal.boundary)
+
+    def margin(other: Tensor, target: Tensor, level: float, masks: Tensor) -> Tensor:
+        answer = outputs.in_passes(other.where(masks, x))
+        lead = model.log_odds(answer, target.expand(len(masks))) - level
+        lead = lead if model.kind.has_classes or target else -lead
+        return lead.where(model.kind.classes(answer, goal.boundary) == target, -math.inf)
+
     found = []
-    for row in (classes[:, None] == goal.classes).any(1).nonzero()[:_N_NEAREST, 0]:
-        other, target, level = near[row], classes[row, None], float(goal.boundary)
+    for row in goal.rows_among(model, answers)[:_N_NEAREST]:
+        other, answer = near[row], answers[row, None]
+        target, level = model.kind.classes(answer, goal.boundary), float(goal.boundary)
         if model.kind.has_classes:
-            wanted = torch.tensor(least, dtype=torch.float64, device="cpu").logit()
-            level = min(float(wanted), float(model.log_odds(answers[row, None], target)))
-
-        def margin(
-            masks: Tensor, other: Tensor = other, target: Tensor = target, level: float = level
-        ) -> Tensor:
-            answer = outputs.in_passes(other.where(masks, x))
-            lead = model.log_odds(answer, target.expand(len(masks))) - level
-            lead = lead if model.kind.has_classes or target else -lead
-            return lead.where(model.kind.classes(answer, goal.boundary) == target, -math.inf)
-
-        changed = Search(margin, torch.ones_like(x, dtype=torch.bool)).run() & (other != x)
+            level = min(float(logit(least)), float(model.log_odds(answer, target)))
+        reaches = partial(margin, other, target, level)
+        changed = Search(reaches, torch.ones_like(x, dtype=torch.bool)).run() & (other != x)
         # Alone in its pass, as the user will run it, it may round to just below the goal.
         for mask in (changed, other != x):
-            if margin(mask[None]) >= -1e-5:
-                found.append(
-                    (-level if model.kind.has_classes else 0, cost(mask), other.where(mask, x))
-                )
+            if reaches(mask[None]) >= -1e-5:
+                found.append((-level, cost(mask), other.where(mask, x)))
                 break
     return min(found, key=lambda one: one[:2])[2] if found else None
 
@@ -304,82 +303,52 @@ def _explanation(
     sample: Batch,
 ) -> Explanation:
     assert batch.clean is not None
-    names, length = model.user_names(), int(batch.lengths)
+    names, length, has_classes = model.user_names(), int(batch.lengths), model.kind.has_classes
     x = batch.x[0, :, :length]
 
     def answer(outputs: Tensor) -> tuple[float, float | None, str]:
         value = model.kind.predictions(outputs).item()
-        if not model.kind.has_classes:
+        if not has_classes:
             return value, None, f"{value:.4g}"
         chance = model.scores(outputs)[0, int(value)].item()
         return value, chance, f"{names.quoted_class(int(value))} ({chance:.2f})"
 
     def as_given(series: Tensor, padding: Tensor | float) -> Tensor:
-        return sample.layout.from_standard(batch.padded(series[None], padding))[0].to(
-            sample.x.device
-        )
+        whole = sample.layout.from_standard(batch.padded(series[None], padding))
+        return whole[0].to(sample.x.device)
 
     prediction, chance, said = answer(batch.clean)
-    place = (
-        f" for {'step' if model.kind.has_classes else 'horizon'} {model.view.outputs[0]}"
-        if model.view.outputs
-        else ""
-    )
-    title = text = f"The answer{place} is {said}."
-    counterfactual = changed = alternative = None
+    title = f"The answer is {said}."
+    if model.view.outputs:
+        unit = "step" if has_classes else "horizon"
+        title = f"The answer for {unit} {model.view.outputs[0]} is {said}."
+    change: tuple[Tensor | None, Tensor | None, float | None] = None, None, None
     if found is None:
-        wanted = listed([names.quoted_class(k) for k in goal.classes.tolist()]).replace(
-            " and ", " or "
-        )
-        wanted = wanted if model.kind.has_classes else f"beyond {float(goal.boundary):.4g}"
-        text += f" No change was found, since no series among the donors makes the answer {wanted}."
+        wanted = goal.describe(names) if has_classes else f"beyond {float(goal.boundary):.4g}"
+        reason = f"no series among the donors makes the answer {wanted}"
+        text = f"{title} No change was found, since {reason}."
     else:
         alternative, _, other = answer(BatchModel(model, batch).in_passes(found[None]))
-        counterfactual, changed = as_given(found, batch.x), as_given(found != x, False)
-        where, n_stretches = _where(found != x, names)
-        share = (found != x).float().mean().item()
-        source = (
-            f"a similar series of {names.quoted_class(int(alternative))}"
-            if model.kind.has_classes
-            else "a similar series"
-        )
-        those = "that stretch" if n_stretches == 1 else "those stretches"
-        amount = f"{share:.{0 if share > 0.01 else 2}%} of the points"
-        text += f" It rests on {where}."
-        text += f" With {those} as in {source}, {amount}, the answer is {other}."
+        change = as_given(found, batch.x), as_given(found != x, False), alternative
+        source = f" of {names.quoted_class(int(alternative))}" if has_classes else ""
+        text = f"{title} {_change_in_words(found != x, names, source)}, the answer is {other}."
         title += f" With the green stretches it is {other}."
-    traces = Traces(
-        textwrap.fill(title, 90),
-        x.cpu(),
-        maps[:, :length].cpu(),
-        found if found is None else found.cpu(),
-    )
-    attribution = as_given(maps, 0)
-    return Explanation(
-        prediction,
-        chance,
-        attribution,
-        counterfactual,
-        changed,
-        alternative,
-        text,
-        pool,
-        traces,
-        names,
-    )
+        found = found.cpu()
+    traces = Traces(textwrap.fill(title, 90), x.cpu(), maps[:, :length].cpu(), found)
+    return Explanation(prediction, chance, as_given(maps, 0), *change, text, pool, traces, names)
 
 
-def _where(changed: Tensor, names: Names) -> tuple[str, int]:
-    """Name the changed stretches, and count them."""
-    boxes = stretches_of(changed).tolist()
-    if len(boxes) <= 3:
-        has_names = len(changed) > 1 or names.channels
-        parts = [
-            f"{names.quoted_channel(k) if has_names else 'the stretch'} {names.stretch(a, b)}"
-            for k, _, a, b in boxes
-        ]
-        return listed(parts), len(boxes)
-    channels = [names.quoted_channel(k) for k in sorted({box[0] for box in boxes})]
-    within = listed(channels) if len(channels) <= 4 else f"{len(channels)} channels"
-    span = names.stretch(min(box[2] for box in boxes), max(box[3] for box in boxes))
-    return f"{len(boxes)} stretches of {within}, {span}", len(boxes)
+def _change_in_words(changed: Tensor, names: Names, source: str) -> str:
+    boxes, share = stretches_of(changed).tolist(), changed.float().mean().item()
+    if len(boxes) > 3:
+        channels = [names.quoted_channel(k) for k in sorted({box[0] for box in boxes})]
+        within = listed(channels) if len(channels) <= 4 else f"{len(channels)} channels"
+        span = names.stretch(min(box[2] for box in boxes), max(box[3] for box in boxes))
+        where = f"{len(boxes)} stretches of {within}, {span}"
+    elif len(changed) > 1 or names.channels:
+        where = listed([f"{names.quoted_channel(k)} {names.stretch(a, b)}" for k, _, a, b in boxes])
+    else:
+        where = listed([f"the stretch {names.stretch(a, b)}" for _, _, a, b in boxes])
+    those = "that stretch" if len(boxes) == 1 else "those stretches"
+    amount = f"{share:.{0 if share > 0.01 else 2}%} of the points"
+    return f"It rests on {where}. With {those} as in a similar series{source}, {amount}"
