@@ -166,9 +166,7 @@ def test_a_misspelled_keyword_is_refused():
         metrics.cpd(cnn(2), X, X, references=True)
 
 
-def test_scores_without_sets_of_segments_equal_those_of_the_edited_series(monkeypatch):
-    monkeypatch.setattr("xts_torch.metrics.registry.METRICS", dict(METRICS))
-
+def test_scores_without_sets_of_segments_equal_those_of_the_edited_series():
     @register_metric(needs=("model",), cropped=True)
     def largest_error(e):
         segments = torch.arange(e.x.shape[-1]).expand(e.x.shape[1:]) // 4
