@@ -17,9 +17,15 @@ from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.results import storage
 from xts_torch.results.attributions import Importance, StoredAttributions, plot_batch
 from xts_torch.results.columns import SETTING
-from xts_torch.results.leaderboard import MeanRanks, by_method, pooled_mean, rows_of_metric
+from xts_torch.results.leaderboard import (
+    Analysis,
+    MeanRanks,
+    by_method,
+    pooled_mean,
+    rows_of_metric,
+    verdict_of,
+)
 from xts_torch.results.record import Record, Run
-from xts_torch.results.verdict import Analysis, verdict_of
 
 CAPTIONS = {
     storage.IMPORTANCE: "what the model looks at",

@@ -19,14 +19,13 @@ from xts_torch.predict.outputs import KINDS
 from xts_torch.results import pictures, statistics, storage
 from xts_torch.results.columns import SETTING, per_group, run_keys, spread
 from xts_torch.results.diagnosis import RELIES_ON, Diagnosis
-from xts_torch.results.leaderboard import MeanRanks
+from xts_torch.results.leaderboard import Analysis, MeanRanks, verdict_of
 from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.record import Record
 from xts_torch.results.rendering import Block, Paragraph, Picture, Sections, Table
 from xts_torch.results.statistics import of_differences
 from xts_torch.results.storage import as_json
 from xts_torch.results.tables import fixed, means_table, with_interval
-from xts_torch.results.verdict import Analysis, verdict_of
 from xts_torch.synthetic.presets import PRESETS, describe, preset
 
 _CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."

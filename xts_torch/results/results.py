@@ -25,13 +25,19 @@ from xts_torch.results.attributions import (
 )
 from xts_torch.results.columns import RUN_KEYS, run_keys
 from xts_torch.results.diagnosis import Diagnosis
-from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
+from xts_torch.results.leaderboard import (
+    Analysis,
+    Leaderboard,
+    MeanRanks,
+    Verdict,
+    verdict_of,
+    warn_unranked,
+)
 from xts_torch.results.migration import list_key
 from xts_torch.results.record import Record, joined, part_of
 from xts_torch.results.rendering import as_html, as_page, as_text
 from xts_torch.results.report import first_sections, sections
 from xts_torch.results.tables import styled, with_settings
-from xts_torch.results.verdict import Analysis, Verdict, verdict_of
 
 
 @dataclass(eq=False, repr=False)
