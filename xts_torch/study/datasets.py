@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, Subset
 
 from xts_torch.core.batch import MASKS
 from xts_torch.core.errors import DefinitionError, choose, located
-from xts_torch.core.files import existing_file, read_yaml
 from xts_torch.core.schema import Positive, known_keys, with_values
+from xts_torch.core.yaml_reader import existing_file, read_yaml
 from xts_torch.data.layout import TableLayout
 from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.evaluation.loop import stratified

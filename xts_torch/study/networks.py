@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from xts_torch.core.errors import DefinitionError, choose, located
-from xts_torch.core.files import existing_file
 from xts_torch.core.schema import EntryReader, known_keys, parse, parse_options
+from xts_torch.core.yaml_reader import existing_file
 from xts_torch.data.cells import file_hash
 from xts_torch.models import FCN, GRU, MLP, InceptionTime, ResNet, Transformer
 from xts_torch.predict.predictor import Predictor

@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from xts_torch.core.errors import DefinitionError, choose, located
-from xts_torch.core.files import existing_file
 from xts_torch.core.schema import EntryReader, name_of, parse
+from xts_torch.core.yaml_reader import existing_file
 from xts_torch.evaluation.plan import EvaluationPlan
 
 _INSTALLED = {

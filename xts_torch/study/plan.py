@@ -15,7 +15,6 @@ from torch import nn
 
 from xts_torch.core.batch import Batch, Layout
 from xts_torch.core.errors import DefinitionError, choose, located
-from xts_torch.core.files import read_yaml
 from xts_torch.core.names import Names
 from xts_torch.core.schema import (
     Count,
@@ -28,6 +27,7 @@ from xts_torch.core.schema import (
     known_keys,
     parse,
 )
+from xts_torch.core.yaml_reader import read_yaml
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS
 from xts_torch.predict.options import Options

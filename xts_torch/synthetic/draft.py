@@ -12,8 +12,8 @@ import torch
 from typing_extensions import Self
 
 from xts_torch.core.errors import DefinitionError, choose, located
-from xts_torch.core.files import parse_yaml, read_yaml
 from xts_torch.core.streams import Stream
+from xts_torch.core.yaml_reader import parse_yaml, read_yaml
 from xts_torch.synthetic.definition import ClassDefinition, Definition, Settings, Windows
 from xts_torch.synthetic.parts import Feature, Signal
 from xts_torch.synthetic.placement import Placement

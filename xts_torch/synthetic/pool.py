@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from xts_torch.core.errors import DefinitionError
-from xts_torch.core.files import existing_file
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import send
+from xts_torch.core.yaml_reader import existing_file
 from xts_torch.data.recording import Recording, interpolate
 from xts_torch.synthetic.distributions import exact_counts, golden_stride
 
