@@ -21,8 +21,8 @@ from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.evaluation.loop import stratified
 from xts_torch.predict.options import View
 from xts_torch.predict.outputs import kind_for_labels
+from xts_torch.synthetic.config import parse_definition, read_definition, read_definitions
 from xts_torch.synthetic.definition import Definition, Settings
-from xts_torch.synthetic.draft import parse_definition, read_definition, read_definitions
 from xts_torch.synthetic.pool import paths_from
 from xts_torch.synthetic.presets import PRESETS, preset
 

@@ -18,9 +18,10 @@ from xts_torch.core.batch import Layout
 from xts_torch.core.schema import Index, Integer, parse
 from xts_torch.core.tensors import Indices, require_memory, resolve_indices, usable_device
 from xts_torch.data.base import Components, Pair, Sample, SampleList, TSDataset
+from xts_torch.synthetic.config import read_definition
 from xts_torch.synthetic.definition import Definition, SampleCount
 from xts_torch.synthetic.distributions import Labelling
-from xts_torch.synthetic.draft import DefinitionBuilder, read_definition
+from xts_torch.synthetic.draft import DefinitionBuilder
 from xts_torch.synthetic.drawing import Drawing, DrawingPlan
 from xts_torch.synthetic.presets import preset
 
