@@ -15,7 +15,7 @@ from xts_torch.core.files import atomic, current
 from xts_torch.core.schema import Count, parse
 from xts_torch.plots.canvas import choose_columns
 from xts_torch.plots.scores import plot_intervals
-from xts_torch.results import pictures, statistics, storage
+from xts_torch.results import report, statistics, storage
 from xts_torch.results.attributions import (
     ByRun,
     Importance,
@@ -36,7 +36,6 @@ from xts_torch.results.leaderboard import (
 from xts_torch.results.migration import list_key
 from xts_torch.results.record import Record, joined, part_of
 from xts_torch.results.rendering import as_html, as_page, as_text
-from xts_torch.results.report import first_sections, sections
 from xts_torch.results.tables import styled, with_settings
 
 
@@ -248,12 +247,12 @@ class Results:
         Returns:
             A figure in which a bar joins the methods that cannot be told apart.
         """
-        return pictures.ranks_figure(self._mean_ranks(metric), metric)
+        return report.ranks_figure(self._mean_ranks(metric), metric)
 
     def plot_worst(self, method: str, metric: str, n: int = 6) -> Figure:
         """Plot the samples on which a method scored worst. This needs `keep_attributions=True`."""
         (scores, stored), n = self._one_run(), parse(Count, n, "n")
-        return pictures.plot_worst(scores, self._record, stored, method, metric, n)
+        return report.plot_worst(scores, self._record, stored, method, metric, n)
 
     def report(self, path: str | Path) -> None:
         """Write the report, one HTML file that needs no other.
@@ -266,7 +265,7 @@ class Results:
 
     def page(self, title: str) -> bytes:
         """Internal: return the report."""
-        return as_page(title, sections(self._analysis(), self._pictures()))
+        return as_page(title, report.sections(self._analysis(), self._pictures()))
 
     @classmethod
     def concat(
@@ -359,7 +358,7 @@ class Results:
             folder: The folder of the results, of a study, or of one of its cells.
         """
         scores, settings = storage.read(folder := Path(folder))
-        drawn = pictures.read_pictures(folder, settings)
+        drawn = report.read_pictures(folder, settings)
         maps = current(folder, storage.ATTRIBUTIONS)
         kept = (
             read_attributions(maps) if settings.get("keep_attributions") and maps.exists() else {}
@@ -367,10 +366,10 @@ class Results:
         return cls(scores, settings, _maps=kept, _drawn=drawn, _title=folder.resolve().name)
 
     def __repr__(self) -> str:
-        return as_text(first_sections(self._analysis(), {}))
+        return as_text(report.first_sections(self._analysis(), {}))
 
     def _repr_html_(self) -> str:
-        return as_html(first_sections(self._analysis(), self._kept_pictures()))
+        return as_html(report.first_sections(self._analysis(), self._kept_pictures()))
 
     def _analysis(self) -> Analysis:
         return Analysis(self.scores, self._record)
@@ -390,7 +389,7 @@ class Results:
         self, method: str | None, scores: pd.DataFrame, stored: StoredAttributions
     ) -> Importance:
         record = self._record
-        return Importance.of(scores, record, stored, method or pictures.leading(scores, record))
+        return Importance.of(scores, record, stored, method or report.leading(scores, record))
 
     def _kept_pictures(self) -> dict[str, bytes]:
         """Return, by caption, the pictures that cannot be drawn from the maps."""
@@ -400,8 +399,8 @@ class Results:
         found = self._kept_pictures()
         for labels, stored in self._maps.items():
             prefix = "".join(f"{label}: " for _, label in labels)
-            drawn = pictures.of_maps(_rows_of(self.scores, labels), self._record, stored)
-            found |= {prefix + pictures.CAPTIONS[name]: png for name, png in drawn.items()}
+            drawn = report.of_maps(_rows_of(self.scores, labels), self._record, stored)
+            found |= {prefix + report.CAPTIONS[name]: png for name, png in drawn.items()}
         return found
 
     @property

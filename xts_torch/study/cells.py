@@ -42,8 +42,8 @@ from xts_torch.predict.options import N_OUTPUTS
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor, as_predictor, by_anomaly
 from xts_torch.results.columns import RUN_KEYS, in_order, item_keys
-from xts_torch.results.pictures import of_maps
 from xts_torch.results.record import Record, Run
+from xts_torch.results.report import of_maps
 from xts_torch.results.storage import FIGURE
 from xts_torch.study.datasets import DatasetInfo, RecordedTask
 from xts_torch.study.networks import MODELS, load_weights, parse_models
