@@ -105,7 +105,7 @@ def _model_and_data(
     args: Namespace,
 ) -> tuple[Any, RecordedTSDataset, RecordedTSDataset | None, dict[str, Any]]:
     """Return the model, the series to explain, the donors, and how to run the model."""
-    from xts_torch.study.cells import load_or_train
+    from xts_torch.study.training import load_or_train
 
     real: dict[str, Any] = {"classes": []} if args.output in ("regression", "forecast") else {}
     donors = read_recorded(args.donors, args, **real) if args.donors else None

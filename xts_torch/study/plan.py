@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import torch
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -19,10 +19,7 @@ from xts_torch.core.names import Names
 from xts_torch.core.schema import (
     Count,
     Index,
-    NonNegative,
-    Positive,
     Schema,
-    any_case,
     is_import_path,
     known_keys,
     parse,
@@ -45,6 +42,7 @@ from xts_torch.study.own_code import (
     import_name,
     source_hashes,
 )
+from xts_torch.study.training import Training
 from xts_torch.study.tuning import Grids, Setting
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 from xts_torch.synthetic.definition import SampleCount
@@ -68,8 +66,6 @@ _OPTIONS = [
     for option in dataclasses.fields(Options)
     if option.name not in _SET_ELSEWHERE | _NOT_FOR_CELLS
 ]
-_Loss = Literal["cross_entropy", "poly1"]
-_Monitor = Literal["loss", "macro_f1"]
 
 
 def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
@@ -92,26 +88,6 @@ class Splits(Schema):
     train: SampleCount = 1000
     val: SampleCount = 300
     test: SampleCount = 300
-
-
-class Training(Schema):
-    """How each model is trained."""
-
-    max_epochs: Count = 100
-    batch_size: Count = 64
-    learning_rate: Positive = 1e-3
-    weight_decay: NonNegative = 1e-3
-    restart_period: Count | None = None
-    patience: Count | None = 10
-    min_delta: NonNegative = 0.0
-    resample: bool = False
-    loss: Annotated[_Loss, any_case("loss", _Loss)] = "cross_entropy"
-    monitor: Annotated[_Monitor, any_case("monitor", _Monitor)] = "loss"
-
-    def to_config(self) -> dict[str, Any]:
-        """Write the keys of format 1, and later ones only where they are used."""
-        later = {name: type(self).model_fields[name].default for name in ("loss", "monitor")}
-        return {name: value for name, value in self if (name, value) not in later.items()}
 
 
 class _File(Schema):
