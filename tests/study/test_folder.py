@@ -10,16 +10,7 @@ import pandas as pd
 import pytest
 
 import xts_torch as xt
-from tests.helpers import (
-    ONE_SET,
-    arguments,
-    cnn,
-    dataset,
-    scores,
-    start_python,
-    write,
-    write_ts,
-)
+from tests.helpers import ONE_SET, arguments, cnn, dataset, scores, start_python, write, write_ts
 from xts_torch.cli import main
 from xts_torch.study.plan import Study
 

@@ -31,9 +31,7 @@ from xts_torch.study.datasets import RecordedTask
 from xts_torch.study.networks import load_weights
 from xts_torch.study.plan import Cell, Study
 from xts_torch.study.store import Pair, Saved, Store, Trained, nested, score_keys
-from xts_torch.study.training import (
-    train,
-)
+from xts_torch.study.training import train
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 _MAX_KEPT = 2**27  # values of attributions held at once, for a picture of the extremes

@@ -16,14 +16,7 @@ from torch import nn
 from xts_torch.core.batch import Batch, Layout
 from xts_torch.core.errors import DefinitionError, choose, located
 from xts_torch.core.names import Names
-from xts_torch.core.schema import (
-    Count,
-    Index,
-    Schema,
-    is_import_path,
-    known_keys,
-    parse,
-)
+from xts_torch.core.schema import Count, Index, Schema, is_import_path, known_keys, parse
 from xts_torch.core.yaml_reader import read_yaml
 from xts_torch.evaluation.plan import DEFAULT_METRICS, EvaluationPlan
 from xts_torch.metrics.registry import DATA_NEEDS, METRICS

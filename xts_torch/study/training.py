@@ -22,14 +22,7 @@ from torchmetrics.functional.classification import multiclass_f1_score
 from tqdm.auto import tqdm
 
 from xts_torch.core.errors import choose
-from xts_torch.core.schema import (
-    Count,
-    NonNegative,
-    Positive,
-    Schema,
-    any_case,
-    is_import_path,
-)
+from xts_torch.core.schema import Count, NonNegative, Positive, Schema, any_case, is_import_path
 from xts_torch.core.tensors import usable_device
 from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.lightning.modules import TimeSeriesClassifier
@@ -37,9 +30,7 @@ from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.predictor import Predictor, as_predictor
 from xts_torch.study.datasets import DatasetInfo, RecordedTask
 from xts_torch.study.networks import MODELS, parse_models
-from xts_torch.study.own_code import (
-    import_name,
-)
+from xts_torch.study.own_code import import_name
 
 _Loss = Literal["cross_entropy", "poly1"]
 _Monitor = Literal["loss", "macro_f1"]
