@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from matplotlib.figure import Figure
 from xts_torch.attribution.registry import METHODS
 from xts_torch.core.errors import choose
 from xts_torch.core.files import current
-from xts_torch.core.intervals import Bounds, t_interval
+from xts_torch.core.intervals import Bounds, Row, t_interval
+from xts_torch.core.names import Names
 from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.attributions import Traces, plot_traces
 from xts_torch.plots.canvas import method_label, render, text
@@ -23,7 +25,7 @@ from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import statistics, storage
 from xts_torch.results.attributions import Importance, StoredAttributions, plot_batch
-from xts_torch.results.columns import SETTING, per_group, run_keys, spread
+from xts_torch.results.columns import SETTING, per_group
 from xts_torch.results.diagnosis import RELIES_ON, Diagnosis
 from xts_torch.results.leaderboard import (
     Analysis,
@@ -36,12 +38,12 @@ from xts_torch.results.leaderboard import (
 from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.record import Record, Run
 from xts_torch.results.rendering import Block, Paragraph, Picture, Sections, Table
-from xts_torch.results.statistics import of_differences
 from xts_torch.results.storage import as_json
 from xts_torch.results.tables import fixed, means_table, with_interval
 from xts_torch.synthetic.presets import PRESETS, describe, preset
 
 _CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."
+_MINUS = "\N{MINUS SIGN}"
 _ENOUGH_DATASETS = 6  # with fewer, Wilcoxon's test tells no two methods apart
 _HOW_TO_READ = (
     "A reference is a simple map that ignores the model, so a method has to beat it. The brackets "
@@ -78,11 +80,8 @@ def preset_lines(record: Record) -> dict[str, str]:
     """Say what each data set is that was made from a preset."""
     lines = {}
     for run in record.runs:
-        stored = (
-            (run.model_extra or {}).get("definition")
-            or (run.model_extra or {}).get("original_dataset")
-            or run.dataset
-        )
+        extra = run.model_extra or {}
+        stored = extra.get("definition") or extra.get("original_dataset") or run.dataset
         if isinstance(stored, dict) and "n_timesteps" in stored:
             for name in (name for name in PRESETS if _parts(stored) == _parts_of_preset(name)):
                 lines[run.dataset if isinstance(run.dataset, str) else name] = describe(name)
@@ -98,144 +97,90 @@ def _parts_of_preset(name: str) -> Any:
     return _parts(as_json(preset(name).to_config()))
 
 
-def _varying(scores: pd.DataFrame) -> list[str]:
-    return [*(key for key in SETTING if key in scores and scores[key].nunique() > 1), "method"]
+def _over_seeds(table: pd.DataFrame, value: str, bounds: Bounds, prefix: str = "") -> str:
+    """Write the mean of a row for each seed. A single seed has its own interval."""
+    if len(table) > 1:
+        return with_interval(*t_interval(table[value].to_numpy(), bounds))
+    return with_interval(*table.iloc[0][[value, f"{prefix}low", f"{prefix}high"]])
 
 
-def _over_seeds(
-    table: pd.DataFrame, keys: list[str], value: str, bounds: Bounds, prefix: str = ""
-) -> pd.DataFrame:
-    """Reduce one row per seed to `text`."""
-
-    def reduce(part: pd.DataFrame) -> list[dict[str, Any]]:
-        if len(part) > 1:
-            text = with_interval(*t_interval(part[value].to_numpy(), bounds))
-        else:
-            text = with_interval(*part.iloc[0][[value, f"{prefix}low", f"{prefix}high"]])
-        undefined = int(part["n_undefined"].sum()) if "n_undefined" in part else 0
-        if undefined and text != "undefined":
-            text += f" ({undefined} left out)"
-        return [{"text": text}]
-
-    return per_group(table, keys, reduce)
-
-
-def performance(analysis: Analysis) -> pd.DataFrame:
+def _performance(analysis: Analysis) -> pd.DataFrame:
     """Return the models' measures, by data set and model."""
     table, keys = analysis.performance, [key for key in SETTING if key in analysis.scores]
     table, keys = (table, keys) if keys else (table.assign(model="the model"), ["model"])
-    columns = {
-        title: _over_seeds(table.dropna(subset=name), keys, name, bounds, f"{name}_").set_index(
-            keys
-        )["text"]
-        for kind in KINDS.values()
-        for name, (title, bounds) in kind.measures.items()
-        if name in table and table[name].notna().any()
-    }
-    return pd.DataFrame(columns).fillna("")
+    measures = {k: v for kind in KINDS.values() for k, v in kind.measures.items() if k in table}
+
+    def texts(part: pd.DataFrame) -> list[Row]:
+        found = {
+            title: _over_seeds(part.dropna(subset=name), name, bounds, f"{name}_")
+            for name, (title, bounds) in measures.items()
+            if part[name].notna().any()
+        }
+        return [found] if found else []
+
+    return per_group(table, keys, texts).set_index(keys).fillna("")
 
 
-def by_class(analysis: Analysis) -> dict[str, pd.DataFrame]:
+def _class_tables(
+    analysis: Analysis, title: str, table: pd.DataFrame, texts: Callable[[pd.DataFrame, Names], Row]
+) -> list[Block]:
+    """Return the `texts` of each method's rows. Data sets that name their classes stand apart."""
+    record, scores, blocks = analysis.record, analysis.scores, list[Block]()
+    keys = [*(key for key in SETTING if key in scores and scores[key].nunique() > 1), "method"]
+    parts = {title: table}
+    if "dataset" in keys and any(run.class_names for run in record.runs):
+        parts = {f"{title}, {name}": part for name, part in table.groupby("dataset", sort=False)}
+    for caption, part in parts.items():
+        cells = per_group(part, keys, lambda own: [texts(own, record.run_of(own).names)])
+        cells = statistics.set_apart(cells, record).set_index(keys)
+        cells = cells.where(cells != "undefined").dropna(how="all").dropna(how="all", axis=1)
+        if not cells.empty:
+            gaps_last = sorted(cells.columns, key=lambda name: _MINUS in name)
+            blocks.append(Table(cells[gaps_last].fillna(""), caption))
+    return blocks
+
+
+def _class_gaps(analysis: Analysis) -> list[Block]:
     """Return for each metric the mean of each true class, and the gaps between classes."""
-    scores, record = analysis.scores, analysis.record
-    if scores["true_class"].nunique() < 2:
-        return {}
-    means, gaps = _class_means_and_gaps(analysis)
-    means["column"], means["place"] = (
-        _class_names(means, "true_class", "class_name"),
-        means["true_class"],
-    )
-    parts: list[tuple[pd.DataFrame, str, Callable[[Bounds], Bounds]]] = [
-        (means, "mean", lambda bounds: bounds)
-    ]
-    if len(gaps) and scores["true_class"].nunique() <= 4:  # more have too many pairs
-        a, b = (
-            _class_names(gaps, f"class_{k}", f"name_{k}").str.removeprefix("class ") for k in "ab"
-        )
-        gaps["column"], gaps["place"] = "gap " + a + " \N{MINUS SIGN} " + b, math.inf
-        parts.append((gaps, "gap", of_differences))
-    rows, tables = _varying(analysis.scores), dict[str, pd.DataFrame]()
+    if analysis.scores["true_class"].nunique() < 2:
+        return []
+    blocks: list[Block] = []
     for metric in analysis.metrics:
-        scale = record.scale(metric)
-        texts = pd.concat(
-            _over_seeds(
-                table[table["metric"] == metric],
-                [*rows, "place", "column"],
-                value,
-                ends(scale.bounds),
-            )
-            for table, value, ends in parts
-        )
-        tables |= _spread(analysis, texts, rows, f"{metric} ({scale.better})")
-    return tables
+        scale, rows = analysis.record.scale(metric), rows_of_metric(analysis.scores, metric)
+        texts = partial(_means_and_gaps, scale.bounds)
+        blocks += _class_tables(analysis, f"{metric} ({scale.better})", rows, texts)
+    return blocks
 
 
-def _class_means_and_gaps(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """With several seeds everywhere, no cell's own interval is shown, so none is computed."""
-    scores, record = analysis.scores, analysis.record
-    settings = [key for key in SETTING if key in scores] or (lambda _: 0)
-    if (
-        "seed" not in scores
-        or "output" in scores
-        or scores.groupby(settings)["seed"].nunique().min() < 2
-    ):
-        return statistics.summary(scores, record, "true_class"), statistics.class_gaps(
-            scores, record
-        )
-    keys, unknown = [*run_keys(scores), "method", "metric"], {"low": math.nan, "high": math.nan}
-    groups = scores.assign(missing=scores["value"].isna()).groupby(
-        [*keys, "true_class"], sort=False
-    )
-    means = groups.agg(mean=("value", "mean"), n_undefined=("missing", "sum")).reset_index()
-    a, b = (means.rename(columns={"true_class": f"class_{k}"}) for k in "ab")
-    gaps = (
-        a.merge(b, on=keys)
-        .query("class_a < class_b")
-        .sort_values(["class_a", "class_b"], kind="stable")
-    )
-    gaps = gaps.assign(gap=gaps["mean_x"] - gaps["mean_y"], **unknown)
-    return (
-        record.with_class_names(means.assign(**unknown), class_name="true_class"),
-        record.with_class_names(gaps, name_a="class_a", name_b="class_b"),
-    )
+def _means_and_gaps(bounds: Bounds, rows: pd.DataFrame, names: Names) -> Row:
+    means, gaps = statistics.class_estimates(rows, bounds)
+    left_out, texts = rows["value"].isna().groupby(rows["true_class"]).sum(), {}
+    for k, (mean, low, high) in means.items():
+        remark = f" ({left_out[k]} left out)" if left_out[k] and pd.notna(mean) else ""
+        texts[names.of_class(k)] = with_interval(mean, low, high) + remark
+    for pair, estimate in gaps.items():
+        a, b = (names.of_class(k).removeprefix("class ") for k in pair)
+        texts[f"gap {a} {_MINUS} {b}"] = with_interval(*estimate)
+    return texts
 
 
-def correlations(analysis: Analysis) -> dict[str, pd.DataFrame]:
+def _correlations(analysis: Analysis) -> list[Block]:
     """Return the correlation of normalised AUC-PR with each metric that perturbs the series."""
-    entries = (entry for run in analysis.record.runs for entry in run.metrics.items())
-    names = {label: options["metric"] for label, options in entries if label in analysis.metrics}
-    perturbing = [k for k, m in METRICS.items() if m.perturbs]
-    rows, tables = _varying(analysis.scores), dict[str, pd.DataFrame]()
-    for a in (label for label in names if names[label] == "auc_pr_norm"):
-        for b in (label for label in names if names[label] in perturbing):
-            table = statistics.correlations(analysis.scores, analysis.record, a, b)
-            table["column"], table["place"] = (
-                _class_names(table, "true_class", "class_name"),
-                table["true_class"],
-            )
-            texts = _over_seeds(table, [*rows, "place", "column"], "correlation", (-1, 1))
-            tables |= _spread(analysis, texts, rows, f"{a} with {b}")
-    return tables
+    record, blocks = analysis.record, list[Block]()
+    declared = {label: record.declaration(label) for label in analysis.metrics}
+    by_mask = [label for label, known in declared.items() if known is METRICS["auc_pr_norm"]]
+    perturbing = [label for label, known in declared.items() if known and known.perturbs]
 
+    def texts(rows: pd.DataFrame, names: Names) -> Row:
+        return {
+            names.of_class(k): _over_seeds(rows[rows["true_class"] == k], "correlation", (-1, 1))
+            for k in sorted(rows["true_class"].unique())
+        }
 
-def _class_names(table: pd.DataFrame, numbers: str, names: str) -> "pd.Series[str]":
-    return table[names] if names in table else "class " + table[numbers].astype(str)
-
-
-def _spread(
-    analysis: Analysis, texts: pd.DataFrame, rows: list[str], title: str
-) -> dict[str, pd.DataFrame]:
-    """Return a table with a column for each class; one for each data set, if they name theirs."""
-    defined = statistics.set_apart(texts[texts["text"] != "undefined"], analysis.record)
-    parts = {title: defined}
-    if "dataset" in rows and any(run.class_names for run in analysis.record.runs):
-        parts = {f"{title}, {name}": part for name, part in defined.groupby("dataset", sort=False)}
-    return {
-        name: spread(part, rows, ["column"], "text")[
-            part.sort_values("place", kind="stable")["column"].unique()
-        ]
-        for name, part in parts.items()
-    }
+    for a, b in product(by_mask, perturbing):
+        table = statistics.correlations(analysis.scores, record, a, b)
+        blocks += _class_tables(analysis, f"{a} with {b}", table, texts)
+    return blocks
 
 
 def first_sections(analysis: Analysis, drawn: Mapping[str, bytes]) -> Sections:
@@ -269,7 +214,7 @@ def sections(analysis: Analysis, drawn: Mapping[str, bytes]) -> Sections:
         "Class gaps": _introduced(
             "A method may find one class's feature and miss another's. A gap that the references "
             "share belongs to the data.",
-            [Table(cells, caption) for caption, cells in by_class(analysis).items()],
+            _class_gaps(analysis),
         ),
         "Sweeps": [Picture(_vector(figure), name, name) for name, figure in sweeps(analysis)],
         "Is the mask the whole truth?": _introduced(
@@ -278,8 +223,7 @@ def sections(analysis: Analysis, drawn: Mapping[str, bytes]) -> Sections:
             _audits(analysis),
         ),
         "Do localisation and degradation agree?": _introduced(
-            "This is Spearman's correlation across samples.",
-            [Table(cells, caption) for caption, cells in correlations(analysis).items()],
+            "This is Spearman's correlation across samples.", _correlations(analysis)
         ),
     }
 
@@ -293,7 +237,7 @@ def _folded(drawn: Mapping[str, bytes]) -> list[Block]:
 
 
 def _model(analysis: Analysis, drawn: Mapping[str, bytes]) -> list[Block]:
-    measured, record, blocks = performance(analysis), analysis.record, list[Block]()
+    measured, record, blocks = _performance(analysis), analysis.record, list[Block]()
     if len(measured) > 1:
         blocks.append(Table(measured, "On the explained samples"))
     for run in record.runs:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations, product
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,10 @@ from xts_torch.results.columns import (
     side_by_side,
 )
 from xts_torch.results.record import Record
+
+Estimates = dict[Any, tuple[float, float, float]]  # each with its interval
+
+_FEW_CLASSES = 4  # more have too many pairs to show
 
 
 def mean_row(values: Values, bounds: Bounds = ANYWHERE) -> Row:
@@ -73,6 +78,25 @@ def gap_rows(by_class: Mapping[Any, Values], sign: int = 1, bounds: Bounds = ANY
             gap["low"], gap["high"] = student(gap["gap"], parts, of_differences(bounds))
         rows.append({"class_a": a, "class_b": b} | gap | penalised)
     return rows
+
+
+def class_estimates(rows: pd.DataFrame, bounds: Bounds) -> tuple[Estimates, Estimates]:
+    """Return one method's mean in each class and, among a few classes, the gap in each pair.
+
+    Intervals are over the seeds if there are several, and otherwise over the samples.
+    """
+    classes = sorted(rows["true_class"].unique())
+    pairs = list(combinations(classes, 2)) if len(classes) <= _FEW_CLASSES else []
+    if rows["seed"].nunique() > 1:
+        samples = rows.groupby(["seed", "true_class", "sample"])["value"].mean()
+        seeds = samples.groupby(["seed", "true_class"]).mean().unstack()
+        means = {k: t_interval(seeds[k].to_numpy(), bounds) for k in classes}
+        gaps = {(a, b): (seeds[a] - seeds[b]).to_numpy() for a, b in pairs}
+        return means, {pair: t_interval(gap, of_differences(bounds)) for pair, gap in gaps.items()}
+    values = {k: by_sample(own) for k, own in rows.groupby("true_class")}
+    means = {k: itemgetter("mean", "low", "high")(mean_row(values[k], bounds)) for k in classes}
+    found = gap_rows(values, bounds=bounds) if pairs else []
+    return means, dict(zip(pairs, map(itemgetter("gap", "low", "high"), found), strict=True))
 
 
 def _adjusted(draws: Values, sizes: Values) -> Values:
