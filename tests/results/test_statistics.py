@@ -131,3 +131,12 @@ def test_wilcoxon_with_ties_and_zeros_is_scipys(n):
 def test_thirteen_ties_are_not_left_to_scipy(monkeypatch):
     monkeypatch.delattr(stats, "wilcoxon")  # which takes half a minute over them
     assert statistics.wilcoxon(np.ones(13)) == 2 / 2**13
+
+
+@pytest.mark.parametrize("n", [4, 6, 12])
+def test_a_correlation_of_few_samples_is_not_taken_for_sure(n):
+    rng, truth = np.random.default_rng(0), 6 / np.pi * np.arcsin(0.4)
+    draws = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], (150, n))
+    rows = [statistics.correlation_row(*draw.T) for draw in draws]
+    assert np.mean([row["low"] <= truth <= row["high"] for row in rows]) >= 0.92
+    assert np.isnan(statistics.correlation_row(np.arange(3.0), np.arange(3.0))["low"])

@@ -130,7 +130,20 @@ def correlation_row(a: Values, b: Values) -> Row:
     """Return Spearman's correlation over the samples where both are defined."""
     both = ~np.isnan(a + b)
     row = percentile_interval(bootstrap(spearman, a[both], b[both]), "correlation")
-    return row | {"n": int(both.sum())}
+    if (n := int(both.sum())) < FEW:
+        row["low"], row["high"] = _fisher(row["correlation"], n)
+    return row | {"n": n}
+
+
+def _fisher(correlation: float, n: int) -> Bounds:
+    """Return the interval of Bonett and Wright (2000). A few samples may agree fully by chance."""
+    if n < 4 or math.isnan(correlation):
+        return math.nan, math.nan
+    nearly_one = 1 - 12 / (n * (n**2 - 1))  # with two neighbours swapped
+    middle = math.atanh(min(max(correlation, -nearly_one), nearly_one))
+    margin = stats.norm.ppf(0.975) * math.sqrt((1 + correlation**2 / 2) / (n - 3))
+    low, high = math.tanh(middle - margin), math.tanh(middle + margin)
+    return min(low, correlation), max(high, correlation)
 
 
 def wilcoxon(gaps: Values) -> float:
