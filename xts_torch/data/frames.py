@@ -248,7 +248,7 @@ def _sorted_once(
         frame.iloc[order[rows], used].astype(str).fillna("") for rows in (again - 1, again)
     )
     require(
-        time.iloc[order[again]],
+        time.iloc[np.maximum(order[again - 1], order[again])],
         (first.to_numpy() != second.to_numpy()).any(1),
         "the time {} is repeated within its series, with other values. Drop or average such rows; "
         "if they belong to different series, name the columns that tell those apart in id=",
