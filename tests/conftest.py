@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 from tests.helpers import CARD
 
@@ -22,6 +23,12 @@ if CARD == "sim":
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.get_device_module(CARD).is_available():
         pytest.skip("needs a CUDA device, or XTS_SIMULATE=1")
+
+
+@pytest.fixture
+def blank_pictures(monkeypatch):
+    """Drawing takes most of a small study's time."""
+    monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: file.write(b"\x89PNG"))
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,8 @@ import xts_torch as xt
 from tests.helpers import FIXTURES, Module, dataset, loader, trainer
 from xts_torch.cli import main
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 V1 = FIXTURES / "v1"
 EXTENDED = FIXTURES / "v1_extended"  # the second release added fields under the same version
 ASSESSED = FIXTURES / "v1_assessed"  # what 0.1.0 wrote with tuning, a ceiling and a second opinion

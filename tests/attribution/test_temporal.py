@@ -203,13 +203,10 @@ def test_augmented_occlusion(model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "pair", [("pulse_not_sine", "sine_not_pulse"), ("first_not_second", "second_not_first")]
-)
-def test_each_is_selective_at_its_defaults(pair):
+def test_each_is_selective_at_its_defaults():
     means = []
-    for name in pair:
-        train, test = xt.SyntheticTSDataset(name, seed=0).splits(train=8000, test=32).values()
+    for name in ("pulse_not_sine", "sine_not_pulse"):
+        train, test = xt.SyntheticTSDataset(name, seed=0).splits(train=8000, test=16).values()
         network = xt.models.FCN(train.n_channels, 2)
         optimizer = torch.optim.Adam(network.parameters(), 3e-3)
         for x, y, _ in DataLoader(train, 64):

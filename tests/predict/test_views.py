@@ -279,6 +279,7 @@ def test_each_kind_trains_under_the_callback(output, network, label):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("blank_pictures")
 def test_a_study_trains_each_kind_and_follows_a_change_of_outputs():
     study = {
         "datasets": ["lag_first_not_second", {"preset": "hmm_state", "n_timesteps": 12}],
@@ -300,6 +301,7 @@ def test_a_study_trains_each_kind_and_follows_a_change_of_outputs():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["tones", "lags"])
+@pytest.mark.usefixtures("blank_pictures")
 def test_over_each_pair_only_an_explanation_is_selective(name):
     study = yaml.safe_load((ROOT / f"configs/leaderboard_{name}.yaml").read_text(encoding="utf-8"))
     study |= {"seeds": [0], "n_samples": 200, "outputs": None}

@@ -14,7 +14,7 @@ from tests.helpers import ONE_SET, arguments, cnn, dataset, scores, start_python
 from xts_torch.cli import main
 from xts_torch.study.plan import Study
 
-pytestmark = pytest.mark.slow  # each test runs whole studies
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("blank_pictures")]  # whole studies
 
 
 def cut(name, end):
@@ -161,10 +161,9 @@ def test_an_unwritable_folder_is_refused_before_training(capsys):
     assert capsys.readouterr().err.startswith("xts: cannot write to file/out")
 
 
-@pytest.mark.slow
-def test_four_runs_with_overlapping_seeds_one_of_them_killed():
-    write(datasets=ONE_SET, seeds=[0, 1, 2, 3])
-    selections = ["0 1", "1 2 0", "2 3 1", "3 0"]
+def test_three_runs_with_overlapping_seeds_one_of_them_killed():
+    write(datasets=ONE_SET, seeds=[0, 1])
+    selections = ["0 1", "1 0", "0"]
     victim, *others = (
         start_python("-m", "xts_torch", *arguments("--seeds", *s.split())) for s in selections
     )

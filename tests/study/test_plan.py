@@ -14,7 +14,7 @@ from xts_torch.cli import main
 from xts_torch.metrics.registry import METRICS
 from xts_torch.synthetic.registry import _COMPONENT_TYPES
 
-pytestmark = pytest.mark.slow  # each test runs whole studies
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("blank_pictures")]  # whole studies
 
 FILES = {"train": "Own_TRAIN.ts", "test": "Own_TEST.ts"}
 LEARN = {"max_epochs": 12, "batch_size": 8, "learning_rate": 0.02}

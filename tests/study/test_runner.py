@@ -87,6 +87,7 @@ def test_a_cell_holds_the_best_weights_and_their_scores():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("blank_pictures")
 def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
     write(seeds=[0, 1])
     assert main(arguments(out="unbroken")) == 0

@@ -15,6 +15,8 @@ from xts_torch.cli import main
 from xts_torch.study import cells
 from xts_torch.study.plan import Study
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 def lines(out="out"):
     return Path(out, "scores.csv").read_bytes().splitlines()

@@ -13,6 +13,8 @@ from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Study
 from xts_torch.study.runner import choose_from
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 SEEN = []
 size = torch.abs
 
