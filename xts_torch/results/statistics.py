@@ -1,6 +1,7 @@
 """The statistics behind the tables of `Results`: within each run, and over seeds."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations, product
 from operator import itemgetter
@@ -310,10 +311,12 @@ def _means(rows: pd.DataFrame, value: str) -> "pd.Series[float]":
 
 def _whole_seeds(rows: pd.DataFrame) -> pd.DataFrame:
     """Drop each seed whose mean would be over other things than the rest's."""
-    labels = rows.drop(columns="seed").select_dtypes(exclude="number")
-    kinds = labels.groupby([*labels], dropna=False).ngroup() if labels.size else 0
-    counts = rows.assign(kind=kinds).groupby(["seed", "kind"]).size().unstack(fill_value=0)
-    short = counts.index[counts.lt(counts.max()).any(axis=1)]
+    labels = rows.drop(columns="seed").select_dtypes(exclude="number").to_numpy().astype(str)
+    counts, most = defaultdict[Any, Counter[Any]](Counter), Counter[Any]()
+    for seed, kind in zip(rows["seed"].tolist(), map(tuple, labels.tolist()), strict=True):
+        counts[seed][kind] += 1
+        most[kind] = max(most[kind], counts[seed][kind])
+    short = sorted(seed for seed, own in counts.items() if own != most)
     for seed in short:
         message = f"seed {seed} is left out wherever it lacks rows that others have"
         warn("incomplete_seed", message, str(seed))
