@@ -82,8 +82,11 @@ class Names:
         name = self.of_class(number)
         return f'"{name}"' if name in self.classes else name
 
-    def quoted_channel(self, number: int) -> str:
-        return f'"{self.channels[number]}"' if self.channels else self.of_channel(number)
+    def quoted_channels(self, numbers: Sequence[int]) -> str:
+        """Return one or more channels as a sentence names them."""
+        if self.channels:
+            return listed([f'"{self.channels[k]}"' for k in numbers])
+        return f"{'channels' if len(numbers) > 1 else 'channel'} {listed([*map(str, numbers)])}"
 
     def duration(self, n_steps: int) -> str:
         """Return a number of steps in words; as a time, if the rate is known."""

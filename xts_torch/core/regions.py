@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor
 
 from xts_torch.core.errors import DefinitionError
-from xts_torch.core.names import Names, listed
+from xts_torch.core.names import Names
 from xts_torch.core.schema import Count, Index, NonNegative, parse, plain
 from xts_torch.core.tensors import TensorLike, as_float, as_tensor
 
@@ -106,7 +106,7 @@ class Region:
 
     def describe(self, names: Names, n_steps: int) -> str:
         """Internal: name the region in a sentence."""
-        channels = listed([names.quoted_channel(k) for k in self.channels or ()])
+        channels = names.quoted_channels(self.channels) if self.channels else ""
         within = f" in {channels}" if channels else ""
         if self.steps:
             return f"{channels or 'the stretch'} {names.stretch(*self.steps)}"

@@ -341,12 +341,15 @@ def _explanation(
 def _change_in_words(changed: Tensor, names: Names, source: str) -> str:
     boxes, share = stretches_of(changed).tolist(), changed.float().mean().item()
     if len(boxes) > 3:
-        channels = [names.quoted_channel(k) for k in sorted({box[0] for box in boxes})]
-        within = listed(channels) if len(channels) <= 4 else f"{len(channels)} channels"
+        channels = sorted({box[0] for box in boxes})
+        within = (
+            names.quoted_channels(channels) if len(channels) <= 4 else f"{len(channels)} channels"
+        )
         span = names.stretch(min(box[2] for box in boxes), max(box[3] for box in boxes))
         where = f"{len(boxes)} stretches of {within}, {span}"
     elif len(changed) > 1 or names.channels:
-        where = listed([f"{names.quoted_channel(k)} {names.stretch(a, b)}" for k, _, a, b in boxes])
+        places = [f"{names.quoted_channels([k])} {names.stretch(a, b)}" for k, _, a, b in boxes]
+        where = listed(places)
     else:
         where = listed([f"the stretch {names.stretch(a, b)}" for _, _, a, b in boxes])
     those = "that stretch" if len(boxes) == 1 else "those stretches"

@@ -98,9 +98,10 @@ class Diagnosis:
             ):
                 blocks.append(Picture(png, finding.text))
             shown.add(finding.target)
-        return blocks + [
-            Paragraph(prefix + text) for text in (*self.unexplained.values(), *self.notes)
-        ]
+        remarks = [*self.unexplained.values(), *self.notes]
+        if self.findings:
+            remarks.append("The brackets hold a 95% interval, which is wide if series are few.")
+        return blocks + [Paragraph(prefix + text) for text in remarks]
 
     @property
     def settings(self) -> dict[str, Any]:
