@@ -94,7 +94,7 @@ def test_a_label_in_another_letter_case_joins_its_usual_spelling(ending):
         Path(f"a.{ending}").write_text("\n".join(rows))
         return read(f"a.{ending}")
 
-    data = labelled("Walk", "run", "walk", "walk", "RUN", "run")
+    data = labelled("Walk", "run", "walk", "walk", "Run.", "run")
     assert (data.classes, data["y"].tolist()) == (["run", "walk"], [1, 0, 1, 1, 0, 0])
     for doubtful in (["a", "a", "A"], ["walk", "run", "Walk"]):
         with pytest.raises(ValueError, match=r"line [34].*in letter case alone"):
@@ -322,6 +322,27 @@ def test_intervals_over_overlapping_windows_cover_the_truth():
     assert np.mean(covered, 0).min() >= 0.85
 
 
-def test_numbered_columns_that_were_sorted_as_text():
-    frame = pd.DataFrame([range(12)], columns=[f"t{k}" for k in range(12)]).sort_index(axis=1)
-    assert from_frame(frame)["X"].flatten().tolist() == list(range(12))
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("t0 t1 t10 t2", [0, 1, 3, 2]),
+        ("t2 t0 t3 t1", [1, 3, 0, 2]),
+        ("h22 h23 h0 h1", [0, 1, 2, 3]),
+        ("lag3 lag2 lag1 lag0", [0, 1, 2, 3]),
+        ("t-3 t-2 t-1 t-0", [0, 1, 2, 3]),
+    ],
+)
+def test_numbered_columns_are_put_in_the_order_of_time(names, expected):
+    assert (
+        from_frame(pd.DataFrame([range(4)], columns=names.split()))["X"][0, 0].tolist() == expected
+    )
+
+
+def test_columns_that_count_down_are_refused():
+    with pytest.raises(ValueError, match="count down from 'h3'"):
+        from_frame(WIDE.iloc[:, ::-1])
+
+
+def test_remarks_beside_numbered_steps_are_passed_over():
+    WIDE.assign(remarks=["", "checked"] * 12).to_csv("a.csv", index=False)
+    assert content(read("a.csv", label="kind")) == content(from_frame(WIDE))

@@ -164,7 +164,10 @@ def encode(
     if not listed and declared is not None:
         usual = _usual_spellings(labels, np.bincount(codes, minlength=len(labels)))
         cure = "spell them alike, or list the classes in classes="
-        require(usual.__contains__, f"differs from another in letter case alone; {cure}")
+        require(
+            usual.__contains__,
+            f"differs from another in letter case alone, or in a full stop; {cure}",
+        )
         labels = [usual[label] for label in labels]
     found = sorted(set(labels), key=None if numeric else str) if classes is None else listed
     places = {label: place for place, label in enumerate(found)}
@@ -182,7 +185,7 @@ def _usual_spellings(labels: list[Label], counts: Array) -> dict[Label, Label]:
     for label, count in zip(labels, counts.tolist(), strict=True):
         totals[label] += count
     for label, count in totals.most_common():
-        first = usual.setdefault(str(label).casefold(), label)
+        first = usual.setdefault(str(label).casefold().removesuffix("."), label)
         if label == first or (len(str(label)) > 2 and count < totals[first]):
             found[label] = first
     return found

@@ -83,15 +83,18 @@ def _with_label(frame: pd.DataFrame, layout: TableLayout) -> TableLayout:
         label = min(named or words, key=lambda k: str(frame.columns[k]).casefold() == "y")
     elif label is None and frame.index.name == "line" and not index and len(columns) > 1:
         label = columns[0]
-    steps = [k for k in columns if k not in (label, *index, *ids)]
     odd = [k for k in words if k != label]
     if is_stated:
-        texts = [k for k in odd if not is_numeral(str(frame.iloc[0, k]))]
-        odd = [*_matching(frame, odd, _ID), *_matching(frame, odd, _TIME), *texts]
+        texts = [k for k in odd if not any(map(is_numeral, frame.iloc[:100, k].dropna().map(str)))]
+        keys = [*_matching(frame, odd, _ID), *_matching(frame, odd, _TIME)]
+        if texts == odd:  # then all the steps are numbered, and these are remarks
+            ids, texts = texts, []
+        odd = keys + texts
     elif label is not None:
         odd += _matching(frame, [label], _TIME) + _matching(frame, [label], _ID)
     if odd:
         raise _unclear(frame, f"the column {frame.columns[odd[0]]!r} does not look like a step")
+    steps = [k for k in columns if k not in (label, *index, *ids)]
     if len(steps) < 2:
         raise _unclear(frame, "each row would be a series of under two steps")
     if layout.label is None and label is not None and label not in named:
@@ -125,12 +128,27 @@ def _counts(column: Array) -> bool:
     return bool(usual > 0 and np.isclose(steps, usual, rtol=1e-2).mean() > 0.85)
 
 
+def _in_time(heads: dict[int, str]) -> list[int]:
+    """Order the columns of the steps. Those that are named alike, as t0 and t1, go by number."""
+    parts = [re.fullmatch(r"(\D*)(\d{1,9})", name) for name in heads.values()]
+    counted = [int(part[2]) for part in parts if part]
+    stems = {part[1].casefold() for part in parts if part}
+    if len(stems) != 1 or not len(set(counted)) == len(heads) > 2:
+        return list(heads)
+    n_drops, is_lag = int((np.diff(counted) < 0).sum()), re.search("lag|-$", min(stems))
+    if is_lag or (n_drops == 1 and counted[-1] < counted[0]):  # such as the hours of a night
+        return list(heads)
+    if n_drops == len(heads) - 1:
+        raise DefinitionError(
+            f"the columns count down from {next(iter(heads.values()))!r}, so time may run either "
+            "way. Put the earliest first, and number them upwards"
+        )
+    return [column for _, column in sorted(zip(counted, heads, strict=True))]
+
+
 def _by_row(frame: pd.DataFrame, layout: TableLayout, classes: Classes, missing: str) -> Recording:
     """Read one series from each row. NaN at a row's end is padding."""
-    steps = [k for k in range(frame.shape[1]) if k not in layout.aside]
-    heads = [str(frame.columns[k]) for k in steps]
-    if heads == sorted(heads) and len({re.sub(r"\d+$", "#", name) for name in heads}) == 1:
-        steps.sort(key=lambda k: len(str(frame.columns[k])))  # the alphabet puts t10 before t2
+    steps = _in_time({k: str(name) for k, name in enumerate(frame) if k not in layout.aside})
     x = np.empty((len(frame), 1, len(steps)), float_type(frame.dtypes.iloc[steps].tolist()))
     for step, column in enumerate(steps):
         x[:, 0, step] = numbers(frame.iloc[:, column])
