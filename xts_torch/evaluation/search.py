@@ -197,7 +197,7 @@ def _places(swaps: Swaps, channels: Region) -> list[Candidate]:
 
 
 def _band(swaps: Swaps, channels: Region, place: Candidate | None) -> list[Candidate]:
-    """Return the narrowest band that transfers. A wide one counts only if it is steady noise."""
+    """Return the narrowest band that transfers. A wide one counts only if it is fast noise."""
     n_steps = swaps.series.x.shape[-1]
     n_bins = n_steps // 2 + 1
 
@@ -216,7 +216,7 @@ def _band(swaps: Swaps, channels: Region, place: Candidate | None) -> list[Candi
     own, other = _power(swaps, channels)
     start, stop = _with_leakage(line if is_line else _grown(swaps, band, span, limits), own, other)
     region, size = band((start, stop)), (stop - start) / n_bins
-    if size > _SMALL and not (is_fast and _is_steady(swaps, region, None)):
+    if size > _SMALL and not (is_fast and _is_noise(swaps, region)):
         return []
     in_class, in_others = (power[:, start:stop].sum(1) for power in (own, other))
     is_absent = start > 0 and bool(_STANDS_OUT * in_class.median() < in_others.quantile(0.1))
@@ -259,37 +259,59 @@ def _reads_more(swaps: Swaps, region: Region) -> bool:
     return bool((kept - own).abs().mean() > 0.02 * (whole - own).abs().mean())
 
 
-def _is_steady(swaps: Swaps, band: Region, place: Candidate | None) -> bool:
-    """Tell whether waves that last the whole series carry the class, such as a tone or noise.
+def _is_steady(swaps: Swaps, band: Region, place: Candidate) -> bool:
+    """Tell whether a band's waves last the whole series, and do not just come from that place.
 
-    Then those outside a stretch or an event transfer too: as they are, or once random phases have
-    spread them.
+    Then the class has far more of them all round the place too, or those outside it transfer.
     """
     (into, source), n_steps = swaps.pairs(_N_PAIRS), swaps.series.x.shape[-1]
-    inside = blank = torch.zeros_like(swaps.series.x[into])
-    if place and place.is_absent:
+    bins, blank = band.bins(n_steps), torch.zeros_like(swaps.series.x[into])
+    if place.is_absent or (bins[0] <= 1 and len(bins) > 3):  # the second is a series' shape
         return False
-    if place:
-        events = locate(swaps, into, source, place)
-        swap = at_events(events, into, source) if events else place.region.swap
-        inside = swap(blank, blank + 1)
+    events = locate(swaps, into, source, place)
+    swap = at_events(events, into, source) if events else place.region.swap
     margin = max(2, n_steps // 25)
-    outside = 1 - torch.max_pool1d(inside, 2 * margin + 1, 1, margin)
+    outside = 1 - torch.max_pool1d(swap(blank, blank + 1), 2 * margin + 1, 1, margin)
+    x, receivers = swaps.filled(source), swaps.series.x[into]
+    own, other = (band.swap(blank, one * outside).square().sum(1) for one in (x, receivers))
+    if bins[0] > 0 and _stands_out_throughout(own, other, outside.amin(1)):
+        return True
     share = outside.mean(-1, keepdim=True).clamp(min=1 / n_steps)
-    x = swaps.filled(source)
     # Waves that are longer than the place would carry its content out of it.
-    if band.bins(n_steps)[-1] * (1 - share.min()) < 1:
+    if bins[-1] * (1 - share.min()) < 1:
         x = x.where(outside > 0, (x * outside).mean(-1, keepdim=True) / share)
         outside, share = torch.ones_like(outside), torch.ones_like(share)
     waves = band.swap(blank, x) * outside
-    spectrum = torch.fft.rfft(waves / share.sqrt())
-    angles = swaps.rng.uniform(0, 2 * np.pi, (len(into), 1, spectrum.shape[-1]))
+    trials = _with_random_phases(swaps, waves / share.sqrt()), waves
+    return any(_carries(swaps, band, into, one) for one in trials)
+
+
+def _stands_out_throughout(own: Tensor, other: Tensor, steps: Tensor) -> bool:
+    """Tell whether a power `(N, T)` far exceeds the other, and is spread over most `steps`."""
+    count = steps.sum(1).clamp(min=1)
+    mean, other_mean = ((power * steps).sum(1) / count for power in (own, other))
+    spread = ((own > mean[:, None] / 4) * steps).sum(1) / count
+    return bool(mean.median() > _STANDS_OUT * other_mean.median() and spread.median() > 0.55)
+
+
+def _is_noise(swaps: Swaps, band: Region) -> bool:
+    """Tell whether a band carries the class by its power alone."""
+    into, source = swaps.pairs(_N_PAIRS)
+    return _carries(swaps, band, into, _with_random_phases(swaps, swaps.filled(source)))
+
+
+def _with_random_phases(swaps: Swaps, x: Tensor) -> Tensor:
+    spectrum = torch.fft.rfft(x)
+    angles = swaps.rng.uniform(0, 2 * np.pi, (len(x), 1, spectrum.shape[-1]))
     angles[..., 0] = 0  # the level has no phase
-    spread = torch.fft.irfft(spectrum * torch.from_numpy(np.exp(1j * angles)).to(spectrum), n_steps)
-    receivers = swaps.series.x[into]
-    trials = [band.swap(receivers, one) for one in ([spread, waves] if place else [spread])]
-    shares = ((swaps.answers(into, one)[0] == swaps.target).float().mean() for one in trials)
-    return any(share >= _AS_WELL for share in shares)
+    turns = torch.from_numpy(np.exp(1j * angles)).to(spectrum)
+    spread: Tensor = torch.fft.irfft(spectrum * turns, x.shape[-1])
+    return spread
+
+
+def _carries(swaps: Swaps, band: Region, into: Tensor, waves: Tensor) -> bool:
+    classes = swaps.answers(into, band.swap(swaps.series.x[into], waves))[0]
+    return bool((classes == swaps.target).float().mean() >= _AS_WELL)
 
 
 def _channels(swaps: Swaps) -> Region:
