@@ -132,15 +132,19 @@ def case(name, kind, artefact):
         yield row
 
 
+def won_back(rows, cure):
+    rows = rows.dropna(subset="shortcut")
+    return f"{(rows[cure] - rows['shortcut']).sum() / (rows['clean'] - rows['shortcut']).sum():.0%}"
+
+
 def summary(rows):
     relying, ignoring = rows.query("reliance >= 0.8"), rows.query("reliance <= 0.2")
-    cured = rows.dropna(subset="shortcut")
-    lost = (cured["clean"] - cured["shortcut"]).sum()
     return {
         "named": f"{relying['named'].sum()} of {len(relying)}",
         "falsely accused": f"{ignoring['named'].sum()} of {len(ignoring)}",
-        "won back by Shuffled": f"{(cured['shuffled'] - cured['shortcut']).sum() / lost:.0%}",
-        "won back by the penalty": f"{(cured['penalty'] - cured['shortcut']).sum() / lost:.0%}",
+        "won back by Shuffled": won_back(rows, "shuffled"),
+        "the same, where it is named": won_back(rows.query("named"), "shuffled"),
+        "won back by the penalty": won_back(rows, "penalty"),
     }
 
 
