@@ -186,8 +186,8 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
         if blocks_of := overlap_blocks(dataset, rows):
             scores["block"] = scores["sample"].map(blocks_of)
 
-        left_out = left_out_of(shards, plan)
-        scores = scores[~scores["method"].isin(list(left_out))].reset_index(drop=True)
+        if left_out := left_out_of(shards, plan):
+            scores = scores[~scores["method"].isin(list(left_out))].reset_index(drop=True)
         for key, used in (
             ("methods", plan.methods.keys() - left_out.keys()),
             ("metrics", plan.metrics),
