@@ -223,7 +223,7 @@ def scores_of(model, data, methods="saliency", metrics="ds_zero", **options):
 
 
 def same(got, expected, atol=1e-5):
-    assert np.isfinite(expected).any()
+    assert np.isfinite(np.asarray(expected)).any()
     np.testing.assert_allclose(got, expected, atol=atol, rtol=1e-4)
 
 

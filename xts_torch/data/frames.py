@@ -117,7 +117,8 @@ def _require_plain(frame: pd.DataFrame, label: int, steps: list[int], is_named: 
     has_commas = frame.iloc[:9, label].astype(str).str.fullmatch(r"-?\d+,\d+").any()
     if (np.nan_to_num(first) % 1).any() or has_commas:
         raise _unclear(frame, "the first column does not look like class labels")
-    if np.isfinite(first).all() and not (last % 1).any() and (before % 1).any() and len(first) > 5:
+    is_last_whole = not np.modf(last)[0].any() and np.modf(before)[0].any()
+    if np.isfinite(first).all() and is_last_whole and len(first) > 5:
         raise _unclear(frame, "the last column also looks like a label")
 
 
