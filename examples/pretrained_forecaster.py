@@ -20,6 +20,8 @@ def median(model, x):
 forecaster = Predictor(pipeline.model, forward=median, output="forecast")
 test, pool = SyntheticTSDataset("seasonal_forecast", seed=0).splits(test=16, pool=64).values()
 methods = ["saliency", {"method": "integrated_gradients", "n_steps": 16}, "occlusion_typical"]
-results = assess(forecaster, test, methods, donors=pool, n_donors=1, outputs=[0, 23])
+results = assess(
+    forecaster, test, methods, donors=pool, n_donors=1, outputs=[0, 23], diagnose=False
+)
 print(results)
 print(f"R2 of the forecast: {results.performance()['r2'][0]:.2f}")

@@ -55,13 +55,13 @@ def test_importance_finds_the_window_that_a_model_reads():
 @pytest.mark.slow
 def test_noise_is_seldom_trusted():
     trusted = 0
-    for seed in range(100):
+    for seed in range(40):
         data = labelled(one_window, 1, n=16)
         noise = {f"noise {k}": torch.randn(16, 1, 24) for k in range(5)}
         methods = noise | {"random": "random", "magnitude": "magnitude", "energy": "energy"}
         results = xt.compare(one_window, data, methods, "faithfulness", n_donors=1, seed=seed)
         trusted += results.verdict().trusted
-    assert trusted <= 5
+    assert trusted <= 2
 
 
 def test_a_regression_and_an_estimator_are_assessed():

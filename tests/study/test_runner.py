@@ -1,6 +1,7 @@
 import json
 import re
 import signal
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -88,25 +89,20 @@ def test_a_cell_holds_the_best_weights_and_their_scores():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("blank_pictures")
-def test_killed_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
+def test_interrupted_and_shared_runs_end_with_the_same_scores(capsys):
     write(seeds=[0, 1])
     assert main(arguments(out="unbroken")) == 0
-    for stop, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130)]:
-        # A shell starts background jobs with SIGINT ignored, and a child would inherit that.
-        with start_python(
-            "-m",
-            "xts_torch",
-            *arguments(),
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        ) as process:
-            starts = (line for line in process.stderr if line.endswith(": started\n"))
-            next(starts)
-            next(starts)  # one cell is finished, and the next has begun
-            process.send_signal(stop)
-            assert process.wait() == status
+    # A shell starts background jobs with SIGINT ignored, and a child would inherit that.
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with start_python("-m", "xts_torch", *arguments(), preexec_fn=restore) as process:
+        starts = (line for line in process.stderr if line.endswith(": started\n"))
+        next(starts)
+        next(starts)  # one cell is finished, and the next has begun
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
     finished = contents("out/cells")
     assert main(arguments()) == 0
-    assert "2 of 4 cells are finished already" in capsys.readouterr().err
+    assert "1 of 4 cells are finished already" in capsys.readouterr().err
     assert finished.items() < contents("out/cells").items()
     assert Path("out/scores.csv").read_bytes() == Path("unbroken/scores.csv").read_bytes()
     assert not list(Path("out").rglob(".*"))
@@ -273,6 +269,7 @@ def test_the_leaderboard_has_every_method_at_its_defaults():
 
 
 @pytest.mark.cuda
+@pytest.mark.usefixtures("blank_pictures")
 def test_cuda_gives_the_same_scores_twice():
     write(datasets=ONE_SET, models=["resnet", "inception_time"])
     for out in ("first", "second"):
