@@ -45,7 +45,8 @@ def precomputed(maps: Any, options: dict[str, Any], sign: str) -> Explainer:
 def fit_precomputed(explainer: Explainer, like: Batch, n: int, view: View) -> Explainer:
     """Convert the maps to `(rows, C, T)`, and require the shape of the whole dataset."""
     maps, layout, (_, n_channels, n_steps) = explainer.options["maps"], like.layout, like.x.shape
-    each_has_one = maps.ndim == 4 - layout.flat and maps.shape[:2] == (n, len(view.outputs))
+    n_axes = 3 if layout.flat else 4  # with one for the outputs
+    each_has_one = maps.ndim == n_axes and maps.shape[:2] == (n, len(view.outputs))
     outputs = view.outputs if each_has_one else ()
     try:
         maps = maps.flatten(0, 1) if outputs else maps

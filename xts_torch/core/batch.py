@@ -292,7 +292,8 @@ class Layout:
 
     def to_standard(self, series: Tensor) -> Tensor:
         """View `series` as `(N, C, T)`. Missing leading axes are added, as in broadcasting."""
-        series = series[(None,) * (3 - self.flat - series.ndim)]
+        n_axes = 2 if self.flat else 3
+        series = series[(None,) * (n_axes - series.ndim)]
         if self.flat:
             return series.unsqueeze(1)
         return series.mT if self.channels_last else series

@@ -48,7 +48,7 @@ def read_table(path: Path, layout: TableLayout, missing: str) -> pd.DataFrame:
     rows = [_cells(text.rstrip(end), separator) for _, text in first]
     top, is_named = _find_header(rows, layout, wanted)
     names: list[Any] = rows[top] if is_named else []
-    start = top + is_named
+    start = top + 1 if is_named else top
     while is_named and start < min(top + 3, len(rows) - 1) and _holds_units(rows[start]):
         start += 1
     if start == len(rows):

@@ -98,10 +98,10 @@ def _diagnosis(
     if whole.series.valid is not None:
         notes.append("The series differ in length, so bands of frequencies were left out.")
         regions = regions and [region for region in regions if region.frequencies is None]
-    # Each half gets every second series of each class.
-    turns = whole.classes.argsort(stable=True).argsort() % 2
-    searched = (turns == 0).nonzero()[:, 0]
-    measured = (turns >= int(regions is None)).nonzero()[:, 0]
+    measured = torch.arange(len(labels), device=labels.device)
+    if regions is None:  # each half gets every second series of each class
+        turns = whole.classes.argsort(stable=True).argsort() % 2
+        searched, measured = measured[turns == 0], measured[turns == 1]
     by_class, unexplained = [], {}
     hidden = None if model.options.progress is None else not model.options.progress
     for target in tqdm(range(len(counts)), "diagnosing", leave=False, disable=hidden, unit="class"):

@@ -191,10 +191,8 @@ def _with_truth(samples: list[Batch], loader: Any) -> Iterator[Batch]:
     Its masks fit while a sample keeps its shape and label, and its twins while it keeps its values.
     """
     sampler = _whole_sampler(loader)
-    in_order = sampler is not None and not getattr(
-        sampler, "shuffle", type(sampler) is RandomSampler
-    )
-    if not (in_order and is_ours(loader.dataset)):
+    shuffles = type(sampler) is RandomSampler or getattr(sampler, "shuffle", False)
+    if sampler is None or shuffles or not is_ours(loader.dataset):
         yield from samples
         return
     rows = [int(one.ids) % len(loader.dataset) for one in samples]
@@ -203,8 +201,8 @@ def _with_truth(samples: list[Batch], loader: Any) -> Iterator[Batch]:
     seen = Batch.join(samples) if fits else own
     fits &= own.y is None or (seen.y is not None and torch.equal(seen.y.double(), own.y.double()))
     has_values = fits and torch.allclose(seen.x, own.x.to(seen.x), rtol=1e-2)
+    names = [*(MASKS if fits else ()), *(TWINS if has_values else ())]
     for k, one in enumerate(samples):
-        names = (*MASKS, *TWINS) if has_values else MASKS if fits else ()
         truth = {
             name: getattr(own[k : k + 1], name) for name in names if getattr(one, name) is None
         }

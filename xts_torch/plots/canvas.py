@@ -146,10 +146,8 @@ def draw_heat_map(
     """Draw `(C, T)` in colour, with the mask outlined, and the decoys in dots."""
     image = values.cpu().double().numpy()
     reach, signed = np.abs(image).max() or 1, image.min() < 0
-    colors = "RdBu_r" if signed else "Blues"
-    shown = ax.imshow(
-        image, colors, aspect="auto", interpolation="nearest", vmin=-reach * signed, vmax=reach
-    )
+    colors, low = ("RdBu_r", -reach) if signed else ("Blues", 0)
+    shown = ax.imshow(image, colors, aspect="auto", interpolation="nearest", vmin=low, vmax=reach)
     # In an inset, so that the time axis stays aligned with those above and below.
     bar = ax.figure.colorbar(shown, cax=ax.inset_axes((1.015, 0, 0.025, 1)), ticks=MaxNLocator(3))
     bar.ax.tick_params(labelsize="x-small")

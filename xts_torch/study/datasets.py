@@ -274,10 +274,9 @@ def _named(item: Any) -> Mapping[str, Any]:
 
 def _task(entry: Any, folder: Path, fill: Placeholders, normalization: str | None) -> Task:
     def completed(config: Any) -> Any:
-        is_stated = any(str(key).casefold() == "normalization" for key in config)
-        return (
-            config if is_stated or not normalization else {**config, "normalization": normalization}
-        )
+        if not normalization or any(str(key).casefold() == "normalization" for key in config):
+            return config
+        return {**config, "normalization": normalization}
 
     if not isinstance(entry, Mapping):
         return preset(entry)

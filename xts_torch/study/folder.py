@@ -201,10 +201,8 @@ class StudyFolder:
             for kind in ("methods", "metrics")
         }
         sources = {k: saved.run.sources.get(k, {}) | wanted.sources.get(k, {}) for k in shown}
-        return (
-            not saved.keys.items()
-            <= score_keys(wanted.model_copy(update=shown | {"sources": sources})).items()
-        )
+        allowed = score_keys(wanted.model_copy(update=shown | {"sources": sources}))
+        return not saved.keys.items() <= allowed.items()
 
     def _restore_cells(self) -> None:
         """Write a cell that is gone or damaged again, if the top table has its rows."""

@@ -118,7 +118,8 @@ def code_hash(code: Any) -> str:
     while isinstance(code, partial):
         code = code.func
     code = inspect.unwrap(code)
-    first = getattr(code, "__module__", None) or type(code).__module__
+    defined_in = getattr(code, "__module__", None) or type(code).__module__
+    first = code.__name__ if inspect.ismodule(code) else defined_in
     if first.partition(".")[0] == "xts_torch":
         return ""
     sources, waiting = dict[str, str](), [first]
