@@ -88,8 +88,9 @@ def test_a_tone_is_not_called_a_stretch_or_an_event():
 def test_a_tone_comes_before_the_stretch_in_which_a_model_reads_it(seed):
     x = 0.1 * noise(120, 3, 100)
     x[1::2, 1] += torch.sin(2 * torch.pi * (0.233 * STEPS + torch.rand(60, 1)))
-    region = first(lambda x: 9 * x[:, 1, :12].diff().abs().mean(1) - 4, x, seed=seed).region
-    assert region.frequencies == pytest.approx((0.233, 0.233), abs=0.05)
+    finding = first(lambda x: 9 * x[:, 1, :12].diff().abs().mean(1) - 4, x, seed=seed)
+    assert finding.region.frequencies == pytest.approx((0.233, 0.233), abs=0.07)
+    assert "a wave that repeats about every 4." in finding.text
 
 
 @pytest.mark.parametrize(

@@ -186,7 +186,7 @@ def _measured(
     transfer = share(swaps.drawn(others, n_pairs), swaps.drawn(members, n_pairs), swaps.target)
     # Pairs that share a series are not independent, so the rarer side sets the interval's width.
     low, high = wilson(transfer, n_free)
-    what = region.describe(names, n_steps)
+    what = (candidate.tone or region).describe(names, n_steps)
     if candidate.is_absent:
         text = f"The answer {title} rests on the absence of {what}. Taking it out of other series "
     elif candidate.size:

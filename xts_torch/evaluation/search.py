@@ -24,6 +24,7 @@ _SHRINK = 0.7  # from one width of a moving event to the next
 _SMALL, _LONGEST_EVENT = 0.5, 0.2  # of a channel
 _MATTERS = 0.25  # of the effect of the best channel, step or bin
 _STANDS_OUT = 4  # times the power of the other series
+_SHARP = 0.75  # of a band's power, in three bins; any tone has over 0.85 there
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ class Candidate:
         signs: Who has a moving event: 1 stands for the class, and -1 for the other classes.
         is_absent: Whether the class is marked by lacking what the others have there.
         is_steady: Whether it is a band whose waves last the whole series.
+        tone: The one frequency that a band is about, if the rest of it is that tone's leakage.
     """
 
     region: Region
@@ -153,6 +155,7 @@ class Candidate:
     signs: tuple[int, ...] = ()
     is_absent: bool = False
     is_steady: bool = False
+    tone: Region | None = None
 
     @classmethod
     def given(cls, region: Region) -> "Candidate":
@@ -214,14 +217,17 @@ def _band(swaps: Swaps, channels: Region, place: Candidate | None) -> list[Candi
     line = _cut(swaps, band, span, _AS_WELL, parts=(2,))
     is_line = line[1] - line[0] <= min(2, (span[1] - span[0]) // 4)
     own, other = _power(swaps, channels)
-    start, stop = _with_leakage(line if is_line else _grown(swaps, band, span, limits), own, other)
+    span = line if is_line else _grown(swaps, band, span, limits)
+    peak = _peak(span, own, other)
+    start, stop = span if peak is None else _with_leakage(span, own, other)
     region, size = band((start, stop)), (stop - start) / n_bins
     if size > _SMALL and not (is_fast and _is_noise(swaps, region)):
         return []
     in_class, in_others = (power[:, start:stop].sum(1) for power in (own, other))
     is_absent = start > 0 and bool(_STANDS_OUT * in_class.median() < in_others.quantile(0.1))
     is_steady = place is None or _is_steady(swaps, region, place)
-    return [Candidate(region, size, is_absent=is_absent, is_steady=is_steady)]
+    tone = None if peak is None else band((peak, peak + 1))
+    return [Candidate(region, size, is_absent=is_absent, is_steady=is_steady, tone=tone)]
 
 
 def _power(swaps: Swaps, channels: Region) -> tuple[Tensor, Tensor]:
@@ -231,13 +237,21 @@ def _power(swaps: Swaps, channels: Region) -> tuple[Tensor, Tensor]:
     return power[swaps.members], power[swaps.others]
 
 
+def _peak(span: Span, own: Tensor, other: Tensor) -> int | None:
+    """Return the bin of the class's tone, if such a tone holds most of a band's excess power."""
+    in_class, in_others = (power[:, slice(*span)].median(0).values for power in (own, other))
+    excess = (in_class - in_others).clamp(min=0)
+    k = int(excess.argmax())
+    is_sharp = excess[max(0, k - 1) : k + 2].sum() > _SHARP * excess.sum()
+    is_tone = span[0] > 0 and is_sharp and in_class[k] > _STANDS_OUT * in_others[k]
+    return span[0] + k if is_tone else None
+
+
 def _with_leakage(span: Span, own: Tensor, other: Tensor) -> Span:
     """Add the bins that a tone leaks into. A model could learn those in its place."""
     (start, stop), n_bins = span, own.shape[1]
-    if start == 0:  # the level does not leak
-        return span
     stands_out = (own.median(0).values > _STANDS_OUT * other.median(0).values).tolist()
-    lowest, highest = max(1, start - n_bins // 15), min(n_bins, stop + n_bins // 15)
+    lowest, highest = max(1, start - n_bins // 9), min(n_bins, stop + n_bins // 9)
     while start > lowest and stands_out[start - 1]:
         start -= 1
     while stop < highest and stands_out[stop]:
