@@ -219,7 +219,7 @@ def _band(swaps: Swaps, channels: Region, place: Candidate | None) -> list[Candi
     own, other = _power(swaps, channels)
     span = line if is_line else _grown(swaps, band, span, limits)
     peak = _peak(span, own, other)
-    start, stop = span if peak is None else _with_leakage(span, own, other)
+    start, stop = span if peak is None else _with_leakage(span, peak, own, other)
     region, size = band((start, stop)), (stop - start) / n_bins
     if size > _SMALL and not (is_fast and _is_noise(swaps, region)):
         return []
@@ -247,11 +247,11 @@ def _peak(span: Span, own: Tensor, other: Tensor) -> int | None:
     return span[0] + k if is_tone else None
 
 
-def _with_leakage(span: Span, own: Tensor, other: Tensor) -> Span:
+def _with_leakage(span: Span, peak: int, own: Tensor, other: Tensor) -> Span:
     """Add the bins that a tone leaks into. A model could learn those in its place."""
     (start, stop), n_bins = span, own.shape[1]
     stands_out = (own.median(0).values > _STANDS_OUT * other.median(0).values).tolist()
-    lowest, highest = max(1, start - n_bins // 9), min(n_bins, stop + n_bins // 9)
+    lowest, highest = max(1, peak - n_bins // 8), min(n_bins, peak + 1 + n_bins // 8)
     while start > lowest and stands_out[start - 1]:
         start -= 1
     while stop < highest and stands_out[stop]:
