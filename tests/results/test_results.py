@@ -169,8 +169,12 @@ def test_files_saved_again_load_or_name_the_cause(results, tmp_path):
     for path in (scores, manifest):
         path.write_text(path.read_text() + "\n", encoding="utf-8-sig", newline="\r\n")
     pd.testing.assert_frame_equal(Results.load(tmp_path).scores, results.scores)
-    results.scores.to_csv(scores, sep=";", index=False)
-    with pytest.raises(ValueError, match="comma-separated"):
+    for sep, decimal in (";,", ";.", "\t,", "\t."):
+        results.scores.to_csv(scores, sep=sep, decimal=decimal, index=False)
+        loaded = Results.load(tmp_path).scores
+        pd.testing.assert_frame_equal(loaded, results.scores, check_exact=True)
+    results.scores.rename(columns={"value": "score"}).to_csv(scores, index=False)
+    with pytest.raises(ValueError, match="must name the columns value"):
         Results.load(tmp_path)
     manifest.write_text(json.dumps({"format_version": 3, "settings": {}}))
     with pytest.raises(ValueError, match="later xts_torch"):

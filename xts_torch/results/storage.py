@@ -99,23 +99,30 @@ def _as_csv(scores: pd.DataFrame) -> bytes:
 
 
 def _read_scores(path: Path) -> pd.DataFrame:
-    """Read the score table, exactly as it was written."""
+    """Read the score table, exactly as it was written, or as a spreadsheet saved it again."""
+    with path.open("rb") as file:
+        header = file.readline(10_000).decode(errors="replace")
+    end = None if "\r" in header else "\n"  # format 1 left a carriage return in a label unquoted
+    separator = max(",;\t", key=header.count)
+
+    def number(cell: str) -> float:  # pandas' own parser may drop a bit
+        return float((cell if separator == "," else cell.replace(",", ".")) or "nan")
+
     types: Any = key_types() | dict.fromkeys(Logits.columns, np.int64)
-    # pandas' own parser may drop a bit.
     reals = [name for kind in KINDS.values() if not kind.has_classes for name in kind.columns]
-    exact = dict.fromkeys(("value", *reals), lambda cell: float(cell or "nan"))
-    with path.open("rb") as file:  # format 1 left a carriage return in a label unquoted
-        end = None if b"\r" in file.readline(10_000) else "\n"
     try:
         scores = pd.read_csv(
-            path, dtype=types, converters=exact, keep_default_na=False, lineterminator=end
+            path,
+            sep=separator,
+            lineterminator=end,
+            dtype=types,
+            converters=dict.fromkeys(("value", *reals), number),
+            keep_default_na=False,
         )
     except ValueError as error:
-        raise ValueError(
-            f"{path}: not a score table in UTF-8 with decimal points ({error})"
-        ) from None
+        raise ValueError(f"{path}: not a score table in UTF-8 ({error})") from None
     if missing := [name for name in COLUMNS if name not in scores]:
-        raise ValueError(f"{path}: expected the comma-separated columns {', '.join(missing)}")
+        raise ValueError(f"{path}: the first line must name the columns {', '.join(missing)}")
     for name in _text_columns(scores):
         scores[name] = scores[name].str.replace(f"^'({_FORMULA_START})", r"\1", regex=True)
     return scores
