@@ -78,21 +78,26 @@ def small_board(name):
     return styled
 
 
-warnings.filterwarnings("ignore", "Not ranked")
-for run in map(Path, sys.argv[1:]):
-    StudyFolder(run).pack(PUBLISHED / f"{run.name}.tar.xz")
+def main():
+    warnings.filterwarnings("ignore", "Not ranked")
+    for run in map(Path, sys.argv[1:]):
+        StudyFolder(run).pack(PUBLISHED / f"{run.name}.tar.xz")
 
-results = published("leaderboard")
-apart = {model: results.only(model=model) for model in ("fcn", "gru")}
-fill(
-    "leaderboard.md",
-    **{model: side_by_side(part) for model, part in apart.items()},
-    chosen=chosen(results),
-    tones=small_board("tones"),
-    lags=small_board("lags"),
-)
-table = stacked({model: boards(part, "selectivity") for model, part in apart.items()}, "model")
-figure = plot_intervals(with_setting(table), "method", panels="model", marks="setting")
-for axes in figure.axes:
-    axes.set_xlabel("selectivity")
-figure.savefig(REPORTS / "leaderboard/selectivity.png", dpi=80)
+    results = published("leaderboard")
+    apart = {model: results.only(model=model) for model in ("fcn", "gru")}
+    fill(
+        "leaderboard.md",
+        **{model: side_by_side(part) for model, part in apart.items()},
+        chosen=chosen(results),
+        tones=small_board("tones"),
+        lags=small_board("lags"),
+    )
+    table = stacked({model: boards(part, "selectivity") for model, part in apart.items()}, "model")
+    figure = plot_intervals(with_setting(table), "method", panels="model", marks="setting")
+    for axes in figure.axes:
+        axes.set_xlabel("selectivity")
+    figure.savefig(REPORTS / "leaderboard/selectivity.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main()
