@@ -338,6 +338,13 @@ def test_numbered_columns_are_put_in_the_order_of_time(names, expected):
     )
 
 
+@pytest.mark.parametrize("stem", ["t", "T_", "lag", "t-"])
+@pytest.mark.parametrize("first", [0, 1, 2, 5, 9, 95])
+def test_columns_that_were_sorted_by_the_alphabet_are_put_back(stem, first):
+    frame = pd.DataFrame([range(12)], columns=[f"{stem}{first + k}" for k in range(12)])
+    assert from_frame(frame.sort_index(axis=1))["X"].flatten().tolist() == list(range(12))
+
+
 def test_columns_that_count_down_are_refused():
     with pytest.raises(ValueError, match="count down from 'h3'"):
         from_frame(WIDE.iloc[:, ::-1])

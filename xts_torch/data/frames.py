@@ -137,7 +137,9 @@ def _in_time(heads: dict[int, str]) -> list[int]:
     if len(stems) != 1 or not len(set(counted)) == len(heads) > 2:
         return list(heads)
     n_drops, is_lag = int((np.diff(counted) < 0).sum()), re.search("lag|-$", min(stems))
-    if is_lag or (n_drops == 1 and counted[-1] < counted[0]):  # such as the hours of a night
+    wraps = n_drops == 1 and counted[-1] < counted[0]  # such as the hours of a night
+    is_alphabetical = list(heads.values()) == sorted(heads.values())  # which puts t10 before t2
+    if (is_lag or wraps) and not is_alphabetical:
         return list(heads)
     if n_drops == len(heads) - 1:
         raise DefinitionError(
