@@ -381,14 +381,15 @@ def plot_worst(
 
 def of_maps(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> dict[str, bytes]:
     """Draw the leading method's maps: their mean, and its two best and two worst samples."""
-    drawn, leader = {}, leading(scores, record)
+    analysis, drawn = Analysis(scores, record), {}
+    leader = leading(analysis)
     with suppress(ValueError):  # there is none, or its maps are all 0
         figure = Importance.of(scores, record, stored, leader).plot()
         figure.suptitle(
             text(f"according to {leader}"), fontsize="small", color="0.35", x=0.99, ha="right"
         )
         drawn[storage.IMPORTANCE] = render(figure, "png")
-        rising = _rising(scores, record, leader, Analysis(scores, record).board().metric)
+        rising = _rising(scores, record, leader, analysis.board().metric)
         rows = pd.concat({"best": rising[2:][::-1][:2], "worst": rising[:2]})
         samples, maps = stored.of_rows(leader, rows)
         masks = [None] * len(maps) if samples.mask is None else samples.mask
@@ -402,9 +403,8 @@ def of_maps(scores: pd.DataFrame, record: Record, stored: StoredAttributions) ->
     return drawn
 
 
-def leading(scores: pd.DataFrame, record: Record) -> str:
+def leading(analysis: Analysis) -> str:
     """Return the verdict's method; if there is none, the first that has any rank."""
-    analysis = Analysis(scores, record)
     board = analysis.boards[0]
     ranked = [*board.methods, *board.table.dropna(subset="rank")["method"]]
     return verdict_of(analysis).best or str(next(iter(ranked), ""))

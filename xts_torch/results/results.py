@@ -389,7 +389,8 @@ class Results:
         self, method: str | None, scores: pd.DataFrame, stored: StoredAttributions
     ) -> Importance:
         record = self._record
-        return Importance.of(scores, record, stored, method or report.leading(scores, record))
+        method = method or report.leading(Analysis(scores, record))
+        return Importance.of(scores, record, stored, method)
 
     def _kept_pictures(self) -> dict[str, bytes]:
         """Return, by caption, the pictures that cannot be drawn from the maps."""
