@@ -16,8 +16,8 @@ from pydantic import Field
 from torch import Tensor
 
 from xts_torch.attribution.registry import AttributionInput, method, segment_steps
+from xts_torch.core.boxes import box_sides, box_sizes, halves, whole_box
 from xts_torch.core.errors import DefinitionError
-from xts_torch.core.regions import box_sides, box_sizes, halves, whole_box
 from xts_torch.core.schema import Count, NonNegative
 from xts_torch.core.tensors import HOST, require_memory
 from xts_torch.engine.edited_outputs import SetOutputs, outputs_in_boxes, outputs_under

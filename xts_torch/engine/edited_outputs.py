@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.core.batch import RowIndex
-from xts_torch.core.regions import box_points
+from xts_torch.core.boxes import box_points
 from xts_torch.engine.edits import Orderings, Patches, Segments
 from xts_torch.engine.graph import N_RECORDED, Graph
 from xts_torch.engine.incremental import Activations, EditPlan

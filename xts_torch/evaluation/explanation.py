@@ -16,9 +16,9 @@ from torch import Tensor
 
 from xts_torch.attribution.adapter import parse_method
 from xts_torch.core.batch import Batch
+from xts_torch.core.boxes import box_points, halves, whole_box
 from xts_torch.core.errors import NotApplicableError, collect_warnings
 from xts_torch.core.names import Names, listed
-from xts_torch.core.regions import box_points, halves, whole_box
 from xts_torch.core.schema import EntryReader, Number, Positive, parse
 from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import is_ours, layout_of, read, underlying
