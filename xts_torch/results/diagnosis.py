@@ -15,7 +15,7 @@ from xts_torch.core.names import Names
 from xts_torch.core.regions import Region
 from xts_torch.plots.attributions import Contrast, plot_regions
 from xts_torch.plots.canvas import render
-from xts_torch.results.rendering import Block, Paragraph, Picture, as_html, as_page, as_text
+from xts_torch.plots.rendering import Block, Paragraph, Picture, as_html, as_page, as_text
 from xts_torch.results.storage import as_json
 
 RELIES_ON = "what the model relies on, class"

@@ -21,6 +21,7 @@ from xts_torch.core.names import Names
 from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.attributions import Traces, plot_traces
 from xts_torch.plots.canvas import method_label, render, text
+from xts_torch.plots.rendering import Block, Paragraph, Picture, Sections, Table
 from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import statistics, storage
@@ -37,7 +38,6 @@ from xts_torch.results.leaderboard import (
 )
 from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.record import Record, Run
-from xts_torch.results.rendering import Block, Paragraph, Picture, Sections, Table
 from xts_torch.results.storage import as_json
 from xts_torch.results.tables import fixed, means_table, with_interval
 from xts_torch.synthetic.presets import PRESETS, describe, preset

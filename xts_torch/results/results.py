@@ -14,6 +14,7 @@ from xts_torch.core.errors import warn
 from xts_torch.core.files import atomic, current
 from xts_torch.core.schema import Count, parse
 from xts_torch.plots.canvas import choose_columns
+from xts_torch.plots.rendering import as_html, as_page, as_text
 from xts_torch.plots.scores import plot_intervals
 from xts_torch.results import report, statistics, storage
 from xts_torch.results.attributions import (
@@ -35,7 +36,6 @@ from xts_torch.results.leaderboard import (
 )
 from xts_torch.results.migration import list_key
 from xts_torch.results.record import Record, joined, part_of
-from xts_torch.results.rendering import as_html, as_page, as_text
 from xts_torch.results.tables import styled, with_settings
 
 
