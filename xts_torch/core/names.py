@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xts_torch.core.errors import DefinitionError
+from xts_torch.core.errors import DefinitionError, choose
+from xts_torch.core.numbers import told_apart, trimmed
 from xts_torch.core.schema import Positive, parse, plain
 
-TIME_UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1}  # in seconds
+TIME_UNITS = {"days": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 0.001}  # in seconds
+_FROM = {"days": 3 * 86_400, "h": 3 * 3600, "min": 180, "s": 0.1, "ms": 0}  # seconds
+_SPELLED = {"h": "hours", "min": "minutes"}
+_FAST = 0.5  # Hz; of anything slower, people name the period
 
 
 @dataclass(frozen=True)
@@ -88,24 +92,75 @@ class Names:
             return listed([f'"{self.channels[k]}"' for k in numbers])
         return f"{'channels' if len(numbers) > 1 else 'channel'} {listed([*map(str, numbers)])}"
 
-    def duration(self, n_steps: int) -> str:
-        """Return a number of steps in words; as a time, if the rate is known."""
-        if not self.sampling_rate:
-            return "1 step" if n_steps == 1 else f"{n_steps} steps"
-        seconds = n_steps / self.sampling_rate
-        unit = time_unit(seconds)
-        return f"{seconds / TIME_UNITS[unit]:.4g} {unit}"
+    def places(self, channels: Sequence[int | str]) -> list[int]:
+        """Return the positions of channels that are given by position or by name."""
+        if not self.channels and (named := [k for k in channels if isinstance(k, str)]):
+            raise ValueError(
+                f"the channel {named[0]!r} is given by name, and these series have no names. "
+                "Give its position, or give the dataset channel_names="
+            )
+        return [
+            self.channels.index(choose("channel", k, self.channels)) if isinstance(k, str) else k
+            for k in channels
+        ]
+
+    def channel_order(self, other: "Names", whose: str) -> list[int] | None:
+        """Return where these channels lie in another dataset; None if they need no reordering."""
+        if not (self.channels and other.channels) or [*self.channels] == [*other.channels]:
+            return None
+        own, theirs = self.channels, other.channels
+        if sorted(own) != sorted(theirs):
+            own, theirs = ([name.casefold() for name in names] for names in (own, theirs))
+        if sorted(own) != sorted(theirs):
+            raise ValueError(
+                f"{whose}: expected the channels {listed([*map(repr, self.channels)])}, got "
+                f"{listed([*map(repr, other.channels)])}. Give both the same channel_names"
+            )
+        return [theirs.index(name) for name in own]
+
+    def durations(self, *n_steps: float) -> list[str]:
+        """Write numbers of steps in one unit: as times, if the rate is known."""
+        unit, size = "steps", 1.0
+        if self.sampling_rate:
+            symbol = time_unit(max(n_steps) / self.sampling_rate)
+            unit, size = _SPELLED.get(symbol, symbol), TIME_UNITS[symbol] * self.sampling_rate
+        numbers = told_apart(*(n / size for n in n_steps), digits=3)
+        return [f"{trimmed(number)} {unit}" for number in numbers]
+
+    def duration(self, n_steps: float) -> str:
+        return "1 step" if n_steps == 1 and not self.sampling_rate else self.durations(n_steps)[0]
 
     def stretch(self, start: int, stop: int) -> str:
         """Return words such as "from 1.2 s to 1.5 s"."""
         if self.sampling_rate:
-            return f"from {self.duration(start)} to {self.duration(stop)}"
+            return "from {} to {}".format(*self.durations(start, stop))
         return f"at step {start}" if stop == start + 1 else f"from step {start} to step {stop - 1}"
+
+    def frequency(self, cycles_a_step: float) -> str:
+        """Return words such as "50 Hz", or "a period of 24 hours"."""
+        if (hertz := cycles_a_step * (self.sampling_rate or 0)) >= _FAST:
+            return f"{trimmed(told_apart(hertz, digits=3)[0])} Hz"
+        return f"a period of {self.duration(1 / cycles_a_step)}"
+
+    def band(self, low: float, high: float) -> str:
+        """Name the frequencies between two, which are in cycles a step."""
+        rate = self.sampling_rate or 0
+        if high == 0:
+            return "the mean"
+        if low == high:
+            return f"the wave with {self.frequency(low)}"
+        if high * rate >= _FAST:
+            ends = map(trimmed, told_apart(low * rate, high * rate, digits=3))
+            return "the frequencies from {} Hz to {} Hz".format(*ends)
+        if low == 0:
+            return f"the slow changes that take {self.duration(1 / high)} or more"
+        shortest, longest = self.durations(1 / high, 1 / low)
+        return f"the waves that repeat every {shortest.split()[0]} to {longest}"
 
 
 def time_unit(seconds: float) -> str:
     """Return the largest unit of which that time holds a few."""
-    return next((unit for unit, size in TIME_UNITS.items() if seconds >= 3 * size), "s")
+    return next((unit for unit, size in TIME_UNITS.items() if seconds >= _FROM[unit]), "ms")
 
 
 def listed(names: list[str]) -> str:
