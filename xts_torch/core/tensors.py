@@ -60,6 +60,15 @@ def whole_numbers(values: TensorLike, n: int, name: str) -> Tensor:
     return given.long().reshape(-1).expand(n)
 
 
+def median(values: Tensor) -> Tensor:
+    """Return the lower median along the last axis, which stays with a size of 1."""
+    middle = (values.shape[-1] - 1) // 2
+    if values.is_cpu:
+        return values.kthvalue(middle + 1, keepdim=True).values
+    # CUDA refuses `median` and `kthvalue` under deterministic algorithms.
+    return values.sort().values[..., middle : middle + 1]
+
+
 def to_steps(share: float, total: int) -> int:
     """Return floor(share total), taking 0.29 of 100 for the 29 that was meant."""
     return math.floor(round(share * total, 6))
