@@ -396,3 +396,29 @@ def scores(out="out"):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def noise(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def walks(*shape, seed=0):
+    return noise(*shape, seed=seed).cumsum(-1)
+
+
+def flat(text):
+    return " ".join(str(text).split())
+
+
+# One of each kind, in channel 1. `Length` has no channels, and needs padded series.
+EVERY_PART = {
+    "level": xt.parts.Level(1),
+    "scale": xt.parts.Scale(1),
+    "slope": xt.parts.Slope(1),
+    "noise": xt.parts.Noise(1),
+    "gaps": xt.parts.Gaps(1),
+    "event": xt.parts.Event(3, 1, [-1, 2, -1]),
+    "stretch": xt.Region(1, steps=(10, 30)),
+    "band": xt.Region(1, frequencies=(0.1, 0.2)),
+    "channel": xt.Region(1),
+}

@@ -12,6 +12,7 @@ from tests.helpers import ROOT, run_python
 ROWS = [
     "__init__",
     "core",
+    "parts",
     "data",
     "synthetic",
     "generators",
@@ -21,6 +22,7 @@ ROWS = [
     "metrics",
     "models",
     "plots",
+    "diagnosis",
     "results",
     "evaluation",
     "lightning",
@@ -108,7 +110,7 @@ def test_data_and_metrics_load_nothing_heavy():
     assert not loaded & {"captum", "lightning", "torchmetrics", "matplotlib", "pandas", "scipy"}
 
 
-@pytest.mark.parametrize("module", [xt, xt.metrics, xt.models])
+@pytest.mark.parametrize("module", [xt, xt.metrics, xt.models, xt.parts])
 def test_every_public_name_loads_and_is_listed(module):
     for name in module.__all__:
         assert getattr(module, name).__doc__
