@@ -176,6 +176,11 @@ class Batch:
             lambda c: send(c, device) if isinstance(c, Tensor) and c is not self.y else c
         )
 
+    def with_channels_of(self, names: Names, whose: str) -> "Batch":
+        """Put the channels of `x` in another dataset's order, if both name them."""
+        order = names.channel_order(self.names, whose)
+        return self if order is None else dataclasses.replace(self, x=self.x[:, order])
+
     def by_length(self) -> Iterator[tuple[RowIndex, int]]:
         """Yield the rows of each length, and that length.
 
@@ -289,6 +294,15 @@ class Layout:
     @property
     def data_format(self) -> DataFormat:
         return "channels_last" if self.channels_last else "channels_first"
+
+    def require_plausible(self, n_channels: int, n_steps: int) -> None:
+        """Refuse to read series as more channels than steps, unless the user said so."""
+        if n_channels > n_steps and not self.declared:
+            raise ValueError(
+                f"the series would be read as {n_channels} channels of {n_steps} step(s). If they "
+                "are (steps, channels), pass data_format='channels_last'; if not, "
+                "'channels_first'. A RecordedTSDataset takes that keyword itself"
+            )
 
     def to_standard(self, series: Tensor) -> Tensor:
         """View `series` as `(N, C, T)`. Missing leading axes are added, as in broadcasting."""

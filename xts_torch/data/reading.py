@@ -48,7 +48,7 @@ def read(
     whole, places = underlying(dataset, rows)
     ours = whole.fields if isinstance(whole, TSDataset) else frozenset()
     layout = layout_of(dataset, data_format)
-    if _is_unchanged(dataset):
+    if is_unchanged(dataset):
         names = ours & {"x", "length", *wanted}
         if PRECISE in wanted and whole.keeps_precision:
             names = names - {"x"} | {PRECISE}
@@ -71,7 +71,7 @@ def read_labels(dataset: Any, rows: Sequence[int]) -> Tensor | None:
     """Return `(n, k)` labels, as cheaply as the dataset allows; None if it has none."""
     if isinstance(dataset, KeptSamples):
         parts = [dataset[row].y for row in rows]
-    elif _is_unchanged(dataset):
+    elif is_unchanged(dataset):
         blocks = np.array_split(rows, len(rows) // 4096 + 1)
         parts = [_labels(own_field(dataset, "y", block), len(block)) for block in blocks]
     else:
@@ -141,22 +141,28 @@ def own_field(dataset: Any, name: str, rows: Any = slice(None)) -> Tensor | None
     whole, places = underlying(dataset, rows)
     if name not in whole.fields:
         return None
-    if name in _METHODS and not _is_unchanged(whole):
+    if name in _METHODS and not is_unchanged(whole):
         return standard(getattr(whole, _METHODS[name])(places), whole.data_format, name)
     return whole.columns([name], places)[name]  # type: ignore[no-any-return]
 
 
 def layout_of(dataset: Any, data_format: str | None) -> Layout:
     """Return the layout of a dataset's samples. Ours know their own."""
-    whole, stated = underlying(dataset)[0], Layout.named(data_format)
-    if not isinstance(whole, TSDataset):
+    stated = Layout.named(data_format)
+    own = getattr(underlying(dataset)[0], "layout", None)
+    if not isinstance(own, Layout) or not (own.declared or is_ours(dataset)):
         return stated
-    if data_format and stated.data_format != whole.data_format:
+    if data_format and stated.data_format != own.data_format:
         raise ValueError(
-            f"data_format is {data_format!r}, but the dataset is {whole.data_format}. "
+            f"data_format is {data_format!r}, but the dataset is {own.data_format}. "
             "The model's layout goes in Predictor(model, data_format=...)"
         )
-    return stated if data_format else whole.layout
+    return stated if data_format else own
+
+
+def names_of(dataset: Any) -> Names:
+    """Return what a dataset, or the one inside any Subsets, calls its classes and channels."""
+    return Names.of(underlying(dataset)[0])
 
 
 def describe(dataset: Any) -> dict[str, Any]:
@@ -168,7 +174,7 @@ def describe(dataset: Any) -> dict[str, Any]:
         return own | shared | {"indices": np.array([*map(int, dataset.indices)]), "of": whole}
     if not isinstance(dataset, TSDataset):
         return own
-    return dataset.describe() if _is_unchanged(dataset) else dataset.describe() | own
+    return dataset.describe() if is_unchanged(dataset) else dataset.describe() | own
 
 
 def require_dataset(dataset: Any) -> None:
@@ -190,17 +196,22 @@ def require_dataset(dataset: Any) -> None:
         raise ValueError("dataset: expected at least one sample")
 
 
-def _is_unchanged(dataset: Any) -> bool:
+def is_unchanged(dataset: Any) -> bool:
     """Tell whether the samples are ours as they are. A subclass may change them."""
     if type(dataset) is Subset:
-        return _is_unchanged(dataset.dataset)
+        return is_unchanged(dataset.dataset)
     return TSDataset in type(dataset).__bases__
+
+
+def fetch(dataset: Any, rows: Sequence[int]) -> Any:
+    """Return a list of samples, as a DataLoader gets it."""
+    many = getattr(dataset, "__getitems__", None)
+    return many(list(rows)) if many else [dataset[row] for row in rows]
 
 
 def _collated(dataset: Any, rows: Sequence[int]) -> dict[str, Any]:
     """Fetch and stack samples as a DataLoader does."""
-    many = getattr(dataset, "__getitems__", None)
-    samples = many(list(rows)) if many else [dataset[row] for row in rows]
+    samples = fetch(dataset, rows)
     try:
         collated = default_collate(samples)
     except RuntimeError as error:
