@@ -115,7 +115,7 @@ def test_diagnose_and_explain_write_a_page_and_a_picture(capsys):
     shared = ["own.npz", "--model", "fifth_step:load"]
     assert main(["diagnose", *shared]) == main(["explain", *shared, "--sample", "3"]) == 0
     out = " ".join(capsys.readouterr().out.split())
-    assert out.count("rests on the stretch at step 5") == 3
-    assert Path("own.html").read_text(encoding="utf-8").count("<img") == 2
+    assert out.count("rests on the stretch at step 5") == 2
+    assert Path("own.html").read_text(encoding="utf-8").count("<img") == 1
     assert Path("own-3.png").read_bytes().startswith(b"\x89PNG")
     assert main(["diagnose", *shared]) == main(["explain", *shared, "--sample", "80"]) == 1

@@ -1,21 +1,22 @@
 # The public names. `lazy_loader` and type checkers both read this list.
 
-from . import generators as generators, metrics as metrics, models as models
+from . import generators as generators, metrics as metrics, models as models, parts as parts
 from .attribution.adapter import CaptumAdapter as CaptumAdapter
 from .core.errors import DefinitionError as DefinitionError, ValidityWarning as ValidityWarning
-from .core.regions import Region as Region
 from .data.base import Sample as Sample
 from .data.recorded import RecordedTSDataset as RecordedTSDataset
 from .data.shuffled import Shuffled as Shuffled
+from .diagnosis.diagnose import diagnose as diagnose
+from .diagnosis.result import Diagnosis as Diagnosis, Finding as Finding
 from .evaluation.audit import audit as audit
 from .evaluation.comparison import assess as assess, compare as compare
-from .evaluation.diagnosis import diagnose as diagnose
 from .evaluation.explanation import Explanation as Explanation, explain as explain
 from .lightning.callback import AttributionCallback as AttributionCallback
 from .lightning.modules import (
     SyntheticTSDataModule as SyntheticTSDataModule,
     TimeSeriesClassifier as TimeSeriesClassifier,
 )
+from .parts.regions import Region as Region
 from .plots.attributions import plot_attributions as plot_attributions, plot_curves as plot_curves
 from .plots.data import (
     plot_component as plot_component,
@@ -24,7 +25,6 @@ from .plots.data import (
 )
 from .plots.scores import plot_intervals as plot_intervals
 from .predict.predictor import Predictor as Predictor
-from .results.diagnosis import Diagnosis as Diagnosis, Finding as Finding
 from .results.results import Results as Results
 from .results.statistics import over_seeds as over_seeds
 from .results.tables import tabulate_intervals as tabulate_intervals

@@ -74,7 +74,7 @@ def assess(args: Namespace) -> int:
 
 
 def diagnose(args: Namespace) -> int:
-    from xts_torch.evaluation.diagnosis import diagnose as run_diagnose
+    from xts_torch.diagnosis.diagnose import diagnose as run_diagnose
 
     _require_free(out := args.out or Path(f"{args.test.stem}.html"), args)
     model, test, donors, options = _model_and_data(args)

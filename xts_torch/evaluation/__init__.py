@@ -1,1 +1,1 @@
-"""The questions that users ask: `compare`, `assess`, `audit`, `diagnose` and `explain`."""
+"""The questions that users ask: `compare`, `assess`, `audit` and `explain`."""

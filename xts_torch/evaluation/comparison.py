@@ -1,17 +1,14 @@
 """Compare attribution methods on a model: `compare`, and `assess`, which chooses for the user."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from xts_torch.attribution.perturbations import N_ORDERS, N_SEGMENTS
-from xts_torch.core.errors import TooFewError
 from xts_torch.core.schema import Entries
 from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import read, require_dataset
-from xts_torch.evaluation.diagnosis import diagnosed
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, OptionalMethods
 from xts_torch.predict.isolation import private_generators
@@ -126,8 +123,8 @@ def compare(
         >>> compare(FCN(1, 2), test, ["saliency", "random"], ["rma"]).scores.shape
         (16, 6)
     """
-    given = {name: value for name, value in locals().items() if hasattr(Options, name)}
-    return evaluate(EvaluationPlan(methods, metrics, Options(**given)), model, dataset).results
+    plan = EvaluationPlan(methods, metrics, Options.among(locals()))
+    return evaluate(plan, model, dataset).results
 
 
 def assess(
@@ -172,28 +169,19 @@ def assess(
         (True, [0.0, 0.0, 1.0])
     """
     keywords: dict[str, Any] = _DEFAULTS | compare_keywords
-    options = Options(**{key: value for key, value in keywords.items() if key != "metrics"})
+    metrics = keywords.pop("metrics", None)
+    options = Options(donors=donors, n_samples=n_samples, **keywords)
     require_dataset(data)
     with private_generators(0, HOST):  # a user's dataset may draw from them
         first = read(data, [0], options.data_format, _WANTED)
-    if keywords.get("metrics") is None:
+    if metrics is None:
         truth = (first.twin, first.frequency_mask) if options.view.in_frequency else (first.mask,)
         by_mask = ["auc_pr_norm"] if any(column is not None for column in truth) else []
-        keywords["metrics"] = ["faithfulness", *by_mask, "runtime"]
+        metrics = ["faithfulness", *by_mask, "runtime"]
     if methods is None:
         methods = _default_methods(first.x.shape[1], options.view.n_points(first.x.shape[2]))
-    results = compare(model, data, methods, donors=donors, n_samples=n_samples, **keywords)
-    if model is None or not diagnose:
-        return results
-    first_output = results.scores["output"].iloc[0] if "output" in results.scores else None
-    running = dataclasses.replace(options, domain="time", outputs=first_output, donors=donors)
-    try:
-        diagnosis = diagnosed(model, data, None, running)
-    except TooFewError as error:
-        notes = [*results.settings.get("notes", ()), f"The model was not diagnosed: {error}."]
-        return dataclasses.replace(results, settings=results.settings | {"notes": notes})
-    settings = results.settings | {"diagnosis": diagnosis.settings}
-    return dataclasses.replace(results, settings=settings, _diagnosis=diagnosis)
+    plan = EvaluationPlan(methods, metrics, options)
+    return evaluate(plan, model, data, diagnose and model is not None).results
 
 
 def _default_methods(n_channels: int, n_steps: int) -> OptionalMethods:

@@ -172,7 +172,7 @@ def explain(
     """
     earlier = donors if isinstance(donors, DonorPool) else None
     donors = earlier.source if earlier else donors
-    options = dataclasses.replace(Options.for_running(**how_to_run_the_model), donors=donors)
+    options = dataclasses.replace(Options.for_one_output(how_to_run_the_model), donors=donors)
     least = parse(Annotated[Positive, Field(le=1)], probability, "probability")
     sample = _one_sample(x, donors, options, model)
     with collect_warnings(), prepared(model, sample, options) as runner:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from xts_torch.core.batch import TWINS, Batch
-from xts_torch.core.errors import NonFiniteError, collect_warnings
+from xts_torch.core.errors import NonFiniteError, TooFewError, collect_warnings
 from xts_torch.core.schema import name_of
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import HOST, require_memory
@@ -28,6 +28,8 @@ from xts_torch.data.reading import (
     require_dataset,
     runs_of_one_shape,
 )
+from xts_torch.diagnosis.diagnose import diagnosed
+from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.scorer import Scorer, join_shards, left_out_of, notes_of, warn_of_counts
 from xts_torch.predict.donors import DonorPool
@@ -137,6 +139,7 @@ class Outcome:
     run: Run
     examples: Examples
     attributions: StoredAttributions | None
+    diagnosis: Diagnosis | None = None
 
     @property
     def results(self) -> Results:
@@ -144,10 +147,13 @@ class Outcome:
             self.scores,
             self.run.settings,
             _maps={(): self.attributions} if self.attributions else {},
+            _diagnosis=self.diagnosis,
         )
 
 
-def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome:
+def evaluate(
+    plan: EvaluationPlan, given: Model | None, dataset: Any, diagnose: bool = False
+) -> Outcome:
     """Explain and score a dataset. Under `torch.distributed`, each rank takes a part of it."""
     plan, options = plan.without_model() if given is None else plan, plan.options
     require_dataset(dataset)
@@ -199,14 +205,22 @@ def evaluate(plan: EvaluationPlan, given: Model | None, dataset: Any) -> Outcome
         settings["incremental"] = any(shard.incremental for shard in shards)
         if not settings["incremental"] and (reason := max(shard.stopped_by for shard in shards)):
             settings["incremental_stopped_by"] = reason
-        if notes := [*plan.notes, *notes_of(shards, left_out, names, model)]:
+        notes, diagnosis = [*plan.notes, *notes_of(shards, left_out, names, model)], None
+        if diagnose:
+            try:
+                diagnosis = diagnosed(model, dataset, first)
+                settings["diagnosis"] = as_json(diagnosis.settings)
+            except (TooFewError, NonFiniteError) as error:
+                notes.append(f"The model was not diagnosed: {error}.")
+        if notes:
             settings["notes"] = notes
         if pool and options.donors is not None:
             is_array = hasattr(options.donors, "shape")
             settings["donors"] = as_json(options.donors if is_array else describe(options.donors))
         run = Run(**settings, warning_records=list(found.values()))
     parts = [part for shard in shards for part in shard.attributions]
-    return Outcome(scores, run, scorer.examples, StoredAttributions.join(parts) if parts else None)
+    maps = StoredAttributions.join(parts) if parts else None
+    return Outcome(scores, run, scorer.examples, maps, diagnosis)
 
 
 def _usable(plan: EvaluationPlan, model: PreparedModel, first: Batch) -> EvaluationPlan:

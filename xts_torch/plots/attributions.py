@@ -1,19 +1,16 @@
-"""Figures of series with their maps, regions and perturbation curves."""
+"""Figures of series with their maps and perturbation curves."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from xts_torch.core.batch import require_match, standard
 from xts_torch.core.names import Names
-from xts_torch.core.regions import Region
 from xts_torch.core.tensors import TensorLike, as_tensor
 from xts_torch.data.reading import GivenMasks, MaskLike
 from xts_torch.metrics.perturbation import PerturbationCurves
@@ -105,68 +102,6 @@ def _draw_channel(ax: Axes, panel: Traces, channel: int) -> None:
     if panel.mask is not None:
         for start, stop in runs_of(panel.mask[channel]):
             ax.axvspan(start, stop, 0, 0.07, color=MASK_COLOR, linewidth=0)
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """Some series `(N, C, T)` of a class and of the others, with any moving `windows` `(N, T)`."""
-
-    title: str
-    region: Region
-    own: Tensor
-    other: Tensor
-    windows: Tensor | None
-
-
-def plot_regions(contrasts: Sequence[Contrast], names: Names) -> Figure:
-    """Draw each region in its class, and beside that in the other classes."""
-    shown = [(one, channel) for one in contrasts for channel in _channels(one)]
-    figure, axes = grid(len(shown), 2, (3.6, 1.35), sharey="row")
-    for pair, (one, channel) in zip(axes, shown, strict=True):
-        for ax, series, color in zip(pair, (one.own, one.other), ("C3", "C0"), strict=True):
-            _draw_region(ax, series[:, channel], one, color, names)
-        if channel == _channels(one)[0]:
-            pair[0].set_title(text(one.title), loc="left", fontsize="medium")
-            pair[1].set_title("other answers", loc="left", fontsize="medium")
-        label = text(names.of_channel(channel)) if one.own.shape[1] > 1 or names.channels else ""
-        is_band = one.region.frequencies not in (None, (0, 0))
-        pair[0].set_ylabel(f"{label}\namplitude".strip() if is_band else label, fontsize="small")
-    return figure
-
-
-def _channels(one: Contrast) -> list[int]:
-    """Return at most two of the region's channels: those whose spread differs most."""
-    own, other = (series.nan_to_num().square().mean((0, 2)) for series in (one.own, one.other))
-    differences = ((own - other).abs() / (own + other)).nan_to_num().tolist()
-    return sorted(sorted(one.region.channels or range(len(own)), key=differences.__getitem__)[-2:])
-
-
-def _draw_region(ax: Axes, series: Tensor, one: Contrast, color: str, names: Names) -> None:
-    region, n_steps = one.region, series.shape[1]
-    thin: Any = {"color": color, "linewidth": 0.6, "alpha": 0.35}
-    if region.frequencies not in (None, (0, 0)):
-        sizes, bins = 2 * torch.fft.rfft(series, norm="forward").abs(), region.bins(n_steps)
-        ax.plot(sizes.T.numpy(), **thin | {"alpha": 0.15})
-        ax.plot((middle := sizes.median(0).values).numpy(), color=color, linewidth=1.3)
-        ax.set_yscale("symlog", linthresh=max(1e-12, float(middle.max()) / 300))
-        ax.tick_params(axis="y", labelsize="x-small")
-        ax.axvspan(bins[0] - 0.5, bins[-1] + 0.5, color=MASK_COLOR, alpha=0.25, linewidth=0)
-        ax.set_xlim(-0.5, sizes.shape[1] - 0.5)
-        label_time(ax, dataclasses.replace(names, spectrum_of=n_steps))
-        return
-    few = series[:3] if region.width else series[:10]
-    ax.plot(few.T.numpy(), **thin)
-    if one.windows is not None and color == "C3":
-        ax.plot(few.where(one.windows[:3], torch.nan).T.numpy(), color=color, linewidth=1.4)
-        shade_mask(ax, one.windows[:3].any(0))
-    elif region.steps:
-        ax.axvspan(
-            region.steps[0] - 0.5, region.steps[1] - 0.5, color=MASK_COLOR, alpha=0.25, linewidth=0
-        )
-    elif region.frequencies:
-        ax.axhline(float(series.nanmean()), color=color, linewidth=1.5)
-    ax.set_xlim(-0.5, n_steps - 0.5)
-    label_time(ax, names)
 
 
 def plot_attributions(

@@ -34,14 +34,19 @@ def _show(figure: Figure) -> None:
         plt.close(figure)
 
 
+def blank(width: float, height: float) -> Figure:
+    """Return a figure of so many inches, without axes."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    # So that it shows itself without pyplot. Not in a subclass: wandb would not know that one.
+    vars(figure).update(_repr_png_=partial(render, figure, "png"), show=partial(_show, figure))
+    return figure
+
+
 def grid(
     n_rows: int, n_columns: int, size: tuple[float, float], **share: Any
 ) -> tuple[Figure, Any]:
     """Return a figure and its `(n_rows, n_columns)` axes, each `size` inches."""
-    inches = (size[0] * n_columns + 0.8, size[1] * n_rows + 0.6)
-    figure = Figure(figsize=inches, layout="constrained")
-    # So that it shows itself without pyplot. Not in a subclass: wandb would not know that one.
-    vars(figure).update(_repr_png_=partial(render, figure, "png"), show=partial(_show, figure))
+    figure = blank(size[0] * n_columns + 0.8, size[1] * n_rows + 0.6)
     axes: Any = figure.subplots(n_rows, n_columns, squeeze=False, **share)
     for ax in axes.flat:
         ax.spines[["top", "right"]].set_visible(False)

@@ -5,7 +5,7 @@ and `signal` what `PreparedModel` needs to give the model its series and to pick
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
@@ -28,8 +28,6 @@ Target = Literal["predicted", "true"]
 _Names = Annotated[Sequence[str] | None, validated_by(lambda names: names)]  # checked with the data
 
 N_OUTPUTS = 6  # that are explained by default
-_RUNNING = {"batch_size", "seed", "device", "output", "outputs", "data_format", "progress"}
-_NAMING = {"class_names", "channel_names", "sampling_rate"}
 
 
 @dataclass(frozen=True)
@@ -182,11 +180,14 @@ class Options:
         object.__setattr__(self, "outputs", View.parse(self.outputs, self.domain).outputs)
 
     @classmethod
-    def for_running(cls, **keywords: Any) -> "Options":
-        """Check the keywords of a call that runs a model for one output, and scores no maps."""
-        if unknown := keywords.keys() - _RUNNING - _NAMING:
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        options = cls(**keywords)
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Check those of a public call's arguments that are options."""
+        return cls(**{name: value for name, value in arguments.items() if hasattr(cls, name)})
+
+    @classmethod
+    def for_one_output(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Do the same for a call that follows one horizon or step."""
+        options = cls.among(arguments)
         if options.outputs == "all" or len(options.outputs or ()) > 1:
             raise ValueError("outputs: expected one horizon or step")
         return options

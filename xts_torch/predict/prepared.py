@@ -188,10 +188,14 @@ class PreparedModel:
         is_target = torch.arange(outputs.shape[-1], device=outputs.device) == target[:, None]
         return self.kind.log_odds(outputs, is_target, self.n_outputs)
 
+    def outputs(self, batch: Batch, rows: int) -> Tensor:
+        """Return the `(N, K)` outputs for the samples as they are, so many `rows` at a time."""
+        parts = (batch[k : k + rows] for k in range(0, len(batch), rows))
+        return self.kind.as_columns(torch.cat([self.raw(part.x, part) for part in parts]))
+
     def predict(self, batch: Batch) -> Tensor:
-        """Return the checked `(N, K)` outputs for the samples as they are."""
-        parts = (batch[k : k + self.rows] for k in range(0, len(batch), self.rows))
-        out = self.kind.as_columns(torch.cat([self.raw(part.x, part) for part in parts]))
+        """Return those outputs, and refuse any that a model of this kind cannot give."""
+        out = self.outputs(batch, self.rows)
         require_finite(out, "the model's output", batch.ids)
         self.kind.check_outputs(out)
         return out

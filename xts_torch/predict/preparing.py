@@ -16,7 +16,7 @@ from xts_torch.core.names import Names
 from xts_torch.core.schema import plain
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import HOST
-from xts_torch.data.reading import underlying
+from xts_torch.data.reading import names_of
 from xts_torch.predict.isolation import (
     WriteWatcher,
     full_precision,
@@ -168,7 +168,8 @@ def prepared(
 ) -> Iterator[PreparedModel]:
     """Isolate a model, test it on the `first` samples, and run it in full precision."""
     predictor = as_predictor(_stand_in(first, options) if given is None else given, options.output)
-    _require_layout(first, predictor)
+    if predictor.data_format != "channels_first":
+        first.layout.require_plausible(*first.x.shape[1:])
     key = memory is not None and _situation(predictor.model, first)
     known = dict((memory or {}).get(key, {}))
     device = options.device and torch.empty(0, device=options.device).device  # with its index
@@ -197,7 +198,7 @@ def _match_classes(model: PreparedModel, names: Names) -> None:
     model.columns = columns_of(names.classes, own)
     if names.ranks and (model.exists or not model.kind.has_classes):
         stated = [own[k] for k in model.columns] if model.columns else model.options.class_names
-        donors = Names.of(underlying(model.options.donors)[0])
+        donors = names_of(model.options.donors)
         model.known_classes = model_classes(
             names, donors, plain(stated) or (), model.kind, model.n_targets
         )
@@ -243,17 +244,6 @@ def _stand_in(first: Batch, options: Options) -> Predictor:
         lambda x: 0 * x[:, 0] if options.output == "per_step" else x.new_zeros(len(x), width),
         data_format="channels_first",
     )
-
-
-def _require_layout(first: Batch, predictor: Predictor) -> None:
-    _, n_channels, n_steps = first.x.shape
-    is_stated = first.layout.declared or predictor.data_format == "channels_first"
-    if n_channels > n_steps and not is_stated:
-        raise ValueError(
-            f"the series would be read as {n_channels} channels of {n_steps} step(s). If they are "
-            "(steps, channels), pass data_format='channels_last'; if not, 'channels_first'. A "
-            "RecordedTSDataset takes that keyword itself"
-        )
 
 
 def has_weights(model: PreparedModel) -> bool:

@@ -14,6 +14,11 @@ FAITHFULNESS_V1 = "faithfulness_v1"  # version 0.1 measured another quantity, on
 # The defaults of version 0.1 that have changed since. A study that it began keeps them.
 V1_DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
 V1_NORMALIZATION, V1_SIGN = "zscore", "abs"
+_V2_INTERVALS = "The brackets hold a 95% interval, which is wide if series are few."
+_NO_CONTROL = (
+    "Version 0.2 made this diagnosis. Its transfer had no control, so a finding may only show that "
+    "the model reacts to spliced series. Diagnose the model again before you rely on it."
+)
 _V1_OPTIONS: dict[str, dict[str, Any]] = {
     "occlusion": {"window": 1},
     "integrated_gradients": {"n_steps": 50},
@@ -80,13 +85,41 @@ def study_file(content: Any) -> Any:
     return {key: value for key, value in content.items() if str(key).casefold() != CEILING}
 
 
+def _from_v2(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the settings of format 2 in format 3, which differs only in a diagnosis."""
+    if key := list_key(settings):
+        return {**settings, key: [_from_v2(run) for run in settings[key]]}
+    if not (old := settings.get("diagnosis")) or "account" in old:
+        return settings
+    unknown = dict.fromkeys(("removal", "share", "r2"))
+    findings = [one | unknown | {"region": _part(one["region"])} for one in old["findings"]]
+    firsts = {one["target"]: one["text"] for one in reversed(findings)}
+    account = [one["text"] for one in findings if firsts[one["target"]] is one["text"]]
+    account += [why for _, why in old["unexplained"]]
+    if old["accuracy"] is not None:
+        account.insert(0, f"The model's accuracy is {old['accuracy']:.2f}.")
+    notes = [*old["notes"], *([_V2_INTERVALS] if findings else []), _NO_CONTROL]
+    new = {"findings": findings, "r2": None, "account": account, "notes": notes, "table": []}
+    return {**settings, "diagnosis": old | new}
+
+
+def _part(region: Mapping[str, Any]) -> dict[str, Any]:
+    if region["width"] is not None:
+        return {"kind": "event", "width": region["width"], "channels": region["channels"]}
+    return {"kind": "region", **{k: v for k, v in region.items() if k != "width"}}
+
+
 def list_key(settings: Mapping[str, Any]) -> str | None:
     """Return the key that lists a study's cells or joined results; None for a single run."""
     return next((key for key in ("cells", "parts") if settings.get(key)), None)
 
 
-def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
+def migrated(settings: Mapping[str, Any], format_version: int = 2) -> dict[str, Any]:
     """Return the settings as this release writes them."""
+    if format_version == 1:
+        settings = from_v1(settings)
+    if format_version <= 2:
+        settings = _from_v2(settings)
     if not (key := list_key(settings)):
         return _migrated_run(settings)
     runs = [_migrated_run(run) for run in settings[key]]

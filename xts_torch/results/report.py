@@ -18,6 +18,7 @@ from xts_torch.core.errors import choose
 from xts_torch.core.files import current
 from xts_torch.core.intervals import Bounds, Row, t_interval
 from xts_torch.core.names import Names
+from xts_torch.diagnosis.result import CAPTION as RELIES_ON, Diagnosis
 from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.attributions import Traces, plot_traces
 from xts_torch.plots.canvas import method_label, render, text
@@ -27,7 +28,6 @@ from xts_torch.predict.outputs import KINDS
 from xts_torch.results import statistics, storage
 from xts_torch.results.attributions import Importance, StoredAttributions, plot_batch
 from xts_torch.results.columns import SETTING, per_group
-from xts_torch.results.diagnosis import RELIES_ON, Diagnosis
 from xts_torch.results.leaderboard import (
     Analysis,
     MeanRanks,
@@ -246,7 +246,8 @@ def _model(analysis: Analysis, drawn: Mapping[str, bytes]) -> list[Block]:
             pngs = {k.removeprefix(prefix): v for k, v in drawn.items() if k.startswith(prefix)}
             blocks += Diagnosis.from_settings(run.diagnosis).blocks(pngs, prefix)
     says_accuracy = any(
-        run.diagnosis and run.diagnosis["accuracy"] is not None for run in record.runs
+        run.diagnosis and (run.diagnosis["accuracy"], run.diagnosis["r2"]) != (None, None)
+        for run in record.runs
     )
     if len(measured) == 1 and not says_accuracy:
         name, value = measured.columns[0], str(measured.iloc[0, 0])

@@ -13,6 +13,7 @@ from torch import Tensor
 from xts_torch.core.errors import warn
 from xts_torch.core.files import atomic, current
 from xts_torch.core.schema import Count, parse
+from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.plots.canvas import choose_columns
 from xts_torch.plots.rendering import as_html, as_page, as_text
 from xts_torch.plots.scores import plot_intervals
@@ -25,7 +26,6 @@ from xts_torch.results.attributions import (
     read_attributions,
 )
 from xts_torch.results.columns import RUN_KEYS, run_keys
-from xts_torch.results.diagnosis import Diagnosis
 from xts_torch.results.leaderboard import (
     Analysis,
     Leaderboard,
@@ -67,7 +67,7 @@ class Results:
     def diagnosis(self) -> Diagnosis | None:
         """What the model relies on, if `assess` had enough series to find that out."""
         stored = self.settings.get("diagnosis")
-        return self._diagnosis or (Diagnosis.from_settings(stored) if stored else None)
+        return self._diagnosis or (Diagnosis.from_settings(stored, self._drawn) if stored else None)
 
     @property
     def attributions(self) -> dict[str, Tensor]:

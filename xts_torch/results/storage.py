@@ -21,9 +21,9 @@ from xts_torch.core.schema import name_of
 from xts_torch.core.tensors import as_tensor
 from xts_torch.predict.outputs import KINDS, Logits
 from xts_torch.results.columns import COLUMNS, key_types
-from xts_torch.results.migration import from_v1, migrated, scores_from_v1
+from xts_torch.results.migration import list_key, migrated, scores_from_v1
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SCORES = "scores.csv"
 MANIFEST = "manifest.json"
 CELLS = "cells"
@@ -75,8 +75,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         format_version, settings = int(manifest["format_version"]), dict(manifest["settings"])
         if format_version <= FORMAT_VERSION:
-            now = from_v1(settings) if format_version == 1 else settings
-            return {**manifest, "settings": migrated(now), "as_stored": settings}
+            now = migrated(settings, format_version)
+            return {**manifest, "settings": now, "as_stored": settings}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path}: not a manifest of xts_torch ({error!r})") from None
     raise LaterFormatError(f"{path}: format {format_version} is from a later xts_torch; upgrade it")
@@ -157,6 +157,12 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def format_of(settings: Mapping[str, Any]) -> int:
+    """Return the oldest format that holds these settings, so that more releases can open them."""
+    runs = settings[key] if (key := list_key(settings)) else [settings]
+    return FORMAT_VERSION if any(run.get("diagnosis") for run in runs) else 2
+
+
 def files_of(
     scores: pd.DataFrame, settings: Mapping[str, Any], others: Mapping[str, bytes]
 ) -> dict[str, bytes]:
@@ -165,7 +171,7 @@ def files_of(
     versions = {"xts_torch": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in ("torch", "captum", "lightning", "numpy")}
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": format_of(settings),
         "settings": as_json(settings),
         "versions": versions,
         "scores": fingerprint(scores),

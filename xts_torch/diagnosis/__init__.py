@@ -1,0 +1,1 @@
+"""What a model relies on, and why its answers changed on new data."""

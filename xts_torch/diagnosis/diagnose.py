@@ -1,0 +1,99 @@
+"""`diagnose`: check its arguments, read the series, and ask the question."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import TensorDataset
+
+from xts_torch.core.batch import Batch
+from xts_torch.core.errors import TooFewError, collect_warnings
+from xts_torch.core.tensors import HOST, as_tensor
+from xts_torch.data.reading import read, require_dataset
+from xts_torch.diagnosis.answers import FEWEST, Answered, blocks, independent, with_rare_answers
+from xts_torch.diagnosis.reliance import reliance
+from xts_torch.diagnosis.result import Diagnosis
+from xts_torch.parts.base import Part, Swap, as_parts
+from xts_torch.predict.isolation import private_generators
+from xts_torch.predict.options import Options
+from xts_torch.predict.predictor import Model, precision_for
+from xts_torch.predict.prepared import PreparedModel
+from xts_torch.predict.preparing import prepared, spread_rows
+
+
+def diagnose(
+    model: Model,
+    data: Any,
+    *,
+    regions: Part | Swap | Sequence[Part | Swap] | None = None,
+    seed: int = 0,
+    output: str | None = None,
+    outputs: int | None = None,
+    data_format: str | None = None,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+    class_names: Sequence[str] | None = None,
+    channel_names: Sequence[str] | None = None,
+    sampling_rate: float | None = None,
+    progress: bool | None = None,
+) -> Diagnosis:
+    """Find out which parts of a series a model's answers rest on.
+
+    A part is moved from series with one answer into other series. As a control, it is also moved
+    in from series without that answer. The difference in the model's answers is the part's share.
+    Parts are searched for on one half of the series, and measured on the other. The model is only
+    called, and is not changed. `compare` describes the keywords that are not listed here.
+
+    Args:
+        data: Any dataset that `compare` takes, or an array of series. The classes are the model's
+            own answers, so labels serve only to measure accuracy. A real output has two classes:
+            above and below its median. Of a large dataset, a seeded 1024 series are used, and
+            further ones of any rare answer.
+        regions: Measure these parts, and search for none: `Region`s, members of `xts_torch.parts`,
+            or functions `(x, other) -> x`.
+        outputs: One horizon or step of a forecast, or of labels per step. By default the first.
+
+    Examples:
+        >>> x = torch.randn(80, 2, 40)
+        >>> diagnose(lambda x: 9 * x[:, 1].mean(1), x).findings[0].region
+        Level(channels=(1,))
+    """
+    options = Options.for_one_output(locals())
+    given = None if regions is None else as_parts(regions, "regions")
+    data = _as_dataset(data)
+    first = _first_samples(data, model, options)
+    with collect_warnings(), prepared(model, first, options) as runner:
+        return diagnosed(runner, data, first, given)
+
+
+def diagnosed(
+    model: PreparedModel, data: Any, first: Batch, given: Sequence[Part] | None = None
+) -> Diagnosis:
+    """Do as `diagnose`, for a model that is prepared on the `first` samples."""
+    data = independent(data)
+    with torch.no_grad(), private_generators(model.options.seed, model.device):
+        answered = with_rare_answers(blocks(model, data, first.layout))
+        _require_enough(answered, given)
+        return reliance(answered, given, len(data))
+
+
+def _as_dataset(data: Any) -> Any:
+    data = TensorDataset(as_tensor(data)) if hasattr(data, "shape") else data
+    require_dataset(data)
+    return data
+
+
+def _first_samples(data: Any, model: Model, options: Options) -> Batch:
+    wanted = ("y", *precision_for(model))
+    with private_generators(options.seed, HOST):  # a user's dataset may draw from them
+        return read(data, spread_rows(len(data)), options.data_format, wanted)
+
+
+def _require_enough(answered: Answered, given: Sequence[Part] | None) -> None:
+    for part in given or ():
+        part.require_fit(answered.series)
+    if len(answered) < 2 * FEWEST:
+        raise TooFewError(
+            f"diagnose needs {FEWEST} series in each of two classes, and has {len(answered)} in "
+            "all. Pass more series; windows that overlap count once"
+        )
