@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import xts_torch as xt
-from tests.helpers import FIXTURES, Module, dataset, loader, trainer
+from tests.helpers import FIXTURES, Module, dataset, flat, loader, trainer
 from xts_torch.cli import main
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("blank_pictures")
 V1 = FIXTURES / "v1"
 EXTENDED = FIXTURES / "v1_extended"  # the second release added fields under the same version
 ASSESSED = FIXTURES / "v1_assessed"  # what 0.1.0 wrote with tuning, a ceiling and a second opinion
+V2 = FIXTURES / "v2"
 PINNED = {**np.load(V1 / "samples.npz"), **np.load(EXTENDED / "samples.npz")}
 
 
@@ -203,3 +204,47 @@ def test_a_checkpoint_keeps_the_old_faithfulness_apart_from_the_new():
     )
     pd.testing.assert_frame_equal(callback.history[: len(stored)], stored)
     assert set(callback.history["metric"][len(stored) :]) == {"faithfulness", "rma"}
+
+
+@pytest.mark.parametrize("name", ["assessment", "study"])
+def test_a_folder_of_format_2_gives_the_table_that_it_gave(name):
+    results = xt.Results.load(V2 / name)
+    results.summary().to_csv("table.csv", index=False)
+    expected = pd.read_csv(V2 / f"tables/{name}_summary.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("table.csv"), expected)
+
+
+def test_a_diagnosis_of_format_2_keeps_its_text_and_says_that_it_had_no_control():
+    xt.Results.load(V2 / "assessment").save("again")
+    assert json.loads(Path("again/manifest.json").read_bytes())["format_version"] == 3
+    stored = json.loads((V2 / "assessment/manifest.json").read_bytes())["settings"]["diagnosis"]
+    for folder in (V2 / "assessment", "again"):
+        results = xt.Results.load(folder)
+        diagnosis = results.diagnosis
+        assert flat(diagnosis).startswith(flat((V2 / "diagnosis.txt").read_text(encoding="utf-8")))
+        assert "Its transfer had no control" in flat(diagnosis)
+        assert [f.transfer for f in diagnosis.findings] == [
+            f["transfer"] for f in stored["findings"]
+        ]
+        assert {type(f.region) for f in diagnosis.findings} > {xt.parts.Event}
+        assert len(diagnosis.plot().axes) == 3
+        results.report("page.html")
+        page = Path("page.html").read_text(encoding="utf-8")
+        assert page.partition("Which method to trust")[0].count("<img") == 3
+
+
+def test_a_study_of_format_2_resumes(capsys):
+    shutil.copytree(V2 / "study", "out")
+    assert main(["run", str(V2 / "study.yaml"), "--out", "out"]) == 0
+    assert "1 of 1 cells are finished already" in capsys.readouterr().err
+    assert xt.Results.load("out").scores.equals(xt.Results.load(V2 / "study").scores)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_checkpoint_of_format_2_restores_its_history():
+    callback = xt.AttributionCallback(methods=["saliency", "random"], n_samples=3)
+    trainer(callback, max_epochs=3).fit(
+        Module(), loader(), loader(), ckpt_path=V2 / "callback.ckpt"
+    )
+    stored = pd.read_csv(V2 / "history.csv")
+    pd.testing.assert_frame_equal(callback.history[: len(stored)], stored)
