@@ -6,8 +6,8 @@ It reads the data from the package aeon. Trained networks and finished cases are
 """
 
 import json
-from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 import pandas as pd
@@ -15,150 +15,139 @@ import torch
 from torch.utils.data import TensorDataset
 
 import xts_torch as xt
+from benchmarks.artefacts import ARTEFACTS, names, planted
 from benchmarks.pages import REPORTS, fill
 from benchmarks.tasks import KEPT, archive, trained
 from xts_torch.core.streams import digest
 
 SETS = ["GunPoint", "ItalyPowerDemand", "BasicMotions", "ArrowHead", "OSULeaf", "ACSF1"]
-ARTEFACTS = ["fixed spike", "moving spike", "tone", "offset", "extra noise"]
-SEED = 1  # of the training
-TONE, CLASS = 0.23, 1  # in cycles a step; and the class that gets the artefact
+SEED = 2  # the rules of the search were chosen on seed 1
+# What is planted, and in which share of the class.
+CASES = {artefact: ([artefact], 1) for artefact in ARTEFACTS} | {
+    "fixed spike and tone": (["fixed spike", "tone"], 1),
+    "offset and moving burst": (["offset", "moving burst"], 1),
+    "tone in 60%": (["tone"], 0.6),
+    "fixed spike in 60%": (["fixed spike"], 0.6),
+}
+RELIES, IGNORES = 0.8, 0.2
+
+archive = cache(archive)
 
 
-def spike_of(n_steps):
-    """Return the first step of the fixed spike, and the width of any."""
-    return round(0.7 * n_steps), max(2, n_steps // 50)
+def answers(network, x):
+    with torch.no_grad():
+        return network(x).argmax(1)
 
 
-def planted(x, rows, artefact, seed):
-    """Return the series with the artefact in channel 0 of those rows."""
-    generator, (n, _, n_steps) = torch.Generator().manual_seed(seed), x.shape
-    (start, width), steps = spike_of(n_steps), torch.arange(n_steps)
-    if artefact == "moving spike":
-        start = torch.randint(n_steps - width + 1, (n, 1), generator=generator)
-    if artefact.endswith("spike"):
-        added = 4.0 * ((steps >= start) & (steps < start + width))
-    elif artefact == "tone":
-        added = torch.sin(2 * torch.pi * (TONE * steps + torch.rand(n, 1, generator=generator)))
-    elif artefact == "offset":
-        added = torch.tensor(1.5)
-    else:
-        added = 0.7 * torch.randn(n, n_steps, generator=generator)
-    x = x.clone()
-    x[:, 0] += added * rows[:, None]
-    return x
+def accuracy(network, x, y):
+    return (answers(network, x) == y).float().mean().item()
 
 
-def true_region(artefact, n_steps):
-    start, width = spike_of(n_steps)
-    bands = {
-        "tone": (TONE - 2 / n_steps, TONE + 2 / n_steps),
-        "offset": (0, 0),
-        "extra noise": (0.1, 0.5),
-    }
-    if artefact == "fixed spike":
-        return xt.Region([0], steps=(start, start + width))
-    return xt.Region([0], frequencies=bands[artefact]) if artefact in bands else None
+@dataclass
+class Setting:
+    """A data set, a kind of network, and the seed that also picks the class with the artefact."""
+
+    name: str
+    kind: str
+    seed: int
+
+    def __post_init__(self):
+        (self.x, self.y), (self.test, self.truth) = archive(self.name)
+        self.target = self.seed % 2
+        self.clean = self.fit(TensorDataset(self.x, self.y), "clean")
+
+    def fit(self, data, label):
+        return trained(self.kind, data, int(self.y.max()) + 1, f"{self.name}-{label}", self.seed)
+
+    def with_artefact(self, x, y, case, draw):
+        artefacts, share = CASES[case]
+        chance = torch.rand(len(y), generator=torch.Generator().manual_seed(self.seed))
+        rows = (y == self.target) & (chance < share)
+        return TensorDataset(planted(x, rows, artefacts, 10 * self.seed + draw), y)
+
+    def reliance(self, network, artefact):
+        """Return the share of other series that the artefact alone turns into the class."""
+        others = answers(network, self.test) != self.target
+        changed = planted(self.test, others, [artefact], 10 * self.seed + 3)
+        return (answers(network, changed)[others] == self.target).float().mean().item()
 
 
-def names(region, artefact, n_steps):
-    """Tell whether a region has the artefact's kind and place."""
-    (start, width), (low, high) = spike_of(n_steps), region.frequencies or (1, 1)
-    first, stop = region.steps or (0, n_steps)
-    return (
-        0 in (region.channels or [0])
-        and len(region.channels or [0]) <= 2
-        and {
-            "fixed spike": first < start + width and start < stop <= first + n_steps / 4,
-            "moving spike": (region.width or n_steps) <= n_steps / 4,
-            "tone": low - 1 / n_steps <= TONE <= high + 1 / n_steps and high - low <= 0.15,
-            "offset": low == 0 and high <= 2 / n_steps,
-            "extra noise": 0 < low < 1 and high >= 0.1,
-        }[artefact]
-    )
+def found_parts(setting, network, data):
+    findings = xt.diagnose(network, data, seed=setting.seed).findings
+    return [finding.region for finding in findings if finding.target == setting.target]
 
 
-def gradient_penalty(region):
-    """Ross, Hughes and Doshi-Velez (2017): the squared input gradient, within the true region."""
-
-    def penalty(x, logits):
-        [gradient] = torch.autograd.grad(logits.log_softmax(1).sum(), x, create_graph=True)
-        return 100 * region.swap(torch.zeros_like(gradient), gradient).square().sum((1, 2)).mean()
-
-    return penalty
-
-
-def case(name, kind, artefact):
-    (x, y), (test, truth) = archive(name)
-    n_steps, n_classes, label = x.shape[-1], int(y.max()) + 1, f"{name}-{artefact}"
-    train = TensorDataset(planted(x, y == CLASS, artefact, 0), y)
-    seen = TensorDataset(planted(test, truth == CLASS, artefact, 1), truth)
-    moved = planted(test, truth != CLASS, artefact, 2)  # the artefact has changed class
-
-    def accuracy(network):
-        return (network(moved).argmax(1) == truth).float().mean().item()
-
-    fit = partial(trained, kind, n_classes=n_classes, seed=SEED)
-    models = {
-        "planted": fit(train, name=label),
-        "clean": fit(TensorDataset(x, y), name=f"{name}-clean"),
-    }
-    for trained_on, network in models.items():
-        others = network(test).argmax(1) != CLASS
-        answers = network(planted(test, others, artefact, 3)).argmax(1)
-        reliance = (answers[others] == CLASS).float().mean().item()
-        found = None
-        with suppress(ValueError):  # a network may give nearly all series one answer
-            found = next(
-                (f.region for f in xt.diagnose(network, seen).findings if f.target == CLASS), None
-            )
-        row = {"data": name, "network": kind, "artefact": artefact, "trained on": trained_on}
-        row |= {
-            "reliance": reliance,
-            "found": str(found),
-            "named": bool(found and names(found, artefact, n_steps)),
-        }
-        if trained_on == "planted" and reliance >= 0.8:
-            row["shortcut"] = row["shuffled"] = row["penalty"] = accuracy(network)
-            row["clean"] = (models["clean"](test).argmax(1) == truth).float().mean().item()
-            if found and not found.width:
-                row["shuffled"] = accuracy(
-                    fit(xt.Shuffled(train, found), name=f"{label}-{digest(str(found))}")
-                )
-            if region := true_region(artefact, n_steps):
-                row["penalty"] = accuracy(
-                    fit(train, name=f"{label}-penalty", penalty=gradient_penalty(region))
-                )
+def in_one_class(setting, case, cure=True):
+    """Yield a row for each artefact, and for a network trained with it and without it."""
+    artefacts, _ = CASES[case]
+    train = setting.with_artefact(setting.x, setting.y, case, 0)
+    seen = setting.with_artefact(setting.test, setting.truth, case, 1)
+    networks = {"planted": setting.fit(train, case), "clean": setting.clean}
+    for (trained_on, network), artefact in product(networks.items(), artefacts):
+        reliance = setting.reliance(network, artefact)
+        is_single = case in ARTEFACTS
+        is_counted = reliance >= RELIES or (is_single and reliance <= IGNORES)
+        if not is_counted or (trained_on == "clean" and not is_single):
+            continue
+        found = found_parts(setting, network, seen)
+        counted = found[:1] if is_single else found
+        row = {"case": case, "artefact": artefact, "trained on": trained_on, "reliance": reliance}
+        row["found"] = "; ".join(map(str, found))
+        row["named"] = any(names(part, artefact, setting.x.shape[-1]) for part in counted)
+        if cure and is_single and trained_on == "planted" and reliance >= RELIES:
+            others = setting.truth != setting.target  # the artefact has changed class
+            moved = planted(setting.test, others, artefacts, 10 * setting.seed + 2)
+            label = f"{case}-{digest(str([part.settings for part in found]))}"
+            cured = setting.fit(xt.Shuffled(train, *found), label) if found else network
+            row["before"] = accuracy(network, moved, setting.truth)
+            row["after"] = accuracy(cured, moved, setting.truth)
+            row["clean"] = accuracy(setting.clean, setting.test, setting.truth)
         yield row
 
 
-def won_back(rows, cure):
-    rows = rows.dropna(subset="shortcut")
-    return f"{(rows[cure] - rows['shortcut']).sum() / (rows['clean'] - rows['shortcut']).sum():.0%}"
+def table_of(experiment, cases):
+    rows = []
+    for name, kind in product(SETS, ("fcn", "gru")):
+        for case in cases:
+            path = KEPT / f"{experiment.__name__}-{name}-{kind}-{case}-{SEED}.json"
+            if not path.exists():
+                path.write_text(json.dumps(list(experiment(Setting(name, kind, SEED), case))))
+            rows += [{"data": name, "network": kind} | row for row in json.loads(path.read_text())]
+    return pd.DataFrame(rows)
+
+
+def count(rows, column="named"):
+    return f"{int(rows[column].sum())} of {len(rows)}" if len(rows) else ""
+
+
+def won_back(rows):
+    lost = (rows["clean"] - rows["before"]).sum()
+    return f"{(rows['after'] - rows['before']).sum() / lost:.0%}" if lost else ""
 
 
 def summary(rows):
-    relying, ignoring = rows.query("reliance >= 0.8"), rows.query("reliance <= 0.2")
     return {
-        "named": f"{relying['named'].sum()} of {len(relying)}",
-        "falsely accused": f"{ignoring['named'].sum()} of {len(ignoring)}",
-        "won back by Shuffled": won_back(rows, "shuffled"),
-        "the same, where it is named": won_back(rows.query("named"), "shuffled"),
-        "won back by the penalty": won_back(rows, "penalty"),
+        "named": count(rows[rows["reliance"] >= RELIES]),
+        "falsely accused": count(rows[rows["reliance"] <= IGNORES]),
+        "won back": won_back(rows),
     }
 
 
+def by_case(table, describe):
+    groups = {case: table[table["case"] == case] for case in CASES if case in set(table["case"])}
+    rows = {name: describe(part) for name, part in (groups | {"all": table}).items()}
+    return pd.DataFrame(rows).T.rename_axis("artefact").style
+
+
 def main():
-    rows = []
-    for key in product(SETS, ("fcn", "gru"), ARTEFACTS):
-        if not (path := KEPT / f"shortcut-{'-'.join(key)}.json").exists():
-            path.write_text(json.dumps(list(case(*key))))
-        rows += json.loads(path.read_text())
-    table = pd.DataFrame(rows)
+    table = table_of(in_one_class, CASES)
     table.to_csv(REPORTS / "shortcuts.csv", index=False, float_format="%.3f")
-    groups = {**dict(iter(table.groupby("artefact", sort=False))), "all": table}
-    shown = pd.DataFrame({name: summary(part) for name, part in groups.items()}).T
-    fill("shortcuts.md", artefacts=shown.rename_axis("artefact").style)
+    is_single = table["case"].isin(list(ARTEFACTS))
+    fill(
+        "shortcuts.md",
+        artefacts=by_case(table[is_single], summary),
+        harder=by_case(table[~is_single], lambda rows: {"named": count(rows)}),
+    )
 
 
 if __name__ == "__main__":
