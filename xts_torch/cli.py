@@ -70,6 +70,9 @@ def _parser() -> argparse.ArgumentParser:
         flag("--device", help="default: the model's")
         flag("--overwrite", action="store_true", help="replace what --out holds")
         _add_table_flags(subparser)
+    diagnose.add_argument(
+        "--compared-with", type=Path, metavar="FILE", help="older series: say why answers changed"
+    )
     explain.add_argument("--sample", type=int, required=True, help="its number, counted from 0")
     explain.add_argument("--method", help="default: integrated_gradients_typical, or halving")
     explain.add_argument("--towards", help="the other class, or a value to pass")

@@ -78,10 +78,10 @@ def diagnose(args: Namespace) -> int:
 
     _require_free(out := args.out or Path(f"{args.test.stem}.html"), args)
     model, test, donors, options = _model_and_data(args)
-    has_all = donors is not None and set(test.classes) <= set(donors.classes)
-    diagnosis = run_diagnose(
-        model, test.with_classes(donors.classes) if donors and has_all else test, **options
-    )
+    if donors is not None and set(test.classes) <= set(donors.classes):
+        test = test.with_classes(donors.classes)
+    old = _read_for_model(args.compared_with, args) if args.compared_with else None
+    diagnosis = run_diagnose(model, test, compared_with=old, **options)
     diagnosis.report(out)
     print(f"{diagnosis}\n\nWrote {out}")
     return 0
@@ -107,11 +107,15 @@ def _model_and_data(
     """Return the model, the series to explain, the donors, and how to run the model."""
     from xts_torch.study.training import load_or_train
 
-    real: dict[str, Any] = {"classes": []} if args.output in ("regression", "forecast") else {}
-    donors = read_recorded(args.donors, args, **real) if args.donors else None
-    model, test, donors = load_or_train(args, read_recorded(args.test, args, **real), donors)
+    donors = _read_for_model(args.donors, args) if args.donors else None
+    model, test, donors = load_or_train(args, _read_for_model(args.test, args), donors)
     outputs = args.outputs[0] if len(args.outputs or ()) == 1 else args.outputs
     return model, test, donors, {"seed": args.seed, "device": args.device, "outputs": outputs}
+
+
+def _read_for_model(path: Path, args: Namespace) -> RecordedTSDataset:
+    real: dict[str, Any] = {"classes": []} if args.output in ("regression", "forecast") else {}
+    return read_recorded(path, args, **real)
 
 
 def _require_free(path: Path, args: Namespace) -> None:

@@ -61,6 +61,16 @@ class Names:
         rate = rate or self.sampling_rate
         return Names(classes or self.classes, channels or own, rate, ranks=self.ranks)
 
+    def completed_by(self, other: "Names") -> "Names":
+        """Take from another dataset's names whatever these lack."""
+        labelled = self if self.classes else other
+        return Names(
+            labelled.classes,
+            self.channels or other.channels,
+            self.sampling_rate or other.sampling_rate,
+            ranks=labelled.ranks,
+        )
+
     @property
     def names_classes(self) -> bool:
         """Whether the classes are called anything but their numbers."""

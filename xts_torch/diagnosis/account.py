@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
@@ -60,7 +60,7 @@ class Account:
     def reversed(self) -> "Account":
         """Return the same for the other of two answers."""
         old = self.question
-        question = Question(old.answered, 1 - old.target, old.boundary, old.others, old.members)
+        question = replace(old, target=1 - old.target, members=old.others, others=old.members)
         effects, together = (
             {part: effect.reversed() for part, effect in table.items()}
             for table in (self.effects, self.together)

@@ -105,6 +105,11 @@ class Answered:
         rounding = 30 * torch.finfo(values.dtype).eps * values.abs().max()
         return median_boundary(values).where(values.max() - values.min() > rounding, torch.inf)
 
+    def counts(self, boundary: Tensor) -> Tensor:
+        """Count the series that get each answer."""
+        classes = self.model.kind.classes(self.outputs, boundary)
+        return torch.bincount(classes, minlength=max(2, self.model.n_targets))
+
     def rerun(self, changed: Series, sources: "Answered") -> Tensor:
         """Return the outputs with `changed` in place of the series, which took from `sources`."""
         widths = self.widths
@@ -164,9 +169,11 @@ def independent(data: Any) -> Any:
     return data if rows is None else Subset(data, rows)
 
 
-def blocks(model: PreparedModel, data: Any, layout: Layout) -> Iterator[Answered]:
+def blocks(
+    model: PreparedModel, data: Any, layout: Layout, labelled: bool = True
+) -> Iterator[Answered]:
     """Read the data in seeded blocks, with the channels in the order that the model gets."""
-    wanted = ("y", *precision_for(model.predictor))
+    wanted = (*(["y"] if labelled else []), *precision_for(model.predictor))
     for number, batches in enumerate(pool_blocks(data, layout, model.options.seed, wanted)):
         labels = [batch.y for batch in batches if batch.y is not None]
         if number == 0 and labels and not model.kind.has_positions:

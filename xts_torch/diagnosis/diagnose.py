@@ -1,5 +1,7 @@
 """`diagnose`: check its arguments, read the series, and ask the question."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +11,10 @@ from torch.utils.data import TensorDataset
 from xts_torch.core.batch import Batch
 from xts_torch.core.errors import TooFewError, collect_warnings
 from xts_torch.core.tensors import HOST, as_tensor
-from xts_torch.data.reading import read, require_dataset
+from xts_torch.data.reading import is_ours, read, require_dataset
+from xts_torch.diagnosis import text
 from xts_torch.diagnosis.answers import FEWEST, Answered, blocks, independent, with_rare_answers
+from xts_torch.diagnosis.changes import changes
 from xts_torch.diagnosis.reliance import reliance
 from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.parts.base import Part, Swap, as_parts
@@ -25,6 +29,7 @@ def diagnose(
     model: Model,
     data: Any,
     *,
+    compared_with: Any = None,
     regions: Part | Swap | Sequence[Part | Swap] | None = None,
     seed: int = 0,
     output: str | None = None,
@@ -49,6 +54,9 @@ def diagnose(
             own answers, so labels serve only to measure accuracy. A real output has two classes:
             above and below its median. Of a large dataset, a seeded 1024 series are used, and
             further ones of any rare answer.
+        compared_with: Older series, such as the training set. The question is then why the model
+            answers differently on `data`. The two data sets take the place of the two sides, and a
+            share is the fraction of the change that a part explains. Neither needs labels.
         regions: Measure these parts, and search for none: `Region`s, members of `xts_torch.parts`,
             or functions `(x, other) -> x`.
         outputs: One horizon or step of a forecast, or of labels per step. By default the first.
@@ -62,6 +70,8 @@ def diagnose(
     given = None if regions is None else as_parts(regions, "regions")
     data = _as_dataset(data)
     first = _first_samples(data, model, options)
+    if compared_with is not None:
+        return _compared(model, data, first, compared_with, given, options)
     with collect_warnings(), prepared(model, first, options) as runner:
         return diagnosed(runner, data, first, given)
 
@@ -75,6 +85,49 @@ def diagnosed(
         answered = with_rare_answers(blocks(model, data, first.layout))
         _require_enough(answered, given)
         return reliance(answered, given, len(data))
+
+
+def _compared(
+    model: Model, new: Any, first: Batch, old: Any, given: Sequence[Part] | None, options: Options
+) -> Diagnosis:
+    old = _as_dataset(old)
+    stated = options.data_format or (first.layout.data_format if first.layout.declared else None)
+    data_format = None if is_ours(old) else stated
+    old_first = _first_samples(old, model, dataclasses.replace(options, data_format=data_format))
+    _require_alike(first, old_first)
+    notes = text.reordered(first.names, old_first.names)
+    first = dataclasses.replace(first, names=first.names.completed_by(old_first.names))
+    if old_first.valid is not None and first.valid is None:  # so that the model is told all lengths
+        extras = {**first.extras, "length": first.lengths}
+        first = dataclasses.replace(first, extras=extras)
+    options = dataclasses.replace(options, donors=old)  # which may list classes that the new lack
+    with (
+        collect_warnings(),
+        prepared(model, first, options) as runner,
+        torch.no_grad(),
+        private_generators(options.seed, runner.device),
+    ):
+        new_side = next(blocks(runner, independent(new), first.layout))
+        old_side = next(blocks(runner, independent(old), old_first.layout, labelled=False))
+        for side in (new_side, old_side):
+            _require_enough(side, given)
+        diagnosis = changes(new_side, old_side, given)
+    return dataclasses.replace(diagnosis, notes=[*notes, *diagnosis.notes])
+
+
+def _require_alike(new: Batch, old: Batch) -> None:
+    if new.x.shape[1] != old.x.shape[1]:
+        raise ValueError(
+            f"compared_with: these series have {old.x.shape[1]} channel(s), and the new ones have "
+            f"{new.x.shape[1]}. Give both data sets the same channels"
+        )
+    new_rate, old_rate = new.names.sampling_rate, old.names.sampling_rate
+    if new_rate and old_rate and not math.isclose(new_rate, old_rate, rel_tol=0.01):
+        raise ValueError(
+            f"compared_with: these series have a sampling rate of {old_rate:.4g} Hz, and the new "
+            f"ones have {new_rate:.4g} Hz. That alone may change the answers, so resample the new "
+            "series first"
+        )
 
 
 def _as_dataset(data: Any) -> Any:
@@ -94,6 +147,6 @@ def _require_enough(answered: Answered, given: Sequence[Part] | None) -> None:
         part.require_fit(answered.series)
     if len(answered) < 2 * FEWEST:
         raise TooFewError(
-            f"diagnose needs {FEWEST} series in each of two classes, and has {len(answered)} in "
-            "all. Pass more series; windows that overlap count once"
+            f"diagnose needs at least {2 * FEWEST} series, and has {len(answered)}. Pass more "
+            "series; windows that overlap count once"
         )

@@ -30,6 +30,7 @@ class Question:
     Attributes:
         members: Rows of `answered`, in a random order; and so are the `others`.
         boundary: Where a real output divides into its two answers.
+        by_answer: Whether the model's own answers make the sides. Otherwise two data sets do.
     """
 
     answered: Answered
@@ -37,12 +38,13 @@ class Question:
     boundary: Tensor
     members: Tensor
     others: Tensor
+    by_answer: bool = False
 
     @classmethod
     def about(cls, answered: Answered, target: int, boundary: Tensor) -> "Question":
         """Set the series that have this answer against the rest."""
         has_it = answered.model.kind.classes(answered.outputs, boundary) == target
-        return cls.between(answered, target, boundary, has_it)
+        return dataclasses.replace(cls.between(answered, target, boundary, has_it), by_answer=True)
 
     @classmethod
     def between(

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from tqdm.auto import tqdm
 
 from xts_torch.diagnosis import text
@@ -18,17 +17,9 @@ from xts_torch.parts.base import Part
 _N_SEARCHED, _N_GIVEN = 48, 128  # receivers of each side
 
 
-def counted_answers(answered: Answered) -> list[int]:
-    """Count the series that get each answer."""
-    model = answered.model
-    classes = model.kind.classes(answered.outputs, answered.boundary())
-    counts: list[int] = torch.bincount(classes, minlength=max(2, model.n_targets)).tolist()
-    return counts
-
-
 def questions(answered: Answered, fewest: int = FEWEST) -> list[Question]:
     """Ask about each answer that has enough series on both sides. Two answers are one question."""
-    counts = counted_answers(answered)
+    counts = answered.counts(answered.boundary()).tolist()
     targets = [k for k, count in enumerate(counts) if min(count, len(answered) - count) >= fewest]
     targets = targets[-1:] if len(counts) == 2 else targets
     return [Question.about(answered, target, answered.boundary()) for target in targets]
@@ -36,7 +27,7 @@ def questions(answered: Answered, fewest: int = FEWEST) -> list[Question]:
 
 def reliance(answered: Answered, given: Sequence[Part] | None, n_series: int) -> Diagnosis:
     """Say what the model's answers rest on, or how far they rest on the `given` parts."""
-    counts = counted_answers(answered)
+    counts = answered.counts(answered.boundary()).tolist()
     titles = text.titles(answered, float(answered.boundary()))
     opening = text.performance(answered, n_series)
     if not (asked := questions(answered)):

@@ -137,7 +137,9 @@ class Round:
             yield whole
 
     def _is_all(self, candidate: Candidate) -> bool:
-        return self.fine.is_all_that_is_read([*self.known, candidate.part, *candidate.later])
+        """Tell whether the model reads just this. That says nothing of how data sets differ."""
+        parts = [*self.known, candidate.part, *candidate.later]
+        return self.fine.question.by_answer and self.fine.is_all_that_is_read(parts)
 
     def _chosen(self, ranked: list[Candidate]) -> Candidate:
         """Return the first, unless another adds as much and lies behind it.

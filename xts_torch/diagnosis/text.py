@@ -156,12 +156,12 @@ def same_rates(title: str, new: float, old: float) -> str:
     )
 
 
-def cause(part: Part, sides: Sides, share: Estimate, together: Estimate | None) -> str:
+def cause(part: Part, sides: Sides, share: Estimate, together: Effect | None) -> str:
     """Say how much of a change in the answers a part explains."""
     name, contrast = part.describe(sides.own.names), part.contrast(sides)
     subject = f"A difference in {name}"
     if together is not None:
-        claim = f"Together with {name}, that explains {_interval(together)} of the change"
+        claim = f"Together with {name}, that explains {_interval(together.share)} of the change"
     elif share.low > 0:
         claim = f"{subject} explains {_interval(share)} of that"
     else:
@@ -169,7 +169,7 @@ def cause(part: Part, sides: Sides, share: Estimate, together: Estimate | None) 
     return claim + (f": {contrast}." if contrast else ".")
 
 
-def undone(answered: Answered, part: Part, after: float) -> str:
+def undone(answered: Answered, after: float) -> str:
     """Say how good the model is on the new series, once they have the old series' part."""
     if math.isnan(after):
         return ""
@@ -188,6 +188,15 @@ def unmeasured(failures: Mapping[Part, str], names: Names) -> list[str]:
     return [
         f"We could not measure {listed(parts)}: the model {why} for series that were changed so."
         for why, parts in by_reason.items()
+    ]
+
+
+def reordered(new: Names, old: Names) -> list[str]:
+    if new.channel_order(old, "compared_with") is None:
+        return []
+    return [
+        "The old series list their channels in another order, and were given to the model in the "
+        "order of the new ones. If it was trained on the old order, put the new series in that."
     ]
 
 

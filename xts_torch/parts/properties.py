@@ -157,7 +157,7 @@ class Noise(Property, kind="noise"):
         return own.x - from_spectrum(bins * (is_noise * excess)) + added
 
     def shuffle(self, series: Series, others: Series) -> Series:
-        """Removing noise leaves a trace. So the quiet series first get noise, and that trace too."""
+        """Removing noise leaves a trace. So quiet series first get noise, and that trace too."""
         strengths = self._value(self.of(others).signal())
         order = (strengths / strengths.mean(0).clamp(min=1e-30)).sum((1, 2)).argsort()
         noisy = others[order[len(order) * 7 // 8].expand(len(series))]
