@@ -12,7 +12,7 @@ from itertools import product
 
 import pandas as pd
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import ConcatDataset, TensorDataset
 
 import xts_torch as xt
 from benchmarks.artefacts import ARTEFACTS, names, planted
@@ -30,6 +30,7 @@ CASES = {artefact: ([artefact], 1) for artefact in ARTEFACTS} | {
     "fixed spike in 60%": (["fixed spike"], 0.6),
 }
 RELIES, IGNORES = 0.8, 0.2
+MOVED = 0.3
 
 archive = cache(archive)
 
@@ -105,6 +106,32 @@ def in_one_class(setting, case, cure=True):
         yield row
 
 
+def at_a_second_site(setting, artefact, cure=True):
+    """Yield a row if the artefact, in all test series, moves the rate of some answer."""
+    network, truth = setting.clean, setting.truth
+    everywhere = torch.ones_like(truth, dtype=torch.bool)
+    new = planted(setting.test, everywhere, [artefact], 10 * setting.seed + 4)
+    before, after = (
+        answers(network, x).bincount(minlength=int(truth.max()) + 1) / len(x)
+        for x in (setting.test, new)
+    )
+    if (after - before).abs().max() < MOVED:
+        return
+    diagnosis = xt.diagnose(network, new, compared_with=setting.x, seed=setting.seed)
+    found = [finding.region for finding in diagnosis.findings]
+    row = {"case": artefact, "found": "; ".join(map(str, found))}
+    row["named"] = any(names(part, artefact, new.shape[-1]) for part in found[:1])
+    if cure:
+        train = TensorDataset(setting.x, setting.y)
+        donors = ConcatDataset([train, TensorDataset(new)])
+        label = f"site-{artefact}-{digest(str([part.settings for part in found]))}"
+        cured = setting.fit(xt.Shuffled(train, *found, donors=donors), label) if found else network
+        row["before"] = accuracy(network, new, truth)
+        row["after"] = accuracy(cured, new, truth)
+        row["clean"] = accuracy(network, setting.test, truth)
+    yield row
+
+
 def table_of(experiment, cases):
     rows = []
     for name, kind in product(SETS, ("fcn", "gru")):
@@ -143,10 +170,13 @@ def main():
     table = table_of(in_one_class, CASES)
     table.to_csv(REPORTS / "shortcuts.csv", index=False, float_format="%.3f")
     is_single = table["case"].isin(list(ARTEFACTS))
+    sites = table_of(at_a_second_site, ARTEFACTS)
+    sites.to_csv(REPORTS / "shortcuts_sites.csv", index=False, float_format="%.3f")
     fill(
         "shortcuts.md",
         artefacts=by_case(table[is_single], summary),
         harder=by_case(table[~is_single], lambda rows: {"named": count(rows)}),
+        sites=by_case(sites, lambda rows: {"named": count(rows), "won back": won_back(rows)}),
     )
 
 
