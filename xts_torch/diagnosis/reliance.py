@@ -63,8 +63,7 @@ def reliance(answered: Answered, given: Sequence[Part] | None, n_series: int) ->
             )
             return said + text.shuffled(answered, performance[part])
 
-        rest = titles[1 - account.question.target] if len(counts) == 2 else "any other"
-        side_titles = f"series with the answer {title}", f"series with the answer {rest}"
+        side_titles = f"series with the answer {title}", "series with another answer"
         findings, rows = account.findings(performance, sentences), account.rows(title, performance)
         return Told(account, findings, rows, side_titles)
 

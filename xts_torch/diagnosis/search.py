@@ -210,7 +210,7 @@ class Round:
             if not (is_located and self._loudest_fifth(band.part) > _STEADY):
                 found.append(band)
         most = max([to_beat, *(one.adds for one in found)])
-        if span and found[0].adds >= max(LEAST, most / 3):
+        if span and found[0].score >= LEAST / 2 and found[0].adds >= most / 3:
             found += self._two_stretches(span, is_enough=most >= self.held - _SEARCH_COST)
         return found
 

@@ -50,7 +50,8 @@ class SpanSearch:
             for end in (0, 1):
                 span = max(self._with_end_moved(span, end, step), key=self.score)
             is_hopeless = n_moves and self.score(span) < self.to_beat - _HOPELESS
-            if (step == 1 and span == before) or is_hopeless:
+            is_exact = step <= max(1, (span[1] - span[0]) // 16) and span == before
+            if is_exact or is_hopeless:
                 break
             step = (step + 1) // 2
         return span

@@ -53,22 +53,22 @@ def _named(part: Part, sides: Sides) -> str:
     return part.describe(sides.own.names) + (f": {contrast}." if contrast else ".")
 
 
-def _transfer(rates: Rates, what: str) -> str:
+def _transfer(rates: Rates, moving: str) -> str:
     if rates.control < _NOTICEABLE and rates.net.value >= 0:
-        return f"Moving {what} in gives this answer to {_interval(rates.net)} of other series."
+        return f"{moving} gives this answer to {_interval(rates.net)} of other series."
     return (
-        f"Moving {what} in gives this answer to {percent(rates.moved)} of other series, but the "
-        f"same swap among those series gives it to {percent(rates.control)}. The difference is "
-        f"{_interval(rates.net)}."
+        f"{moving} gives this answer to {percent(rates.moved)} of other series. As a control, "
+        f"moving it in from a series without this answer gives {percent(rates.control)}. The "
+        f"difference is {_interval(rates.net)}."
     )
 
 
-def _removal(rates: Rates, what: str) -> str:
+def _removal(rates: Rates) -> str:
     if rates.control < _NOTICEABLE and rates.net.value >= 0:
-        return f"Taking {what} out changes {percent(rates.net.value)} of these answers."
+        return f"Taking it out changes {percent(rates.net.value)} of these answers."
     return (
-        f"Taking {what} out changes {percent(rates.moved)} of these answers, against "
-        f"{percent(rates.control)} for a swap among such series."
+        f"Taking it out changes {percent(rates.moved)} of these answers, against "
+        f"{percent(rates.control)} if it is only swapped among such series."
     )
 
 
@@ -87,18 +87,18 @@ def reliance(
     """Say how far an answer rests on a part. A later finding comes `together` with the earlier."""
     share = effect.share
     if together is not None:
-        opening = f"The answer {title} also rests on {_named(part, sides)}"
-    elif share.low > 0:
+        both = _transfer(together.transfer, "Moving that in as well")
+        return f"The answer {title} also rests on {_named(part, sides)} {both}"
+    if share.low > 0:
         verb = "rests" if share.value >= _MOST else "partly rests"
         verb = verb if share.value >= LEAST else "slightly rests"
         opening = f"The answer {title} {verb} on {_named(part, sides)}"
     else:
         name = part.describe(sides.own.names)
         opening = f"Nothing here shows that the answer {title} rests on {name}."
-    sentences = [opening, _transfer(effect.transfer, "that"), _removal(effect.removal, "it")]
-    if together is not None:
-        sentences.append(_transfer(together.transfer, "all of these parts"))
-    return " ".join(sentences)
+    return " ".join(
+        [opening, _transfer(effect.transfer, "Moving that in"), _removal(effect.removal)]
+    )
 
 
 def shuffled(answered: Answered, after: float) -> str:

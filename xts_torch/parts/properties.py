@@ -146,22 +146,38 @@ class Noise(Property, kind="noise"):
 
     def _moved(self, own: Signal, other: Signal) -> Tensor:
         before, wanted = self._value(own), self._value(other)
-        n_steps = own.x.shape[-1]
-        bins = spectrum(own.centred())
-        is_noise = bins.abs() < 3 * before * math.sqrt(2 * n_steps)
-        excess = (1 - wanted / before).where(before > wanted, 0)
-        # The keys come from the host, so that every device draws the same noise.
-        keys = torch.randint(2**62, own.x.shape[:2], device="cpu").to(own.x.device)
-        lacking = (wanted.square() - before.square()).clamp(min=0).sqrt()
-        added = Stream(keys).normal(n_steps).to(own.x) * lacking
-        return own.x - from_spectrum(bins * (is_noise * excess)) + added
+        return _with_less_noise(own, before, wanted) + _lacking_noise(own.x, before, wanted)
 
     def shuffle(self, series: Series, others: Series) -> Series:
-        """Removing noise leaves a trace. So quiet series first get noise, and that trace too."""
-        strengths = self._value(self.of(others).signal())
-        order = (strengths / strengths.mean(0).clamp(min=1e-30)).sum((1, 2)).argsort()
-        noisy = others[order[len(order) * 7 // 8].expand(len(series))]
-        return self.move(self.move(series, noisy), others)
+        return _NoiseWithoutTrace(self.channels).move(series, others)
+
+    def hardly_varies(self, series: Series) -> bool:
+        values = self._value(self.of(series).signal())
+        return bool((values.std(0) <= 2 * _HARDLY * values.mean(0)).all())
+
+
+class _NoiseWithoutTrace(Noise):
+    """Removing noise leaves a trace. So quiet series first get noise, and then that trace too."""
+
+    def _moved(self, own: Signal, other: Signal) -> Tensor:
+        before, wanted = self._value(own), self._value(other)
+        strong = wanted.sort(0).values[len(wanted) * 7 // 8].maximum(wanted)
+        noisy = Signal(own.x + _lacking_noise(own.x, before, strong), own.real)
+        return _with_less_noise(noisy, before.maximum(strong), wanted)
+
+
+def _with_less_noise(signal: Signal, before: Tensor, wanted: Tensor) -> Tensor:
+    bins = spectrum(signal.centred())
+    is_noise = bins.abs() < 3 * before * math.sqrt(2 * signal.x.shape[-1])
+    excess = (1 - wanted / before).where(before > wanted, 0)
+    return signal.x - from_spectrum(bins * (is_noise * excess))
+
+
+def _lacking_noise(x: Tensor, before: Tensor, wanted: Tensor) -> Tensor:
+    # The keys come from the host, so that every device draws the same noise.
+    keys = torch.randint(2**62, x.shape[:2], device="cpu").to(x.device)
+    lacking = (wanted.square() - before.square()).clamp(min=0).sqrt()
+    return Stream(keys).normal(x.shape[-1]).to(x) * lacking
 
 
 class Gaps(Property, kind="gaps"):
