@@ -12,6 +12,7 @@ TOPICS = [
     "edits",
     "sets",
     "assessment",
+    "diagnosis",
     "wide",
     "trust",
     "counterfactuals",

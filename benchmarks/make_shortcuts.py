@@ -2,7 +2,8 @@
 
     python -m benchmarks.make_shortcuts
 
-It reads the data from the package aeon. Trained networks and finished cases are kept in runs/.
+It needs the packages aeon and wildboar, and for that scikit-learn 1.5. Trained networks and
+finished cases are kept in runs/.
 """
 
 import json
@@ -132,6 +133,22 @@ def at_a_second_site(setting, artefact, cure=True):
     yield row
 
 
+def with_wildboar(setting, artefact):
+    """Yield a row for an FCN of one channel that relies on the artefact."""
+    from benchmarks.importances import importances
+
+    if setting.kind == "fcn" and setting.x.shape[1] == 1:
+        network = setting.fit(setting.with_artefact(setting.x, setting.y, artefact, 0), artefact)
+        if setting.reliance(network, artefact) >= RELIES:
+            seen = setting.with_artefact(setting.test, setting.truth, artefact, 1)
+            yield {"case": artefact} | importances(network, seen, artefact)
+
+
+def largest_losses(rows):
+    losses = {name: f"{rows[name].mean():.2f}" for name in ("interval", "frequency", "amplitude")}
+    return losses | {"placed": count(rows.dropna(subset="placed"), "placed")}
+
+
 def table_of(experiment, cases):
     rows = []
     for name, kind in product(SETS, ("fcn", "gru")):
@@ -176,6 +193,7 @@ def main():
         "shortcuts.md",
         artefacts=by_case(table[is_single], summary),
         harder=by_case(table[~is_single], lambda rows: {"named": count(rows)}),
+        wildboar=by_case(table_of(with_wildboar, ARTEFACTS), largest_losses),
         sites=by_case(sites, lambda rows: {"named": count(rows), "won back": won_back(rows)}),
     )
 

@@ -5,10 +5,9 @@ from itertools import product
 import numpy as np
 import shap
 import torch
-from torch.utils.data import TensorDataset
 
 import xts_torch as xt
-from benchmarks.tasks import archive, counted, trained, wide
+from benchmarks.tasks import counted, trained, wide
 from xts_torch.metrics import average_precision_score
 
 N_SAMPLES, N_PASSES = 32, 400
@@ -29,19 +28,7 @@ def partition(network, x, baseline):
     return values[0, ..., 0]
 
 
-def one_channel(device):
-    for name in ("ItalyPowerDemand", "GunPoint", "ArrowHead", "OSULeaf"):
-        (train, y), (test, _) = archive(name)
-        n_classes = int(y.max()) + 1
-        network = trained("fcn", TensorDataset(train, y), n_classes, f"{name}-clean")
-        model, sizes = counted(network.to(device))
-        xt.diagnose(model, test, device=device)
-        work = f"`diagnose`, {name}, 1 x {test.shape[-1]}"
-        yield work, f"{sum(sizes) // n_classes:,} passes a class", "", ""
-
-
 def rows(device):
-    yield from one_channel(device)
     for shape, (task, heights) in product([(12, 1000), (64, 256)], TASKS.items()):
         train, test = wide(*shape, 1000, 0, heights), wide(*shape, 128, 1, heights)
         name = "{} x {}, {}".format(*shape, task)
@@ -49,8 +36,8 @@ def rows(device):
         yield from assessed(network, train, test, name, device)
 
         model, sizes = counted(network)
-        finding = xt.diagnose(model, test, device=device).findings[0]
-        yield f"`diagnose`, {name}", f"{sum(sizes) // 2:,} passes a class", "", f"{finding.region}"
+        found = {str(one.region) for one in xt.diagnose(model, test, device=device).findings}
+        yield f"`diagnose`, {name}", f"{sum(sizes):,} passes", "", " and ".join(sorted(found))
         model, sizes = counted(network)
         donors = xt.explain(model, test[0], donors=train, device=device).donors
         first, counts = sum(sizes), []
