@@ -8,7 +8,7 @@ from torch import nn
 
 import xts_torch as xt
 from tests.helpers import CARD, Recurrent, cnn, dataset, mid_training, same, scores_of, snapshot
-from xts_torch.predict.isolation import full_precision
+from xts_torch.predict.precision import full_precision
 
 X = dataset()["X"]
 
@@ -151,7 +151,7 @@ def test_cudnn_is_off_for_the_backward_pass_of_a_hidden_rnn():
 @pytest.mark.parametrize("precision", ["highest", "high", "medium"])
 def test_the_matmul_precision_comes_back(precision, monkeypatch):
     monkeypatch.setattr(
-        "xts_torch.predict.isolation.private_generators", lambda *_: torch.no_grad()
+        "xts_torch.predict.precision.private_generators", lambda *_: torch.no_grad()
     )
     torch.set_float32_matmul_precision(precision)
     try:

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 import xts_torch as xt
 from tests.helpers import CARD, FEW_STEPS, Masked, Recurrent, dataset, dicts, same, scores_of
 from xts_torch.attribution.registry import METHODS
-from xts_torch.predict.isolation import turn_off_tf32
+from xts_torch.predict.precision import turn_off_tf32
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 X = dataset(3)["X"]

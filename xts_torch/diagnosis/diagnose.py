@@ -18,11 +18,11 @@ from xts_torch.diagnosis.changes import changes
 from xts_torch.diagnosis.reliance import reliance
 from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.parts.base import Part, Swap, as_parts
-from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import prepared, spread_rows
+from xts_torch.predict.randomness import private_generators
 
 
 def diagnose(

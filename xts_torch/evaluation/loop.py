@@ -33,10 +33,11 @@ from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.evaluation.scorer import Scorer, join_shards, left_out_of, notes_of, warn_of_counts
 from xts_torch.predict.donors import DonorPool
-from xts_torch.predict.isolation import is_writable, private_generators
+from xts_torch.predict.isolation import is_writable
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import has_weights, prepared, spread_rows
+from xts_torch.predict.randomness import private_generators
 from xts_torch.results.attributions import Examples, StoredAttributions
 from xts_torch.results.record import Run, name_settings
 from xts_torch.results.results import Results

@@ -24,8 +24,9 @@ from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import KeptSamples, is_ours, read, read_collated
 from xts_torch.evaluation.loop import Processes
 from xts_torch.predict.donors import LARGEST_POOL
-from xts_torch.predict.isolation import isolated, private_generators
+from xts_torch.predict.isolation import isolated
 from xts_torch.predict.options import Options
+from xts_torch.predict.randomness import private_generators
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 
 _HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")

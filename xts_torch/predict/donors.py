@@ -17,9 +17,9 @@ from xts_torch.core.errors import located, warn
 from xts_torch.core.streams import Stream, digest
 from xts_torch.core.tensors import HOST, as_tensor
 from xts_torch.data.reading import is_ours, read, require_dataset, runs_of_one_shape
-from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.predictor import precision_for
 from xts_torch.predict.prepared import AtPositions, BatchModel, PreparedModel
+from xts_torch.predict.randomness import private_generators
 
 LARGEST_POOL = 1024
 _MOST_BLOCKS = 100  # of that size, to search for a second class; for any further one, a tenth

@@ -1,6 +1,5 @@
 """Run a user's modules and leave no trace: in modes, weights, gradients, hooks or attributes."""
 
-import random
 import sys
 import threading
 import warnings
@@ -10,7 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -20,31 +18,6 @@ from torch.overrides import TorchFunctionMode
 _TABLES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
 
 Weights = list[tuple[Tensor, Tensor]]
-
-
-def seed_generators(seed: int, device: torch.device) -> None:
-    """Seed Python's, NumPy's and torch's global generators; of the devices, only this one's."""
-    seed %= 2**32
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if device.type not in ("cpu", "meta"):
-        state = torch.Generator(device).manual_seed(seed).get_state()
-        torch.get_device_module(device).set_rng_state(state, device)
-
-
-@contextmanager
-def private_generators(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the global generators, and put them back as they were afterwards."""
-    with ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        undo.callback(torch.set_rng_state, torch.get_rng_state())
-        if device.type not in ("cpu", "meta"):
-            backend = torch.get_device_module(device)
-            undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
-        seed_generators(seed, device)
-        yield
 
 
 def is_writable(tensor: Tensor) -> bool:
@@ -279,41 +252,3 @@ def isolated(device: torch.device | None, copy_weights: bool = True) -> Iterator
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are")
         yield isolation
-
-
-@contextmanager
-def full_precision(device: torch.device, seed: int) -> Iterator[None]:
-    """Compute on `device` with private generators, and in full precision.
-
-    Half precision and TF32 keep 10 bits, which rounds distinct attributions into ties.
-    """
-    with ExitStack() as stack:
-        stack.enter_context(private_generators(seed, device))
-        if torch.amp.autocast_mode.is_autocast_available(device.type):
-            stack.enter_context(torch.autocast(device.type, enabled=False))
-        turn_off_tf32(stack)
-        yield
-
-
-def turn_off_tf32(undo: ExitStack) -> None:
-    """Switch TF32, and a CPU's bfloat16 products, off until `undo` closes."""
-    # Reading these two older flags fails once the user has chosen through `fp32_precision`.
-    with suppress(RuntimeError):
-        if torch.backends.cudnn.allow_tf32:
-            undo.callback(setattr, torch.backends.cudnn, "allow_tf32", True)
-            torch.backends.cudnn.allow_tf32 = False
-    with suppress(RuntimeError):
-        # Not through `matmul.allow_tf32`, which cannot tell "medium" from "high".
-        if (precision := torch.get_float32_matmul_precision()) != "highest":
-            undo.callback(torch.set_float32_matmul_precision, precision)
-            torch.set_float32_matmul_precision("highest")
-    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
-    backends: Any = (
-        torch.backends.cuda.matmul,
-        *(getattr(library, k, None) for library in (cudnn, mkldnn) for k in ("conv", "rnn")),
-        getattr(mkldnn, "matmul", None),
-    )
-    for backend in backends:
-        if (chosen := getattr(backend, "fp32_precision", None)) in ("tf32", "bf16"):
-            undo.callback(setattr, backend, "fp32_precision", chosen)
-            backend.fp32_precision = "ieee"

@@ -17,15 +17,10 @@ from xts_torch.core.schema import plain
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import names_of
-from xts_torch.predict.isolation import (
-    WriteWatcher,
-    full_precision,
-    is_writable,
-    isolated,
-    private_generators,
-)
+from xts_torch.predict.isolation import WriteWatcher, is_writable, isolated
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
+from xts_torch.predict.precision import full_precision
 from xts_torch.predict.predictor import (
     Model,
     Predictor,
@@ -36,6 +31,7 @@ from xts_torch.predict.predictor import (
     model_classes,
 )
 from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.randomness import private_generators
 
 N_ROWS = 4
 # Steps of a backward graph that only move or pick values.

@@ -26,8 +26,8 @@ from xts_torch.core.schema import Count, NonNegative, Positive, Schema, any_case
 from xts_torch.core.tensors import usable_device
 from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.lightning.modules import TimeSeriesClassifier
-from xts_torch.predict.isolation import private_generators
 from xts_torch.predict.predictor import Predictor, as_predictor
+from xts_torch.predict.randomness import private_generators
 from xts_torch.study.datasets import DatasetInfo, RecordedTask
 from xts_torch.study.networks import MODELS, parse_models
 from xts_torch.study.own_code import import_name
