@@ -10,7 +10,7 @@ from xts_torch.attribution.explainer import check_inner, inner_method
 from xts_torch.attribution.registry import AttributionInput, method
 from xts_torch.core.schema import Count
 from xts_torch.core.streams import Stream
-from xts_torch.predict.preparing import reinitialised
+from xts_torch.predict.untrained import reinitialised
 
 
 @method(reference=True, needs_model=False, baseline=False)

@@ -36,8 +36,9 @@ from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.isolation import is_writable
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.preparing import has_weights, prepared, spread_rows
+from xts_torch.predict.preparing import prepared, spread_rows
 from xts_torch.predict.randomness import private_generators
+from xts_torch.predict.untrained import has_weights
 from xts_torch.results.attributions import Examples, StoredAttributions
 from xts_torch.results.record import Run, name_settings
 from xts_torch.results.results import Results

@@ -25,7 +25,8 @@ from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.prepared import BatchModel, PreparedModel
-from xts_torch.predict.preparing import prepared, reinitialised
+from xts_torch.predict.preparing import prepared
+from xts_torch.predict.untrained import reinitialised
 
 Value = TypeVar("Value")
 ORDERS = ("morf", "lerf")  # the most, or the least, relevant first

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +11,10 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from xts_torch.core.batch import Batch
-from xts_torch.core.errors import muted
 from xts_torch.core.names import Names
 from xts_torch.core.schema import plain
-from xts_torch.core.streams import digest
-from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import names_of
-from xts_torch.predict.isolation import WriteWatcher, is_writable, isolated
+from xts_torch.predict.isolation import WriteWatcher, isolated
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.precision import full_precision
@@ -240,61 +237,3 @@ def _stand_in(first: Batch, options: Options) -> Predictor:
         lambda x: 0 * x[:, 0] if options.output == "per_step" else x.new_zeros(len(x), width),
         data_format="channels_first",
     )
-
-
-def has_weights(model: PreparedModel) -> bool:
-    """Tell whether the model has weights, and all of them can be drawn anew."""
-    whole = nn.ModuleList(model.parts)
-    # Quantised weights are packed away, where no reset reaches them.
-    packed = any(
-        hasattr(module, "_packed_params") or hasattr(module, "_all_weight_values")
-        for module in whole.modules()
-    )
-    return not packed and any(True for _ in whole.parameters())
-
-
-def _tensors(parts: list[nn.Module]) -> list[Tensor]:
-    whole = nn.ModuleList(parts)
-    return [tensor for tensor in (*whole.parameters(), *whole.buffers()) if is_writable(tensor)]
-
-
-def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
-    """Draw on the host, so that every device gets the same network."""
-    with isolated(HOST) as isolation, private_generators(digest(seed, "untrained"), HOST):
-        for part in parts:
-            isolation.adopt(part)
-        weights = [
-            t for t in _tensors(parts) if isinstance(t, nn.Parameter) and t.is_floating_point()
-        ]
-        sizes = [weight.float().square().mean().sqrt() for weight in weights]
-        for weight in weights:
-            weight.data.fill_(torch.nan)
-        # Children first, as a constructor does: attention resets its own output layer.
-        for module in reversed(list(nn.ModuleList(parts).modules())):
-            # `weight_norm` leaves a plain tensor where the reset expects its parameter.
-            vars(module).update(
-                {k: v.clone() for k, v in vars(module).items() if isinstance(v, Tensor)}
-            )
-            for name in ("reset_parameters", "_reset_parameters"):
-                getattr(module, name, lambda: None)()
-        for weight, size in zip(weights, sizes, strict=True):
-            if weight.isnan().any():  # no module claims it, so noise of its size has to do
-                weight.data.copy_(torch.randn(weight.shape, device=HOST) * size)
-        return [tensor.detach().clone() for tensor in _tensors(parts)]
-
-
-@contextmanager
-def reinitialised(model: PreparedModel, seed: int) -> Iterator[None]:
-    """Give the model new weights for the block: the same ones for a seed, and every one of them."""
-    if not has_weights(model):
-        raise ValueError(
-            "this needs a model with torch weights that are not quantised, since it draws them anew"
-        )
-    if seed not in model.fresh_weights:
-        model.fresh_weights[seed] = _fresh_values(model.parts, seed)
-    with model.isolation.undoing(), muted(), ExitStack() as undo:
-        undo.callback(setattr, model, "plans", model.plans)
-        model.plans = {}
-        for tensor, values in zip(_tensors(model.parts), model.fresh_weights[seed], strict=True):
-            tensor.data.copy_(values)
-        yield
