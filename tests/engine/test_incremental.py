@@ -29,8 +29,8 @@ from xts_torch.engine.edits import Orderings, Segments
 from xts_torch.engine.incremental import EditPlan
 from xts_torch.engine.table import Table, TablePlan
 from xts_torch.metrics import perturbation_curves
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.options import Options
-from xts_torch.predict.prepared import BatchModel
 from xts_torch.predict.preparing import prepared
 
 

@@ -20,7 +20,8 @@ from xts_torch.core.fills import RANDOM_FILLS, Fill, is_named
 from xts_torch.core.schema import name_of
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import as_tensor, send
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.prepared import PreparedModel
 
 Run = TypeVar("Run", bound=Callable[..., Tensor])
 Batching = Literal["rows", "pairs", "alone", "batch_dependent"]

@@ -21,7 +21,8 @@ from xts_torch.engine.incremental import Activations, EditPlan
 from xts_torch.engine.lowering import lower
 from xts_torch.engine.recording import UnsupportedError, record
 from xts_torch.engine.table import Table, TablePlan
-from xts_torch.predict.prepared import BatchModel, PreparedModel, sharing_passes
+from xts_torch.predict.batch_model import BatchModel, sharing_passes
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.randomness import private_generators
 
 _WORTH = 1.1  # a whole pass's cost over an edit's

@@ -24,10 +24,11 @@ from xts_torch.core.tensors import as_tensor
 from xts_torch.data.reading import is_ours, layout_of, read, underlying
 from xts_torch.plots.attributions import Traces, plot_traces
 from xts_torch.plots.canvas import render
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool, distances, stretched
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model, places_among, precision_for
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import prepared
 
 _N_NEAREST = 6

@@ -23,9 +23,10 @@ from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.explained import Explained, MetricContext, explained
 from xts_torch.metrics.maps import warn_empty_masks
 from xts_torch.metrics.registry import FILL_NEEDS, Metric
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.outputs import Logits, OutputKind
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.results.attributions import Examples, StoredAttributions
 from xts_torch.results.columns import ITEM_KEYS
 

@@ -21,10 +21,11 @@ from xts_torch.data.reading import GivenMasks, MaskLike
 from xts_torch.engine.edited_outputs import SetOutputs, outputs_under
 from xts_torch.engine.edits import Orderings, Segments
 from xts_torch.metrics.maps import Mean, averaged, require_keywords
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import prepared
 from xts_torch.predict.untrained import reinitialised
 

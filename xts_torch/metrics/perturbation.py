@@ -17,8 +17,8 @@ from xts_torch.core.schema import Count, Index, NonNegative, validated_by
 from xts_torch.core.tensors import TensorLike, to_steps
 from xts_torch.data.reading import MaskLike
 from xts_torch.metrics.explained import Explained, ModelOptions, target_scores, with_model
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.predictor import Model
-from xts_torch.predict.prepared import BatchModel
 
 Fraction = Annotated[NonNegative, Field(le=1)]
 Perturbation = Annotated[Fill, validated_by(parse_fill)]

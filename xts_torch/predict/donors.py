@@ -17,8 +17,9 @@ from xts_torch.core.errors import located, warn
 from xts_torch.core.streams import Stream, digest
 from xts_torch.core.tensors import HOST, as_tensor
 from xts_torch.data.reading import is_ours, read, require_dataset, runs_of_one_shape
+from xts_torch.predict.batch_model import AtPositions, BatchModel
 from xts_torch.predict.predictor import precision_for
-from xts_torch.predict.prepared import AtPositions, BatchModel, PreparedModel
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.randomness import private_generators
 
 LARGEST_POOL = 1024

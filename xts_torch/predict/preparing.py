@@ -14,6 +14,7 @@ from xts_torch.core.batch import Batch
 from xts_torch.core.names import Names
 from xts_torch.core.schema import plain
 from xts_torch.data.reading import names_of
+from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.isolation import WriteWatcher, isolated
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
@@ -27,7 +28,7 @@ from xts_torch.predict.predictor import (
     further_parameters,
     model_classes,
 )
-from xts_torch.predict.prepared import BatchModel, PreparedModel
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.randomness import private_generators
 
 N_ROWS = 4
