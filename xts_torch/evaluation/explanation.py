@@ -26,8 +26,9 @@ from xts_torch.plots.attributions import Traces, plot_traces
 from xts_torch.plots.canvas import render
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool, distances, stretched
+from xts_torch.predict.labels import places_among
 from xts_torch.predict.options import Options
-from xts_torch.predict.predictor import Model, places_among, precision_for
+from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import prepared
 

@@ -1,21 +1,18 @@
-"""A user's model: how to call it, and which class each of its columns is."""
+"""How to call a user's model."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from xts_torch.core.batch import Layout
 from xts_torch.core.errors import DefinitionError
-from xts_torch.core.names import Names
-from xts_torch.core.schema import parse, plain
+from xts_torch.core.schema import parse
 from xts_torch.core.tensors import as_float, as_tensor, send
-from xts_torch.data.cells import as_label, braces
 from xts_torch.data.reading import PRECISE
-from xts_torch.predict.outputs import Anomaly, OutputKind, output_kind
+from xts_torch.predict.outputs import OutputKind, output_kind
 
 
 class Estimator(Protocol):
@@ -222,77 +219,3 @@ def as_outputs(out: Any, x: Tensor, kind: OutputKind) -> Tensor:
         f"the model must return one tensor (N, classes) or (N,); for N = {len(x)} it returned "
         f"{got}. {cure}"
     )
-
-
-def places_among(labels: Sequence[Any], known: Sequence[Any]) -> list[int] | None:
-    """Return each label's position in `known`, in any letter case; None if one is not there."""
-    for spell in (str, lambda label: str(label).casefold()):
-        places = {spell(as_label(label)): k for k, label in enumerate(known)}
-        found = [places.get(spell(as_label(label)), -1) for label in labels]
-        if -1 not in found:
-            return found
-    return None
-
-
-def columns_of(classes: Sequence[Any], own: Sequence[Any]) -> list[int] | None:
-    """Return an estimator's columns in the order of the data's `classes`. `own` labels them."""
-    # One that was fitted on `y` has the positions as its labels.
-    if not (classes and own) or [plain(label) for label in own] == list(range(len(own))):
-        return None
-    if (places := places_among(classes, own)) is None:
-        raise ValueError(
-            f"the estimator's classes are {braces(own)}, and the data's are {braces(classes)}, "
-            "so its columns cannot be matched with them. Give both the same labels"
-        )
-    return list(dict.fromkeys([*places, *range(len(own))]))
-
-
-def by_anomaly(*candidates: Names) -> list[Any]:
-    """Return the normal class and the anomaly, from the first data that tells which is which."""
-    for names in candidates:
-        if len(names.classes) == len(set(names.ranks)) == 2:
-            return [names.classes[names.ranks.index(rank)] for rank in sorted(names.ranks)]
-    if set(candidates[0].classes) <= {0, 1}:
-        return [0, 1]
-    raise ValueError(
-        f"the labels {braces(candidates[0].classes)} do not tell which samples are anomalies. Give "
-        "the dataset two classes, as in classes=['normal', 'fault']"
-    )
-
-
-def model_classes(
-    names: Names, donors: Names, stated: Sequence[Any], kind: OutputKind, n_columns: int
-) -> list[Any]:
-    """Return the label of each of the model's columns, for data whose `y` holds positions.
-
-    Args:
-        stated: The estimator's classes, or else the user's `class_names`.
-    """
-    own = list(names.classes)
-    if isinstance(kind, Anomaly):
-        return by_anomaly(names, donors)
-    if not kind.has_classes:
-        return []
-    # A list that holds the data's own classes; or whole numbers that leave no doubt.
-    first = 0 if 0 in own else 1
-    numbers = range(first, first + n_columns) if 0 in own or n_columns in own else ()
-    for known in (stated, donors.classes, numbers):
-        if len(known) == n_columns and places_among(own, known) is not None:
-            return list(known)
-    if len(own) < n_columns:
-        raise ValueError(
-            f"the model has {n_columns} classes, and the data has only {braces(own)}. Pass the "
-            "training set as donors=, or give the dataset all of them as classes="
-        )
-    return own
-
-
-def label_table(names: Names, known: Sequence[Any]) -> Tensor:
-    """Return what each position in `y` stands for: a column among `known`, or else its number."""
-    values = places_among(names.classes, known) if known else names.classes
-    if values is None or any(isinstance(value, str) for value in values):
-        expected = f"the classes {braces(known)}" if known else "numbers as targets"
-        raise ValueError(
-            f"y: this model needs {expected}, and the labels are {braces(names.classes)}"
-        )
-    return torch.tensor(values, dtype=torch.int64 if known else torch.float64, device="cpu")

@@ -12,16 +12,10 @@ from xts_torch.core.batch import Batch, Layout, with_amplitudes
 from xts_torch.core.names import Names
 from xts_torch.core.tensors import TensorLike, as_tensor, require_finite, send, whole_numbers
 from xts_torch.predict.isolation import Isolation, calls
+from xts_torch.predict.labels import label_table
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.predictor import (
-    Predictor,
-    as_outputs,
-    call,
-    label_table,
-    unwrapped,
-    wanted_extras,
-)
+from xts_torch.predict.predictor import Predictor, as_outputs, call, unwrapped, wanted_extras
 
 
 def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:

@@ -16,6 +16,7 @@ from xts_torch.core.schema import plain
 from xts_torch.data.reading import names_of
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.isolation import WriteWatcher, isolated
+from xts_torch.predict.labels import columns_of, model_classes
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.precision import full_precision
@@ -23,10 +24,8 @@ from xts_torch.predict.predictor import (
     Model,
     Predictor,
     as_predictor,
-    columns_of,
     estimator_classes,
     further_parameters,
-    model_classes,
 )
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.randomness import private_generators
