@@ -14,9 +14,10 @@ from xts_torch.core.fills import Fill
 from xts_torch.core.schema import known_keys
 from xts_torch.core.tensors import TensorLike, as_float, as_tensor
 from xts_torch.predict.donors import DonorPool
-from xts_torch.predict.options import Domain, Options, Outputs, Sign, View
+from xts_torch.predict.options import Domain, Options, Sign
 from xts_torch.predict.predictor import Model, as_predictor
 from xts_torch.predict.preparing import Memory, prepared
+from xts_torch.predict.views import Outputs, View
 
 _SHARED_OPTIONS = ("sign", "baseline", "batch_size", "seed")
 

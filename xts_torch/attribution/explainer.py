@@ -28,9 +28,10 @@ from xts_torch.core.streams import Stream, digest
 from xts_torch.core.tensors import as_float, as_tensor, require_finite
 from xts_torch.data.reading import is_ours, read, require_dataset
 from xts_torch.predict.batch_model import BatchModel
-from xts_torch.predict.options import Options, Sign, View
+from xts_torch.predict.options import Options, Sign
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.randomness import private_generators, seed_generators
+from xts_torch.predict.views import View
 
 # Captum announces its hooks on every call; they are gone when the call ends.
 _CAPTUM_CHATTER = r"Setting (forward, )?backward hooks"

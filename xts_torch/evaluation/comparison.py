@@ -11,9 +11,10 @@ from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import read, require_dataset
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan, OptionalMethods
-from xts_torch.predict.options import Domain, Options, Outputs, Select, Sign, Target
+from xts_torch.predict.options import Domain, Options, Select, Sign, Target
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.randomness import private_generators
+from xts_torch.predict.views import Outputs
 from xts_torch.results.results import Results
 
 _DEFAULTS = {"references": True, "keep_attributions": True}

@@ -13,7 +13,8 @@ from xts_torch.core.errors import DefinitionError, located
 from xts_torch.core.fills import is_named
 from xts_torch.core.schema import Entries, EntryReader
 from xts_torch.metrics.registry import parse_metrics
-from xts_torch.predict.options import Options, View
+from xts_torch.predict.options import Options
+from xts_torch.predict.views import View
 from xts_torch.results.storage import as_json
 
 DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_donor")

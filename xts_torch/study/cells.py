@@ -20,10 +20,10 @@ from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.lightning.modules import SyntheticTSDataModule
 from xts_torch.plots.canvas import render
 from xts_torch.predict.labels import by_anomaly
-from xts_torch.predict.options import N_OUTPUTS
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.randomness import private_generators
+from xts_torch.predict.views import N_OUTPUTS
 from xts_torch.results.columns import RUN_KEYS, in_order, item_keys
 from xts_torch.results.record import Record, Run
 from xts_torch.results.report import of_maps

@@ -19,8 +19,8 @@ from xts_torch.core.yaml_reader import existing_file, read_yaml
 from xts_torch.data.layout import TableLayout
 from xts_torch.data.recorded import RecordedTSDataset
 from xts_torch.evaluation.loop import stratified
-from xts_torch.predict.options import View
 from xts_torch.predict.outputs import kind_for_labels
+from xts_torch.predict.views import View
 from xts_torch.synthetic.config import parse_definition, read_definition, read_definitions
 from xts_torch.synthetic.definition import Definition, Settings
 from xts_torch.synthetic.pool import paths_from
