@@ -5,6 +5,7 @@ kernels, rounding, memory or speed.
 """
 
 import contextlib
+import re
 
 import torch
 from lightning.pytorch.accelerators import Accelerator, AcceleratorRegistry
@@ -111,6 +112,7 @@ class OnDevice(torch.Tensor):
     def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         check_placement(func, args, kwargs)
+        check_determinism(func, args, kwargs)
         plain, options = tree_map_only(OnDevice, lambda t: t.held, (args, kwargs))
         leaves = options.get("device") is not None and options["device"].type != "sim"
         if leaves or func.overloadpacket in WAITS:
@@ -154,6 +156,27 @@ def check_placement(func, args, kwargs):
     for tensor in tree_leaves((args, kwargs)):
         if isinstance(tensor, torch.Tensor) and not isinstance(tensor, OnDevice) and tensor.ndim:
             raise RuntimeError(f"{func} mixes the simulated device with {tensor.device}")
+
+
+NONDETERMINISTIC = re.compile(
+    r"(avg_pool3d|_adaptive_avg_pool\dd|adaptive_max_pool2d|fractional_max_pool\dd|_ctc_loss|"
+    r"upsample_(linear|bilinear|bicubic|trilinear)\dd|reflection_pad\dd|grid_sampler_\dd)_backward|"
+    r"max_unpool|nll_loss2d_forward|put_?\.|histc|(nan)?median\.dim|kthvalue"
+)
+
+
+def check_determinism(func, args, kwargs):
+    """Refuse what the docstring of `torch.use_deterministic_algorithms` lists for CUDA."""
+    if not torch.are_deterministic_algorithms_enabled():
+        return
+    name = str(func).removeprefix("aten.")
+    if (
+        NONDETERMINISTIC.match(name)
+        or (name.startswith("cumsum") and (args[0].is_floating_point() or args[0].is_complex()))
+        or (name.startswith("bincount") and len(args) > 1 and args[1] is not None)
+        or (name.startswith("scatter_reduce") and args[4] == "prod")
+    ):
+        raise RuntimeError(f"{func} has no deterministic form on the simulated device")
 
 
 # torch expects these two of every accelerator, and the CPU has neither.

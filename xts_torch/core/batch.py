@@ -17,6 +17,7 @@ from xts_torch.core.tensors import (
     TensorLike,
     as_float,
     as_tensor,
+    cumulative,
     require_finite,
     send,
     whole_numbers,
@@ -56,7 +57,7 @@ def strongest_bins(series: Tensor) -> Tensor:
     energy = amplitudes(series).square()
     energy[..., 1 : (series.shape[-1] + 1) // 2] *= 2  # these stand for a negative frequency too
     falling, order = energy.flatten(1).sort(descending=True, stable=True)
-    needed = falling.cumsum(1) - falling < _ENERGY * falling.sum(1, keepdim=True)
+    needed = cumulative(falling, 1) - falling < _ENERGY * falling.sum(1, keepdim=True)
     return torch.empty_like(needed).scatter_(1, order, needed).view(energy.shape)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from xts_torch.core.errors import DefinitionError, choose
 from xts_torch.core.schema import Number, parse
 from xts_torch.core.streams import Stream
-from xts_torch.core.tensors import TensorLike, as_tensor, send
+from xts_torch.core.tensors import TensorLike, as_tensor, cumulative, send
 
 Fill = str | float | TensorLike | Callable[[Tensor], Tensor]
 
@@ -37,7 +37,7 @@ def _uniform(clean: _FillInput) -> Tensor:
 def _subsequence_mean(clean: _FillInput) -> Tensor:
     span = max(1, clean.n_steps // 10)
     mean = clean.x.mean(-1, keepdim=True)  # centring keeps the running sums small and exact
-    sums = (clean.x - mean).cumsum(-1)
+    sums = cumulative(clean.x - mean, -1)
     sums = sums - torch.nn.functional.pad(sums, (span, -span))
     counts = torch.arange(1, clean.n_steps + 1, device=clean.x.device).clamp(max=span)
     return sums / counts + mean

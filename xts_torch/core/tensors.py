@@ -69,6 +69,17 @@ def median(values: Tensor) -> Tensor:
     return values.sort().values[..., middle : middle + 1]
 
 
+def cumulative(values: Tensor, axis: int) -> Tensor:
+    """Do as `cumsum`, which CUDA refuses for real numbers under deterministic algorithms."""
+    if values.is_cpu or not torch.are_deterministic_algorithms_enabled():
+        return values.cumsum(axis)
+    sums, reach = values.movedim(axis, -1).clone(), 1
+    while reach < sums.shape[-1]:  # each round doubles the steps that a sum covers
+        sums = sums + torch.nn.functional.pad(sums, (reach, -reach))
+        reach *= 2
+    return sums.movedim(-1, axis)
+
+
 def to_steps(share: float, total: int) -> int:
     """Return floor(share total), taking 0.29 of 100 for the 29 that was meant."""
     return math.floor(round(share * total, 6))

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from xts_torch.core.tensors import send
+from xts_torch.core.tensors import cumulative, send
 from xts_torch.engine.graph import Graph, Layer, LayerInput, Steps, cost_of, windows_of, with_fills
 
 Write = Callable[[Layer, Tensor], object]
@@ -100,8 +100,8 @@ class Sum(Whole):
     @cached_property
     def _outside(self) -> tuple[Tensor, Tensor, Tensor]:
         """For each place of the window, the sum round it and the steps in it; and the totals."""
-        before = pad(self.values[:, : -self.width], (0, 0, 1, 0)).cumsum(1)
-        after = pad(self.values[:, self.width :], (0, 0, 0, 1)).flip(1).cumsum(1).flip(1)
+        before = cumulative(pad(self.values[:, : -self.width], (0, 0, 1, 0)), 1)
+        after = cumulative(pad(self.values[:, self.width :], (0, 0, 0, 1)).flip(1), 1).flip(1)
         windows = self.values.flatten(0, 1).unfold(0, self.width, 1).mT
         return before.add_(after).flatten(0, 1), windows, self.clean()
 

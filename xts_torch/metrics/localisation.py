@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 
 from xts_torch.core.errors import choose, warn
 from xts_torch.core.schema import any_case
-from xts_torch.core.tensors import TensorLike
+from xts_torch.core.tensors import TensorLike, cumulative
 from xts_torch.data.reading import MaskLike
 from xts_torch.metrics.maps import Maps, MaskOptions, Ranking, against_mask
 
@@ -28,7 +28,7 @@ def _group_precision(ranks: Ranking) -> Tensor:
 def _interpolated_area(maps: Maps, start_at_one: bool) -> Tensor:
     """Within a tie, false positives grow in step with true ones (Davis and Goadrich, 2006)."""
     ranks = maps.ranking
-    found = ranks.hits.cumsum(1)
+    found = cumulative(ranks.hits, 1)
     points_per_hit = (ranks.size / ranks.masked.clamp(min=1)).gather(1, ranks.group)
     into_group = found - ranks.masked_before.gather(1, ranks.group)
     retrieved = ranks.size_before.gather(1, ranks.group).addcmul_(into_group, points_per_hit)

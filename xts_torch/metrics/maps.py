@@ -18,6 +18,7 @@ from xts_torch.core.tensors import (
     as_float,
     as_mask,
     as_tensor,
+    cumulative,
     require_finite,
     resolve_indices,
     send,
@@ -61,7 +62,8 @@ class Ranking:
         group.cumsum_(1)
         size = torch.zeros_like(hits).scatter_add_(1, group, hits.new_ones(()).expand_as(hits))
         masked = torch.zeros_like(hits).scatter_add_(1, group, hits)
-        size_before, masked_before = size.cumsum(1).sub_(size), masked.cumsum(1).sub_(masked)
+        size_before = cumulative(size, 1).sub_(size)
+        masked_before = cumulative(masked, 1).sub_(masked)
         return cls(ordered, packable, hits, group, size, size_before, masked, masked_before)
 
     def scores(self) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.core.errors import DefinitionError
+from xts_torch.core.tensors import cumulative
 from xts_torch.synthetic.distributions import (
     Memory,
     PositiveValue,
@@ -200,7 +201,7 @@ def uniform(window: Window, low: Value = 0.0, high: Value = 1.0) -> Tensor:
 @register_component
 def random_walk(window: Window, step_size: Spread = 0.1) -> Tensor:
     """The running sum of draws from N(0, step_size^2), the first step included."""
-    return window.normal().cumsum(-1).mul_(step_size)
+    return cumulative(window.normal(), -1).mul_(step_size)
 
 
 @register_component
@@ -231,7 +232,7 @@ def pseudo_periodic(
         frequency_std: The deviation of the frequency, as a share of its mean.
         amplitude_std: The deviation of the height, in the series' units.
     """
-    drift = window.normal().cumsum(-1) * (frequency_std / period)
+    drift = cumulative(window.normal(), -1) * (frequency_std / period)
     height = window.normal() * amplitude_std + amplitude
     return height * sine(turns(window, window.t + 1, period) + drift)
 
@@ -254,7 +255,7 @@ def _step_in_beat(window: Window, period: Tensor, variability: float | Tensor) -
     # A beat lasts one step or more, so L of them always fill the window.
     jitter = (2 * window.uniform() - 1) * variability
     lengths = (period * (1 + jitter)).floor().clamp(min=1)
-    ends = lengths.cumsum(-1)
+    ends = cumulative(lengths, -1)
     t = window.t.expand_as(ends).contiguous()
     beat = torch.searchsorted(ends, t, right=True)
     length = lengths.gather(-1, beat)
