@@ -131,7 +131,32 @@ class Inception(nn.Module):
         return run(self.finish, torch.cat(branches, 1))
 
 
-class PooledClassifier(nn.Module):
+class TakesLength(nn.Module):
+    """A network that can be told each series' length, and that remembers whether training did.
+
+    One that was not told has learned from the padding, so our calls do not tell it either.
+    """
+
+    trained_without_length = False
+
+    @torch.jit.unused
+    def _note_training(self, length: Tensor | None) -> None:
+        if self.training and torch.is_grad_enabled():
+            self.trained_without_length = length is None
+
+    # It is kept beside the weights, where a strict load into any version lets it pass.
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if own := getattr(destination, "_metadata", {}).get(prefix[:-1]):
+            own["trained_without_length"] = self.trained_without_length
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+        stored = metadata.get("trained_without_length", self.trained_without_length)
+        self.trained_without_length = stored
+
+
+class PooledClassifier(TakesLength):
     """Feature maps, their mean over time, and a linear head."""
 
     def __init__(self, layers: list[nn.Module], n_features: int, n_classes: int) -> None:
@@ -141,6 +166,8 @@ class PooledClassifier(nn.Module):
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
         """Return logits for series `(N, C, T)`. The padding after each `length` is ignored."""
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            self._note_training(length)
         if isinstance(length, Tensor):
             if not torch.jit.is_scripting():  # type: ignore[attr-defined]
                 return self._without_padding(x, length)
@@ -239,7 +266,7 @@ class InceptionTime(PooledClassifier):
         super().__init__(blocks, width, n_classes)
 
 
-class GRU(nn.Module):
+class GRU(TakesLength):
     """A gated recurrent network (Cho et al., 2014), with a linear head on its mean state.
 
     Args:
@@ -266,6 +293,8 @@ class GRU(nn.Module):
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
         """Return logits for series `(N, C, T)`. The padding after each `length` is ignored."""
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            self._note_training(length)
         valid = None if length is None else steps_within(length, x)
         states = self.gru((x if valid is None else x.where(valid, 0)).mT)[0]
         if self.readout == "last":
@@ -277,7 +306,7 @@ class GRU(nn.Module):
         return logits.mT if self.readout == "per_step" else logits
 
 
-class Transformer(nn.Module):
+class Transformer(TakesLength):
     """TimeX's predictor (Queen et al., 2023), by default as it is for FreqShapes.
 
     The channels and a position code of 16 values go straight into post-norm encoder layers with one
@@ -307,6 +336,8 @@ class Transformer(nn.Module):
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
         """Return logits for series `(N, C, T)`. The padding after each `length` is ignored."""
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            self._note_training(length)
         valid = None if length is None else steps_within(length, x)
         n_steps = x.new_full((1, 1, 1), x.shape[-1]) if valid is None else valid.sum(-1, True).to(x)
         scales = n_steps ** (torch.arange(_N_SCALES, device=x.device) / (_N_SCALES - 1))
