@@ -128,12 +128,16 @@ class Recurrent(nn.Module):
         return self.head(self.lstm(x.mT)[0].mean(1))
 
 
+class Log(list):
+    """What a pass adds to a plain list in a model is undone afterwards."""
+
+
 class Watched(nn.Module):
     """Notes the number of rows in each forward pass."""
 
     def __init__(self, model):
         super().__init__()
-        self.model, self.rows = model, []
+        self.model, self.rows = model, Log()
 
     def forward(self, x):
         self.rows.append(len(x))

@@ -191,9 +191,7 @@ def test_on_a_model_that_reads_only_the_mask_occlusion_is_perfect_and_random_is_
 def test_the_built_in_networks_suit_the_hooked_methods(network):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        # Captum's DeepLift is not exact for InceptionTime's overlapping max-pooling.
-        exact = [] if network is xt.models.InceptionTime else ["deep_lift"]
-        for method in (*exact, "guided_backprop", "grad_cam"):
+        for method in ("deep_lift", "guided_backprop", "grad_cam"):
             assert (
                 xt.CaptumAdapter(network(2, 2, n_filters=4), method)
                 .attribute(torch.randn(2, 2, 16))
@@ -218,22 +216,17 @@ def test_permutation_refuses_a_lone_sample():
         adapter(cnn(), "feature_permutation").attribute(torch.randn(1, 1, 8))
 
 
-def test_integrated_gradients_that_do_not_add_up_are_refused():
-    linear, x = torch.nn.Linear(16, 1), torch.randn(6, 1, 16) + 5
-
-    def centred(x, detach):
-        level = x.mean(-1).detach() if detach else x.mean(-1)
-        return linear(x[:, 0] - level) + level
-
-    def explain(detach):
-        model = xt.Predictor(lambda x: centred(x, detach), output="regression")
-        return xt.CaptumAdapter(model, "integrated_gradients").attribute(x)
-
+def test_integrated_gradients_that_add_up_for_no_sample_are_refused():
+    adapter = xt.CaptumAdapter(lambda x: x[:, 0, 0] + 50 * (x[:, 0, 1] > 1), "integrated_gradients")
     with pytest.raises(ValueError, match="do not add up"):
-        explain(detach=True)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        explain(detach=False)
+        adapter.attribute(torch.randn(6, 1, 16) + 5)
+
+
+def test_augmented_occlusion_fills_from_the_donors_and_never_from_the_series_itself():
+    x, donors = torch.randn(2, 1, 4), torch.full((3, 1, 4), 7.0)
+    for pool, fill in ((donors, 7), (None, x.flip(0))):
+        found = xt.CaptumAdapter(lambda x: x.sum((1, 2)), "augmented_occlusion", donors=pool)
+        close(found.attribute(x, 1), x - fill)
 
 
 def test_integrated_gradients_find_a_very_steep_rise():

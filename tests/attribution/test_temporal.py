@@ -198,8 +198,6 @@ def test_augmented_occlusion(model):
     pairs = [(one, 0.5) for one in reference]
     mean = ours(model, "augmented_occlusion", reference=pairs, n_samples=300, **options)
     assert (mean - sum(expected) / 2).abs().max() < 0.1 * (expected[0] - expected[1]).abs().max()
-    with pytest.raises(xt.DefinitionError, match="reference: expected series to fill from"):
-        ours(model, "augmented_occlusion")
 
 
 @pytest.mark.slow

@@ -555,3 +555,16 @@ def test_sampling_methods_read_few_whole_series(method, options):
         ),
         mean_over_time(trunk()),
     )
+
+
+@pytest.mark.parametrize("method", ["shapley_typical", "occlusion", "halving"])
+def test_a_model_may_make_a_tensor_of_the_batch_size(method):
+    def model(x):
+        return torch.stack([torch.zeros(len(x)), 5 * x[:, 1, 20:30].mean(1)], 1)
+
+    data = xt.RecordedTSDataset(torch.randn(20, 3, 60), None)
+    fast, whole = (
+        xt.compare(xt.Predictor(model, incremental=flag), data, method, "faithfulness", n_samples=4)
+        for flag in (True, False)
+    )
+    assert fast.scores["value"].tolist() == pytest.approx(whole.scores["value"].tolist(), abs=1e-5)

@@ -104,7 +104,8 @@ def test_channels_last_gives_the_same_transposed():
 def test_any_method_of_assess_and_a_pool_that_is_run_once():
     model, pool = Watched(stretch), torch.randn(200, 3, 100)
     e = explain(model, POOL[0], donors=pool, method="occlusion_typical")
-    first, model.rows = sum(model.rows), []
+    first = sum(model.rows)
+    model.rows.clear()
     again = explain(model, POOL[0], donors=e.donors, method="occlusion_typical")
     assert sum(model.rows) < first - 150
     assert again.counterfactual.equal(e.counterfactual)

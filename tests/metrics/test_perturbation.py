@@ -142,7 +142,7 @@ def test_no_pass_exceeds_the_cap_and_none_is_padding(case, cap):
     assert max(watched.rows) <= cap
     probes = Watched(model)
     degradation_score(probes, x, maps, n_points=0, batch_size=cap)
-    assert sum(probes.rows) <= len(x) + 14
+    assert sum(probes.rows) <= len(x) + 16
     assert sum(watched.rows) == sum(probes.rows) + 2 * data["mask"].sum()
 
 

@@ -51,7 +51,7 @@ def test_a_models_own_eval_is_called_and_undone():
     got = scores_of(model, dataset())
     assert torch.equal(model[1].weight, weight)
     assert (model[1].notes, model[1].training, model[2].training) == (
-        {"merged": False},
+        {},
         True,
         False,
     )

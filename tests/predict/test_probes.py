@@ -59,6 +59,10 @@ def test_a_model_that_mixes_rows_gets_each_series_alone(make, call):
         lambda: behind(cnn(1, 1), lambda z: z.sigmoid()[:, 0]),
         lambda: cnn(1, 3).append(nn.Sigmoid()),
         lambda: behind(cnn(1, 1), lambda z: 1 / (1 + (-z).exp())),
+        lambda: behind(cnn(1, 3), lambda z: z.sigmoid().mean(1)),
+        lambda: behind(cnn(1, 2), lambda z: z.sigmoid() @ torch.tensor([0.3, 0.7])),
+        lambda: behind(cnn(1, 1), lambda z: (1 + z.tanh()) / 2),
+        lambda: behind(cnn(1, 1), lambda z: 0.05 + 0.9 * z.sigmoid()),
     ],
 )
 def test_probabilities_are_read_as_such(make, call):
@@ -67,9 +71,40 @@ def test_probabilities_are_read_as_such(make, call):
 
 
 def test_logits_that_lie_between_0_and_1_by_chance_stay_logits():
-    for squash in (lambda z: 0.5 + z / 100, lambda z: 0.3 + z.tanh() / 10):
-        results = xt.compare(behind(cnn(1, 1), squash), dataset(), "saliency", "rma")
-        assert results.settings["output"] == "logits"
+    bounded = xt.models.GRU(1, 1, n_hidden=2)
+    nn.init.constant_(bounded.head.weight, 0.1)
+    nn.init.constant_(bounded.head.bias, 0.5)
+    for model in (behind(cnn(1, 1), lambda z: 0.5 + z / 100), bounded):
+        assert xt.compare(model, dataset(), "saliency", "rma").settings["output"] == "logits"
+
+
+def test_probabilities_in_an_array_are_read_as_such():
+    model = behind(cnn(1, 1), lambda z: z.sigmoid().detach().numpy())
+    assert xt.compare(model, dataset(), "occlusion", "rma").settings["output"] == "probabilities"
+
+
+def test_outputs_that_leave_a_doubt_need_their_kind():
+    model = behind(cnn(), lambda z: 0.3 + z.tanh() / 10)
+    with pytest.raises(ValueError, match="output='probabilities' or output='logits'"):
+        scores_of(model, dataset())
+    for kind in ("logits", "probabilities"):
+        assert (
+            xt.compare(model, dataset(), "saliency", "rma", output=kind).settings["output"] == kind
+        )
+
+
+def test_whole_numbers_are_class_labels():
+    def label(x):
+        return (x[:, 0, 0] > -0.3).long() + (x[:, 0, 0] > 0.3).long()
+
+    with pytest.raises(ValueError, match="class labels"):
+        scores_of(label, dataset(), "occlusion")
+    binary = TensorDataset(X, X[:, 0, 0] > 0)
+    results = xt.compare(lambda x: x[:, 0, 0] > 0, binary, "random", "sparseness")
+    assert (results.settings["output"], results.performance()["accuracy"].item()) == (
+        "probabilities",
+        1,
+    )
 
 
 def test_a_warning_is_raised_once_at_the_users_line_and_is_kept():
@@ -155,7 +190,8 @@ def test_a_model_that_keeps_its_state_starts_each_pass_afresh():
 
 def test_batch_dependence_is_found_in_data_that_is_sorted_by_class():
     x = torch.tensor([1.0] * 5 + [3.0] * 5).view(10, 1, 1).expand(10, 1, 8)
-    maps = xt.CaptumAdapter(lambda x: x[:, 0, :2] * x.amax().detach(), "saliency").attribute(x, 0)
+    model = xt.Predictor(lambda x: x[:, 0, :2] * x.amax().detach(), check_gradient=False)
+    maps = xt.CaptumAdapter(model, "saliency").attribute(x, 0)
     same(maps[:, 0, 0], x[:, 0, 0])
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from xts_torch.attribution.explainer import Explainer, warn_constant
 from xts_torch.attribution.registry import AttributionInput, Method
 from xts_torch.core.batch import Batch, Layout, require_match
-from xts_torch.core.errors import DefinitionError, NonFiniteError, collect_warnings, warn
+from xts_torch.core.errors import DefinitionError, NotApplicableError, collect_warnings, warn
 from xts_torch.core.fills import Fill
 from xts_torch.core.schema import known_keys
 from xts_torch.core.tensors import TensorLike, as_float, as_tensor
@@ -140,16 +140,20 @@ class CaptumAdapter:
             return torch.empty_like(like)
         samples = Batch.given(given, self._options.data_format, "x", sample_ids, lengths)
         options = dataclasses.replace(self._options, outputs=outputs, domain=domain)
-        explainer = self._explainer.fitted(samples, options.view)
+        pool = given if options.donors is None else options.donors
+        explainer = self._explainer.fitted(samples, options.view, pool)
         with collect_warnings(), prepared(self.model, samples, options, self._memory) as model:
             batch = model.ask(samples, target, predict=bool(fills := explainer.pool_fills))
             if fills:
                 batch = DonorPool(model, samples, samples).attach(batch, "typical" in fills)
             maps = explainer.explain(model, batch)
-            try:
-                explainer.require_finite(maps, explainer.name, model, batch)
-            except NonFiniteError as error:
-                warn("undefined", str(error))
+            if (unserved := explainer.unserved(maps, batch)).any():
+                error = explainer.why_unserved(
+                    explainer.name, model, batch[unserved.nonzero()[:, 0]]
+                )
+                if unserved.all() and isinstance(error, NotApplicableError):
+                    raise error
+                warn("undefined", f"{int(unserved.sum())} of {len(batch)} maps hold NaN: {error}")
             warn_constant(explainer.name, explainer.count_constant(maps, batch, model), len(batch))
         maps = explainer.as_returned(maps, batch, model)
         maps = samples.layout.from_standard(maps).to(like.device).to(like.dtype)

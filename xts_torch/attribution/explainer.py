@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from xts_torch.attribution.registry import METHODS, AttributionInput, Method, as_method
-from xts_torch.core.batch import Batch, Layout, amplitudes
+from xts_torch.core.batch import Batch, amplitudes
 from xts_torch.core.errors import (
     DefinitionError,
     NonFiniteError,
@@ -26,8 +26,9 @@ from xts_torch.core.fills import FROM_POOL, Fill, is_named, parse_fill
 from xts_torch.core.schema import Count, EntryReader, Integer, name_of, parse, parse_options
 from xts_torch.core.streams import Stream, digest
 from xts_torch.core.tensors import as_float, as_tensor, require_finite
-from xts_torch.data.reading import is_ours, read, require_dataset
+from xts_torch.data.reading import is_ours, read, require_dataset, runs_of_one_shape
 from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.gradient_check import checked_gradient
 from xts_torch.predict.options import Options, Sign
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.randomness import private_generators, seed_generators
@@ -101,15 +102,20 @@ class Explainer:
             found |= parse_inner(of).pool_fills
         return found
 
-    def fitted(self, like: Batch, view: View) -> "Explainer":
-        """Convert options from the data's layout to `(N, C, T)`, and check that they fit."""
-        options, layout, (_, n_channels, n_steps) = dict(self.options), like.layout, like.x.shape
+    def fitted(self, like: Batch, view: View, pool: Any = None) -> "Explainer":
+        """Convert options from the data's layout to `(N, C, T)`, and check that they fit.
+
+        Args:
+            pool: The series from which donors come. They are also the default `reference`.
+        """
+        options, layout = dict(self.options), like.layout
+        _, n_channels, n_steps = like.x.shape
         if self.method.is_users:  # its options stay in the user's layout
             return dataclasses.replace(self, fill=layout.standard_fill(self.fill))
         for name, value in self.options.items():
-            if name == "reference" and value is not None:
+            if name == "reference" and (given := pool if value is None else value) is not None:
                 with located(name):
-                    series = _reference(value, layout)
+                    series = _reference(given, like)
                 options[name] = amplitudes(series) if view.in_frequency else series
             elif isinstance(value, Tensor):
                 options[name] = layout.to_standard(value)
@@ -126,7 +132,7 @@ class Explainer:
         baseline = batch.fill(self.fill, self.seed, "baseline").clone()
         series = (batch.x if x is None else x).clone(memory_format=torch.contiguous_format)
         assert batch.target is not None
-        rows = self.batch_size or model.rows
+        rows = min(self.batch_size or model.rows, model.notes.most_rows)
         outputs = BatchModel(model, batch.filled_by(self.fill, "baseline"))
         return AttributionInput(
             outputs, series, batch.target.clone(), baseline, self.fill, rows, self.seed
@@ -139,11 +145,12 @@ class Explainer:
 
         Another `draw` gives a random method other noise, at the same baseline.
         """
-        if self.method.gradients and not model.differentiable:
-            raise NotApplicableError(
-                f"{self.name} needs gradients, and this model answers with arrays, as "
-                "an estimator does. Use a method that only runs it forwards, such as occlusion"
-            )
+        if self.method.gradients and (refusal := checked_gradient(model).refusal):
+            raise NotApplicableError(f"{self.name} needs gradients, and {refusal}")
+        rows = model.widened(self.batch_size or model.rows)
+        return model.within_memory(lambda: self._explain(model, batch, x, draw), rows)
+
+    def _explain(self, model: PreparedModel, batch: Batch, x: Tensor | None, draw: int) -> Tensor:
         if self.method.in_time and batch.signal is not None:
             raise NotApplicableError(
                 f"{self.name} needs the time axis of a layer, so it cannot explain frequencies"
@@ -151,7 +158,7 @@ class Explainer:
         with ExitStack() as stack, warnings.catch_warnings():
             if self.method.gradients or self.method.is_users:
                 stack.enter_context(self._gradients(model))
-            if self._draws(model):
+            if self._draws:
                 stack.enter_context(private_generators(self.seed, model.device))
             warnings.filterwarnings("ignore", _CAPTUM_CHATTER)
             parts = batch.per_donor() if "donor" in self.pool_fills else [batch]
@@ -180,13 +187,19 @@ class Explainer:
             return torch.stack([self._run(_without_padding(p)) for p in parts], 1).flatten(0, 1)
         return inputs.outputs.batch.per_length(lambda *group: self._run(inputs.select(*group)))
 
-    def require_finite(self, maps: Tensor, label: str, model: PreparedModel, batch: Batch) -> None:
-        """Raise if `maps` hold NaN or infinity, and name the baseline if it may be the cause."""
-        try:
-            batch.require_finite(maps, f"the attributions of {label}")
-        except NonFiniteError as error:
-            cause = self.inputs(model, batch).undefined_baseline()
-            raise NonFiniteError(f"{error}; {cause}" if cause else str(error)) from None
+    def unserved(self, maps: Tensor, batch: Batch) -> Tensor:
+        """Tell which rows' maps hold NaN or infinity."""
+        return ~batch.padded(maps, 0).isfinite().flatten(1).all(1)
+
+    def why_unserved(self, label: str, model: PreparedModel, batch: Batch) -> ValueError:
+        """Return the error for rows whose maps hold NaN or infinity."""
+        inputs = self.inputs(model, batch)
+        cause = inputs.undefined_baseline() if self.method.baseline else ""
+        if self.method.why_nan:
+            with self._gradients(model):
+                return NotApplicableError(cause or self.method.why_nan(inputs))
+        problem = f"the attributions of {label}: NaN or infinity in sample {int(batch.ids[0])}"
+        return NonFiniteError(f"{problem}; {cause}" if cause else problem)
 
     def as_returned(self, maps: Tensor, batch: Batch, model: PreparedModel) -> Tensor:
         """Set the maps of steps in the padding to 0, and those that lack their donors to NaN."""
@@ -205,9 +218,10 @@ class Explainer:
             constant &= batch.has_donor
         return int((constant & model.is_defined(batch)).sum())
 
-    def _draws(self, model: PreparedModel) -> bool:
-        """Tell whether the global generators may be used. Seeding them takes as long as a pass."""
-        users_code = self.method.is_users or callable(self.fill) or model.keeps_state
+    @property
+    def _draws(self) -> bool:
+        """Whether the global generators may be used. Seeding them takes as long as a pass."""
+        users_code = self.method.is_users or callable(self.fill)
         return users_code or self.method.batching in ("alone", "batch_dependent")
 
     @contextmanager
@@ -236,9 +250,9 @@ class Explainer:
             # Neighbours in sorted data are too alike to swap points with.
             order = Stream.for_rows(inputs.ids, inputs.seed).fork("mixing").bits(1)[:, 0].argsort()
         for part in (inputs if order is None else inputs.select(order)).split(size):
-            if self._draws(inputs.model):
+            if self._draws:
                 seed_generators(digest(inputs.seed, int(part.ids[0])), part.x.device)
-            with inputs.model.isolation.undoing() if method.is_users else nullcontext():
+            with inputs.model.called_directly() if method.is_users else nullcontext():
                 maps.append(method.run(part, **self.options).detach().to(part.x))
         joined = torch.cat(maps) if order is None else torch.cat(maps)[order.argsort()]
         return inputs.outputs.batch.padded(joined, 0)
@@ -280,8 +294,9 @@ def _without_padding(inputs: AttributionInput) -> AttributionInput:
     )
 
 
-def _reference(given: Any, layout: Layout) -> Tensor:
+def _reference(given: Any, like: Batch) -> Tensor:
     """Return series `(B, C, T)`; of a dataset, at most 1000 that are spread evenly through it."""
+    layout = like.layout
     if hasattr(given, "shape"):
         series = layout.to_standard(as_float(as_tensor(given)))
         require_finite(series, "reference")
@@ -289,8 +304,10 @@ def _reference(given: Any, layout: Layout) -> Tensor:
     if isinstance(given, str) or not hasattr(given, "__len__"):
         raise DefinitionError(f"expected a tensor or a dataset, got {type(given).__name__}")
     require_dataset(given)
-    n, data_format = min(len(given), 1000), None if is_ours(given) else layout.data_format
-    batch = read(given, [k * len(given) // n for k in range(n)], data_format, wanted=())
+    n = min(len(given), 1000)
+    data_format = None if is_ours(given) else layout.data_format
+    rows = max(runs_of_one_shape(given, [k * len(given) // n for k in range(n)]), key=len)
+    batch = read(given, rows, data_format, wanted=()).with_channels_of(like.names, "reference")
     return batch.continued(batch.x, batch.x.shape[-1])
 
 

@@ -65,7 +65,17 @@ def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> N
     require_memory(16 * n * n if gauss else 128 * n, HOST, f"n_steps={n:,}", cure)
 
 
-@method(captum.attr.IntegratedGradients, check=_check_steps, gradients=True)
+def _why_incomplete(inputs: AttributionInput) -> str:
+    return (
+        "integrated gradients do not add up to the change in the output, however fine the steps. "
+        "The output may jump between the baseline and the series. Try another baseline, or use "
+        "occlusion"
+    )
+
+
+@method(
+    captum.attr.IntegratedGradients, check=_check_steps, gradients=True, why_nan=_why_incomplete
+)
 def integrated_gradients(
     inputs: AttributionInput,
     *,
@@ -76,16 +86,16 @@ def integrated_gradients(
     """The gradient, integrated from the baseline to the input.
 
     By default that takes 50 steps, and more for a sample whose map does not yet add up to the
-    change in the output.
+    change in the output. If it never does, that sample's map is NaN.
     """
     with torch.no_grad():
         ends = inputs.outputs.in_passes(torch.cat([inputs.x, inputs.baseline]), inputs.rows)
-    if not ends.isfinite().all():  # the path may step round it, and still be wrong
-        raise NotApplicableError(inputs.undefined_baseline())
     after, before = ends.gather(1, inputs.target.repeat(2)[:, None]).view(2, -1)
     difference = inputs.x - inputs.baseline
     change: Tensor = after - before
     total = _integral(inputs, rule, n_steps or _N_STEPS)
+    # The path may step round a baseline at which the model is undefined, and still be wrong.
+    total = total.where(change.isfinite().view(-1, 1, 1), torch.nan)
 
     def misses(rows: slice, share: float) -> Tensor:
         maps = total[rows] * difference[rows]
@@ -95,8 +105,9 @@ def integrated_gradients(
         excess: Tensor = missing - share * change[rows].abs() - slack
         return excess
 
-    unfinished = [] if n_steps else (misses(slice(None), _CLOSE) > 0).nonzero()[:, 0].tolist()
-    if n_steps and misses(slice(None), _FAR).sum() > 0:
+    must_add_up = not n_steps and inputs.model.predictor.check_gradient
+    unfinished = (misses(slice(None), _CLOSE) > 0).nonzero()[:, 0].tolist() if must_add_up else []
+    if n_steps and misses(slice(None), _FAR).nansum() > 0:
         warn(
             "incomplete",
             f"the n_steps={n_steps} that you chose miss the change in the output by over a "
@@ -109,15 +120,11 @@ def integrated_gradients(
             if misses(row, _CLOSE) <= 0:
                 break
         if misses(row, _FAR) > 0:
-            raise NotApplicableError(
-                "integrated gradients do not add up to the change in the output, however fine the "
-                "steps. The model may jump, or hide a path from the "
-                "gradient as a detached mean does. Try another baseline, or use occlusion"
-            )
+            total[row] = torch.nan
     return total * difference if multiply_by_inputs else total
 
 
-@method(gradients=True, fill="typical")
+@method(gradients=True, fill="typical", why_nan=_why_incomplete)
 def integrated_gradients_typical(inputs: AttributionInput) -> Tensor:
     """Integrated gradients from the baseline `typical`."""
     return integrated_gradients(inputs)

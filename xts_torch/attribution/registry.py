@@ -154,6 +154,7 @@ class Method:
         needs_model: Whether it runs the model at all.
         precomputed: Whether its maps were made elsewhere, so that it cannot be run again.
         check: `check(options, n_channels, n_steps)` refuses what cannot work, before any work.
+        why_nan: For a method that gives NaN to the samples that it cannot serve, says why.
         custom: A user's own function, class or object, which may leave the model changed.
     """
 
@@ -163,6 +164,7 @@ class Method:
     gradients: bool = False
     reference: bool = False
     check: Check | None = None
+    why_nan: Callable[[AttributionInput], str] | None = None
     custom: Any = None
     needs_model: bool = True
     precomputed: bool = False
@@ -254,7 +256,7 @@ def _handed(explainer: Any, model: _InOwnLayout) -> Any:
     """Return a copy of an explainer that holds `model` in place of whatever it was built on."""
     own, prepared = copy.copy(explainer), model.outputs.model
     # The user's own model keeps its attributes, so it stays wherever it answers in the same way.
-    bare = model.outputs.bare if prepared.n_outputs == prepared.n_targets else None
+    bare = model.outputs.bare if prepared.traits.n_outputs == prepared.n_targets else None
     for name, value in getattr(explainer, "__dict__", {}).items():
         if name in ("forward_func", "model") and callable(value) and value is not bare:
             setattr(own, name, model)

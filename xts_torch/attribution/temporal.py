@@ -116,9 +116,7 @@ def _check_reference(options: Mapping[str, Any], n_channels: int, n_steps: int) 
     check_window(options, n_channels, n_steps)
     reference = options["reference"]
     if reference is None:
-        raise DefinitionError(
-            "expected series to fill from, such as the training set", ("reference",)
-        )
+        raise DefinitionError("expected series to fill from", ("reference",))
     if reference.ndim != 3 or reference.shape[1] != n_channels or not len(reference):
         raise DefinitionError(
             f"expected series of {n_channels} channel(s), got {tuple(reference.shape)}",
@@ -137,7 +135,10 @@ def augmented_occlusion(
     sliding_window_shapes: tuple[Count, ...] | None = None,
     strides: tuple[Count, ...] | None = None,
 ) -> Tensor:
-    """Occlusion that fills from the same steps of `n_samples` random `reference` series."""
+    """Occlusion that fills from the same steps of `n_samples` random series of the donors' pool.
+
+    `reference` takes other series to fill from.
+    """
     sides, strides = window_of(locals())
     if reference.shape[-1] < inputs.n_steps:
         raise ValueError(f"reference: expected {inputs.n_steps} steps, got {reference.shape[-1]}")
@@ -146,7 +147,12 @@ def augmented_occlusion(
     )
     total = torch.zeros_like(inputs.x)
     for rows in draws.to(reference.device).unbind(1):
-        fill = reference[rows, :, : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device)
+        drawn, following = (
+            reference[k, :, : inputs.n_steps].to(inputs.x.dtype).to(inputs.x.device)
+            for k in (rows, (rows + 1) % len(reference))
+        )
+        is_itself = (drawn == inputs.x).flatten(1).all(1)
+        fill = following.where(is_itself.view(-1, 1, 1), drawn)
         total += occlude(inputs, fill, sides, strides)
     return total / n_samples
 
@@ -165,7 +171,7 @@ class _OutputError:
         out: Tensor = self.inputs.outputs(series.flatten(0, 1)).view(*series.shape[:2], -1)
         if self.loss == "mse" or not isinstance(model.kind, Logits):
             return (out - self.clean).square().mean(-1)
-        logs = model.kind.log_scores(out, model.n_outputs)
+        logs = model.kind.log_scores(out, model.traits.n_outputs)
         if self.loss == "cross_entropy":
             return -(model.scores(self.clean) * logs).sum(-1)
         return -torch.take_along_dim(logs, self.inputs.target.view(1, -1, 1), -1).squeeze(-1)

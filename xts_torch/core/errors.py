@@ -1,6 +1,7 @@
 """Errors that say where the mistake is, and warnings that are given once for each public call."""
 
 import difflib
+import re
 import reprlib
 import sys
 import warnings
@@ -44,6 +45,14 @@ class TooFewError(ValueError):
 
 class NonFiniteError(ValueError):
     """A series, an attribution or a model's output holds NaN or infinity."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether an allocation failed. On a CPU and on MPS, torch raises a plain RuntimeError."""
+    if isinstance(error, MemoryError):
+        return not isinstance(error, TooLargeError)
+    words = "out of memory|can't allocate memory|not enough memory|OutOfMemoryError"
+    return isinstance(error, RuntimeError) and bool(re.search(words, repr(error)))
 
 
 @contextmanager

@@ -12,13 +12,17 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from xts_torch.core.batch import Batch, Layout, take
+from xts_torch.core.errors import is_out_of_memory
 from xts_torch.core.names import Names
 from xts_torch.core.tensors import HOST
-from xts_torch.data.reading import rows_apart
+from xts_torch.data.reading import read, rows_apart, runs_of_one_shape
 from xts_torch.parts.series import Series
-from xts_torch.predict.donors import median_boundary, pool_blocks
-from xts_torch.predict.predictor import precision_for
+from xts_torch.predict.donors import LARGEST_POOL, median_boundary, pool_blocks
+from xts_torch.predict.options import Options
+from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
+from xts_torch.predict.preparing import spread_rows
+from xts_torch.predict.randomness import private_generators
 
 FEWEST = 6  # series with an answer, to say anything about it
 _ENOUGH = 32  # likewise, to stop looking for more
@@ -60,7 +64,7 @@ class Answered:
         return cls(
             model,
             Series(batch.x, None if batch.valid is None else batch.lengths, names),
-            {k: v for k, v in batch.extras.items() if k in model.extras and k != "length"},
+            {k: v for k, v in batch.extras.items() if k in model.traits.extras and k != "length"},
             torch.full((len(batch),), batch.x.shape[-1], device=HOST),
             model.predict(batch).cpu()
             if len(batch)
@@ -134,6 +138,8 @@ class Answered:
         try:
             return model.outputs(batch, model.widened(model.rows)).cpu().to(self.outputs.dtype)
         except Exception as error:  # a model may refuse series that nobody gave it before
+            if is_out_of_memory(error):
+                raise
             raise NotMeasuredError(f"raised {type(error).__name__} ({error})") from error
 
     def merits(self, outputs: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
@@ -170,11 +176,11 @@ def independent(data: Any) -> Any:
 
 
 def blocks(
-    model: PreparedModel, data: Any, layout: Layout, labelled: bool = True
+    model: PreparedModel, data: Any, layout: Layout, labelled: bool = True, size: int = LARGEST_POOL
 ) -> Iterator[Answered]:
     """Read the data in seeded blocks, with the channels in the order that the model gets."""
     wanted = (*(["y"] if labelled else []), *precision_for(model.predictor))
-    for number, batches in enumerate(pool_blocks(data, layout, model.options.seed, wanted)):
+    for number, batches in enumerate(pool_blocks(data, layout, model.options.seed, wanted, size)):
         labels = [batch.y for batch in batches if batch.y is not None]
         if number == 0 and labels and not model.kind.has_positions:
             model.match_classes(torch.cat(labels))
@@ -199,3 +205,12 @@ def with_rare_answers(remaining: Iterator[Answered]) -> Answered:
         rare = block[torch.cat(rows)]
         found = Answered.join([found, dataclasses.replace(rare, is_fair=~rare.is_fair)])
     return found
+
+
+def first_samples(data: Any, model: Model, options: Options) -> Batch:
+    """Read the few samples on which a model is tested."""
+    wanted = ("y", *precision_for(model))
+    with private_generators(options.seed, HOST):  # a user's dataset may draw from them
+        runs = runs_of_one_shape(data, spread_rows(len(data)))
+        batches = [read(data, run, options.data_format, wanted) for run in runs]
+    return max(batches, key=lambda batch: batch.x.shape[-1])

@@ -10,18 +10,25 @@ from torch.utils.data import TensorDataset
 
 from xts_torch.core.batch import Batch
 from xts_torch.core.errors import TooFewError, collect_warnings
-from xts_torch.core.tensors import HOST, as_tensor
-from xts_torch.data.reading import is_ours, read, require_dataset
+from xts_torch.core.tensors import as_tensor
+from xts_torch.data.reading import is_ours, require_dataset
 from xts_torch.diagnosis import text
-from xts_torch.diagnosis.answers import FEWEST, Answered, blocks, independent, with_rare_answers
+from xts_torch.diagnosis.answers import (
+    FEWEST,
+    Answered,
+    blocks,
+    first_samples,
+    independent,
+    with_rare_answers,
+)
 from xts_torch.diagnosis.changes import changes
 from xts_torch.diagnosis.reliance import reliance
 from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.parts.base import Part, Swap, as_parts
 from xts_torch.predict.options import Options
-from xts_torch.predict.predictor import Model, precision_for
+from xts_torch.predict.predictor import Model
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.preparing import prepared, spread_rows
+from xts_torch.predict.preparing import prepared
 from xts_torch.predict.randomness import private_generators
 
 
@@ -69,7 +76,7 @@ def diagnose(
     options = Options.for_one_output(locals())
     given = None if regions is None else as_parts(regions, "regions")
     data = _as_dataset(data)
-    first = _first_samples(data, model, options)
+    first = first_samples(data, model, options)
     if compared_with is not None:
         return _compared(model, data, first, compared_with, given, options)
     with collect_warnings(), prepared(model, first, options) as runner:
@@ -93,7 +100,7 @@ def _compared(
     old = _as_dataset(old)
     stated = options.data_format or (first.layout.data_format if first.layout.declared else None)
     data_format = None if is_ours(old) else stated
-    old_first = _first_samples(old, model, dataclasses.replace(options, data_format=data_format))
+    old_first = first_samples(old, model, dataclasses.replace(options, data_format=data_format))
     _require_alike(first, old_first)
     notes = text.reordered(first.names, old_first.names)
     first = dataclasses.replace(first, names=first.names.completed_by(old_first.names))
@@ -134,12 +141,6 @@ def _as_dataset(data: Any) -> Any:
     data = TensorDataset(as_tensor(data)) if hasattr(data, "shape") else data
     require_dataset(data)
     return data
-
-
-def _first_samples(data: Any, model: Model, options: Options) -> Batch:
-    wanted = ("y", *precision_for(model))
-    with private_generators(options.seed, HOST):  # a user's dataset may draw from them
-        return read(data, spread_rows(len(data)), options.data_format, wanted)
 
 
 def _require_enough(answered: Answered, given: Sequence[Part] | None) -> None:

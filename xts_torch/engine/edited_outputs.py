@@ -36,17 +36,17 @@ def _recorded(outputs: BatchModel, x: Tensor) -> Graph:
     """Record the model on series like the whole `x`, or raise `UnsupportedError`."""
     model = outputs.model
     for obstacle, reason in (
-        (model.extras, "the model takes further inputs"),
-        (model.mixes_rows, "the model mixes the rows of a batch"),
+        (model.traits.extras, "the model takes further inputs"),
+        (model.traits.mixes_rows, "the model mixes the rows of a batch"),
         (model.kind.has_positions, "the model has an output for each horizon or step"),
         (outputs.batch.signal is not None, "a frequency reaches every step"),
         (model.rows < N_RECORDED, "batch_size is 1"),
-        (not model.differentiable, "the model does not return a tensor"),
+        (not model.traits.gives_tensors, "the model does not return a tensor"),
         ((model.dtype or x.dtype).itemsize < 4, "the model has half precision"),
     ):
         if obstacle:
             raise UnsupportedError(reason)
-    modules = [module for part in model.parts for module in part.modules()]
+    modules = [module for part in model.traits.parts for module in part.modules()]
     two = torch.cat([x[:1]] * N_RECORDED).to(model.dtype)
     return lower(
         *record(lambda series: model.raw(series, outputs.batch), two, dict.fromkeys(modules))
@@ -161,9 +161,11 @@ def _outputs_under(
     model, batch = outputs.model, outputs.batch
     plan = plan_of(outputs, x, edits.width, rows)
     if plan is None or not is_worth(plan, edits):
-        model.stopped_by = model.stopped_by or (_why_no_gain(plan.graph) if plan else "")
+        model.notes.stopped_by = model.notes.stopped_by or (
+            _why_no_gain(plan.graph) if plan else ""
+        )
         return _by_whole_passes(outputs, x, fill, edits, rows)
-    model.ran_incrementally = True
+    model.notes.ran_incrementally = True
     x, fill = (batch.padded(series, batch.x).to(model.dtype) for series in (x, fill))
     if isinstance(edits, Patches):
         return under_patches(model, plan, x, fill, edits, rows)
@@ -193,7 +195,7 @@ def outputs_in_boxes(
     wide, narrow = ((is_narrow == flag).nonzero()[:, 0] for flag in (False, True))
     found = [outputs.forward(edited(k), sample[k]) for k in wide.split(size) if len(k)]
     if plan:
-        model.ran_incrementally = True
+        model.notes.ran_incrementally = True
         held = Activations(
             plan, outputs.batch.padded(x, outputs.batch.x).to(model.dtype), spare=size
         )
@@ -233,26 +235,26 @@ def _by_whole_passes(
 def graph_of(outputs: BatchModel, x: Tensor) -> Graph | None:
     """Return the model's graph for series like `x`, if it has one."""
     model, whole = outputs.model, outputs.batch.padded(x, outputs.batch.x)
-    if model.predictor.incremental and whole.shape[1:] not in model.plans:
-        model.plans[whole.shape[1:]] = None
+    if model.predictor.incremental and whole.shape[1:] not in model.notes.plans:
+        model.notes.plans[whole.shape[1:]] = None
         with trying(model):
-            model.plans[whole.shape[1:]] = _recorded(outputs, whole)
-    graph: Graph | None = model.plans.get(whole.shape[1:])
+            model.notes.plans[whole.shape[1:]] = _recorded(outputs, whole)
+    graph: Graph | None = model.notes.plans.get(whole.shape[1:])
     return graph
 
 
 def plan_of(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan | None:
     """Return a plan that has been seen to agree with whole passes, if the model allows one."""
     model, graph = outputs.model, graph_of(outputs, x)
-    if graph and (key := (id(graph), width)) not in model.plans:
-        model.plans[key] = None
+    if graph and (key := (id(graph), width)) not in model.notes.plans:
+        model.notes.plans[key] = None
         with trying(model):
             plan = EditPlan(graph, width, model.device)
             if margin_of(graph) * plan.cost > graph.cost:
                 raise UnsupportedError(_why_no_gain(graph))
             _check(outputs, plan, outputs.batch.padded(x, outputs.batch.x)[[0, -1]], width, rows)
-            model.plans[key] = plan
-    found: EditPlan | None = model.plans.get((id(graph), width))
+            model.notes.plans[key] = plan
+    found: EditPlan | None = model.notes.plans.get((id(graph), width))
     return found
 
 
@@ -263,7 +265,7 @@ def trying(model: PreparedModel) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            model.stopped_by = str(error)
+            model.notes.stopped_by = str(error)
 
 
 def require_equal(found: Tensor, expected: Tensor) -> None:
@@ -325,7 +327,7 @@ class SetOutputs:
             )
             if plan.cost(n_sets) < n_sets * min(each, graph.cost):
                 self._table = self._checked(Table(plan, whole[0], whole[1], rows))
-                model.ran_incrementally = True
+                model.notes.ran_incrementally = True
 
     def of(self, replaced: Tensor) -> Tensor:
         """Return `(N, M, K)` for sets `(N, M, segments)` that are True where replaced."""
@@ -387,10 +389,10 @@ class SetOutputs:
         return torch.cat(found)
 
     def _checked(self, table: Table) -> Table:
-        """Compare the table with whole passes, for the first and the last series."""
-        sample = torch.tensor([0, len(self.x) - 1], device="cpu").to(self.x.device)
+        """Compare the table with whole passes, in a batch of another size than was recorded."""
+        sample = torch.tensor([0, 0, len(self.x) - 1], device="cpu").to(self.x.device)
         places = torch.arange(self.segments.count, device=self.x.device)
-        replaced = torch.stack([places * 5 % 7 < 3, places * 3 % 11 > 3])
+        replaced = torch.stack([places * 5 % 7 < 3, places % 2 == 0, places * 3 % 11 > 3])
         found = self.outputs.model.kind.as_columns(table.outputs(sample, replaced))
         require_equal(found, self._by_whole_passes(sample, replaced))
         return table

@@ -178,7 +178,9 @@ def explain(
     least = parse(Annotated[Positive, Field(le=1)], probability, "probability")
     sample = _one_sample(x, donors, options, model)
     with collect_warnings(), prepared(model, sample, options) as runner:
-        runner.view = dataclasses.replace(runner.view, outputs=runner.view.outputs[:1])
+        runner = dataclasses.replace(
+            runner, view=dataclasses.replace(runner.view, outputs=runner.view.outputs[:1])
+        )
         pool = (earlier and earlier.reused(runner, sample)) or DonorPool(runner, None, sample)
         batch = pool.attach(runner.ask(sample), typical=True)
         if not runner.is_defined(batch).all():
@@ -219,7 +221,9 @@ def _attribution(model: PreparedModel, batch: Batch, method: Any) -> Tensor:
         raise ValueError("method: expected one")
     [(label, explainer)] = found.items()
     explainer = explainer.fitted(batch, model.view)
-    explainer.require_finite(maps := explainer.explain(model, batch), label, model, batch)
+    maps = explainer.explain(model, batch)
+    if explainer.unserved(maps, batch).any():
+        raise explainer.why_unserved(label, model, batch)
     return explainer.as_returned(maps, batch, model)[0]
 
 

@@ -1,7 +1,6 @@
 """Methods, metrics and options, validated before there is a model or data."""
 
 import copy
-import dataclasses
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
@@ -31,13 +30,11 @@ class EvaluationPlan:
 
     Attributes:
         optional: The labels of the methods that are left out if they cannot serve the model.
-        reference: Series for the methods that take some, and were given none.
         donors_by_label: See `DonorPool`.
     """
 
     def __init__(self, methods: Entries, metrics: Entries | None, options: Options) -> None:
         self.options, self.default_metrics = options, metrics is None
-        self.reference: Any = None
         self.donors_by_label = False
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
         self.methods = EntryReader("method").parse(methods, partial(parse_method, options=options))
@@ -87,18 +84,16 @@ class EvaluationPlan:
             "references": [k for k, e in self.methods.items() if e.method.reference],
         }
 
-    def fitted(self, like: Batch) -> "EvaluationPlan":
+    def fitted(self, like: Batch, dataset: Any = None) -> "EvaluationPlan":
         """Return the same for a dataset of such samples, or refuse what cannot work on it."""
-        plan, view = self.only(self.methods, self.metrics), self.options.view
+        plan = self.only(self.methods, self.metrics)
+        view = self.options.view
+        pool = dataset if self.options.donors is None else self.options.donors
         for label, explainer in self.methods.items():
             with located("methods", label):
                 if explainer.method.precomputed:
                     continue
-                lacks_reference = explainer.options.get("reference", True) is None
-                if lacks_reference and not explainer.method.is_users:
-                    options = {**explainer.options, "reference": self.reference}
-                    explainer = dataclasses.replace(explainer, options=options)
-                plan.methods[label] = explainer.fitted(like, view)
+                plan.methods[label] = explainer.fitted(like, view, pool)
         n_points = like.x.shape[1] * view.n_points(like.x.shape[2])
         for label, metric in self.metrics.items():
             with located("metrics", label):

@@ -24,19 +24,19 @@ class BatchModel(nn.Module):
     def __init__(self, model: PreparedModel, batch: Batch) -> None:
         super().__init__()
         self.model, self.batch = model, batch
-        for position, part in enumerate(model.parts):
+        for position, part in enumerate(model.traits.parts):
             self.add_module(str(position), part)
         # Of a sample, the model may need more than the series that it is handed.
         names = ("valid", "output", "signal", "lender")
         context: Any = {name: getattr(batch, name) for name in names}
-        self.per_sample = bool(model.extras) or any(v is not None for v in context.values())
+        self.per_sample = bool(model.traits.extras) or any(v is not None for v in context.values())
         self._context = Batch(batch.x, batch.ids, extras=batch.extras, **context)
 
     @property
     def bare(self) -> Any:
         """The user's own model if nothing stands between it and the series; otherwise None."""
         predictor = self.model.predictor
-        is_plain = not (self.per_sample or self.model.mixes_rows)
+        is_plain = not (self.per_sample or self.model.traits.mixes_rows or self.model.reattaches)
         return predictor.model if is_bare(predictor) and is_plain else None
 
     def raw(self, x: Tensor, samples: RowIndex | None = None) -> Tensor:

@@ -28,19 +28,19 @@ _FEW = 16  # series of a rare class that are enough
 
 
 def pool_blocks(
-    given: Any, layout: Layout, seed: int, wanted: Collection[str] = ()
+    given: Any, layout: Layout, seed: int, wanted: Collection[str] = (), size: int = LARGEST_POOL
 ) -> Iterator[list[Batch]]:
-    """Read a dataset, an array in that layout or a batch, in seeded blocks of `LARGEST_POOL`."""
+    """Read a dataset, an array in that layout or a batch, in seeded blocks of that `size`."""
     if hasattr(given, "shape"):
         given = TensorDataset(as_tensor(given))
     if not isinstance(given, Batch):
         require_dataset(given)
     data_format = None if is_ours(given) else layout.data_format
     rng = np.random.default_rng(digest(seed, "donors") % 2**64)
-    first = rng.choice(len(given), min(len(given), LARGEST_POOL), replace=False)
+    first = rng.choice(len(given), min(len(given), size), replace=False)
     further = rng.choice(len(given), min(len(given), _MOST_BLOCKS * LARGEST_POOL), replace=False)
     order = np.concatenate([first, further[~np.isin(further, first)]])
-    for rows in (np.sort(order[k : k + LARGEST_POOL]) for k in range(0, len(order), LARGEST_POOL)):
+    for rows in (np.sort(order[k : k + size]) for k in range(0, len(order), size)):
         if isinstance(given, Batch):
             yield [given[torch.from_numpy(rows)]]
             continue
@@ -116,7 +116,7 @@ class DonorPool:
 
     def _outputs_for(self, series: Batch) -> Tensor:
         model = self.model
-        every = torch.arange(model.n_positions, device=model.device)
+        every = torch.arange(model.traits.n_positions, device=model.device)
         outputs = AtPositions(model, series, every) if model.kind.has_positions else None
         flat = outputs.in_passes(series.x) if outputs else model.predict(series)
         return flat.reshape(len(flat), -1, len(every)).permute(2, 0, 1)
@@ -243,7 +243,7 @@ def _fitted(pool: Batch, like: Batch, model: PreparedModel) -> Batch:
     lengths = (
         torch.full_like(lengths, n_steps) if like.valid is None else lengths.clamp(max=n_steps)
     )
-    others = [name for name in model.extras if name in like.extras and name != "length"]
+    others = [name for name in model.traits.extras if name in like.extras and name != "length"]
     if missing := [name for name in others if name not in pool.extras]:
         raise ValueError(f"donors: the model needs {missing[0]}, so pass a dataset that has it")
     extras = {name: pool.extras[name] for name in others}

@@ -14,17 +14,9 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
-# Where a module keeps its weights, children and hooks.
-_TABLES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
+from xts_torch.predict.state import TABLES, Contents, is_writable
 
 Weights = list[tuple[Tensor, Tensor]]
-
-
-def is_writable(tensor: Tensor) -> bool:
-    """Tell whether a tensor can be edited in place; a sparse or an expanded one cannot."""
-    if is_lazy(tensor) or tensor.layout != torch.strided or tensor.is_inference():
-        return False
-    return tensor.is_contiguous() or 0 not in tensor.stride()
 
 
 def _own_tensors(module: nn.Module) -> list[Tensor]:
@@ -35,25 +27,21 @@ def _own_tensors(module: nn.Module) -> list[Tensor]:
 class _State:
     """One module as it is now, without its children."""
 
-    def __init__(self, module: nn.Module, copy_weights: bool = True) -> None:
+    def __init__(self, module: nn.Module) -> None:
         tensors = _own_tensors(module)
         self.training = module.training
-        # A lazy module's first pass makes its weights, and that has to last.
-        self.attributes = {} if any(map(is_lazy, tensors)) else dict(vars(module))
-        tables = (self.attributes.get(name) for name in _TABLES)
+        self.contents = _contents(module)
+        tables = (vars(module).get(name) for name in TABLES if self.contents)
         self.tables: list[Any] = [
             (t, t.copy() if t else ()) for t in tables if isinstance(t, dict | set)
         ]
         # Through `.data`, restoring does not invalidate a graph that has saved the tensor.
-        self.values = [
-            (t, t.data, t.data.clone()) for t in tensors if copy_weights and is_writable(t)
-        ]
+        self.values = [(t, t.data, t.data.clone()) for t in tensors if is_writable(t)]
         self.gradients = [(p, p.grad, p.requires_grad) for p in tensors if _is_weight(p)]
 
     def restore(self, module: nn.Module) -> None:
-        if self.attributes:
-            vars(module).clear()
-            vars(module).update(self.attributes)
+        if self.contents:
+            self.contents.restore()
         module.training = self.training
         for table, content in self.tables:
             if table or content:
@@ -65,6 +53,11 @@ class _State:
             parameter.grad, parameter.requires_grad = gradient, trainable
 
 
+def _contents(module: nn.Module) -> Contents | None:
+    """A lazy module's first pass makes its weights, and that has to last."""
+    return None if any(map(is_lazy, _own_tensors(module))) else Contents(module)
+
+
 def _is_weight(tensor: Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) and is_writable(tensor)
 
@@ -73,23 +66,34 @@ class Isolation:
     """The modules that a model was seen to use: in eval mode, and on `device` if one is given.
 
     They are moved, not copied, so a function, an explainer or a `layer=` that holds one follows.
+
+    Args:
+        is_harmless: Whether the passes are known to leave no trace. Only the modes are then noted.
     """
 
-    def __init__(self, device: torch.device | None, copy_weights: bool = True) -> None:
-        self._copy_weights = copy_weights
-        self.device, self._thread = device, threading.get_ident()
+    def __init__(self, device: torch.device | None, is_harmless: bool = False) -> None:
+        self.device = device
+        self._is_harmless = is_harmless
+        self._thread = threading.get_ident()
         # Weakly, since a model may make a new module in every pass.
+        self._modes: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
         self._states: WeakKeyDictionary[nn.Module, _State] = WeakKeyDictionary()
+        self._ready: WeakKeyDictionary[nn.Module, Contents] = WeakKeyDictionary()
+        self._changing: WeakKeyDictionary[nn.Module, Contents] = WeakKeyDictionary()
         self._moved: dict[Tensor, Tensor] = {}
         self._undo_moves = ExitStack()
-        self._attributes: WeakKeyDictionary[nn.Module, dict[str, Any]] = WeakKeyDictionary()
+        self.has_recurrence = False
 
-    def adopt(self, root: nn.Module) -> None:
+    def adopt(self, root: nn.Module, modules: Iterable[nn.Module] | None = None) -> None:
         """Note the state of a module and its children, and make them ready."""
-        if root in self._states:
+        if root in self._modes:
             return
-        new = [module for module in root.modules() if module not in self._states]
-        self._states.update({module: _State(module, self._copy_weights) for module in new})
+        new = [module for module in modules or root.modules() if module not in self._modes]
+        self._modes.update({module: module.training for module in new})
+        self.has_recurrence |= any(map(_is_recurrent, new))
+        if self._is_harmless and not any(module.training for module in new):
+            return
+        self._states.update({module: _State(module) for module in new})
         # An exported model refuses `eval`, and some classes mean another thing by `train`.
         with suppress(Exception):
             root.eval()
@@ -99,24 +103,25 @@ class Isolation:
                 parameter.grad = None  # a user's own method may call backward()
             if self.device is not None:
                 self._move(module)
-            self._attributes[module] = dict(vars(module))
+            if not self._is_harmless and (contents := _contents(module)):
+                self._ready[module] = contents
 
-    @property
-    def has_recurrence(self) -> bool:
-        return any(map(_is_recurrent, self._states))
+    def find_state(self) -> bool:
+        """Tell whether the passes so far have left anything in a module, such as a hidden state."""
+        self._changing.update({k: held for k, held in self._ready.items() if held.has_changed()})
+        return bool(self._changing)
 
-    def reset_attributes(self) -> None:
-        """Forget what earlier passes left in the modules' attributes, such as a hidden state."""
-        for module, attributes in self._attributes.items():
-            vars(module).clear()
-            vars(module).update(attributes)
+    def forget_state(self) -> None:
+        """Give those modules what they held before the first pass."""
+        for contents in self._changing.values():
+            contents.renew()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Adopt each module that the block calls: a function does not show which it holds."""
 
         def notice(module: nn.Module, _: object) -> None:
-            if module not in self._states and threading.get_ident() == self._thread:
+            if module not in self._modes and threading.get_ident() == self._thread:
                 self.adopt(module)
 
         with nn.modules.module.register_module_forward_pre_hook(notice):
@@ -125,7 +130,7 @@ class Isolation:
     @contextmanager
     def undoing(self) -> Iterator[None]:
         """Undo what the block does to the modules, so that the next method meets the same model."""
-        states = {module: _State(module) for module in self._states}
+        states = {module: _State(module) for module in self._modes}
         try:
             yield
         finally:
@@ -232,13 +237,13 @@ def calls() -> Iterator[Counter[nn.Module]]:
 
 
 @contextmanager
-def isolated(device: torch.device | None, copy_weights: bool = True) -> Iterator[Isolation]:
+def isolated(device: torch.device | None, is_harmless: bool = False) -> Iterator[Isolation]:
     """Leave the caller's modes behind, and restore every adopted module afterwards.
 
     Tensors from outside must be copied inside before they enter a graph: the caller may have made
     them in inference mode.
     """
-    isolation = Isolation(device, copy_weights)
+    isolation = Isolation(device, is_harmless)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())

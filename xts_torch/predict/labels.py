@@ -1,6 +1,8 @@
 """Match the labels of the data with the columns of a model."""
 
+import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,6 +12,44 @@ from xts_torch.core.names import Names
 from xts_torch.core.schema import plain
 from xts_torch.data.cells import as_label, braces
 from xts_torch.predict.outputs import Anomaly, OutputKind
+
+
+@dataclass
+class Labelling:
+    """Which column of the model each label of the data means.
+
+    Attributes:
+        classes: The label of each column, if `y` holds positions in a list of classes.
+        columns: An estimator's own columns, in the order of the data's classes.
+    """
+
+    classes: list[Any] | None = None
+    columns: list[int] | None = None
+    _numbers: Tensor | None = field(default=None, init=False)  # that `y` holds for each column
+
+    def learn(self, y: Tensor, kind: OutputKind, n_columns: int) -> None:
+        """See from all `(n, k)` labels whether they are 1..K, or -1 and 1, for K columns."""
+        if self.classes is None:
+            found = kind.read_labels(y).unique()
+            if found.tolist() in ([*range(1, n_columns + 1)], [-1, 1]):
+                self._numbers = found if len(found) == n_columns else None
+
+    def read(self, y: Tensor, names: Names, kind: OutputKind) -> Tensor:
+        """Read `(n, k)` labels as the model's columns, or as its real targets."""
+        if names.ranks and self.classes is not None:
+            y = label_table(names, self.classes)[y.long()]
+        labels = kind.read_labels(y)
+        if self._numbers is None:
+            return labels
+        return (labels[:, None] == self._numbers).long().argmax(1)
+
+    def named(self, names: Names) -> Names:
+        """Return the data's names, with a class for each of the model's columns."""
+        if self.classes is not None:
+            return dataclasses.replace(names, classes=self.classes)
+        if self._numbers is not None and not names.classes:
+            return dataclasses.replace(names, classes=self._numbers.tolist())
+        return names
 
 
 def places_among(labels: Sequence[Any], known: Sequence[Any]) -> list[int] | None:

@@ -53,7 +53,7 @@ class Options:
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
         """Check those of a public call's arguments that are options."""
-        return cls(**{name: value for name, value in arguments.items() if hasattr(cls, name)})
+        return cls(**{k.name: arguments[k.name] for k in fields(cls) if k.name in arguments})
 
     @classmethod
     def for_one_output(cls, arguments: Mapping[str, Any]) -> "Options":

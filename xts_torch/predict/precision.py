@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from xts_torch.predict.randomness import private_generators
 
@@ -45,3 +46,18 @@ def turn_off_tf32(undo: ExitStack) -> None:
         if (chosen := getattr(backend, "fp32_precision", None)) in ("tf32", "bf16"):
             undo.callback(setattr, backend, "fp32_precision", chosen)
             backend.fp32_precision = "ieee"
+
+
+class WithoutAutocast(TorchFunctionMode):
+    """Switches autocast off wherever a model's own code has switched it on."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.was_on = False
+        self._kinds = [k for k in {"cpu", device.type} if torch.amp.is_autocast_available(k)]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for kind in filter(torch.is_autocast_enabled, self._kinds):
+            torch.set_autocast_enabled(kind, False)
+            self.was_on = True
+        return func(*args, **(kwargs or {}))

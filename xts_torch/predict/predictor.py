@@ -48,6 +48,9 @@ class Predictor(nn.Module):
         data_format: The model's layout, if it is not the data's.
         incremental: Whether occlusion and perturbation curves may recompute only what an edit
             changes. They fall back on whole passes by themselves.
+        check_gradient: By default a gradient has to say how the output really changes. It then
+            also follows `detach` and `no_grad`, and one that is still wrong is refused. False takes
+            it as the model defines it, as a spiking network with a surrogate gradient needs.
 
     Examples:
         >>> import torch
@@ -65,6 +68,7 @@ class Predictor(nn.Module):
         output: str | None = None,
         data_format: str | None = None,
         incremental: bool = True,
+        check_gradient: bool = True,
     ) -> None:
         super().__init__()
         if forward is not None and not callable(forward):
@@ -74,6 +78,7 @@ class Predictor(nn.Module):
         self.model: Any = model.module if wrapped else model  # type: ignore[union-attr]
         self.data_format = data_format and Layout.named(data_format).data_format
         self.incremental: bool = parse(bool, incremental, "incremental")
+        self.check_gradient: bool = parse(bool, check_gradient, "check_gradient")
         self._pick = forward
         self.declared = output and output_kind(output).name
         self.output = self.declared or "logits"
@@ -126,9 +131,13 @@ def as_predictor(model: Model, output: str | None = None) -> Predictor:
         return model
     if model.declared not in (None, "logits"):
         raise ValueError(f"output is {kind!r}, but the Predictor's is {model.output!r}")
-    layout = {"data_format": model.data_format}
     return Predictor(
-        model.model, forward=model._pick, output=kind, incremental=model.incremental, **layout
+        model.model,
+        forward=model._pick,
+        output=kind,
+        data_format=model.data_format,
+        incremental=model.incremental,
+        check_gradient=model.check_gradient,
     )
 
 
@@ -187,6 +196,13 @@ def wanted_extras(predictor: Predictor, offered: Mapping[str, Any]) -> list[str]
         or (p.name in LENGTHS and ("length" in offered or p.default is p.empty))
     ]
     return [*dict.fromkeys([*named, *offered])] if takes_all else named
+
+
+def was_trained_without_length(predictor: Predictor) -> bool:
+    """Tell whether one of our networks learned from the padding, so that it has to see it."""
+    is_module = isinstance(predictor.model, nn.Module) and predictor._pick is None
+    modules = predictor.model.modules() if is_module else ()
+    return any(getattr(module, "trained_without_length", False) for module in modules)
 
 
 def call(predictor: Predictor, x: Tensor, extras: Mapping[str, Any]) -> Any:

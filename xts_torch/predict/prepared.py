@@ -1,21 +1,30 @@
 """A user's model for the length of one public call."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from xts_torch.core.batch import Batch, Layout, with_amplitudes
+from xts_torch.core.errors import is_out_of_memory
 from xts_torch.core.names import Names
 from xts_torch.core.tensors import TensorLike, as_tensor, require_finite, send, whole_numbers
-from xts_torch.predict.isolation import Isolation, calls
-from xts_torch.predict.labels import label_table
+from xts_torch.predict.isolation import Isolation
+from xts_torch.predict.labels import Labelling
 from xts_torch.predict.options import Options
-from xts_torch.predict.outputs import output_kind
-from xts_torch.predict.predictor import Predictor, as_outputs, call, unwrapped, wanted_extras
+from xts_torch.predict.outputs import OutputKind
+from xts_torch.predict.precision import WithoutAutocast
+from xts_torch.predict.predictor import Predictor, as_outputs, call, unwrapped
+from xts_torch.predict.randomness import private_generators
+from xts_torch.predict.reattaching import Reattached
+from xts_torch.predict.traits import Traits
+from xts_torch.predict.views import View
+
+Value = TypeVar("Value")
 
 
 def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:
@@ -27,44 +36,109 @@ def rows_per_pass(n_channels: int, n_steps: int, device: torch.device) -> int:
     return max(2, min(steps // n_steps, 2**24 // (n_channels * n_steps)))
 
 
-class PreparedModel:
-    """An isolated model, with what its first pass showed.
+class GradientVerdict(NamedTuple):
+    """Why a model's gradient cannot be used, if so; and whether it has to follow `detach`."""
+
+    refusal: str = ""
+    reattach: bool = False
+
+
+@dataclass
+class Notes:
+    """What only the work itself shows.
 
     Attributes:
-        layout: The model's own.
-        device: Where the work is done.
-        rows: The cap on rows in one pass.
-        n_outputs: The model's own columns.
-        n_targets: The columns that can be explained. A single logit gives two.
-        n_positions: The horizons or steps that it answers for; otherwise 1.
-        differentiable: False if it answers with an array.
-        exists: False for the stand-in of `model=None`.
-        parts: Its outermost modules: itself, or those behind a function.
+        gradient: The verdict, once a method has needed it. Later calls may share this list.
+        most_rows: The cap on a pass, once memory has run out.
+        plans: For incremental passes. They hold the present weights.
+        stopped_by: Why edits took whole passes, if they did.
+        fresh_weights: By seed, for an untrained copy.
     """
 
-    def __init__(
-        self, predictor: Predictor, isolation: Isolation, first: Batch, options: Options
-    ) -> None:
-        self.predictor, self.isolation, self.options = predictor, isolation, options
-        self.kind, self.view = output_kind(predictor.output), options.view
-        self.layout = Layout.named(predictor.data_format) if predictor.data_format else first.layout
-        self.extras = wanted_extras(predictor, first.extras)
-        self.device, self.rows = isolation.device or first.x.device, 2
-        self.dtype: torch.dtype | None = None
-        self.n_outputs, self.n_targets, self.n_positions = 0, 0, 1
-        self.differentiable, self.exists = True, True
-        self.parts: list[nn.Module] = []
-        self.plans: dict[Any, Any] = {}  # for incremental passes; they hold the present weights
-        self.ran_incrementally = False
-        self.stopped_by = ""  # why edits took whole passes, if they did
-        self.wide_rows = 0  # for a recurrent model, if the user set no cap
-        self.keeps_state = False  # from pass to pass, so that each must start afresh
-        self.mixes_rows = False  # so that each series must go through it alone
-        self.classes: Tensor | None = None  # the label of each column, unless that is its number
-        self.known_classes: list[Any] | None = None  # likewise, if `y` holds positions in a list
-        self.names, self._shape = first.names, first.x.shape[1:]
-        self.columns: list[int] | None = None  # the model's own, in the order of the data's classes
-        self.fresh_weights: dict[int, list[Tensor]] = {}  # by seed, for an untrained copy
+    gradient: list[GradientVerdict] = field(default_factory=list)
+    most_rows: int = 2**62
+    plans: dict[Any, Any] = field(default_factory=dict)
+    ran_incrementally: bool = False
+    stopped_by: str = ""
+    fresh_weights: dict[int, list[Tensor]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PreparedModel:
+    """An isolated model, which is run as its `traits` demand.
+
+    Attributes:
+        examples: A few samples of the data, on which it is tested.
+        exists: False for the stand-in of `model=None`.
+        may_widen: False if the user has set a cap on the rows of a pass.
+    """
+
+    predictor: Predictor
+    isolation: Isolation
+    options: Options
+    examples: Batch
+    traits: Traits
+    view: View
+    labelling: Labelling = field(default_factory=Labelling)
+    notes: Notes = field(default_factory=Notes)
+    exists: bool = True
+    may_widen: bool = True
+
+    def having(self, **traits: Any) -> "PreparedModel":
+        """Return the same with those traits changed."""
+        return dataclasses.replace(self, traits=dataclasses.replace(self.traits, **traits))
+
+    @property
+    def kind(self) -> OutputKind:
+        return self.traits.kind
+
+    @property
+    def device(self) -> torch.device:
+        return self.traits.device
+
+    @property
+    def dtype(self) -> torch.dtype | None:
+        return self.traits.dtype
+
+    @property
+    def n_targets(self) -> int:
+        """The columns that can be explained. A single logit gives two."""
+        return self.kind.n_targets(self.traits.n_outputs)
+
+    @property
+    def layout(self) -> Layout:
+        """The model's own."""
+        stated = self.predictor.data_format
+        return Layout.named(stated) if stated else self.examples.layout
+
+    @property
+    def names(self) -> Names:
+        """Those of the data."""
+        return self.examples.names
+
+    @property
+    def rows(self) -> int:
+        """The cap on rows in one pass."""
+        _, n_channels, n_steps = self.examples.x.shape
+        usual = self.options.batch_size or rows_per_pass(n_channels, n_steps, self.device)
+        return min(usual, self.notes.most_rows)
+
+    def widened(self, rows: int) -> int:
+        """Return the rows for a pass whose size shapes no result."""
+        # A recurrent layer starts many small operations, so it needs more rows to pay for them.
+        pays = self.isolation.has_recurrence and self.device.type == "cpu"
+        is_free = self.may_widen and not self.options.batch_size and rows == self.rows
+        return min(4 * rows if pays and is_free else rows, self.notes.most_rows)
+
+    def within_memory(self, work: Callable[[], Value], rows: int) -> Value:
+        """Return `work()`, whose passes have so many `rows`. Halve those until it fits."""
+        while True:
+            try:
+                return work()
+            except Exception as error:
+                if (rows := min(rows, self.notes.most_rows)) == 1 or not is_out_of_memory(error):
+                    raise
+                self.notes.most_rows = rows // 2
 
     def ask(self, samples: Batch, target: TensorLike | None = None, predict: bool = True) -> Batch:
         """Return the rows to explain: on the device, with `y` read, and `clean` and `target`.
@@ -92,32 +166,22 @@ class PreparedModel:
         """Read `(n, k)` labels as the model's columns, or as its real targets."""
         if y is None:
             return torch.full((n,), self.kind.unknown, device="cpu")
-        if (names := names or self.names).ranks and self.known_classes is not None:
-            y = label_table(names, self.known_classes)[y.long()]
-        labels = self.kind.read_labels(y)
-        if self.classes is not None:
-            labels = (labels[:, None] == self.classes).long().argmax(1)
+        labels = self.labelling.read(y, names or self.names, self.kind)
         if self.exists:
             self.kind.check_labels(labels, self.n_targets)
         return labels
 
     def match_classes(self, y: Tensor) -> None:
-        """Learn from all `(n, k)` labels whether they are 1..K, or -1 and 1, for K columns."""
-        is_open = self.exists and self.known_classes is None
-        if is_open and self.kind.has_classes and not self.kind.has_positions:
-            found = self.kind.read_labels(y).unique()
-            if found.tolist() in ([*range(1, self.n_targets + 1)], [-1, 1]):
-                self.classes = found if len(found) == self.n_targets else None
-            self.labels(y, len(y))  # which refuses any others before the work begins
+        """Learn from all `(n, k)` labels which column each means; refuse any that fit none."""
+        if self.exists and self.kind.has_classes and not self.kind.has_positions:
+            self.labelling.learn(y, self.kind, self.n_targets)
+            self.labels(y, len(y))
 
     def user_names(self) -> Names:
         """Return what the user calls the model's classes and the channels."""
-        options, (n_channels, n_steps), names = self.options, self._shape, self.names
-        if self.known_classes is not None:
-            names = dataclasses.replace(names, classes=self.known_classes)
-        elif self.classes is not None and not names.classes:
-            names = dataclasses.replace(names, classes=self.classes.tolist())
-        names = names.replaced(
+        options = self.options
+        _, n_channels, n_steps = self.examples.x.shape
+        names = self.labelling.named(self.names).replaced(
             n_channels, options.class_names, options.channel_names, options.sampling_rate
         )
         is_given = options.class_names is not None and self.kind.has_classes and self.exists
@@ -129,14 +193,10 @@ class PreparedModel:
 
     def modules(self) -> Iterator[tuple[str, nn.Module]]:
         """Yield the model's modules with their paths."""
-        for part in self.parts:
+        for part in self.traits.parts:
             yield from unwrapped(part).named_modules()
             if unwrapped(part) is not part:
                 yield from part.named_modules()
-
-    def widened(self, rows: int) -> int:
-        """Return the rows for a pass whose size shapes no result."""
-        return max(rows, self.wide_rows) if rows == self.rows else rows
 
     def native(self, x: Tensor) -> Tensor:
         """Return a copy of `(N, C, T)` as the model takes it, which it may edit in place."""
@@ -158,28 +218,67 @@ class PreparedModel:
 
     def at_every_position(self, x: Tensor, batch: Batch) -> Tensor:
         """Return `(N, n_outputs)`, with a further axis for a model's horizons or steps."""
-        if self.mixes_rows and len(x) > 1:
-            rows = (slice(k, k + 1) for k in range(len(x)))
-            return torch.cat([self.at_every_position(x[row], batch[row]) for row in rows])
+        if torch.is_grad_enabled():  # a graph would keep all the smaller passes in memory anyway
+            return self._in_passes(x, batch, len(x))
+        return self.within_memory(lambda: self._in_passes(x, batch, self.notes.most_rows), len(x))
+
+    def _in_passes(self, x: Tensor, batch: Batch, size: int) -> Tensor:
+        size = 1 if self.traits.mixes_rows else size
+        if len(x) <= size:
+            return self._one_pass(x, batch)
+        passes = (slice(k, k + size) for k in range(0, len(x), size))
+        return torch.cat([self._one_pass(x[rows], batch[rows]) for rows in passes])
+
+    def _one_pass(self, x: Tensor, batch: Batch) -> Tensor:
         x = x if batch.signal is None else with_amplitudes(batch.signal, x, batch.lender)
-        extras = {name: self._extra(name, x, batch) for name in self.extras}
-        if self.keeps_state:
-            self.isolation.reset_attributes()
-        with self.isolation.watching():
-            out = call(self.predictor, self.native(x), extras)
-        self.differentiable = isinstance(out, Tensor)
-        outputs = self.kind.arranged(as_outputs(out, x, self.kind), x.shape[-1])
-        self.n_positions = outputs.shape[2] if outputs.ndim == 3 else 1
-        return outputs if self.columns is None else outputs[:, self.columns]
+        outputs = self.kind.arranged(as_outputs(self.answer(x, batch), x, self.kind), x.shape[-1])
+        columns = self.labelling.columns
+        return outputs if columns is None else outputs[:, columns]
+
+    def answer(self, x: Tensor, batch: Batch) -> Any:
+        """Return whatever the model returns for series in time. Every pass goes through here."""
+        extras = {name: self._extra(name, x, batch) for name in self.traits.extras}
+        series = self.native(x)
+        self.isolation.forget_state()
+        with ExitStack() as stack:
+            stack.enter_context(self.isolation.watching())
+            if self.traits.draws:
+                stack.enter_context(private_generators(None, self.device))
+            self._enter_modes(stack, series.requires_grad)
+            return call(self.predictor, series, extras)
+
+    @contextmanager
+    def called_directly(self) -> Iterator[None]:
+        """Keep the same promises while a user's own method calls the bare model."""
+        with ExitStack() as stack:
+            stack.enter_context(self.isolation.undoing())
+            if self.traits.keeps_state and len(self.traits.parts) == 1:
+                afresh = self.traits.parts[0].register_forward_pre_hook(
+                    lambda *_: self.isolation.forget_state(), prepend=True
+                )
+                stack.enter_context(afresh)
+            self._enter_modes(stack, follows_series=False)
+            yield
+
+    @property
+    def reattaches(self) -> bool:
+        """Whether a gradient has to follow what the model detaches."""
+        return any(verdict.reattach for verdict in self.notes.gradient)
+
+    def _enter_modes(self, stack: ExitStack, follows_series: bool) -> None:
+        if self.traits.autocasts:
+            stack.enter_context(WithoutAutocast(self.device))
+        if follows_series and self.reattaches:
+            stack.enter_context(Reattached())
 
     def scores(self, outputs: Tensor) -> Tensor:
         """Turn outputs `(..., K)` into the numbers that metrics follow, such as probabilities."""
-        return self.kind.scores(outputs, self.n_outputs)
+        return self.kind.scores(outputs, self.traits.n_outputs)
 
     def log_odds(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Return the `target`'s log-odds from outputs `(..., N, K)`; of a real output, itself."""
         is_target = torch.arange(outputs.shape[-1], device=outputs.device) == target[:, None]
-        return self.kind.log_odds(outputs, is_target, self.n_outputs)
+        return self.kind.log_odds(outputs, is_target, self.traits.n_outputs)
 
     def outputs(self, batch: Batch, rows: int) -> Tensor:
         """Return the `(N, K)` outputs for the samples as they are, so many `rows` at a time."""
@@ -211,43 +310,6 @@ class PreparedModel:
             )
         return classes
 
-    def inspect(self, first: Batch) -> None:
-        """Learn from a pass which modules the model is made of, and what it returns."""
-        batch_size = self.options.batch_size
-        few = first[: min(2, batch_size or 2)]
-        owner = getattr(self.predictor.model, "__self__", self.predictor.model)  # of a bound method
-        known = [owner] if isinstance(owner, nn.Module) else []
-        for module in known:
-            self.isolation.adopt(module)
-        self._follow_weights(known)
-        with calls() as used:
-            try:
-                self.n_outputs = self.raw(few.x, few).shape[1]
-            except (RuntimeError, ValueError):
-                # Only now are a function's modules known; they may be elsewhere, or wider.
-                if not self._follow_weights(list(used)):
-                    raise
-                self.n_outputs = self.raw(few.x, few).shape[1]
-        if _outermost([*known, *used]) != known:
-            with calls() as again:  # which leaves out those that each pass makes anew
-                self.raw(few.x, few)
-            known += [module for module in again if module in used]
-        self.parts, self.n_targets = _outermost(known), self.kind.n_targets(self.n_outputs)
-        self.rows = batch_size or rows_per_pass(first.x.shape[1], first.x.shape[2], self.device)
-        # A recurrent layer starts many small operations, so it needs more rows to pay for them.
-        if not batch_size and self.device.type == "cpu" and self.isolation.has_recurrence:
-            self.wide_rows = 4 * self.rows
-
-    def _follow_weights(self, modules: list[nn.Module]) -> bool:
-        """Work where the weights are, in their precision; tell whether that is a change."""
-        holder = nn.ModuleList(modules)
-        tensors = itertools.chain(holder.parameters(), holder.buffers())
-        weight = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
-        if weight is None or (weight.device, weight.dtype) == (self.device, self.dtype):
-            return False
-        self.device, self.dtype = weight.device, weight.dtype
-        return True
-
     def _extra(self, name: str, x: Tensor, batch: Batch) -> Any:
         value = batch.extras.get(name, batch.extras.get("length"))
         if value is None:  # a required length, for samples without padding
@@ -256,10 +318,3 @@ class PreparedModel:
             return value
         dtype = (self.dtype or x.dtype) if value.is_floating_point() else None
         return send(value, self.device).to(dtype, copy=True)
-
-
-def _outermost(modules: list[nn.Module]) -> list[nn.Module]:
-    inner = {child for module in modules for child in module.children()}
-    for module in list(inner.difference(modules)):  # such as a ModuleList, which is never called
-        inner.update(module.modules())
-    return [module for module in dict.fromkeys(modules) if module not in inner]

@@ -1,158 +1,52 @@
-"""Get a `PreparedModel`, after probing for what would make a score wrong; or its untrained copy."""
+"""Get a `PreparedModel`: isolated, probed, and matched with the data's labels."""
 
-import re
-from collections.abc import Hashable, Iterator
+import dataclasses
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.parameter import is_lazy
 
 from xts_torch.core.batch import Batch
-from xts_torch.core.names import Names
 from xts_torch.core.schema import plain
 from xts_torch.data.reading import names_of
-from xts_torch.predict.batch_model import BatchModel
-from xts_torch.predict.isolation import WriteWatcher, isolated
-from xts_torch.predict.labels import columns_of, model_classes
+from xts_torch.predict.isolation import isolated
+from xts_torch.predict.labels import Labelling, columns_of, model_classes
 from xts_torch.predict.options import Options
 from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.precision import full_precision
 from xts_torch.predict.predictor import (
+    LENGTHS,
     Model,
     Predictor,
     as_predictor,
     estimator_classes,
-    further_parameters,
+    wanted_extras,
+    was_trained_without_length,
 )
-from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.randomness import private_generators
+from xts_torch.predict.prepared import GradientVerdict, Notes, PreparedModel
+from xts_torch.predict.probing import inspected, probed
+from xts_torch.predict.traits import Traits
 
 N_ROWS = 4
-# Steps of a backward graph that only move or pick values.
-_RESHAPES = re.compile("View|Reshape|Squeeze|Unsqueeze|Select|Slice|ToCopy|Clone|Index|Gather")
-# By model and kind of input, what an earlier call found out. It saves the passes that test a model.
-Memory = dict[Hashable, dict[str, Any]]
+_PROBED = ("kind", "gives_tensors", "writes_weights", "autocasts", "mixes_rows")
 
-_PROBED = ("kind", "keeps_state", "mixes_rows")
-_INSPECTED = ("device", "dtype", "differentiable", "rows", "wide_rows")
-_SIZES = ("n_outputs", "n_targets", "n_positions")
+
+class Known(NamedTuple):
+    """What an earlier call found out."""
+
+    traits: Traits
+    gradient: list[GradientVerdict]
+
+
+Memory = dict[Hashable, Known]  # by model and kind of input; it saves the passes that test a model
 
 
 def spread_rows(n: int, count: int = N_ROWS) -> list[int]:
     """Return a few of n rows, from first to last. In sorted data, neighbours are too alike."""
     return sorted({k * (n - 1) // max(1, count - 1) for k in range(count)})
-
-
-def probe(model: PreparedModel, batch: Batch) -> None:
-    """Find out how a model has to be run and read; refuse one that cannot be scored."""
-    rows = torch.tensor(spread_rows(len(batch), min(N_ROWS, model.rows)), device="cpu")
-    few = batch[rows].to(model.device)
-    _require_arguments(model, few)
-    _require_kind(model, few)
-    # With one sample, a second row is made from it.
-    pair = torch.zeros(2, dtype=torch.long, device="cpu")
-    few = few if len(few) > 1 or model.rows < 2 else replace(few[pair], x=_and_half(few.x))
-    outputs = BatchModel(model, few)
-
-    def alone(row: int) -> Tensor:
-        copies = torch.full((min(2, model.rows),), row, device=few.x.device)
-        return outputs.raw(few.x[copies], copies)[0]
-
-    with private_generators(0, model.device):
-        together = outputs.raw(few.x)
-        if _gap(together, outputs.raw(few.x), model):
-            model.keeps_state = True  # if that is the cause, it is also the cure
-            if gap := _gap(together := outputs.raw(few.x), outputs.raw(few.x), model):
-                raise ValueError(
-                    "the model stays random in eval mode: two passes over the same rows differ by "
-                    f"{gap:.2g}. Look for F.dropout without training=self.training, for sampling, "
-                    "or for a state that one pass leaves to the next. A Predictor's forward= can "
-                    "go round it, or set the seed before each pass"
-                )
-        apart = torch.stack([alone(0), alone(len(few) - 1)])
-        model.mixes_rows = bool(_gap(together[[0, -1]], apart, model))
-        if model.kind.name in ("logits", "per_step") and _are_probabilities(outputs, together):
-            if model.kind.has_positions:
-                raise ValueError(
-                    "output='per_step' expects logits, and the model returns probabilities. Leave "
-                    "out its last sigmoid or softmax, or undo that in a Predictor's forward="
-                )
-            model.kind = output_kind("probabilities")
-
-
-def _and_half(x: Tensor) -> Tensor:
-    return torch.cat([x, x / 2])
-
-
-def _require_kind(model: PreparedModel, few: Batch) -> None:
-    """Refuse to guess whether an output as long as the series holds classes or steps."""
-    is_stated = model.predictor.declared or model.options.output or few.y is not None
-    if model.kind.has_classes and model.n_outputs == few.x.shape[-1] > 2 and not is_stated:
-        raise ValueError(
-            f"the model has {model.n_outputs} outputs, which is also the number of steps. Pass "
-            "output='per_step' if it labels each step, or output='logits' if they are classes"
-        )
-
-
-def _require_arguments(model: PreparedModel, few: Batch) -> None:
-    """Refuse a model that seems to ask where the padding is, and cannot be told."""
-    unused = [p.name for p in further_parameters(model.predictor) if p.name not in model.extras]
-    asking = [name for name in unused if re.search(r"(^|_)len|pad|mask", name)]
-    is_told = any(re.search(r"(^|_)len|pad|mask", name) for name in model.extras)
-    if "mask" in unused and few.mask is not None and _looks_like_padding(few.mask) and not is_told:
-        raise ValueError(
-            "the samples' `mask` looks like a padding mask, and the model has an argument of that "
-            "name. Here `mask` is the ground truth, and never reaches the model. Give the samples "
-            "a `length` in its place, and build the model's mask in a Predictor's forward=. If it "
-            "is the ground truth, pass Predictor(model, forward=lambda model, x: model(x))"
-        )
-    if few.valid is not None and asking and not is_told:
-        raise ValueError(
-            f"the series are padded, and the model's argument {asking[0]} is not given, so it "
-            "would read the padding as data. Pass it on with Predictor(model, forward=lambda "
-            f"model, x, length: model(x, {asking[0]}=...)). If that argument means something "
-            "else, pass forward=lambda model, x: model(x)"
-        )
-
-
-def _looks_like_padding(mask: Tensor) -> bool:
-    """Tell whether every mask is one run from the start, or every mask one run to the end."""
-    changes = mask.to(torch.int8).diff()
-    return bool((changes <= 0).all() | (changes >= 0).all())
-
-
-def _gap(a: Tensor, b: Tensor, model: PreparedModel) -> float:
-    """Return the largest difference, or 0 if rounding explains it."""
-    rounding = max(2e-4, 8 * torch.finfo(model.dtype or a.dtype).eps)
-    gap = float((a - b).detach().abs().max())
-    return gap if gap > rounding * float(a.detach().abs().max()) + 2e-6 else 0
-
-
-def _are_probabilities(outputs: BatchModel, out: Tensor) -> bool:
-    def in_range(values: Tensor) -> bool:
-        return bool(((values >= 0) & (values <= 1)).all())
-
-    if not in_range(out) or estimator_classes(outputs.model.predictor):
-        return False
-    if out.shape[1] > 1 and (out.sum(1) - 1).abs().max() < 1e-5:
-        return True
-    # An untrained network's logits lie in [0, 1] by chance too, so the range is not enough.
-    x = outputs.batch.x
-    with outputs.model.isolation.gradients():
-        step: Any = outputs.raw(x.clone().requires_grad_()).grad_fn
-    while step is not None and _RESHAPES.match(step.name()):
-        step = step.next_functions[0][0]
-    if step is not None and step.name().startswith(("Sigmoid", "Softmax")):
-        return True
-    try:
-        far = torch.cat([outputs.raw(x * scale) for scale in (1e4, -1e4)])
-    except Exception:  # a model may refuse series that nobody gave it
-        return False
-    is_saturated = ((far - 0.5).abs() > 0.4999).any() & (out > 0).all()
-    return in_range(far) and bool(is_saturated & (torch.cat([out, far]).max() > 0.01))
 
 
 @contextmanager
@@ -163,69 +57,73 @@ def prepared(
     predictor = as_predictor(_stand_in(first, options) if given is None else given, options.output)
     if predictor.data_format != "channels_first":
         first.layout.require_plausible(*first.x.shape[1:])
-    key = memory is not None and _situation(predictor.model, first)
-    known = dict((memory or {}).get(key, {}))
-    device = options.device and torch.empty(0, device=options.device).device  # with its index
-    with isolated(device or None, copy_weights=known.pop("writes", True)) as isolation:
-        model = PreparedModel(predictor, isolation, first, options)
-        model.exists = given is not None
-        vars(model).update(known)
-        if "rows" in known:
-            isolation.adopt(predictor.model)
-            model.parts = [predictor.model]
+    modules = list(predictor.model.modules()) if isinstance(predictor.model, nn.Module) else []
+    key = None if memory is None else _situation(predictor.model, modules, first)
+    known = (memory or {}).get(key)
+    is_harmless = known is not None and _is_harmless(known.traits, predictor)
+    device = torch.empty(0, device=options.device).device if options.device else None  # with index
+    if len(first) > N_ROWS:
+        first = first[torch.tensor(spread_rows(len(first)), device="cpu")]
+    with isolated(device, is_harmless and not device) as isolation:
+        kind = output_kind(predictor.output)
+        traits = Traits(kind, device or first.x.device, _extras(predictor, first))
+        notes = Notes(known.gradient if known else [])
+        model = PreparedModel(
+            predictor, isolation, options, first, traits, options.view, notes=notes
+        )
+        if known and is_harmless:
+            isolation.adopt(predictor.model, modules)
+            model = dataclasses.replace(model, traits=known.traits)
         else:  # a function may call other modules than it did last time
-            with private_generators(0, model.device):
-                model.inspect(first)
-        _match_classes(model, first.names)
-        model.view = options.view.fitted(model.kind, model.n_positions)
+            model = inspected(model)
         with full_precision(model.device, options.seed):
-            if memory is not None and not known:
-                memory[key] = _to_remember(model, first)
-            elif model.exists and not known:
-                probe(model, first)
-            yield model
+            if known and not is_harmless:
+                model = model.having(**{k: getattr(known.traits, k) for k in _PROBED})
+            elif given is not None and not known:
+                model = probed(model)
+            if memory is not None:
+                memory[key] = Known(model.traits, notes.gradient)
+            yield dataclasses.replace(
+                model,
+                view=options.view.fitted(model.kind, model.traits.n_positions),
+                labelling=_labelling(model, exists=given is not None),
+                exists=given is not None,
+            )
 
 
-def _match_classes(model: PreparedModel, names: Names) -> None:
-    own = estimator_classes(model.predictor)
-    model.columns = columns_of(names.classes, own)
-    if names.ranks and (model.exists or not model.kind.has_classes):
-        stated = [own[k] for k in model.columns] if model.columns else model.options.class_names
-        donors = names_of(model.options.donors)
-        model.known_classes = model_classes(
-            names, donors, plain(stated) or (), model.kind, model.n_targets
-        )
+def _extras(predictor: Predictor, first: Batch) -> tuple[str, ...]:
+    names = wanted_extras(predictor, first.extras)
+    is_untold = bool(names) and was_trained_without_length(predictor)
+    return tuple(name for name in names if not (is_untold and name in LENGTHS))
 
 
-def _to_remember(model: PreparedModel, first: Batch) -> dict[str, Any]:
-    """Probe a model. Unless a pass `writes` to its weights, later calls need no copy of them."""
-    whole = nn.ModuleList(model.parts)
-    with WriteWatcher([*whole.parameters(), *whole.buffers()]) as watcher:
-        probe(model, first)
-    if model.parts != [model.predictor.model]:
-        return {name: getattr(model, name) for name in _PROBED}
-    found = {name: getattr(model, name) for name in (*_PROBED, *_INSPECTED, *_SIZES)}
-    return found | {"writes": watcher.may_have_written}
+def _is_harmless(traits: Traits, predictor: Predictor) -> bool:
+    """Tell whether a model is one module, in which a pass leaves no trace."""
+    return traits.parts == (predictor.model,) and not (traits.keeps_state or traits.writes_weights)
 
 
-def _situation(model: Any, first: Batch) -> Hashable:
+def _labelling(model: PreparedModel, exists: bool) -> Labelling:
+    names, own = model.names, estimator_classes(model.predictor)
+    columns = columns_of(names.classes, own)
+    if not names.ranks or (model.kind.has_classes and not exists):
+        return Labelling(None, columns)
+    stated = [own[k] for k in columns] if columns else plain(model.options.class_names) or ()
+    donors = names_of(model.options.donors)
+    return Labelling(model_classes(names, donors, stated, model.kind, model.n_targets), columns)
+
+
+def _situation(model: Any, modules: Sequence[nn.Module], first: Batch) -> Hashable:
     """Return what changes with the input, and when a model is replaced, hooked, moved or cast."""
-    modules = model.modules() if isinstance(model, nn.Module) else ()
-    parts = tuple(
-        (
-            id(module),
-            *module._forward_hooks,
-            *module._forward_pre_hooks,
-            *(
-                (p.shape, p.dtype, p.device)
-                for _, p in module._parameters.items()
-                if p is not None and not is_lazy(p)
-            ),
-        )
-        for module in modules
-    )
-    x, n_rows, is_padded = first.x, min(len(first), N_ROWS), first.valid is not None
-    return id(model), parts, x.shape[1:], x.dtype, x.device, n_rows, is_padded, first.layout
+    parts: list[Any] = []
+    for module in modules:
+        parts += id(module), *module._forward_hooks, *module._forward_pre_hooks
+        parts.append(vars(module).get("trained_without_length"))
+        for _, weight in module._parameters.items():
+            if weight is not None and not is_lazy(weight):
+                parts += weight.shape, weight.dtype, weight.device
+    x = first.x
+    inputs = x.shape[1:], x.dtype, x.device, min(len(first), N_ROWS), first.valid is not None
+    return id(model), tuple(parts), inputs, first.layout
 
 
 def _stand_in(first: Batch, options: Options) -> Predictor:

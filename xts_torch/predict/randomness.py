@@ -1,8 +1,10 @@
 """Keep a call's random numbers apart from the user's, and from the model's."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +22,8 @@ def seed_generators(seed: int, device: torch.device) -> None:
 
 
 @contextmanager
-def private_generators(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the global generators, and put them back as they were afterwards."""
+def private_generators(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Put the global generators back as they were after the block. Given a `seed`, seed them."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
@@ -29,5 +31,15 @@ def private_generators(seed: int, device: torch.device) -> Iterator[None]:
         if device.type not in ("cpu", "meta"):
             backend = torch.get_device_module(device)
             undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
-        seed_generators(seed, device)
+        if seed is not None:
+            seed_generators(seed, device)
         yield
+
+
+def generator_states(device: torch.device) -> tuple[Any, ...]:
+    """Return what changes whenever a global generator is used or seeded."""
+    states = [torch.get_rng_state()]
+    if device.type not in ("cpu", "meta"):
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    of_numpy = pickle.dumps(np.random.get_state())
+    return random.getstate(), of_numpy, [one.numpy().tobytes() for one in states]

@@ -1,6 +1,6 @@
 """A model with newly drawn weights, for the length of a block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from xts_torch.core.errors import muted
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import HOST
-from xts_torch.predict.isolation import is_writable, isolated
+from xts_torch.predict.isolation import isolated
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.randomness import private_generators
+from xts_torch.predict.state import is_writable
 
 
 def has_weights(model: PreparedModel) -> bool:
     """Tell whether the model has weights, and all of them can be drawn anew."""
-    whole = nn.ModuleList(model.parts)
+    whole = nn.ModuleList(model.traits.parts)
     # Quantised weights are packed away, where no reset reaches them.
     packed = any(
         hasattr(module, "_packed_params") or hasattr(module, "_all_weight_values")
@@ -25,12 +26,12 @@ def has_weights(model: PreparedModel) -> bool:
     return not packed and any(True for _ in whole.parameters())
 
 
-def _tensors(parts: list[nn.Module]) -> list[Tensor]:
+def _tensors(parts: Sequence[nn.Module]) -> list[Tensor]:
     whole = nn.ModuleList(parts)
     return [tensor for tensor in (*whole.parameters(), *whole.buffers()) if is_writable(tensor)]
 
 
-def _fresh_values(parts: list[nn.Module], seed: int) -> list[Tensor]:
+def _fresh_values(parts: Sequence[nn.Module], seed: int) -> list[Tensor]:
     """Draw on the host, so that every device gets the same network."""
     with isolated(HOST) as isolation, private_generators(digest(seed, "untrained"), HOST):
         for part in parts:
@@ -62,11 +63,13 @@ def reinitialised(model: PreparedModel, seed: int) -> Iterator[None]:
         raise ValueError(
             "this needs a model with torch weights that are not quantised, since it draws them anew"
         )
-    if seed not in model.fresh_weights:
-        model.fresh_weights[seed] = _fresh_values(model.parts, seed)
+    if seed not in model.notes.fresh_weights:
+        model.notes.fresh_weights[seed] = _fresh_values(model.traits.parts, seed)
     with model.isolation.undoing(), muted(), ExitStack() as undo:
-        undo.callback(setattr, model, "plans", model.plans)
-        model.plans = {}
-        for tensor, values in zip(_tensors(model.parts), model.fresh_weights[seed], strict=True):
+        undo.callback(setattr, model.notes, "plans", model.notes.plans)
+        model.notes.plans = {}
+        for tensor, values in zip(
+            _tensors(model.traits.parts), model.notes.fresh_weights[seed], strict=True
+        ):
             tensor.data.copy_(values)
         yield

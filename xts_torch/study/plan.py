@@ -272,7 +272,6 @@ class Study:
             if not (self._states_select or (info and info.n_test)):
                 options = dataclasses.replace(options, select="first")
         plan = EvaluationPlan(methods, metrics, options)
-        plan.reference = train
         if self.scored == "val":  # the first metric decides
             plan = plan.only(plan.methods, list(plan.metrics)[:1])
         return plan
