@@ -1,16 +1,24 @@
 """Grad-CAM, and the search for the features that a model's head gets."""
 
+import re
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import captum.attr
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from xts_torch.attribution.registry import AttributionInput, method
 from xts_torch.core.errors import NotApplicableError, choose
 
 _RESIZING = (nn.Conv1d, nn.MaxPool1d, nn.AvgPool1d, nn.AdaptiveAvgPool1d, nn.AdaptiveMaxPool1d)
+# After these, the last axis may have the length of the time axis only by chance.
+_REARRANGING = re.compile(
+    "__get__|transpose|permute|swap|movedim|view|reshape|einsum|mm|matmul|linear"
+)
 
 
 def _reach(inputs: AttributionInput) -> dict[nn.Module, Tensor]:
@@ -80,22 +88,76 @@ def _stride(reached: Tensor, n_steps: int, usual: float) -> float:
     return usual
 
 
+class _Descendants(TorchFunctionMode):
+    """Lists a layer's output, and the feature maps that are made of it step by step.
+
+    An activation or a residual sum often has no module of its own.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maps: list[Tensor] = []
+
+    def keep(self, _: nn.Module, __: Any, out: Tensor) -> Tensor:
+        """Serve as the layer's forward hook."""
+        self.maps.append(out)
+        return out.clone()  # which a later layer may change in place
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        out = func(*args, **(kwargs or {}))
+        if not (self.maps and isinstance(out, Tensor) and out.ndim == 3 and out.requires_grad):
+            return out
+        is_alike = out.shape[::2] == self.maps[0].shape[::2]
+        given = {id(one) for one in tree_leaves((args, kwargs))}
+        is_derived = any(id(one) in given for one in self.maps)
+        if is_alike and is_derived and not _REARRANGING.search(getattr(func, "__name__", "")):
+            self.maps.append(out)
+        return out
+
+
+def _carries_all(features: Tensor, output: Tensor, x: Tensor) -> bool:
+    """Tell whether every path from the series to the output leads through the features."""
+    waiting: list[Any] = [output.grad_fn]
+    seen = {features.grad_fn, None}
+    while waiting:
+        if (step := waiting.pop()) not in seen:
+            if getattr(step, "variable", None) is x:
+                return False
+            seen.add(step)
+            waiting += (source for source, _ in step.next_functions)
+    return True
+
+
+def _features(
+    inputs: AttributionInput, module: nn.Module, is_chosen: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the feature maps, and the gradient of the target's output by them."""
+    x, found = inputs.leaf(), _Descendants()
+    with module.register_forward_hook(found.keep), nullcontext() if is_chosen else found:
+        outputs = inputs.outputs(x)
+    own = outputs.gather(1, inputs.target[:, None]).sum()
+    fitting = [one for one in found.maps if is_chosen or _carries_all(one, own, x)]
+    if not fitting:
+        raise NotApplicableError(
+            "grad_cam needs the feature maps that the model's head gets, and here the series also "
+            "reach it by another path, as through a second branch. Choose a module with layer="
+        )
+    return fitting[-1].detach(), torch.autograd.grad(own, fitting[-1])[0]
+
+
 @method(captum.attr.LayerGradCam, gradients=True, baseline=False, in_time=True)
 def grad_cam(
     inputs: AttributionInput, *, layer: Any = None, relu_attributions: bool = False
 ) -> Tensor:
-    """Grad-CAM, alike in all channels, at `layer` or else at the last convolutional feature map."""
+    """Grad-CAM, alike in all channels, at `layer` or else at the features that the head gets."""
     module, reached = _layer(inputs, layer)
-    seen: list[Tensor] = []
-
-    def keep(_: nn.Module, __: Any, out: Tensor) -> Tensor:
-        seen.append(out)
-        return out.clone()  # which a later layer may change in place
-
-    with module.register_forward_hook(keep):
-        own = inputs.outputs(inputs.leaf()).gather(1, inputs.target[:, None])
-    [gradient] = torch.autograd.grad(own.sum(), seen)
-    coarse = (gradient.mean(2, keepdim=True) * seen[0].detach()).sum(1, keepdim=True).to(inputs.x)
+    features, gradient = _features(inputs, module, is_chosen=layer is not None)
+    if inputs.outputs.batch.valid is not None:  # padding that the model has blanked does not count
+        is_blank = ~features.any(1, keepdim=True)
+        own_end = inputs.n_steps * features.shape[-1] / inputs.outputs.batch.x.shape[-1]
+        is_padding = torch.arange(features.shape[-1], device=features.device) >= own_end
+        gradient = gradient.masked_fill(is_blank & is_padding, 0)
+    coarse = (gradient.mean(2, keepdim=True) * features).sum(1, keepdim=True).to(inputs.x)
     coarse = coarse.relu() if relu_attributions else coarse
 
     # The layer spans the padding too, and the mean gradient that weighs its filters counts it.
