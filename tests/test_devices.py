@@ -35,6 +35,7 @@ from tests.helpers import (
 )
 from xts_torch.attribution.registry import METHODS
 from xts_torch.metrics.maps import _sort_packed
+from xts_torch.metrics.registry import METRICS
 from xts_torch.synthetic.presets import PRESETS
 from xts_torch.synthetic.processes import PROCESSES
 
@@ -371,3 +372,51 @@ def test_assess_gives_the_scores_of_the_cpu():
     here, there = (xt.assess(model, data, device=d, **options).scores for d in ("cpu", CARD))
     assert here["value"].notna().all()
     assert there["value"].to_numpy() == pytest.approx(here["value"].to_numpy(), abs=1e-4)
+
+
+@pytest.fixture
+def deterministic():
+    """As under `Trainer(deterministic=True)`."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.cuda
+@simulated_only
+@pytest.mark.usefixtures("deterministic")
+def test_the_simulation_refuses_what_cuda_cannot_repeat():
+    x = torch.ones(2, 1, 4, device=CARD)
+    for work in (
+        lambda: x.cumsum(-1),
+        lambda: x.median(-1),
+        lambda: torch.ops.aten._adaptive_avg_pool2d_backward(x, x),
+    ):
+        with pytest.raises(RuntimeError, match="no deterministic form"):
+            work()
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.usefixtures("deterministic")
+def test_nothing_of_ours_is_refused_under_deterministic_algorithms():
+    made = xt.SyntheticTSDataset(every_component(), 40)
+    same(made.to(CARD)["X"].cpu(), made["X"], 1e-4)
+    model = xt.models.FCN(1, 2, n_filters=4).eval()
+    model.features.append(torch.nn.MaxPool1d(2))
+    data = dataset(16, n_timesteps=30).to(CARD)
+    with torch.no_grad():
+        model.head.bias.sub_(model(data["X"].cpu()).mean(0))
+    few = {"n_samples": 2, "device": CARD}
+    methods = {name: {"method": name, **FEW_STEPS.get(name, {})} for name in METHODS}
+    del methods["augmented_occlusion"]["reference"]
+    for results in (
+        xt.compare(model, data, methods, "rma", **few),
+        xt.compare(model, data, "saliency", [*METRICS], **few),
+        xt.compare(model, data, "saliency", "auc_pr", domain="frequency", **few),
+        xt.assess(xt.models.FCN(1, 2), dataset(2, n_timesteps=99), "occlusion", **few),
+    ):
+        assert not [warning for warning in results.settings["warnings"] if "failed" in warning]
+    assert "could not" not in str(xt.diagnose(model, data, device=CARD))
+    assert xt.explain(model.to(CARD), data[0], donors=data).counterfactual is not None
+    assert xt.audit(data).probe_accuracy == pytest.approx(xt.audit(data.to("cpu")).probe_accuracy)

@@ -47,10 +47,10 @@ def test_a_failing_method_costs_only_its_own_scores(fault):
         return fault(x) if len(calls) > 1 else x
 
     model = cnn()
-    with pytest.warns(xt.ValidityWarning, match="the method broken failed") as caught:
+    with pytest.warns(xt.ValidityWarning, match="broken failed on 8 of 12") as caught:
         got = scores_of(model, dataset(), [broken, "saliency"], batch_size=4)
-    assert (len(caught), len(calls)) == (1, 2)
-    assert torch.tensor(got[::2]).isnan().all()
+    assert len(caught) == 1
+    assert torch.tensor(got[::2]).isnan().tolist() == [False] * 4 + [True] * 8
     same(got[1::2], scores_of(model, dataset()))
 
 

@@ -176,6 +176,6 @@ def test_files_saved_again_load_or_name_the_cause(results, tmp_path):
     results.scores.rename(columns={"value": "score"}).to_csv(scores, index=False)
     with pytest.raises(ValueError, match="must name the columns value"):
         Results.load(tmp_path)
-    manifest.write_text(json.dumps({"format_version": 3, "settings": {}}))
+    manifest.write_text(json.dumps({"format_version": 4, "settings": {}}))
     with pytest.raises(ValueError, match="later xts_torch"):
         Results.load(tmp_path)

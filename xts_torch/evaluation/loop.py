@@ -2,20 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-import torch.distributed as dist
 from numpy.typing import NDArray
-from torch import nn
 
 from xts_torch.core.batch import TWINS, Batch
-from xts_torch.core.errors import NonFiniteError, TooFewError, collect_warnings
+from xts_torch.core.errors import collect_warnings
 from xts_torch.core.schema import name_of
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import HOST, require_memory
@@ -31,12 +26,20 @@ from xts_torch.data.reading import (
 from xts_torch.diagnosis.diagnose import diagnosed
 from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.evaluation.plan import EvaluationPlan
-from xts_torch.evaluation.scorer import Scorer, join_shards, left_out_of, notes_of, warn_of_counts
+from xts_torch.evaluation.scorer import (
+    Scorer,
+    failed_throughout,
+    join_shards,
+    left_out_of,
+    notes_of,
+    require_scores,
+    warn_of_shards,
+)
 from xts_torch.predict.donors import DonorPool
-from xts_torch.predict.isolation import is_writable
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import prepared, spread_rows
+from xts_torch.predict.processes import Processes
 from xts_torch.predict.randomness import private_generators
 from xts_torch.predict.untrained import has_weights
 from xts_torch.results.attributions import Examples, StoredAttributions
@@ -44,7 +47,6 @@ from xts_torch.results.record import Run, name_settings
 from xts_torch.results.results import Results
 from xts_torch.results.storage import as_json
 
-Value = TypeVar("Value")
 _POOL = 100_000  # labels that a stratified choice reads at most
 _ROW_BYTES = 100  # of the score table, while it is built
 _LACKING = {
@@ -52,56 +54,6 @@ _LACKING = {
     "decoy_mask": "the masks of decoys, and the samples have none",
     "twin": "the twins of a SyntheticTSDataset",
 }
-
-
-def _current(device: torch.device | None) -> AbstractContextManager[Any]:
-    """NCCL sends objects through the current card, which is card 0 in every rank unless set."""
-    return torch.cuda.device(device) if device and device.type == "cuda" else nullcontext()
-
-
-@dataclass(frozen=True)
-class Processes:
-    """This process's place among those that share a job."""
-
-    rank: int = 0
-    count: int = 1
-
-    @classmethod
-    def current(cls) -> "Processes":
-        """Return the default process group, or this process alone."""
-        if dist.is_available() and dist.is_initialized():
-            return cls(dist.get_rank(), dist.get_world_size())
-        return cls()
-
-    def gather(self, work: Callable[[], Value], device: torch.device | None = None) -> list[Value]:
-        """Run `work` on each rank and give all the results to all.
-
-        If it fails anywhere it fails everywhere, so that no rank is left waiting.
-        """
-        if self.count == 1:
-            return [work()]
-        outcomes: list[Any] = [None] * self.count
-        try:
-            value = work()
-        except Exception as error:
-            kind = NonFiniteError if isinstance(error, NonFiniteError) else RuntimeError
-            with _current(device):
-                dist.all_gather_object(outcomes, kind(f"rank {self.rank} failed: {error}"))
-            raise
-        with _current(device):
-            dist.all_gather_object(outcomes, value)
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
-        return outcomes
-
-    def copy_first_buffers(self, modules: Iterable[nn.Module]) -> None:
-        """Give every rank the buffers of rank 0: BatchNorm's drift apart during an epoch."""
-        if self.count > 1:
-            for buffer in filter(is_writable, (b for module in modules for b in module.buffers())):
-                shared = buffer.detach().clone(memory_format=torch.contiguous_format)
-                dist.broadcast(shared, src=0)
-                buffer.data.copy_(shared)
 
 
 def select_rows(dataset: Any, model: PreparedModel, n: int) -> list[int]:
@@ -172,15 +124,17 @@ def evaluate(
 
     with private_generators(options.seed, HOST):  # a user's dataset may draw from them
         first = max(read_rows(spread_rows(len(dataset))), key=lambda batch: batch.x.shape[-1])
-    settings, plan = plan.settings, plan.fitted(first)  # the record has the options as given
+    settings = plan.settings  # the record has the options as given
+    with private_generators(options.seed, HOST):
+        plan = plan.fitted(first, dataset)
     with collect_warnings() as found, prepared(given, first, options) as model:
-        processes.copy_first_buffers(model.parts)
+        processes.copy_first_buffers(model.traits.parts)
         plan.fit_maps(first, len(dataset), model.view)
         plan = _usable(plan, model, first)
         rows = select_rows(dataset, model, n)
         names = model.user_names()
         if any(explainer.batch_size for explainer in plan.methods.values()):
-            model.wide_rows = 0  # the user has set a cap
+            model = dataclasses.replace(model, may_widen=False)
         pool = DonorPool(model, dataset, first, plan.donors_by_label) if plan.pool_fills else None
         scorer = Scorer(plan, model, pool, Examples(names))
         blocks = _blocks(rows, plan, model, processes.count)[processes.rank :: processes.count]
@@ -189,12 +143,14 @@ def evaluate(
         shards = processes.gather(
             lambda: scorer.score(batches, sum(map(len, blocks)), progress, found), model.device
         )
+        require_scores(shards, scorer.failures)
         scores = join_shards(shards, list(plan.methods), list(plan.metrics), model.kind)
-        warn_of_counts(shards, plan.metrics)
+        left_out = left_out_of(shards, plan)
+        warn_of_shards(shards, plan.metrics, left_out)
         if blocks_of := overlap_blocks(dataset, rows):
             scores["block"] = scores["sample"].map(blocks_of)
 
-        if left_out := left_out_of(shards, plan):
+        if left_out:
             scores = scores[~scores["method"].isin(list(left_out))].reset_index(drop=True)
         for key, used in (
             ("methods", plan.methods.keys() - left_out.keys()),
@@ -212,7 +168,7 @@ def evaluate(
             try:
                 diagnosis = diagnosed(model, dataset, first)
                 settings["diagnosis"] = as_json(diagnosis.settings)
-            except (TooFewError, NonFiniteError) as error:
+            except Exception as error:  # the scores must not be lost with it
                 notes.append(f"The model was not diagnosed: {error}.")
         if notes:
             settings["notes"] = notes
@@ -221,7 +177,7 @@ def evaluate(
             settings["donors"] = as_json(options.donors if is_array else describe(options.donors))
         run = Run(**settings, warning_records=list(found.values()))
     parts = [part for shard in shards for part in shard.attributions]
-    maps = StoredAttributions.join(parts) if parts else None
+    maps = StoredAttributions.join(parts).without(failed_throughout(shards)) if parts else None
     return Outcome(scores, run, scorer.examples, maps, diagnosis)
 
 

@@ -1,10 +1,9 @@
 """Score blocks of samples on one rank, and join what the ranks found."""
 
-import dataclasses
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,12 +12,14 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from xts_torch.attribution.explainer import warn_constant
 from xts_torch.core.batch import Batch
-from xts_torch.core.errors import NotApplicableError, Warnings, warn
+from xts_torch.core.errors import Warnings, warn
 from xts_torch.core.names import Names, listed
+from xts_torch.evaluation.failures import Failures, Lost, Task, joined, warn_of
 from xts_torch.evaluation.plan import EvaluationPlan
 from xts_torch.metrics.explained import Explained, MetricContext, explained
 from xts_torch.metrics.maps import warn_empty_masks
@@ -26,6 +27,7 @@ from xts_torch.metrics.registry import FILL_NEEDS, Metric
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.outputs import Logits, OutputKind
+from xts_torch.predict.predictor import was_trained_without_length
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.results.attributions import Examples, StoredAttributions
 from xts_torch.results.columns import ITEM_KEYS
@@ -39,8 +41,6 @@ class Shard:
         items: `(n, 1)`, their samples; or `(n, 2)`, their samples and outputs.
         answers: `(n, 2)`, the true and the predicted class or value.
         values: `(n, methods, metrics)`.
-        failures: By method, what went wrong.
-        unsuitable: Why each optional method that was left out cannot serve the model.
         counts: Of samples with a `constant` map by method, with an `empty` mask and with a
             `donor`. Also by `target`, and of those that a fill puts in that class.
     """
@@ -48,8 +48,7 @@ class Shard:
     items: NDArray[np.int64]
     answers: NDArray[np.float64]
     values: NDArray[np.float64]
-    failures: dict[str, str]
-    unsuitable: dict[str, str]
+    lost: dict[Task, Lost]
     counts: Counter[tuple[str, Any]]
     warnings: Warnings
     incremental: bool
@@ -67,7 +66,7 @@ class Scorer:
     examples: Examples
     _attributions: list[StoredAttributions] = field(default_factory=list)
     _counts: Counter[tuple[str, Any]] = field(default_factory=Counter)
-    _errors: dict[str, Exception] = field(default_factory=dict)
+    failures: Failures = field(default_factory=Failures)
 
     def score(
         self, batches: Iterable[Batch], n: int, progress: bool | None, warnings: Warnings
@@ -85,17 +84,18 @@ class Scorer:
                 keys = [key for key in (batch.ids, batch.output) if key is not None]
                 items[rows] = torch.stack(keys, 1).tolist()
                 answers[rows] = self._score_block(batch, values[rows], bar)
-        unsuitable = {
-            label: str(error)
-            for label, error in self._errors.items()
-            if label in self.plan.optional and isinstance(error, NotApplicableError)
-        }
-        failures = {
-            k: f"{type(e).__name__}: {e}" for k, e in self._errors.items() if k not in unsuitable
-        }
-        speed = self.model.ran_incrementally, self.model.stopped_by
-        found = items, answers, values, failures, unsuitable, self._counts, warnings
-        return Shard(*found, *speed, self._attributions)
+        notes = self.model.notes
+        return Shard(
+            items,
+            answers,
+            values,
+            self.failures.lost(),
+            self._counts,
+            warnings,
+            notes.ran_incrementally,
+            notes.stopped_by,
+            self._attributions,
+        )
 
     def _score_block(
         self, batch: Batch, values: NDArray[np.float64], bar: "tqdm[Any]"
@@ -104,19 +104,19 @@ class Scorer:
         batch = self.pool.attach(batch, "typical" in self.plan.pool_fills) if self.pool else batch
         self._count(batch)
         model, methods = self.model, self.plan.methods
-        context = MetricContext(batch, self.plan.options.seed, model)
-        is_defined, maps = model.is_defined(batch), {}
+        is_defined = model.is_defined(batch)
+        maps = {}
         for column, (label, explainer) in enumerate(methods.items()):
             bar.set_postfix_str(label)
-            if label not in self._errors and (e := self._explain(label, context)):
-                self.examples.keep(batch, label, e.attributions)
-                if self.plan.options.keep_attributions:
-                    maps[label] = explainer.as_returned(e.attributions, batch, model)
-                for place, metric in enumerate(self.plan.metrics.values()):
-                    if not (explainer.method.precomputed and "method" in metric.needs):
-                        values[:, column, place] = metric.score(e).cpu().double().numpy()
-                if batch.has_donor is not None and explainer.pool_fills:
-                    values[~batch.has_donor.cpu().numpy(), column] = np.nan
+            found, seconds = self._explain(label, batch)
+            rows = (~explainer.unserved(found, batch)).nonzero()[:, 0].cpu()
+            if len(rows):
+                self.examples.keep(batch, label, found)
+                self._score(label, batch, found, seconds, rows, values[:, column])
+            if self.plan.options.keep_attributions:
+                maps[label] = explainer.as_returned(found, batch, model)
+            if batch.has_donor is not None and explainer.pool_fills:
+                values[~batch.has_donor.cpu().numpy(), column] = np.nan
             bar.update(min(len(batch) / model.view.n_rows / len(methods), (bar.total or 0) - bar.n))
         if self.plan.options.keep_attributions:
             self._attributions.append(StoredAttributions.of(batch, maps))
@@ -146,29 +146,86 @@ class Scorer:
                 same = (outputs.argmax(1) == batch.target) & outputs.isfinite().all(1)
                 self._counts.update(("fill", (fill, k)) for k in batch.target[same].tolist())
 
-    def _explain(self, label: str, context: MetricContext) -> Explained | None:
-        batch, explainer = context.batch, self.plan.methods[label]
-        try:
-            begun = time.perf_counter()
-            maps = explainer.explain(self.model, batch)
-            explainer.require_finite(maps, label, self.model, batch)
-            seconds = (time.perf_counter() - begun) / len(batch)
-        except Exception as error:
-            self._errors[label] = error
-            self.examples.maps.pop(label, None)
-            if len(self._errors) == len(self.plan.methods):
-                raise next(iter(self._errors.values())) from None
-            return None
+    def _explain(self, label: str, batch: Batch) -> tuple[Tensor, float]:
+        """Return the maps, with NaN for the rows that fail, and the seconds for a row."""
+        explainer, task = self.plan.methods[label], Task(label)
+        maps = torch.full_like(batch.x, torch.nan)
+        begun = time.perf_counter()
+        for rows, found in self.failures.attempts(
+            task,
+            lambda rows: explainer.explain(self.model, _some(batch, rows)),
+            torch.arange(len(batch), device="cpu"),
+            may_split=explainer.method.batching != "batch_dependent",
+        ):
+            part = _some(batch, rows)
+            maps[rows.to(maps.device)] = found
+            unserved = explainer.unserved(found, part).nonzero()[:, 0]
+            self.failures.served[task] += len(rows) - len(unserved)
+            if len(unserved):
+                error = self.failures.errors.get(task)
+                error = error or explainer.why_unserved(label, self.model, part[unserved])
+                self.failures.note(task, error, len(unserved))
+        seconds = (time.perf_counter() - begun) / len(batch)
         self._counts["constant", label] += explainer.count_constant(maps, batch, self.model)
+        return maps, seconds
+
+    def _score(
+        self,
+        label: str,
+        batch: Batch,
+        maps: Tensor,
+        seconds: float,
+        served: Tensor,
+        values: NDArray[np.float64],
+    ) -> None:
+        """Fill in `values`, `(rows, metrics)`, for the rows that the method has `served`."""
+        explainer = self.plan.methods[label]
         explain = partial(explainer.explain, self.model)
-        return explained(
-            maps, dataclasses.replace(context, explain=explain, seconds=seconds, cache={})
-        )
+
+        def given(rows: Tensor) -> Explained:
+            seed = self.plan.options.seed
+            context = MetricContext(_some(batch, rows), seed, self.model, explain, seconds)
+            return explained(maps[rows.to(maps.device)], context)
+
+        shared = given(served)  # whose passes serve all metrics
+
+        def score(metric: Metric, rows: Tensor) -> Tensor:
+            return metric.score(shared if rows is served else given(rows)).cpu().double()
+
+        for place, (name, metric) in enumerate(self.plan.metrics.items()):
+            if explainer.method.precomputed and "method" in metric.needs:
+                continue
+            task = Task(label, name)
+            for rows, scores in self.failures.attempts(task, partial(score, metric), served):
+                values[rows.numpy(), place] = scores.numpy()
+                self.failures.served[task] += len(rows)
+
+
+def _some(batch: Batch, rows: Tensor) -> Batch:
+    return batch if len(rows) == len(batch) else batch[rows]
+
+
+def failed_throughout(shards: list[Shard]) -> dict[str, Lost]:
+    """Return the methods that served no sample."""
+    n_rows = sum(len(shard.items) for shard in shards)
+    lost = joined(shard.lost for shard in shards)
+    return {k.method: one for k, one in lost.items() if not k.metric and one.n_rows == n_rows}
+
+
+def require_scores(shards: list[Shard], own: Failures) -> None:
+    """Raise the first error, if errors have left no score at all."""
+    lost = joined(shard.lost for shard in shards)
+    if lost and all(np.isnan(shard.values).all() for shard in shards):
+        raise next(iter(own.errors.values()), RuntimeError(next(iter(lost.values())).why))
 
 
 def left_out_of(shards: list[Shard], plan: EvaluationPlan) -> dict[str, str]:
     """Return the optional methods that could not serve the model, each with the reason."""
-    reasons = {label: why for shard in shards for label, why in shard.unsuitable.items()}
+    reasons = {
+        label: lost.why
+        for label, lost in failed_throughout(shards).items()
+        if label in plan.optional and lost.is_unsuitable
+    }
     if not any(shard.counts["donor", ""] for shard in shards):
         needy = [k for k, e in plan.methods.items() if k in plan.optional and e.pool_fills]
         reasons |= dict.fromkeys(needy, "it needs donors, and no sample has any")
@@ -189,7 +246,17 @@ def notes_of(
     ]
     if model.kind.name != model.predictor.output:
         notes.append("The model's outputs are probabilities, and were read as such.")
-    if model.mixes_rows:
+    if model.reattaches:
+        notes.append(
+            "The model hides a path from its gradient, with detach or no_grad. The gradient "
+            "methods followed that path too, so their maps say how the output really changes."
+        )
+    if model.examples.valid is not None and was_trained_without_length(model.predictor):
+        notes.append(
+            "The network was trained without length=, so it was run without it here too. It reads "
+            "the padding as data."
+        )
+    if model.traits.mixes_rows:
         notes.append(
             "The model's answer for a series changes with the rest of its batch, so each series "
             "was run alone. Look for a BatchNorm without running statistics, or a recurrent or "
@@ -206,9 +273,17 @@ def notes_of(
     return notes
 
 
-def warn_of_counts(shards: list[Shard], metrics: dict[str, Metric]) -> None:
-    """Warn of constant maps, and of masks that leave a metric nothing to measure."""
-    counts, n = sum((s.counts for s in shards), Counter()), sum(len(s.items) for s in shards)
+def warn_of_shards(
+    shards: list[Shard], metrics: dict[str, Metric], left_out: Collection[str]
+) -> None:
+    """Warn of failures, of constant maps, and of masks that leave a metric nothing to measure."""
+    counts = sum((shard.counts for shard in shards), Counter())
+    n = sum(len(shard.items) for shard in shards)
+    for warning in [warning for shard in shards for warning in shard.warnings.values()]:
+        warn(**vars(warning))
+    for task, lost in joined(shard.lost for shard in shards).items():
+        if task.method not in left_out:
+            warn_of(task, lost, n)
     for (what, label), count in counts.items():
         if what == "constant":
             warn_constant(label, count, n)
@@ -219,19 +294,11 @@ def warn_of_counts(shards: list[Shard], metrics: dict[str, Metric]) -> None:
 def join_shards(
     shards: list[Shard], methods: list[str], metrics: list[str], kind: OutputKind
 ) -> pd.DataFrame:
-    """Return the score table. A method that failed anywhere has no score at all."""
+    """Return the score table."""
     items, answers, values = (
         np.concatenate([getattr(shard, name) for shard in shards])
         for name in ("items", "answers", "values")
     )
-    failures = {label: why for shard in reversed(shards) for label, why in shard.failures.items()}
-    if len(failures) == len(methods):
-        raise RuntimeError(f"every method failed: {failures}")
-    for warning in [warning for shard in shards for warning in shard.warnings.values()]:
-        warn(**vars(warning))
-    for label, why in failures.items():
-        values[:, methods.index(label)] = np.nan
-        warn("failed", f"the method {label} failed, so its scores are NaN. {why}", label)
 
     order, each = np.argsort(items[:, 0], kind="stable"), len(methods) * len(metrics)
     keys = dict(zip(ITEM_KEYS, items[order].repeat(each, 0).T, strict=False))

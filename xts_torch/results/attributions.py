@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,12 +48,15 @@ class StoredAttributions:
 
     @classmethod
     def join(cls, parts: Sequence["StoredAttributions"]) -> "StoredAttributions":
-        """Put blocks in the order of their samples. A method that failed in any is left out."""
+        """Put blocks in the order of their samples."""
         samples = Batch.join([part.samples for part in parts])
         order = samples.ids.argsort(stable=True)
-        whole = [name for name in parts[0].maps if all(name in part.maps for part in parts)]
-        maps = {name: torch.cat([part.maps[name] for part in parts])[order] for name in whole}
+        maps = {k: torch.cat([part.maps[k] for part in parts])[order] for k in parts[0].maps}
         return cls(samples[order], maps)
+
+    def without(self, methods: Collection[str]) -> "StoredAttributions":
+        maps = {name: values for name, values in self.maps.items() if name not in methods}
+        return StoredAttributions(self.samples, maps)
 
     def items(self) -> pd.DataFrame:
         """Return the key of each map."""
@@ -160,7 +163,11 @@ class Examples:
             titles = [
                 f"{a}, output {b}" for a, b in zip(titles, batch.output.tolist(), strict=True)
             ]
-        maps = {name: torch.stack([own[k] for k in labels]) for name, own in self.maps.items()}
+        failed = torch.full_like(batch.x[0], torch.nan)
+        maps = {
+            name: torch.stack([own.get(k, failed) for k in labels])
+            for name, own in self.maps.items()
+        }
         return plot_batch(batch, maps, titles, self.names)
 
 

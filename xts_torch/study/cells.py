@@ -120,6 +120,10 @@ def score_cell(
 
     done = {pair: key for pair, key in keys.items() if pair in found or pair in required}
     labels = {label for pair in done for label in pair}
+    # Memory may be free next time, so such a method is still to do.
+    records = [w for run in runs for w in run.warning_records]
+    starved = {w.subject for w in records if w.code.startswith("out_of_memory")}
+    done = {pair: key for pair, key in done.items() if pair[0] not in starved}
     record = {
         k: v
         for run in runs
