@@ -200,3 +200,21 @@ def test_awkward_labels_are_kept(methods):
     results.save("out")
     assert scores().equals(results.scores)
     assert results.summary()["method"].tolist() == list(methods)
+
+
+@pytest.mark.parametrize(("stopped_at", "window"), [("seed 0", 2), ("seed 1", 30)])
+def test_a_report_never_mixes_old_and_new_settings(stopped_at, window, monkeypatch):
+    study = {"datasets": "cbf", "models": "mlp", "seeds": [0, 1], "metrics": "rma", "n_samples": 3}
+    study |= {"splits": {"train": 9, "val": 3, "test": 3}, "training": {"max_epochs": 1}}
+    xt.run_study(study | {"methods": [{"method": "occlusion", "window": 2}]}, "out")
+
+    def interrupt(message):
+        if f"{stopped_at}: started" in message:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("xts_torch.study.runner._say", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        xt.run_study(study | {"methods": [{"method": "occlusion", "window": 30}]}, "out")
+    assert main(["report", "out"]) == 0
+    cells = xt.Results.load("out").settings["cells"]
+    assert {cell["methods"]["occlusion"]["window"] for cell in cells} == {window}

@@ -6,6 +6,7 @@ run holds a second lock on the cell that it works on.
 
 import dataclasses
 import io
+import json
 import tarfile
 import tempfile
 from collections.abc import Iterable
@@ -27,7 +28,9 @@ from xts_torch.study.store import Saved, Store, score_keys, training_key
 
 Order = dict[str, list[str]]  # the labels of the `methods` and of the `metrics`
 
-_TUNING, _STORE = "tuning", "store"
+_TUNING = "tuning"
+_STORE = "store"
+_OUTDATED = "outdated.json"
 _TOP = (storage.MANIFEST, storage.SCORES, storage.REPORT, storage.FIGURE)
 
 
@@ -132,23 +135,22 @@ class StudyFolder:
     ) -> tuple[Results | None, list[str]]:
         """Write the top files from the cells. Return the results, and why any cell is left out.
 
-        A cell is left out if its settings contradict the `study`; without one, if it was before.
+        A cell is left out if its settings contradict the `study`; without one, the latest run's.
         """
         if not (self.path / storage.CELLS).is_dir() and "cells" not in _settings(self.path):
             raise FileNotFoundError(f"{self.path} holds no study; `xts run` writes one")
         with self._exclusive():
             self._restore_cells()
-            top, parts, remarks = _settings(self.path), [], []
-            left_out = {} if study else top.get("left_out", {})
+            top = _settings(self.path)
+            parts, remarks = [], []
+            left_out = self._outdated(study) if study else self._noted_as_outdated(top)
             for folder in self._cell_folders():
                 if (saved := Saved.read(folder)) is None:
                     remarks.append(
                         f"{folder} is damaged, and is left out; `xts run` makes it again"
                     )
                     continue
-                mark = storage.sha256(repr(sorted(saved.keys.items())).encode())
-                if left_out.get(folder.name) == mark or (study and self._contradicts(study, saved)):
-                    left_out[folder.name] = mark
+                if left_out.get(folder.name) == _mark(saved):
                     remarks.append(f"{Cell.of(saved.run)} has other settings, and is left out")
                 else:
                     parts.append(saved)
@@ -165,6 +167,27 @@ class StudyFolder:
                 others |= {k: v for k, v in first.items() if k == storage.FIGURE}
             storage.write(self.path, storage.files_of(results.scores, results.settings, others))
         return dataclasses.replace(results, _drawn=drawn, _title=self.path.resolve().name), remarks
+
+    def begin(self, study: Study) -> None:
+        """Note the cells that have other settings, in case the run ends before it replaces them."""
+        with self._exclusive():
+            outdated = self._outdated(study)
+            if outdated or (self.path / _OUTDATED).exists():
+                with atomic(self.path / _OUTDATED) as draft:
+                    draft.write_text(json.dumps(outdated), encoding="utf-8")
+
+    def _outdated(self, study: Study) -> dict[str, str]:
+        cells = {folder.name: Saved.read(folder) for folder in self._cell_folders()}
+        return {k: _mark(one) for k, one in cells.items() if one and self._contradicts(study, one)}
+
+    def _noted_as_outdated(self, top: dict[str, Any]) -> dict[str, str]:
+        """If the latest run finished no cell, the report stays that of the run before it."""
+        with suppress(FileNotFoundError):
+            noted = json.loads((self.path / _OUTDATED).read_bytes())
+            cells = {folder.name: Saved.read(folder) for folder in self._cell_folders()}
+            if any(one and noted.get(name) != _mark(one) for name, one in cells.items()):
+                return dict(noted)
+        return dict(top.get("left_out", {}))
 
     def pack(self, archive: Path) -> None:
         """Write the cells' scores and weights as one small file, from which `unpack` starts."""
@@ -221,6 +244,10 @@ class StudyFolder:
 
     def _exclusive(self) -> AbstractContextManager[bool]:
         return locked(self.path / ".xts.lock")
+
+
+def _mark(saved: Saved) -> str:
+    return storage.sha256(repr(sorted(saved.keys.items())).encode())
 
 
 def _settings(folder: Path) -> dict[str, Any]:

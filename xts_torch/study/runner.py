@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from xts_torch.core.errors import warn
 from xts_torch.core.tensors import usable_device
-from xts_torch.evaluation.loop import Processes
+from xts_torch.predict.processes import Processes
 from xts_torch.results.results import Results
 from xts_torch.study.datasets import find_file
 from xts_torch.study.folder import StudyFolder, joined_cells
@@ -126,6 +126,8 @@ def _complete(
                     failures.append(_attempt(cell, complete, processes))
         return failures
 
+    if processes.rank == 0:
+        folder.begin(study)
     pending = processes.gather(lambda: [k for k in cells if not folder.is_finished(study, k)])[0]
     if processes.rank == 0 and len(pending) < len(cells):
         _say(f"{len(cells) - len(pending)} of {len(cells)} cells are finished already")
