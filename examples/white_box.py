@@ -5,7 +5,6 @@ should find those cells. `python examples/white_box.py` takes some minutes.
 """
 
 import argparse
-import warnings
 
 import torch
 from scipy.signal import lfilter
@@ -48,8 +47,8 @@ def explain(method, x, mask):
     def each_step(x):
         return (mask * x.square()).sum(1)
 
-    if "loss" in METHODS[method]:  # the masks keep all 50 outputs; the others explain their sum
-        adapter = CaptumAdapter(each_step, method, sign="abs", **METHODS[method])
+    if "loss" in METHODS[method]:  # a mask keeps all 50 outputs; the others explain their sum
+        adapter = CaptumAdapter(each_step, method, sign="abs", output="logits", **METHODS[method])
     else:
         adapter = CaptumAdapter(
             lambda x: each_step(x).sum(1), method, output="regression", **METHODS[method]
@@ -58,7 +57,6 @@ def explain(method, x, mask):
     return (maps - maps.min()) / (maps.max() - maps.min())
 
 
-warnings.filterwarnings("ignore", ".*per_step")  # the masks explain all steps' outputs at once
 torch.manual_seed(0)
 for experiment in ("rare feature", "rare time"):
     series = torch.tensor(
