@@ -99,7 +99,7 @@ def test_plain_pairs_get_the_degradation_score_and_no_set_is_an_error():
     watcher = xt.AttributionCallback()
     trainer(watcher).fit(Module(), loader(), loader())
     assert set(watcher.history["metric"]) == {"ds_donor"}
-    with pytest.raises(ValueError, match="pass AttributionCallback a dataset"):
+    with pytest.raises(ValueError, match="pass the callback a dataset"):
         trainer(xt.AttributionCallback()).fit(Module(), loader())
 
 
@@ -199,7 +199,7 @@ def test_nan_is_never_logged():
     assert set(logged) == {KEY, f"{KEY}/class_0", f"{KEY}/class_1"}
     diverged = Module()
     diverged.net[1][0].weight.data.fill_(torch.nan)
-    with pytest.warns(UserWarning, match="no explanation scores in epoch 0"):
+    with pytest.warns(UserWarning, match="no scores in epoch 0"):
         assert trainer(callback()).validate(diverged, loader(), verbose=False) == [{}]
 
 

@@ -193,3 +193,89 @@ def test_of_a_long_stream_a_bounded_choice_is_kept_with_every_class():
     got = history(Module(), DataLoader(Sorted(), 100), n_samples=8, metrics="sparseness")
     assert got["true_class"].value_counts().to_dict() == {0: 7, 1: 1}
     assert got["sample"].min() < 1500 < got["sample"].drop(got["true_class"].idxmax()).max()
+
+
+def stepping(step, base=Module):
+    """Return a module whose `validation_step` is `step(module, x)`."""
+    return type("Stepping", (base,), {"validation_step": lambda self, b, *_: step(self, b[0])})()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda module, x: module(x * 9 + 4),
+        lambda module, x: module.forward(x=x * 9 + 4),
+        lambda module, x: module.net(x * 9 + 4),
+        lambda module, x: module(x.mul_(9).add_(4)),
+        lambda module, x: [module(x * 9 + 4), module(x * 9 + 4)],
+    ],
+)
+def test_what_the_step_does_to_the_series_is_explained(step):
+    module, source = stepping(step), DataLoader(dataset(), 5)
+    ready = TensorDataset(X * 9 + 4, Y, MASK)
+    for given in (None, source, dataset(), DataLoader(dataset(), 7), ready):
+        same(history(module, source, given)["value"], expected(Module()))
+    assert "forward" not in vars(module)
+
+
+def test_a_forward_that_scales_is_not_scaled_twice():
+    class Scaling(Module):
+        def forward(self, x):
+            return self.net(x * 9 + 4)
+
+    module = stepping(lambda module, x: module.net(x * 9 + 4), Scaling)
+    same(history(module, DataLoader(dataset(), 5))["value"], expected(Scaling(), X))
+
+
+def test_a_step_that_turns_the_axes_and_passes_further_inputs():
+    class Turned(Module):
+        def forward(self, x, gain, verbose=False):
+            return self.net(x.mT * gain.view(-1, 1, 1) + 4)
+
+    module = stepping(lambda module, x: module(x.mT, torch.full((len(x),), 9.0), False), Turned)
+    got = history(module, DataLoader(dataset(), 5))
+    same(got["value"], expected(lambda x: module.net(x * 9 + 4), X))
+
+
+def test_a_step_that_scales_differently_in_each_epoch():
+    module = stepping(lambda module, x: module(x * (1 + 8 * module.current_epoch) + 4))
+    watcher = xt.AttributionCallback(metrics=METRICS)
+    trainer(watcher).fit(module, loader(), DataLoader(dataset(), 5))
+    same(watcher.history.query("epoch == 1")["value"], expected(module))
+
+
+def test_each_loader_gets_the_hooks_of_its_own_number():
+    class TwoSites(Module):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return shifted(batch) if dataloader_idx else batch
+
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            self(batch[0])
+
+    loaders = [loader(), DataLoader(dataset(), 5)]
+    same(history(TwoSites(), loaders, loaders[1])["value"], expected(Module()))
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda module, x: [module(x), module(-x)], "2 times, on different series"),
+        (lambda module, x: module(torch.cat([x, -x])), "8 series for 4"),
+        (lambda module, x: module(x.flip(0)), "changes the order"),
+        (lambda module, x: module.net[1][2](x), "feeds its layers otherwise"),
+    ],
+)
+def test_a_step_that_cannot_be_matched_is_refused_and_ends_no_training(step, message):
+    with pytest.raises(ValueError, match=f"{message}.*network=.*dataset="):
+        history(stepping(step), loader())
+    same(history(stepping(step), loader(), dataset())["value"], expected(Module(), X))
+    run = trainer(watcher := xt.AttributionCallback())
+    with pytest.warns(UserWarning, match=message):
+        run.fit(stepping(step), loader(), loader())
+    assert (run.current_epoch, len(watcher.history)) == (2, 0)
+
+
+def test_a_method_that_fails_ends_no_training():
+    run = trainer(xt.AttributionCallback(methods=lambda model, x, target: 1 / 0))
+    with pytest.warns(UserWarning, match="no scores in epoch 1: division by zero"):
+        run.fit(Module(), loader(), loader())

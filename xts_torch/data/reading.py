@@ -32,8 +32,35 @@ _FORMS = "(x, y), (x, y, mask) or a dict with the keys 'x' and 'y'"
 MaskLike = TypeAliasType("MaskLike", TensorLike | Dataset[Any])
 
 
-class KeptSamples(list[Batch]):
-    """Samples that were kept as they went by, each as a batch of one. Their shapes may differ."""
+class KeptSamples:
+    """Samples that were kept as they went by, in the order of their ids.
+
+    Attributes:
+        parts: A batch for each shape, since a loader may pad each of its own to another length.
+    """
+
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        by_shape: dict[torch.Size, list[Batch]] = {}
+        for batch in batches:
+            by_shape.setdefault(batch.x.shape[1:], []).append(batch)
+        self.parts = [Batch.join(alike) for alike in by_shape.values()]
+        places = [
+            (number, k, row)
+            for k, part in enumerate(self.parts)
+            for row, number in enumerate(part.ids.tolist())
+        ]
+        self._places = [place[1:] for place in sorted(places)]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, rows: Sequence[int]) -> Batch:
+        """Return rows of one shape."""
+        within = torch.tensor([self._places[row][1] for row in rows], device="cpu")
+        return self.parts[self.part_of(rows[0])][within]
+
+    def part_of(self, row: int) -> int:
+        return self._places[row][0]
 
 
 def read(
@@ -44,7 +71,7 @@ def read(
 ) -> Batch:
     """Return some samples: their series and further inputs, and those `wanted` fields they have."""
     if isinstance(dataset, KeptSamples):
-        return Batch.join([dataset[row] for row in rows])
+        return dataset[rows]
     whole, places = underlying(dataset, rows)
     ours = whole.fields if isinstance(whole, TSDataset) else frozenset()
     layout = layout_of(dataset, data_format)
@@ -70,7 +97,7 @@ def read_collated(collated: Any, first_id: int, data_format: str | None) -> Batc
 def read_labels(dataset: Any, rows: Sequence[int]) -> Tensor | None:
     """Return `(n, k)` labels, as cheaply as the dataset allows; None if it has none."""
     if isinstance(dataset, KeptSamples):
-        parts = [dataset[row].y for row in rows]
+        parts = [dataset[run].y for run in runs_of_one_shape(dataset, rows)]
     elif is_unchanged(dataset):
         blocks = np.array_split(rows, len(rows) // 4096 + 1)
         parts = [_labels(own_field(dataset, "y", block), len(block)) for block in blocks]
@@ -120,7 +147,7 @@ def runs_of_one_shape(dataset: Any, rows: Sequence[int]) -> list[Sequence[int]]:
     """Cut rows into runs that can be read together. A loader may pad each batch in its own way."""
     if not isinstance(dataset, KeptSamples):
         return [rows]
-    return [list(run) for _, run in itertools.groupby(rows, lambda row: dataset[row].x.shape)]
+    return [list(run) for _, run in itertools.groupby(rows, dataset.part_of)]
 
 
 def underlying(dataset: Any, rows: Any = slice(0)) -> tuple[Any, Any]:
@@ -162,6 +189,8 @@ def layout_of(dataset: Any, data_format: str | None) -> Layout:
 
 def names_of(dataset: Any) -> Names:
     """Return what a dataset, or the one inside any Subsets, calls its classes and channels."""
+    if isinstance(dataset, KeptSamples):
+        return dataset.parts[0].names
     return Names.of(underlying(dataset)[0])
 
 

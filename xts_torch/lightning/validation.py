@@ -1,210 +1,231 @@
-"""The samples that `validation_step` sees, and the same ones in every epoch."""
+"""The samples that the network gets in `validation_step`, and the same ones in every epoch."""
 
 import dataclasses
-import math
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    DistributedSampler,
-    IterableDataset,
-    RandomSampler,
-    SequentialSampler,
-    default_collate,
-)
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Trainer
+from torch.utils.data import DataLoader
 
-from xts_torch.core.batch import MASKS, TWINS, Batch
-from xts_torch.core.streams import digest
+from xts_torch.core.batch import Batch
 from xts_torch.core.tensors import HOST
-from xts_torch.data.reading import KeptSamples, is_ours, read, read_collated
-from xts_torch.evaluation.loop import Processes
-from xts_torch.predict.donors import LARGEST_POOL
+from xts_torch.data.reading import layout_of, read_collated
+from xts_torch.lightning.keeping import MOST_SEEN, Keeper, as_dataset, interleaved
+from xts_torch.lightning.watching import Call, StepWatcher, as_given, calls_of
 from xts_torch.predict.isolation import isolated
 from xts_torch.predict.options import Options
+from xts_torch.predict.predictor import Model
+from xts_torch.predict.processes import Processes
 from xts_torch.predict.randomness import private_generators
 from xts_torch.synthetic.dataset import SyntheticTSDataset
 
-_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
-_MOST_SEEN = 100_000  # samples to choose from
+
+class _ReachedError(Exception):
+    """Ends a step once the network is called, before it logs or counts anything."""
 
 
 class ValidationSamples:
-    """Finds a callback's samples: in what it was `given`, or else in the Trainer's loader.
-
-    If nothing stands between a dataset and `validation_step`, the dataset itself is read.
-    Otherwise the batches of the first run are kept.
-    """
+    """Finds a callback's samples: in the Trainer's loader, or in the data that it was `given`."""
 
     def __init__(self, given: Any, options: Options) -> None:
-        self._given, self._options = _pinned(given), options
-        self.begin("fit")
+        self._given = given
+        self._pinned = _pinned(given)
+        self._options = options
+        self.begin("fit", None)
 
-    def begin(self, stage: str) -> None:
+    def begin(self, stage: str, network: Model | None) -> None:
         """Forget the samples of an earlier run."""
-        self._stage, self._n_seen = stage, 0
-        self._seen: list[Batch] = []
-        self._kept: KeptSamples | None = None
+        self._stage = stage
+        self._watcher = StepWatcher(network, self._options)
+        self._keeper = Keeper(self._options)
+        self._error: Exception | None = None
+        self._kept: Any = None
+        self._is_changed = False  # by the step, which may do so differently in each epoch
+        self._sums: list[float] = []  # of this run's batches
+        self._first_sums: list[float] = []
+        self._batch: Batch | None = None
 
-    def find(self, trainer: Trainer) -> Any:
+    def _loaders(self, trainer: Trainer) -> list[Any]:
+        found = trainer.test_dataloaders if self._stage == "test" else trainer.val_dataloaders
+        return [] if found is None else [*_flattened(found)]
+
+    def _place(self, trainer: Trainer) -> int | None:
+        """Return the number of the Trainer's loader that serves the samples, if one does."""
+        if self._given is None:
+            return 0
+        # Under DDP, Lightning builds a loader anew, round the same dataset.
+        is_shared = trainer.world_size > 1 and isinstance(self._given, DataLoader)
+        for place, loader in enumerate(self._loaders(trainer)):
+            own = self._given.dataset if is_shared else self._given
+            if loader is self._given or getattr(loader, "dataset", None) is own:
+                return place
+        return None
+
+    def source(self, trainer: Trainer) -> Any:
         """Return the dataset or the loader to explain."""
         if self._given is not None:
-            return self._given
-        loader = trainer.test_dataloaders if self._stage == "test" else trainer.val_dataloaders
-        datamodule = getattr(trainer, "datamodule", None)
-        if loader is None and datamodule and _overrides(datamodule, "val_dataloader"):
-            loader = datamodule.val_dataloader()
-        while isinstance(loader, Mapping | Sequence) and loader:
-            loader = next(iter(loader.values() if isinstance(loader, Mapping) else loader))
-        if loader is None:
-            raise ValueError(
-                "there is no validation set to explain; pass AttributionCallback a dataset"
-            )
-        return loader
+            return self._pinned
+        loaders, datamodule = self._loaders(trainer), getattr(trainer, "datamodule", None)
+        if not loaders and datamodule:
+            with suppress(MisconfigurationException):
+                loaders = [*_flattened(datamodule.val_dataloader())]
+        if not loaders:
+            raise ValueError("there is no validation set to explain; pass the callback a dataset")
+        return loaders[0]
 
-    def see(self, trainer: Trainer, collated: Any) -> None:
-        """Note a batch that `validation_step` is about to get."""
-        is_wanted = self._given is None and self._kept is None and self._n_seen < _MOST_SEEN
-        if is_wanted and (_has_hooks(trainer) or not _is_plain(self.find(trainer))):
-            self._keep(collated)
+    def before_step(self, trainer: Trainer, collated: Any, place: int) -> None:
+        """Note a batch that `validation_step` is about to get from the loader of that number."""
+        own = self._place(trainer)
+        is_wanted = self._kept is None or self._is_changed
+        # Of other data than the samples, one batch shows what the step does.
+        most = MOST_SEEN if own is not None else 1
+        if is_wanted and place == (own or 0) and self._keeper.n_seen < most and not self._error:
+            try:
+                self._batch = self._read(collated, self._loaders(trainer)[place])
+            except Exception as error:
+                self._error = error
+                return
+            self._watcher.start()
 
-    def dataset(self, trainer: Trainer, module: LightningModule, processes: Processes) -> Any:
-        """Return the samples, as something that `compare` reads."""
-        found = self.find(trainer)
-        is_dataset = self._given is not None and not isinstance(found, DataLoader)
-        if not _has_hooks(trainer) and (is_dataset or _is_plain(found)):
-            # Epoch 0 is the one that a resampled set and a resumed run have in common.
-            return found if is_dataset else _pinned(found.dataset, 0)
-        if self._kept is None:
-            loader = DataLoader(found, 64) if is_dataset else found
-            if not self._seen:  # no validation loop has shown us these
-                with suppress(Exception) if is_dataset else ExitStack():
-                    self._pass_hooks(loader, trainer, module)
-                if not self._seen:  # the hooks were written for other batches than this dataset's
-                    return found
-            shards = processes.gather(lambda: self._chosen(self._seen), module.device)
-            seen = [one for one in _interleaved(shards) if int(one.ids) < _n_unpadded(loader)]
-            samples = sorted(self._chosen(seen), key=lambda one: int(one.ids))
-            self._kept, self._seen = KeptSamples(_with_truth(samples, loader)), []
+    def stop_watching(self) -> None:
+        self._watcher.stop()
+
+    def after_step(self) -> None:
+        """Keep what the network got in that step."""
+        self._watcher.stop()
+        batch, self._batch = self._batch, None
+        if batch is not None:
+            try:
+                given = self._watcher.given(batch)
+            except Exception as error:
+                self._error = error
+                return
+            self._is_changed |= not given.x.equal(batch.x)
+            self._sums.append(float(batch.x.nansum()))
+            self._keeper.add(given)
+
+    def dataset(self, trainer: Trainer, processes: Processes) -> Any:
+        """Return the samples, as something that `compare` reads. Every rank has to call this."""
+        keeper, self._keeper = self._keeper, Keeper(self._options)
+        sums, self._sums = self._sums, []
+        error, self._error = self._error, None
+        place, device = self._place(trainer), trainer.lightning_module.device
+
+        def shard() -> tuple[list[Batch], bool, bool]:
+            if error and self._given is None:
+                raise error
+            return keeper.chosen(keeper.batches), sums == self._first_sums, bool(error)
+
+        shards, are_as_before, failed = zip(*processes.gather(shard, device), strict=True)
+        is_repeatable = self._given is not None and not isinstance(self._given, DataLoader)
+        if place is not None and any(shards) and not any(failed):
+            if self._kept is None or all(are_as_before):
+                loader = self._loaders(trainer)[place]
+                self._kept = as_dataset(keeper.chosen(interleaved([*shards], loader)), loader)
+                self._first_sums = sums
+        elif self._kept is None or (self._is_changed and is_repeatable):
+            seen = shards[0][0] if shards[0] and not any(failed) else None
+            self._kept = self._passed_on(trainer, seen, takes_step=not any(failed))
         return self._kept
 
-    def _keep(self, collated: Any) -> None:
-        batch = read_collated(collated, self._n_seen, self._options.data_format).to(HOST)
-        self._seen += [batch[row[None]] for row in torch.arange(len(batch), device=HOST)]
-        self._n_seen += len(batch)
-        if len(self._seen) > 2 * self._room:
-            self._seen = self._chosen(self._seen)
+    def _read(self, collated: Any, loader: Any, first_id: int | None = None) -> Batch:
+        layout = layout_of(getattr(loader, "dataset", None), self._options.data_format)
+        data_format = layout.data_format if layout.declared else None
+        first_id = self._keeper.n_seen if first_id is None else first_id
+        batch = read_collated(collated, first_id, data_format).to(HOST)
+        return dataclasses.replace(batch, x=batch.x.clone())  # which the step may edit
 
-    @property
-    def _room(self) -> int:
-        return max(self._options.n_samples or _MOST_SEEN, LARGEST_POOL)
+    def _passed_on(self, trainer: Trainer, seen: Batch | None, takes_step: bool) -> Any:
+        """Return data that no validation loop serves, as the network would be given it.
 
-    def _chosen(self, samples: list[Batch]) -> list[Batch]:
-        """Return enough samples to explain and to serve as donors, with one of every class."""
-        if self._options.select != "first":
-            samples = sorted(samples, key=lambda one: digest(self._options.seed, int(one.ids)))
-        labels = [one.y for one in samples]
-        has_class = [y is not None and y.numel() == 1 and not y.is_floating_point() for y in labels]
-        firsts = {
-            int(y): k for k, y in reversed([*enumerate(labels)]) if y is not None and has_class[k]
-        }
-        places = {*range(min(self._room, len(samples))), *[*firsts.values()][: self._room // 2]}
-        return [samples[k] for k in sorted(places)]
-
-    def _pass_hooks(self, loader: Any, trainer: Trainer, module: LightningModule) -> None:
-        """Send a loader's batches through the hooks, as validation would. That leaves no trace."""
-        with ExitStack() as stack:
-            stack.enter_context(private_generators(self._options.seed, module.device))
-            stack.enter_context(isolated(None)).adopt(module)
-            if trainer.training:  # the hooks may ask, as for an augmentation
-                stack.callback(setattr, trainer, "training", True)
-                trainer.validating = True
-            for batch in loader:
-                batch = trainer.precision_plugin.convert_input(batch)
-                batch = module._on_before_batch_transfer(batch, dataloader_idx=0)
-                self._keep(trainer.strategy.batch_to_device(batch, dataloader_idx=0))
-                if self._n_seen >= _MOST_SEEN:
+        Args:
+            seen: What the network got for some of the Trainer's own samples.
+        """
+        source = self.source(trainer)
+        is_loader = isinstance(source, DataLoader) or self._given is None
+        loader = source if is_loader else DataLoader(source, 64)
+        keeper = Keeper(self._options)
+        with _without_trace(trainer, self._options.seed):
+            for number, collated in enumerate(loader):
+                plain = None if is_loader or number else self._read(collated, loader, 0)
+                try:
+                    given = self._stepped(trainer, collated, loader, keeper.n_seen, takes_step)
+                except Exception:
+                    if plain is None:
+                        raise
+                    return source  # the hooks were written for other batches than these
+                if plain is not None and _is_ready(plain, given, seen):
+                    return source
+                keeper.add(given)
+                if keeper.n_seen >= MOST_SEEN:
                     break
+        return as_dataset(keeper.chosen(keeper.batches), loader)
+
+    def _stepped(
+        self, trainer: Trainer, collated: Any, loader: Any, first_id: int, takes_step: bool
+    ) -> Batch:
+        """Send a batch through the hooks, and through the step as far as the network."""
+        module, entry = trainer.lightning_module, self._watcher.entry
+        collated = trainer.precision_plugin.convert_input(collated)
+        collated = module._on_before_batch_transfer(collated, dataloader_idx=0)
+        collated = trainer.strategy.batch_to_device(collated, dataloader_idx=0)
+        batch = self._read(collated, loader, first_id)
+        if entry is None or not takes_step:
+            return batch
+        calls: list[Call] = []
+
+        def reach(call: Call) -> None:
+            calls.append(call)
+            raise _ReachedError
+
+        step = module.test_step if self._stage == "test" else module.validation_step
+        numbers = [0] * (len(inspect.signature(step).parameters) - 1)  # of the batch and the loader
+        with suppress(_ReachedError), calls_of(entry, reach):
+            step(collated, *numbers[:2])
+        return as_given(batch, calls)
 
 
-def _pinned(dataset: Any, epoch: int | None = None) -> Any:
+def _flattened(loaders: Any) -> Iterator[Any]:
+    if isinstance(loaders, Mapping | Sequence):
+        for one in loaders.values() if isinstance(loaders, Mapping) else loaders:
+            yield from _flattened(one)
+    else:
+        yield loaders
+
+
+@contextmanager
+def _without_trace(trainer: Trainer, seed: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(private_generators(seed, trainer.lightning_module.device))
+        stack.enter_context(isolated(None)).adopt(trainer.lightning_module)
+        if trainer.training:  # the hooks may ask, as for an augmentation
+            stack.callback(setattr, trainer, "training", True)
+            trainer.validating = True
+        yield
+
+
+def _is_ready(plain: Batch, given: Batch, seen: Batch | None) -> bool:
+    """Tell whether series need no preparing: it changes nothing, or it was done already."""
+    if plain.x.equal(given.x) and plain.extras.keys() == given.extras.keys():
+        return plain.y is None or (given.y is not None and plain.y.equal(given.y))
+    if seen is None or not plain.x.shape[1] == given.x.shape[1] == seen.x.shape[1]:
+        return False
+    spread, mean = torch.std_mean(seen.x, (0, 2))
+
+    def distance(batch: Batch) -> float:
+        own_spread, own_mean = torch.std_mean(batch.x.to(seen.x), (0, 2))
+        terms = (own_mean - mean).abs() / spread + (own_spread / spread).log().abs()
+        return float(terms.nan_to_num(0).mean())
+
+    return distance(given) > 2 * distance(plain) + 0.3
+
+
+def _pinned(dataset: Any) -> Any:
     """Return a dataset that keeps its samples when the original moves on with `set_epoch`."""
     if isinstance(dataset, SyntheticTSDataset):
-        dataset = dataset.to(dataset.device)
-        dataset.set_epoch(dataset.epoch if epoch is None else epoch)
+        return dataset.to(dataset.device)
     return dataset
-
-
-def _overrides(owner: object, hook: str) -> bool:
-    return getattr(getattr(owner, hook), "__qualname__", "") != f"DataHooks.{hook}"
-
-
-def _has_hooks(trainer: Trainer) -> bool:
-    owners = (trainer.lightning_module, getattr(trainer, "datamodule", None))
-    return any(_overrides(owner, hook) for owner in owners if owner for hook in _HOOKS)
-
-
-def _whole_sampler(loader: Any) -> Any:
-    """Return a loader's sampler if that gives every row of its dataset; otherwise None."""
-    batches = getattr(loader, "batch_sampler", None)
-    if type(batches) is not BatchSampler or isinstance(loader.dataset, IterableDataset):
-        return None
-    sampler: Any = batches.sampler
-    shuffles = type(sampler) is RandomSampler and not sampler.replacement
-    if shuffles or type(sampler) is SequentialSampler:
-        return sampler if len(sampler) == len(loader.dataset) else None
-    return sampler if type(sampler) is DistributedSampler else None
-
-
-def _n_unpadded(loader: Any) -> float:
-    """Count a loader's samples, without those that its sampler repeats to even out the ranks."""
-    sampler: Any = getattr(loader, "sampler", None)
-    is_padded = isinstance(sampler, DistributedSampler)
-    return len(sampler.dataset) if is_padded else math.inf
-
-
-def _is_plain(loader: Any) -> bool:
-    return _whole_sampler(loader) is not None and loader.collate_fn is default_collate
-
-
-def _interleaved(shards: list[list[Batch]]) -> list[Batch]:
-    """Number the ranks' samples in turn. One that several ranks have seen counts once."""
-    owners: dict[bytes, int] = {}
-    shards = [
-        [one for one in shard if owners.setdefault(one.x.numpy().tobytes(), rank) == rank]
-        for rank, shard in enumerate(shards)
-    ]
-    shards = [shard for shard in shards if shard]
-    return [
-        dataclasses.replace(one, ids=one.ids * len(shards) + rank)
-        for rank, shard in enumerate(shards)
-        for one in shard
-    ]
-
-
-def _with_truth(samples: list[Batch], loader: Any) -> Iterator[Batch]:
-    """Add what one of our datasets knows of samples that came in its order.
-
-    Its masks fit while a sample keeps its shape and label, and its twins while it keeps its values.
-    """
-    sampler = _whole_sampler(loader)
-    shuffles = type(sampler) is RandomSampler or getattr(sampler, "shuffle", False)
-    if sampler is None or shuffles or not is_ours(loader.dataset):
-        yield from samples
-        return
-    rows = [int(one.ids) % len(loader.dataset) for one in samples]
-    own = read(loader.dataset, rows, wanted=("y", *MASKS, *TWINS)).to(HOST)
-    fits = {one.x.shape[1:] for one in samples} == {own.x.shape[1:]}
-    seen = Batch.join(samples) if fits else own
-    fits &= own.y is None or (seen.y is not None and torch.equal(seen.y.double(), own.y.double()))
-    has_values = fits and torch.allclose(seen.x, own.x.to(seen.x), rtol=1e-2)
-    names = [*(MASKS if fits else ()), *(TWINS if has_values else ())]
-    for k, one in enumerate(samples):
-        truth = {
-            name: getattr(own[k : k + 1], name) for name in names if getattr(one, name) is None
-        }
-        yield dataclasses.replace(one, **truth, names=own.names)
