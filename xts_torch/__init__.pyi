@@ -16,6 +16,7 @@ from .lightning.modules import (
     SyntheticTSDataModule as SyntheticTSDataModule,
     TimeSeriesClassifier as TimeSeriesClassifier,
 )
+from .lightning.reliance import RelianceCallback as RelianceCallback
 from .parts.regions import Region as Region
 from .plots.attributions import plot_attributions as plot_attributions, plot_curves as plot_curves
 from .plots.data import (

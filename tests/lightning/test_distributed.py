@@ -7,7 +7,7 @@ import torch
 import xts_torch as xt
 from tests.helpers import Module, dataset, torchrun, trainer
 from tests.lightning import two_ranks
-from xts_torch.evaluation.loop import Processes
+from xts_torch.predict.processes import Processes
 
 
 @pytest.mark.slow
@@ -46,6 +46,8 @@ def test_two_processes_give_the_scores_of_one():
             outcome["compare"], two_ranks.comparisons(module.net), strict=True
         ):
             pd.testing.assert_frame_equal(got, expected, atol=1e-6)
+        pd.testing.assert_frame_equal(outcome["reliance"], two_ranks.reliance())
+        assert outcome["reliance"]["share"].nunique() > 1
         assert "shaped like x" in outcome["error"]
     assert (first["rows"], second["rows"], first["alone"]) == (6, 5, 11)
 

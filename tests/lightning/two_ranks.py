@@ -40,6 +40,12 @@ def loaders():
     }
 
 
+def reliance(**options):
+    watcher = xt.RelianceCallback(network=lambda x: x[:, 0, :12].mean(1) + x[:, 0, 3], n_samples=20)
+    trainer(watcher, **options).validate(Module(), DataLoader(dataset(33), 4), verbose=False)
+    return watcher.history
+
+
 def main():
     outcome = {}
     for validate in (1, 0):
@@ -64,6 +70,7 @@ def main():
         trainer(watcher, strategy="ddp", devices=2).validate(Module(), loader, verbose=False)
         outcome[name] = watcher.history
 
+    outcome["reliance"] = reliance(strategy="ddp", devices=2)
     outcome["compare"] = comparisons(torch.nn.parallel.DistributedDataParallel(module.net))
     xt.compare(watched := Watched(module.net), dataset(11), "random", "rma")
     outcome["rows"] = watched.rows[-1]

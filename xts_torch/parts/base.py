@@ -1,6 +1,7 @@
 """What all parts have in common, and a user's own function as one."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -163,6 +164,13 @@ class Part:
         """Internal: return one part for both, if they are really the same thing."""
         return None
 
+    @property
+    def key(self) -> str:
+        """Internal: a name for it that any logger takes, such as `level` or `stretch_0_10`."""
+        fields = [v for k, v in self.settings.items() if k not in ("kind", "pattern") and v]
+        words = [type(self).__name__.lower(), *map(str, fields)]
+        return re.sub(r"[^\w.-]+", "_", " ".join(words)).strip("_")
+
     def describe(self, names: Names) -> str:
         """Internal: name the part in a sentence."""
         raise NotImplementedError
@@ -250,6 +258,10 @@ class Custom(Part, kind="custom"):
                 f"got {shape or type(moved).__name__}"
             )
         return as_tensor(moved).to(own.x)
+
+    @property
+    def key(self) -> str:
+        return self.name.replace(" ", "_")
 
     def describe(self, names: Names) -> str:
         return f'the part "{self.name}"'

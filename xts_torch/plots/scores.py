@@ -98,6 +98,20 @@ def plot_history(history: pd.DataFrame) -> Figure:
     return figure
 
 
+def plot_reliance(history: pd.DataFrame) -> Figure:
+    """Plot each part's share against the epoch."""
+    figure, axes = grid(1, 1, (4.6, 2.8))
+    ax = axes[0, 0]
+    for part, rows in history.groupby("part", sort=False):
+        line = rows.groupby("epoch")["share"].mean()
+        ax.plot(line.index, line, marker="o", markersize=3, label=text(part))
+    ax.set(xlabel="epoch", ylabel="share in the answer")
+    ax.update_datalim([(history["epoch"].min(), 0), (history["epoch"].min(), 1)])
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
 def plot_ranks(ranks: Mapping[str, float], groups: Sequence[tuple[int, int]], title: str) -> Figure:
     """Plot sorted mean ranks on an axis, with a bar from the first to the last of each group."""
     names, places, n = list(ranks), list(ranks.values()), len(ranks)
