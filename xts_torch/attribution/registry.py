@@ -21,6 +21,7 @@ from xts_torch.core.schema import name_of
 from xts_torch.core.streams import digest
 from xts_torch.core.tensors import as_tensor, send
 from xts_torch.predict.batch_model import BatchModel
+from xts_torch.predict.log_odds import LogOdds
 from xts_torch.predict.prepared import PreparedModel
 
 Run = TypeVar("Run", bound=Callable[..., Tensor])
@@ -256,7 +257,10 @@ def _handed(explainer: Any, model: _InOwnLayout) -> Any:
     """Return a copy of an explainer that holds `model` in place of whatever it was built on."""
     own, prepared = copy.copy(explainer), model.outputs.model
     # The user's own model keeps its attributes, so it stays wherever it answers in the same way.
-    bare = model.outputs.bare if prepared.traits.n_outputs == prepared.n_targets else None
+    is_same = prepared.traits.n_outputs == prepared.n_targets and not isinstance(
+        prepared.kind, LogOdds
+    )
+    bare = model.outputs.bare if is_same else None
     for name, value in getattr(explainer, "__dict__", {}).items():
         if name in ("forward_func", "model") and callable(value) and value is not bare:
             setattr(own, name, model)

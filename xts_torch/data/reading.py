@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    default_collate,
+)
 from typing_extensions import TypeAliasType
 
 from xts_torch.core.batch import MASKS, TWINS, Batch, Layout, require_match, standard
@@ -369,3 +376,10 @@ class GivenMasks:
     def field(self, name: str, rows: Any = slice(None)) -> Tensor | None:
         """Return another field of a dataset, such as `length`, or None."""
         return own_field(self._given, name, rows) if self.is_dataset else None
+
+
+def as_dataset(data: Any) -> Any:
+    """Check a dataset, or make one of an array of series."""
+    data = TensorDataset(as_tensor(data)) if hasattr(data, "shape") else data
+    require_dataset(data)
+    return data

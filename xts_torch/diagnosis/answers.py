@@ -15,14 +15,11 @@ from xts_torch.core.batch import Batch, Layout, take
 from xts_torch.core.errors import is_out_of_memory
 from xts_torch.core.names import Names
 from xts_torch.core.tensors import HOST
-from xts_torch.data.reading import read, rows_apart, runs_of_one_shape
+from xts_torch.data.reading import rows_apart
 from xts_torch.parts.series import Series
 from xts_torch.predict.donors import LARGEST_POOL, median_boundary, pool_blocks
-from xts_torch.predict.options import Options
-from xts_torch.predict.predictor import Model, precision_for
+from xts_torch.predict.predictor import precision_for
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.preparing import spread_rows
-from xts_torch.predict.randomness import private_generators
 
 FEWEST = 6  # series with an answer, to say anything about it
 _ENOUGH = 32  # likewise, to stop looking for more
@@ -205,12 +202,3 @@ def with_rare_answers(remaining: Iterator[Answered]) -> Answered:
         rare = block[torch.cat(rows)]
         found = Answered.join([found, dataclasses.replace(rare, is_fair=~rare.is_fair)])
     return found
-
-
-def first_samples(data: Any, model: Model, options: Options) -> Batch:
-    """Read the few samples on which a model is tested."""
-    wanted = ("y", *precision_for(model))
-    with private_generators(options.seed, HOST):  # a user's dataset may draw from them
-        runs = runs_of_one_shape(data, spread_rows(len(data)))
-        batches = [read(data, run, options.data_format, wanted) for run in runs]
-    return max(batches, key=lambda batch: batch.x.shape[-1])

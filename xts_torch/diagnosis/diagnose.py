@@ -6,21 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import TensorDataset
 
 from xts_torch.core.batch import Batch
 from xts_torch.core.errors import TooFewError, collect_warnings
-from xts_torch.core.tensors import as_tensor
-from xts_torch.data.reading import is_ours, require_dataset
+from xts_torch.data.reading import as_dataset, is_ours
 from xts_torch.diagnosis import text
-from xts_torch.diagnosis.answers import (
-    FEWEST,
-    Answered,
-    blocks,
-    first_samples,
-    independent,
-    with_rare_answers,
-)
+from xts_torch.diagnosis.answers import FEWEST, Answered, blocks, independent, with_rare_answers
 from xts_torch.diagnosis.changes import changes
 from xts_torch.diagnosis.reliance import reliance
 from xts_torch.diagnosis.result import Diagnosis
@@ -28,7 +19,7 @@ from xts_torch.parts.base import Part, Swap, as_parts
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.preparing import prepared
+from xts_torch.predict.preparing import first_samples, prepared
 from xts_torch.predict.randomness import private_generators
 
 
@@ -75,7 +66,7 @@ def diagnose(
     """
     options = Options.for_one_output(locals())
     given = None if regions is None else as_parts(regions, "regions")
-    data = _as_dataset(data)
+    data = as_dataset(data)
     first = first_samples(data, model, options)
     if compared_with is not None:
         return _compared(model, data, first, compared_with, given, options)
@@ -97,7 +88,7 @@ def diagnosed(
 def _compared(
     model: Model, new: Any, first: Batch, old: Any, given: Sequence[Part] | None, options: Options
 ) -> Diagnosis:
-    old = _as_dataset(old)
+    old = as_dataset(old)
     stated = options.data_format or (first.layout.data_format if first.layout.declared else None)
     data_format = None if is_ours(old) else stated
     old_first = first_samples(old, model, dataclasses.replace(options, data_format=data_format))
@@ -135,12 +126,6 @@ def _require_alike(new: Batch, old: Batch) -> None:
             f"ones have {new_rate:.4g} Hz. That alone may change the answers, so resample the new "
             "series first"
         )
-
-
-def _as_dataset(data: Any) -> Any:
-    data = TensorDataset(as_tensor(data)) if hasattr(data, "shape") else data
-    require_dataset(data)
-    return data
 
 
 def _require_enough(answered: Answered, given: Sequence[Part] | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from xts_torch.core.errors import warn
-from xts_torch.diagnosis.answers import blocks, first_samples, independent
+from xts_torch.diagnosis.answers import blocks, independent
 from xts_torch.diagnosis.measure import Trial
 from xts_torch.diagnosis.reliance import questions
 from xts_torch.diagnosis.search import PROPERTIES
@@ -18,7 +18,7 @@ from xts_torch.parts.series import Series
 from xts_torch.predict.donors import LARGEST_POOL
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
-from xts_torch.predict.preparing import prepared
+from xts_torch.predict.preparing import first_samples, prepared
 from xts_torch.predict.processes import Processes
 from xts_torch.predict.randomness import private_generators
 

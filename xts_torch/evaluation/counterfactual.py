@@ -1,10 +1,10 @@
 """Search for a small change of a series that gives it another answer."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from scipy.special import logit
@@ -14,11 +14,14 @@ from xts_torch.core.batch import Batch
 from xts_torch.core.boxes import box_points, halves, whole_box
 from xts_torch.core.names import Names
 from xts_torch.core.schema import Number, parse
+from xts_torch.parts.joins import pasted
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool, distances, stretched
 from xts_torch.predict.labels import places_among
 from xts_torch.predict.prepared import PreparedModel
 
+_MOST_JUMP = 2  # times the series' own largest step
+_USUAL = 0.7  # likewise
 _N_NEAREST = 6
 _MOST_PASSES = 300  # for each of those
 
@@ -106,17 +109,15 @@ class Goal:
         assert batch.clean is not None
         boundary = pool.boundary[(model.view.outputs or (0,))[0]]
         if not model.kind.has_classes and towards is not None:
-            boundary = torch.full_like(boundary, parse(Number, towards, "towards"))
+            written = re.sub(r",(?=\d{3}\b)", "", towards) if isinstance(towards, str) else towards
+            boundary = torch.full_like(boundary, parse(Number, written, "towards"))
         own = model.kind.classes(batch.clean, boundary)
         columns = torch.arange(max(2, model.n_targets), device=own.device)
         if not model.kind.has_classes or towards is None:
             return cls(columns[columns != own], boundary)
-        names = model.user_names().classes
-        named = places_among([towards], names) if isinstance(towards, str) else None
-        if not (place := named or places_among([towards], range(len(columns)))) or place[0] == own:
-            known = ", ".join(
-                map(str, [k for n, k in enumerate(names or range(len(columns))) if n != own])
-            )
+        names = model.user_names()
+        if not (place := _column_of(towards, names, len(columns))) or place[0] == own:
+            known = ", ".join(names.of_class(k) for k in range(len(columns)) if k != own)
             raise ValueError(
                 f"towards: expected another class than the answer ({known}), got {towards!r}"
             )
@@ -131,36 +132,107 @@ class Goal:
         return " or ".join(map(names.quoted_class, self.classes.tolist()))
 
 
+def _column_of(towards: Any, names: Names, n_columns: int) -> list[int] | None:
+    """Read a class as the text prints it. A number is a column only if no class is numbered."""
+    labels = list(names.classes) or list(range(n_columns))
+    label = towards.strip('"') if isinstance(towards, str) else towards
+    for spelling, known in (
+        (label, labels),
+        (label, [*map(names.of_class, range(n_columns))]),
+        (towards, range(n_columns) if all(isinstance(k, str) for k in labels) else ()),
+    ):
+        if place := places_among([spelling], known):
+            return place
+    return None
+
+
+class Found(NamedTuple):
+    """The changed series `(C, T)` or None, and how many donors were tried for it."""
+
+    series: Tensor | None
+    n_tried: int
+
+
 def counterfactual(
     model: PreparedModel, pool: DonorPool, batch: Batch, goal: Goal, least: float
-) -> Tensor | None:
+) -> Found:
     """Search from the nearest series that have a wanted answer, and return the best change."""
-    if not len(rows := goal.rows_among(model, pool.outputs[(model.view.outputs or (0,))[0]])):
-        return None
-    outputs, length = BatchModel(model, batch), int(batch.lengths)
-    series = stretched(pool.series[rows], batch.lengths.expand(len(rows)), batch.x.shape[-1])
-    x, series = batch.x[0, :, :length], series[..., :length].to(batch.x)
-    near = series[distances(series, x).argsort(stable=True)[: 3 * _N_NEAREST]]
-    # With this series' length and further inputs, another's answer may differ.
-    answers = outputs.in_passes(near)
+    outputs = BatchModel(model, batch)
+    x = batch.x[0, :, : int(batch.lengths)]
+    n_tried = 0
+    for series, n_tried in _candidates(model, pool, batch, goal):
+        # With this series' length and further inputs, another's answer may differ.
+        answers = outputs.in_passes(series)
+        rows = goal.rows_among(model, answers)[:_N_NEAREST]
+        changes = [
+            change
+            for row in rows
+            for change in _changes(outputs, x, series[row], answers[row, None], goal, least)
+        ]
+        if changes:
+            return Found(min(changes, key=lambda one: one[:-1])[-1], n_tried)
+    return Found(None, n_tried)
 
-    def margin(other: Tensor, target: Tensor, level: float, masks: Tensor) -> Tensor:
-        answer = outputs.in_passes(other.where(masks, x))
-        lead = model.log_odds(answer, target.expand(len(masks))) - level
+
+def _candidates(
+    model: PreparedModel, pool: DonorPool, batch: Batch, goal: Goal
+) -> Iterator[tuple[Tensor, int]]:
+    """Yield the nearest donors that are known to have a wanted answer, and then the whole pool."""
+    length = int(batch.lengths)
+
+    def nearest_first(donors: Batch) -> Tensor:
+        series = stretched(donors, batch.lengths.expand(len(donors)), batch.x.shape[-1])
+        series = series[..., :length].to(batch.x)
+        return series[distances(series, batch.x[0, :, :length]).argsort(stable=True)]
+
+    if len(rows := goal.rows_among(model, pool.outputs[(model.view.outputs or (0,))[0]])):
+        yield nearest_first(pool.series[rows])[: 3 * _N_NEAREST], len(pool.series)
+    n_tried = 0
+    for block in pool.everything(batch):
+        n_tried += len(block)
+        yield nearest_first(block), n_tried
+
+
+def _changes(
+    outputs: BatchModel, x: Tensor, other: Tensor, answer: Tensor, goal: Goal, least: float
+) -> Iterator[tuple[int, float, float, Tensor]]:
+    """Yield changes towards `other`, each after its faults: a jump, a low goal, and its cost."""
+    model = outputs.model
+    target = model.kind.classes(answer, goal.boundary)
+    level = float(goal.boundary)
+    if model.kind.has_classes:
+        level = min(float(logit(least)), float(model.log_odds(answer, target)))
+
+    usual = _USUAL * _largest_steps(x)[:, None]
+
+    def margin(masks: Tensor) -> Tensor:
+        answers = outputs.in_passes(pasted(x, other, masks, usual))
+        lead = model.log_odds(answers, target.expand(len(masks))) - level
         lead = lead if model.kind.has_classes or target else -lead
-        return lead.where(model.kind.classes(answer, goal.boundary) == target, -math.inf)
+        is_valid = (model.kind.classes(answers, goal.boundary) == target) & ~lead.isnan()
+        return lead.where(is_valid, -math.inf)
 
-    found = []
-    for row in goal.rows_among(model, answers)[:_N_NEAREST]:
-        other, answer = near[row], answers[row, None]
-        target, level = model.kind.classes(answer, goal.boundary), float(goal.boundary)
-        if model.kind.has_classes:
-            level = min(float(logit(least)), float(model.log_odds(answer, target)))
-        reaches = partial(margin, other, target, level)
-        changed = Search(reaches, torch.ones_like(x, dtype=torch.bool)).run() & (other != x)
+    everything = torch.ones_like(x, dtype=torch.bool)
+    smallest = Search(margin, everything).run()
+    # A slightly wider stretch may end where the two series meet, and then needs no join.
+    for mask in (smallest, *(_widened(smallest, reach) for reach in (1, 3, 8)), everything):
         # Alone in its pass, as the user will run it, it may round to just below the goal.
-        for mask in (changed, other != x):
-            if reaches(mask[None]) >= -1e-5:
-                found.append((-level, cost(mask), other.where(mask, x)))
-                break
-    return min(found, key=lambda one: one[:2])[2] if found else None
+        if margin(mask[None]) >= -1e-5:
+            changed = pasted(x, other, mask, usual)
+            yield _jumps(changed, x, other), -level, cost(changed != x), changed
+
+
+def _widened(mask: Tensor, reach: int) -> Tensor:
+    return torch.max_pool1d(mask.float(), 2 * reach + 1, 1, reach).bool()
+
+
+def _largest_steps(series: Tensor) -> Tensor:
+    """Return each channel's largest change from one step to the next."""
+    return series.diff(prepend=series[:, :1]).abs().amax(-1)
+
+
+def _jumps(changed: Tensor, x: Tensor, other: Tensor) -> int:
+    """Count two faults: a jump that the series does not come near, and one that we have made."""
+    new, own, others = map(_largest_steps, (changed, x, other))
+    is_made = (new > others.maximum(_MOST_JUMP * own)).any()
+    return int(new.max() > _MOST_JUMP * own.max()) + int(is_made)

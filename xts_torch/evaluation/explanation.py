@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -14,20 +14,24 @@ from torch import Tensor
 
 from xts_torch.attribution.adapter import parse_method
 from xts_torch.core.batch import Batch
-from xts_torch.core.errors import NotApplicableError, collect_warnings
-from xts_torch.core.names import Names, listed
+from xts_torch.core.errors import NotApplicableError, collect_warnings, located, muted
+from xts_torch.core.names import Names
+from xts_torch.core.numbers import told_apart, trimmed
 from xts_torch.core.schema import EntryReader, Positive, parse
 from xts_torch.core.tensors import as_tensor
-from xts_torch.data.reading import is_ours, layout_of, read, underlying
-from xts_torch.evaluation.counterfactual import Goal, counterfactual, stretches_of
-from xts_torch.plots.attributions import Traces, plot_traces
+from xts_torch.data.reading import as_dataset, is_ours, layout_of, read, underlying
+from xts_torch.evaluation.counterfactual import Found, Goal, counterfactual
+from xts_torch.evaluation.loop import select_rows
+from xts_torch.evaluation.sentences import nothing_changes_it, what_changes_it, what_it_rests_on
+from xts_torch.plots.attributions import Forecast, Traces, plot_traces
 from xts_torch.plots.canvas import render
-from xts_torch.predict.batch_model import BatchModel
-from xts_torch.predict.donors import DonorPool
-from xts_torch.predict.options import Options
+from xts_torch.predict.batch_model import AtPositions, BatchModel
+from xts_torch.predict.donors import LARGEST_POOL, DonorPool
+from xts_torch.predict.log_odds import as_log_odds
+from xts_torch.predict.options import Options, Sign
 from xts_torch.predict.predictor import Model, precision_for
 from xts_torch.predict.prepared import PreparedModel
-from xts_torch.predict.preparing import prepared
+from xts_torch.predict.preparing import first_samples, prepared
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +42,8 @@ class Explanation:
         prediction: The class, as the model's column; or the real output.
         probability: Of that class; None for a real output.
         counterfactual: The series with a few stretches from another, so that the model's answer is
-            `alternative`. `changed` marks them. All three are None if none was found.
+            `alternative`. `changed` marks every point that differs, also in the smooth joins. All
+            three are None if none was found.
         donors: The pool with the model's answers. As `donors=`, it saves the next call that work.
     """
 
@@ -72,9 +77,23 @@ def explain(
     method: Any = None,
     towards: int | float | str | None = None,
     probability: float = 0.9,
-    **how_to_run_the_model: Any,
+    seed: int = 0,
+    output: str | None = None,
+    outputs: int | None = None,
+    data_format: str | None = None,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+    class_names: Sequence[str] | None = None,
+    channel_names: Sequence[str] | None = None,
+    sampling_rate: float | None = None,
+    n_donors: int = Options.n_donors,
+    sign: Sign = Options.sign,
+    progress: bool | None = None,
 ) -> Explanation:
     """Explain one prediction with a map, and with a small change that gives another answer.
+
+    The map explains the log-odds of the answer, or a real output itself. `compare` describes the
+    keywords that are not listed here.
 
     Args:
         x: One series, `(C, T)` or `(T,)`, or one sample of a dataset. It needs no label.
@@ -82,11 +101,11 @@ def explain(
             classes and channels are used. The `donors` of an earlier explanation also serve.
         method: One method, as `compare` takes it. By default `integrated_gradients_typical`, or
             `halving` if the model has no gradient.
-        towards: The class that the counterfactual is to have, by name or by column; by default any
+        towards: The class that the counterfactual is to have, as the text prints it; by default any
             other. For a real output, a value to pass; by default the donors' median.
-        probability: What the model must give the new class. If it gives the other series less than
-            that, as much is enough.
-        **how_to_run_the_model: As for `diagnose`.
+        probability: What the model must give the new class. If it gives the donor itself less, the
+            counterfactual only has to reach the donor's probability.
+        outputs: One horizon or step of a forecast, or of labels per step. By default the first.
 
     Examples:
         >>> pool = torch.zeros(2, 1, 40)
@@ -95,24 +114,48 @@ def explain(
         >>> e.prediction, e.alternative, e.changed.nonzero()[:, 1].tolist()
         (0, 1, [10, 11, 12, 13])
     """
+    options = Options.for_one_output(locals())
     earlier = donors if isinstance(donors, DonorPool) else None
     donors = earlier.source if earlier else donors
-    options = dataclasses.replace(Options.for_one_output(how_to_run_the_model), donors=donors)
+    options = dataclasses.replace(options, donors=donors)
     least = parse(Annotated[Positive, Field(le=1)], probability, "probability")
     sample = _one_sample(x, donors, options, model)
-    with collect_warnings(), prepared(model, sample, options) as runner:
-        runner = dataclasses.replace(
-            runner, view=dataclasses.replace(runner.view, outputs=runner.view.outputs[:1])
-        )
-        pool = (earlier and earlier.reused(runner, sample)) or DonorPool(runner, None, sample)
-        batch = pool.attach(runner.ask(sample), typical=True)
+    examples = _examples(sample, donors, options, model)
+    with collect_warnings(), prepared(model, examples, options) as runner:
+        view = dataclasses.replace(runner.view, outputs=runner.view.outputs[:1])
+        runner = dataclasses.replace(runner, view=view)
+        if pool := earlier and earlier.reused(runner, sample):
+            runner = dataclasses.replace(runner, labelling=earlier.model.labelling)
+        else:
+            if examples.y is not None:
+                select_rows(donors, runner, min(len(donors), LARGEST_POOL))  # to match the labels
+            pool = DonorPool(runner, None, sample)
+        with muted():  # the text says so if there is no donor
+            batch = pool.attach(runner.ask(sample), typical=True)
         if not runner.is_defined(batch).all():
             raise ValueError("outputs: this step lies in the series' padding")
+        goal = Goal.of(runner, pool, batch, towards)
         maps = _attribution(runner, batch, method)
-        with torch.no_grad():
-            goal = Goal.of(runner, pool, batch, towards)
-            found = counterfactual(runner, pool, batch, goal, least)
-            return _explanation(runner, pool, batch, maps, goal, found, sample)
+        found = counterfactual(runner, pool, batch, goal, least)
+        return _explanation(runner, pool, batch, maps, goal, found, sample)
+
+
+def _examples(sample: Batch, donors: Any, options: Options, model: Model) -> Batch:
+    """Return what the model is tested on: a few donors as in `compare`, if they fit the sample."""
+    with located("donors"):
+        data = as_dataset(donors)
+    stated = sample.layout.data_format if sample.layout.declared else None
+    first = first_samples(data, model, dataclasses.replace(options, data_format=stated))
+    is_alike = (first.valid is None) == (sample.valid is None)
+    if (
+        is_alike
+        and first.x.shape[1:] == sample.x.shape[1:]
+        and first.extras.keys() == sample.extras.keys()
+    ):
+        return dataclasses.replace(
+            first.to(sample.x.device), x=first.x.to(sample.x), layout=sample.layout
+        )
+    return dataclasses.replace(sample, y=None if first.y is None else first.y[:1])
 
 
 def _one_sample(x: Any, donors: Any, options: Options, model: Model) -> Batch:
@@ -143,7 +186,9 @@ def _attribution(model: PreparedModel, batch: Batch, method: Any) -> Tensor:
     if len(found) > 1:
         raise ValueError("method: expected one")
     [(label, explainer)] = found.items()
-    explainer = explainer.fitted(batch, model.view)
+    explainer = explainer.fitted(batch, model.view, model.options.donors)
+    # DeepLift follows no logarithm, so it gets the tangent of the log-odds at this series.
+    model = as_log_odds(model, batch.clean if explainer.method.batching == "pairs" else None)
     maps = explainer.explain(model, batch)
     if explainer.unserved(maps, batch).any():
         raise explainer.why_unserved(label, model, batch)
@@ -156,59 +201,64 @@ def _explanation(
     batch: Batch,
     maps: Tensor,
     goal: Goal,
-    found: Tensor | None,
+    found: Found,
     sample: Batch,
 ) -> Explanation:
     assert batch.clean is not None
-    names, length, has_classes = model.user_names(), int(batch.lengths), model.kind.has_classes
-    x = batch.x[0, :, :length]
+    names, length = model.user_names(), int(batch.lengths)
+    x, changed = batch.x[0, :, :length], found.series
+    both = torch.stack([x, x if changed is None else changed])
+    outputs = torch.cat([batch.clean, BatchModel(model, batch).in_passes(both[1:])])
+    values = model.kind.predictions(outputs).tolist()
+    chances = model.scores(outputs).amax(1).tolist() if model.kind.has_classes else [None, None]
+    if model.kind.has_classes:
+        said = [f"{names.quoted_class(k)} ({p:.2f})" for k, p in zip(values, chances, strict=True)]
+        wanted, source = goal.describe(names), f" of {names.quoted_class(values[1])}"
+    else:
+        said = [*map(trimmed, told_apart(*values, digits=4))]
+        wanted = f"{'above' if goal.classes[0] else 'at most'} {float(goal.boundary):,.6g}"
+        wanted = wanted if goal.boundary.isfinite() else "any other"
+        source = ""
 
-    def answer(outputs: Tensor) -> tuple[float, float | None, str]:
-        value = model.kind.predictions(outputs).item()
-        if not has_classes:
-            return value, None, f"{value:.4g}"
-        chance = model.scores(outputs)[0, int(value)].item()
-        return value, chance, f"{names.quoted_class(int(value))} ({chance:.2f})"
+    title = f"The answer is {said[0]}."
+    if model.view.outputs:
+        unit = "step" if model.kind.has_classes else "horizon"
+        title = f"The answer for {unit} {model.view.outputs[0]} is {said[0]}."
+    sentences = [title, what_it_rests_on(maps[:, :length], names)]
+    if changed is None:
+        sentences.append(nothing_changes_it(wanted, found.n_tried))
+    else:
+        sentences.append(what_changes_it(changed != x, names, source, said[1]))
+        title += f" With the green stretches it is {said[1]}."
+    traces = Traces(
+        textwrap.fill(title, 90),
+        x.cpu(),
+        maps[:, :length].cpu(),
+        None if changed is None else changed.cpu(),
+        forecast=_forecast(model, batch, both[: 1 + (changed is not None)]),
+    )
 
     def as_given(series: Tensor, padding: Tensor | float) -> Tensor:
         whole = sample.layout.from_standard(batch.padded(series[None], padding))
         return whole[0].to(sample.x.device)
 
-    prediction, chance, said = answer(batch.clean)
-    title = f"The answer is {said}."
-    if model.view.outputs:
-        unit = "step" if has_classes else "horizon"
-        title = f"The answer for {unit} {model.view.outputs[0]} is {said}."
-    change: tuple[Tensor | None, Tensor | None, float | None] = None, None, None
-    if found is None:
-        wanted = goal.describe(names) if has_classes else f"beyond {float(goal.boundary):.4g}"
-        reason = f"no series among the donors makes the answer {wanted}"
-        text = f"{title} No change was found, since {reason}."
-    else:
-        alternative, _, other = answer(BatchModel(model, batch).in_passes(found[None]))
-        change = as_given(found, batch.x), as_given(found != x, False), alternative
-        source = f" of {names.quoted_class(int(alternative))}" if has_classes else ""
-        text = f"{title} {_change_in_words(found != x, names, source)}, the answer is {other}."
-        title += f" With the green stretches it is {other}."
-        found = found.cpu()
-    traces = Traces(textwrap.fill(title, 90), x.cpu(), maps[:, :length].cpu(), found)
-    return Explanation(prediction, chance, as_given(maps, 0), *change, text, pool, traces, names)
+    return Explanation(
+        prediction=values[0],
+        probability=chances[0],
+        attribution=as_given(maps, 0),
+        counterfactual=None if changed is None else as_given(changed, batch.x),
+        changed=None if changed is None else as_given(changed != x, False),
+        alternative=None if changed is None else values[1],
+        text=" ".join(sentences),
+        donors=pool,
+        _traces=traces,
+        _names=names,
+    )
 
 
-def _change_in_words(changed: Tensor, names: Names, source: str) -> str:
-    boxes, share = stretches_of(changed).tolist(), changed.float().mean().item()
-    if len(boxes) > 3:
-        channels = sorted({box[0] for box in boxes})
-        within = (
-            names.quoted_channels(channels) if len(channels) <= 4 else f"{len(channels)} channels"
-        )
-        span = names.stretch(min(box[2] for box in boxes), max(box[3] for box in boxes))
-        where = f"{len(boxes)} stretches of {within}, {span}"
-    elif len(changed) > 1 or names.channels:
-        places = [f"{names.quoted_channels([k])} {names.stretch(a, b)}" for k, _, a, b in boxes]
-        where = listed(places)
-    else:
-        where = listed([f"the stretch {names.stretch(a, b)}" for _, _, a, b in boxes])
-    those = "that stretch" if len(boxes) == 1 else "those stretches"
-    amount = f"{share:.{0 if share > 0.01 else 2}%} of the points"
-    return f"It rests on {where}. With {those} as in a similar series{source}, {amount}"
+def _forecast(model: PreparedModel, batch: Batch, series: Tensor) -> Forecast | None:
+    """Return all horizons for the series, and for any counterfactual."""
+    if model.kind.has_classes or not model.view.outputs:
+        return None
+    every = torch.arange(model.traits.n_positions, device=model.device)
+    return Forecast(AtPositions(model, batch, every).in_passes(series).cpu(), model.view.outputs[0])

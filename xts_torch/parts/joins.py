@@ -7,14 +7,17 @@ _SLOWEST = 0.8  # how much of a jump may remain from one step to the next
 _END = 0.05  # of the jump; from there on, the series is as it was
 
 
-def pasted(x: Tensor, other: Tensor, inside: Tensor) -> Tensor:
+def pasted(x: Tensor, other: Tensor, inside: Tensor, usual: Tensor | None = None) -> Tensor:
     """Return `other` where `inside` is True, and `x` elsewhere. All broadcast to `(N, C, T)`.
 
     A model may read a jump as a spike. So in smooth series, the jump at each edge dies away
     outside it. In white noise there is no need, and nothing outside is changed.
+
+    Args:
+        usual: The size of a step that is no jump. Given one, fewer points outside are changed.
     """
     n_steps = x.shape[-1]
-    change = other - x
+    change = (other - x)[(None,) * (inside.ndim - x.ndim)]
     size = change.abs().sum(-1, keepdim=True)
     roughness = change.diff().abs().sum(-1, keepdim=True) / size.where(size > 0, 1)
     decay = (1 - roughness).clamp(1e-3, _SLOWEST)
@@ -27,7 +30,8 @@ def pasted(x: Tensor, other: Tensor, inside: Tensor) -> Tensor:
     before, after = (_remaining(decay, distance) for distance in (since, until))
     jump_before = change.take_along_dim((steps - since).clamp(min=0).expand_as(before), -1)
     jump_after = change.take_along_dim((steps + until).clamp(max=n_steps - 1).expand_as(after), -1)
-    joined = x + (before * jump_before + after * jump_after) / (before + after).clamp(min=1)
+    tails = (before * jump_before + after * jump_after) / (before + after).clamp(min=1)
+    joined = x + (tails if usual is None else tails - tails.clamp(-usual, usual))
 
     # Values that cannot be negative, or have any other bound, stay within it.
     lowest = x.minimum(other).amin(-1, keepdim=True)

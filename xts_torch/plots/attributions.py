@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,6 +31,13 @@ from xts_torch.plots.canvas import (
 _CHANGED = "#008a45"
 
 
+class Forecast(NamedTuple):
+    """A series' forecast, and then any counterfactual's, as `(1 or 2, horizons)`."""
+
+    values: Tensor
+    horizon: int  # the one that is explained
+
+
 @dataclass(frozen=True)
 class Traces:
     """One series `(C, T)` with its map, and any counterfactual or true mask."""
@@ -40,6 +47,7 @@ class Traces:
     attribution: Tensor
     counterfactual: Tensor | None = None
     mask: Tensor | None = None
+    forecast: Forecast | None = None
 
     @property
     def shares(self) -> Tensor:
@@ -61,7 +69,9 @@ class Traces:
 def plot_traces(panels: Sequence[Traces], names: Names, most: int) -> Figure:
     """Draw each series below the last, with at `most` so many of its channels."""
     shown = [panel.channels(most) for panel in panels]
-    n_rows = sum(map(len, shown))
+    # Of several channels, nothing says which one a forecast continues.
+    apart = [panel for panel in panels if panel.forecast and len(panel.x) > 1]
+    n_rows = sum(map(len, shown)) + len(apart)
     figure, axes = grid(
         n_rows, 1, (7.2, max(1.15, 2.2 / n_rows) + 0.25 * len(panels) / n_rows), sharex=True
     )
@@ -74,10 +84,26 @@ def plot_traces(panels: Sequence[Traces], names: Names, most: int) -> Figure:
                 ax.set_ylabel(name, rotation=0, ha="right", va="center", fontsize="small")
             if channel == channels[0]:
                 ax.set_title(text(panel.title), loc="left", fontsize="medium", wrap=True)
-    axes[-1, 0].set_xlim(-0.5, max(panel.x.shape[1] for panel in panels) - 0.5)
+    for panel, ax in zip(apart, rows, strict=True):
+        _draw_forecast(ax, panel)
+        ax.set_ylabel("forecast", rotation=0, ha="right", va="center", fontsize="small")
+    ends = (k.x.shape[1] + (k.forecast.values.shape[1] if k.forecast else 0) for k in panels)
+    axes[-1, 0].set_xlim(-0.5, max(ends) - 0.5)
     label_time(axes[-1, 0], names)
     figure.align_ylabels()
     return figure
+
+
+def _draw_forecast(ax: Axes, panel: Traces) -> None:
+    if panel.forecast is None:
+        return
+    values, horizon = panel.forecast
+    steps = panel.x.shape[1] + np.arange(values.shape[1])
+    labels = ("forecast", "changed forecast")
+    for line, color, label in zip(values.numpy(), ("0.1", _CHANGED), labels, strict=False):
+        ax.plot(steps, line, "--o", color=color, markevery=[horizon], markersize=4, label=label)
+    ax.axvline(steps[0] - 0.5, color="0.4", linewidth=0.7)
+    ax.legend(loc="upper left", fontsize="x-small", ncols=2)
 
 
 def _draw_channel(ax: Axes, panel: Traces, channel: int) -> None:
@@ -88,6 +114,8 @@ def _draw_channel(ax: Axes, panel: Traces, channel: int) -> None:
         for start, stop in runs_of(panel.counterfactual[channel] != panel.x[channel]):
             steps = np.arange(max(0, int(start + 0.5) - 1), min(len(x), int(stop + 1.5)))
             ax.plot(steps, other[steps], color=_CHANGED, linewidth=1.3)
+    if len(panel.x) == 1:
+        _draw_forecast(ax, panel)
     ax.grid(color="0.88", linewidth=0.5)
     ax.tick_params(axis="y", labelsize="x-small")
     # One extreme point must not make the rest pale.

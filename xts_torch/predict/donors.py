@@ -24,11 +24,17 @@ from xts_torch.predict.randomness import private_generators
 
 LARGEST_POOL = 1024
 _MOST_BLOCKS = 100  # of that size, to search for a second class; for any further one, a tenth
+_MOST_SEARCHED = 10**6  # series, for a class that the user has asked for
 _FEW = 16  # series of a rare class that are enough
 
 
 def pool_blocks(
-    given: Any, layout: Layout, seed: int, wanted: Collection[str] = (), size: int = LARGEST_POOL
+    given: Any,
+    layout: Layout,
+    seed: int,
+    wanted: Collection[str] = (),
+    size: int = LARGEST_POOL,
+    most: int = _MOST_BLOCKS * LARGEST_POOL,
 ) -> Iterator[list[Batch]]:
     """Read a dataset, an array in that layout or a batch, in seeded blocks of that `size`."""
     if hasattr(given, "shape"):
@@ -38,7 +44,7 @@ def pool_blocks(
     data_format = None if is_ours(given) else layout.data_format
     rng = np.random.default_rng(digest(seed, "donors") % 2**64)
     first = rng.choice(len(given), min(len(given), size), replace=False)
-    further = rng.choice(len(given), min(len(given), _MOST_BLOCKS * LARGEST_POOL), replace=False)
+    further = rng.choice(len(given), min(len(given), most), replace=False)
     order = np.concatenate([first, further[~np.isin(further, first)]])
     for rows in (np.sort(order[k : k + size]) for k in range(0, len(order), size)):
         if isinstance(given, Batch):
@@ -77,7 +83,7 @@ class DonorPool:
         given, self._form = self.source, _form(like)
         self.seed, self.n_donors = model.options.seed, model.options.n_donors
         wanted = precision_for(model.predictor) + (("y",) if by_label else ())
-        blocks = pool_blocks(explained if given is None else given, like.layout, self.seed, wanted)
+        blocks = self._blocks(explained if given is None else given, like, wanted)
         with located("donors"):
             parts = next(blocks)
         if (found := parts[0].x.shape[1]) != like.x.shape[1]:
@@ -97,6 +103,18 @@ class DonorPool:
             self.boundary = self.boundary.where(self._varies(), torch.inf)
         self.classes = model.kind.classes(self.outputs, self.boundary[:, None])
         self._median = functools.lru_cache(maxsize=64)(self._median_and_nearest)
+
+    def _blocks(
+        self, given: Any, like: Batch, wanted: Collection[str], **sizes: int
+    ) -> Iterator[list[Batch]]:
+        for parts in pool_blocks(given, like.layout, self.seed, wanted, **sizes):
+            yield [part.with_channels_of(like.names, "donors") for part in parts]
+
+    def everything(self, like: Batch) -> Iterator[Batch]:
+        """Read the whole pool again, in blocks. Of over a million series, that many are read."""
+        wanted = precision_for(self.model.predictor)
+        for parts in self._blocks(self.source, like, wanted, most=_MOST_SEARCHED):
+            yield from (part.to(self.model.device) for part in parts)
 
     def reused(self, model: PreparedModel, like: Batch) -> "DonorPool | None":
         """Return the pool for another call, unless the series or the model's answers differ."""

@@ -48,7 +48,8 @@ class OutputKind:
     measures: ClassVar[Mapping[str, tuple[str, tuple[float, float]]]]
 
     def __init_subclass__(cls) -> None:
-        KINDS[cls.name] = cls()
+        if "name" in vars(cls):
+            KINDS[cls.name] = cls()
 
     def read_labels(self, y: Tensor) -> Tensor:
         """Return `(N,)` labels from a dataset's `(N, k)` values."""

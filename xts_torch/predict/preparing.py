@@ -11,7 +11,8 @@ from torch.nn.parameter import is_lazy
 
 from xts_torch.core.batch import Batch
 from xts_torch.core.schema import plain
-from xts_torch.data.reading import names_of
+from xts_torch.core.tensors import HOST
+from xts_torch.data.reading import names_of, read, runs_of_one_shape
 from xts_torch.predict.isolation import isolated
 from xts_torch.predict.labels import Labelling, columns_of, model_classes
 from xts_torch.predict.options import Options
@@ -23,11 +24,13 @@ from xts_torch.predict.predictor import (
     Predictor,
     as_predictor,
     estimator_classes,
+    precision_for,
     wanted_extras,
     was_trained_without_length,
 )
 from xts_torch.predict.prepared import GradientVerdict, Notes, PreparedModel
 from xts_torch.predict.probing import inspected, probed
+from xts_torch.predict.randomness import private_generators
 from xts_torch.predict.traits import Traits
 
 N_ROWS = 4
@@ -135,3 +138,12 @@ def _stand_in(first: Batch, options: Options) -> Predictor:
         lambda x: 0 * x[:, 0] if options.output == "per_step" else x.new_zeros(len(x), width),
         data_format="channels_first",
     )
+
+
+def first_samples(data: Any, model: Model, options: Options) -> Batch:
+    """Read the few samples on which a model is tested."""
+    wanted = ("y", *precision_for(model))
+    with private_generators(options.seed, HOST):  # a user's dataset may draw from them
+        runs = runs_of_one_shape(data, spread_rows(len(data)))
+        batches = [read(data, run, options.data_format, wanted) for run in runs]
+    return max(batches, key=lambda batch: batch.x.shape[-1])
