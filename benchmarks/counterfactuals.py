@@ -1,5 +1,6 @@
 """The counterfactual of `explain`, beside Sub-SpaCE and Native Guide on four archive sets.
 
+A jump is a step of over twice the largest in the series.
 It needs the packages aeon and counterfactuals-for-time-series.
 """
 
@@ -31,6 +32,7 @@ def measured(model, x, target, work):
         "probability": model(found[None])[0, target].item(),
         "points": changed.float().mean().item(),
         "stretches": (nn.functional.pad(changed.int(), (1, 0)).diff() == 1).sum().item(),
+        "jumps": float(found.diff().abs().max() > 2 * x.diff().abs().max()),
         "seconds": seconds,
     }
 
@@ -56,11 +58,32 @@ def contest(network, x, pool, autoencoder):
 def described(row):
     return (
         f"{row.points:.1%} of the points in {row.stretches:.1f} stretches, "
-        f"p = {row.probability:.2f}, {row.seconds:.2f} s"
+        f"{row.jumps:.0%} with a jump, p = {row.probability:.2f}, {row.seconds:.2f} s"
+    )
+
+
+def by_default():
+    """Measure the default call alone, on more series."""
+    found = []
+    for name in (*SETS, "OSULeaf"):
+        (train, y), (test, _) = archive(name)
+        network = trained("fcn", TensorDataset(train, y), int(y.max()) + 1, f"{name}-clean")
+        model = nn.Sequential(network, nn.Softmax(1))
+        for x in test[torch.linspace(0, len(test) - 1, 12).long()]:
+            e = xt.explain(network, x, donors=train)
+            row = measured(model, x, e.alternative, lambda e=e: e.counterfactual)
+            found.append(row | {"valid": model(e.counterfactual[None]).argmax() == e.alternative})
+    table = pd.DataFrame(found).astype(float)
+    return (
+        f"`explain` by default, five sets, {len(table)} series",
+        f"{table.points.mean():.0%} of the points, {table.jumps.sum():.0f} with a jump",
+        "",
+        f"{table.valid.sum():.0f} have the class that they claim",
     )
 
 
 def rows(device):
+    yield by_default()
     for name in SETS:
         (train, y), (test, _) = archive(name)
         pool = TensorDataset(train, y)
