@@ -18,7 +18,7 @@ def _add_table_flags(parser: argparse.ArgumentParser) -> None:
     flag("--channels", "--columns", nargs="+", help="the values, if each row is one step")
     flag("--label", help="the labels or targets")
     flag("--id", nargs="+", help="what names each row's series")
-    flag("--time", help="what orders a series' rows")
+    flag("--time", nargs="+", help="what orders a series' rows")
     flag("--mask", help="0 and 1, where the features are")
     flag = partial(group.add_argument, type=int, metavar="N")
     flag("--window", help="cut each series into samples of N steps")

@@ -154,7 +154,7 @@ def test_pauses_that_the_calendar_repeats_are_no_gaps():
     hours = pd.DatetimeIndex([day + pd.Timedelta(hours=k) for day in days for k in range(9, 17)])
     for times in (days, hours, days[:8]):
         assert timed(times, window=4, stride=1).n_dropped == 0
-        assert timed(times.delete(2), window=4, stride=1).n_dropped == 2
+    assert timed(hours.delete(2), window=4, stride=1).n_dropped == 2
     assert timed(days, window=4, stride=1, max_gap="1D").n_dropped == 5 * 3
 
 

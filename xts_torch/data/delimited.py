@@ -36,7 +36,7 @@ _DATE = re.compile(r"\d[-/:.]\w+[-/:.]\d|\d:\d")
 _MISSING = [*MISSING, *map(str.upper, MISSING), "NaN"]
 
 
-def read_table(path: Path, layout: TableLayout, missing: str) -> pd.DataFrame:
+def read_table(path: Path, layout: TableLayout) -> pd.DataFrame:
     """Read delimited text, or the first sheet of a workbook."""
     empty: list[int] = []
     lines = _rows(_lines(path), layout.skip_rows, empty)
@@ -75,25 +75,22 @@ def read_table(path: Path, layout: TableLayout, missing: str) -> pd.DataFrame:
             skipinitialspace=separator != "\t",
         )
     frame = frame.set_axis(names, axis=1).set_axis(np.frombuffer(stream.numbers, np.int64))
-    # Where values are expected to be missing, and no time shows it, an empty row is such a step.
-    if missing != "error" and layout.channels and not layout.aside and empty:
-        frame = frame.reindex(
-            frame.index.union([k for k in empty if frame.index[0] < k < frame.index[-1]])
-        )
+    if layout.channels and not layout.times and empty:  # each may be a missing step
+        frame = frame.reindex(frame.index.union(empty))
     frame.index.name, frame.attrs["decimal"] = "line", decimal
     return frame
 
 
 def _lines(path: Path) -> Iterator[Line]:
     if path.suffix.casefold() != ".xlsx":
-        return numbered_lines(path)
+        return numbered_lines(path, blank=" \n")
     require_unpacked_size(path, "an Excel workbook")
     sheet = pd.read_excel(path, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
     return enumerate(io.StringIO(sheet.to_csv(sep="\t", header=False, index=False)), 1)
 
 
 def _text_columns(layout: TableLayout, names: list[Any]) -> set[int]:
-    """Return the columns of labels and ids, which stay as they were typed: "NA" may be one."""
+    """Return the columns of labels and ids, which stay as they were typed: "NA" may be an id."""
     labels = [layout.label]
     if layout.label is None and not layout.channels:
         labels = [k for k, name in enumerate(names) if str(name).casefold() in LABELS[:-1]] or [0]

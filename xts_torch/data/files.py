@@ -279,7 +279,7 @@ def read_file(
     require_size(path)
     suffix = path.suffix.casefold()
     if is_table(path):
-        return read_frame(_table(path, layout, missing), layout, classes, missing, at_gaps), None
+        return read_frame(_table(path, layout), layout, classes, missing, at_gaps), None
     if suffix not in SUFFIXES:
         raise DefinitionError(f"expected a file that ends in one of {', '.join(SUFFIXES)}")
     if layout.model_dump(exclude_defaults=True).keys() - {"window", "stride"}:
@@ -292,12 +292,12 @@ def read_file(
     return read_ts(path, classes, missing), None
 
 
-def _table(path: Path, layout: TableLayout, missing: str) -> pd.DataFrame:
+def _table(path: Path, layout: TableLayout) -> pd.DataFrame:
     suffix = path.suffix.casefold()
     try:
         if suffix == ".parquet":
             return pd.read_parquet(path).iloc[layout.skip_rows :]
-        return read_table(path, layout, missing)
+        return read_table(path, layout)
     except ImportError:
         package = "openpyxl" if suffix == ".xlsx" else "pyarrow"
         raise DefinitionError(f"reading {suffix} needs {package}: pip install {package}") from None

@@ -10,8 +10,17 @@ import pandas as pd
 
 from xts_torch.core.errors import DefinitionError, warn
 from xts_torch.core.names import Names
-from xts_torch.data.cells import is_numeral, labels, numbers, place, require, series_numbers
-from xts_torch.data.layout import LABELS, TableLayout, label_stretches
+from xts_torch.data.cells import (
+    Unlabelled,
+    is_numeral,
+    labels,
+    numbers,
+    place,
+    require,
+    series_numbers,
+)
+from xts_torch.data.gaps import Gaps, find_gaps, is_rounded
+from xts_torch.data.layout import LABELS, TableLayout, count_windows, label_stretches
 from xts_torch.data.recording import (
     Array,
     Recording,
@@ -20,10 +29,11 @@ from xts_torch.data.recording import (
     float_type,
     lengths_before_nan,
 )
-from xts_torch.data.times import find_gaps, read_clock
+from xts_torch.data.times import Clock, joined_times, read_clock
 
 Classes = Sequence[Any] | None
 
+_TIMED = (pd.DatetimeIndex, pd.PeriodIndex, pd.TimedeltaIndex)
 _ID = re.compile(r"(.*[ _])?(id|subject|user|patient|series|recording|trial|session|unit)", re.I)
 _TIME = re.compile(r"(.*[ _])?(t|time|timestamp|datetime|date|day|step)([ _]\(?m?s\)?)?", re.I)
 _INDEX = re.compile(r"|unnamed: 0|index", re.I)
@@ -34,19 +44,42 @@ def read_frame(
     frame: pd.DataFrame, layout: TableLayout, classes: Classes, missing: str, at_gaps: bool = False
 ) -> Recording:
     """Return a table's series. With `at_gaps` or a `window`, a gap in time begins a new stretch."""
-    named = (*(layout.id or ()), layout.time, layout.label)
+    named = (*(layout.id or ()), *layout.times, layout.label)
     levels = [k for k in frame.index.names if isinstance(k, str) and k in named and k not in frame]
     if levels:
         frame = frame.assign(**{k: frame.index.get_level_values(k) for k in levels})
-    is_step = layout.channels and not (layout.id or layout.time)  # what an empty row then is
-    if frame.index.name != "line" and frame.shape[1] and frame.iloc[:, 0].hasnans and not is_step:
-        frame = frame.dropna(how="all")
+    if frame.shape[1] and frame.iloc[:, 0].hasnans:
+        frame = _without_empty_rows(frame, layout, missing)
     if frame.empty:
         raise DefinitionError("the table has no rows")
     layout = layout.placed(list(frame))
     if layout.channels:
         return _by_step(frame, layout, classes, missing, at_gaps or bool(layout.window))
     return _by_row(frame, _with_label(frame, layout), classes, missing)
+
+
+def _without_empty_rows(frame: pd.DataFrame, layout: TableLayout, missing: str) -> pd.DataFrame:
+    """Drop the empty rows, but for those that may be steps because no time tells."""
+    is_empty = frame.isna().all(axis=1).to_numpy()
+    if not layout.channels or layout.times or is_empty.all():
+        return frame[~is_empty]
+    if isinstance(frame.index, _TIMED):
+        return frame
+    placed = layout.placed(list(frame))
+    ids = frame.iloc[:, list(placed.id or ())]
+    is_inside = np.maximum.accumulate(~is_empty) & np.maximum.accumulate(~is_empty[::-1])[::-1]
+    is_step = is_empty & is_inside & (ids.ffill() == ids.bfill()).all(axis=1).to_numpy()
+    require(
+        frame.iloc[:, (placed.channels or (0,))[0]],
+        is_step & (missing == "error"),
+        "the row is empty, so a step may be missing here. If it is, pass missing='interpolate' or "
+        "'zero'. If it is not, delete the row",
+    )
+    frame = frame.copy()
+    for k in placed.aside - ({placed.label} if layout.horizon else set()):
+        frame.isetitem(k, frame.iloc[:, k].where(~is_step, frame.iloc[:, k].ffill()))
+    kept: pd.DataFrame = frame[is_step | ~is_empty]
+    return kept
 
 
 def _matching(frame: pd.DataFrame, columns: Any, pattern: re.Pattern[str]) -> list[int]:
@@ -175,7 +208,8 @@ def _by_step(
 ) -> Recording:
     """Read one step from each row."""
     assert layout.channels is not None
-    order, firsts, gaps, rate = _in_order(frame, layout)
+    order, firsts, found = _in_order(frame, layout)
+    gaps, rate = np.flatnonzero(found.steps) + 1, found.rate
 
     def column(position: int) -> "pd.Series[Any]":
         return frame.iloc[:, position] if order is None else frame.iloc[:, position].take(order)
@@ -191,7 +225,7 @@ def _by_step(
         by_step["y"] = np.empty(n_rows, np.float32)
         read(by_step["y"], layout.label)
     elif layout.label is not None:
-        by_step["y"], names = labels(column(layout.label), classes)
+        by_step["y"], names = labels(column(layout.label), classes, _unlabelled(layout))
     if layout.mask is not None:
         marks = numbers(column(layout.mask))
         require(
@@ -217,6 +251,8 @@ def _by_step(
     recording = Recording(
         values, starts, np.diff(starts, append=n_rows), firsts, by_step, {}, names
     )
+    if layout.window and found.to_keep:
+        _require_most_windows(recording, layout, found, place(column(layout.channels[0]), gaps[0]))
     if at_gaps or "y" not in by_step:
         return recording
     recording, has_label = label_stretches(recording, layout.window_label)
@@ -228,42 +264,67 @@ def _by_step(
     return recording
 
 
-def _in_order(
-    frame: pd.DataFrame, layout: TableLayout
-) -> tuple[Array | None, Array, Array, float | None]:
-    """Return the rows to read unless that is all in order, the series' starts, gaps and rate."""
-    series, time = series_numbers(frame, layout.id or ()), None
-    if layout.time is not None:
-        time = frame.iloc[:, layout.time]
-    elif isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+def _unlabelled(layout: TableLayout) -> Unlabelled:
+    return "any" if layout.window_label == "per_step" else "negative" if layout.window else "none"
+
+
+def _require_most_windows(
+    recording: Recording, layout: TableLayout, gaps: Gaps, first_gap: str
+) -> None:
+    n_kept, n_all = (int(counts.sum()) for counts in count_windows(recording, layout))
+    if 2 * n_kept < n_all:
+        raise DefinitionError(
+            f"{first_gap}: the time has a gap here ({int(gaps.steps.sum()):,} in all). No window "
+            f"may cross one, so {n_all - n_kept:,} of the {n_all:,} windows would be lost. To keep "
+            f"them, pass max_gap={gaps.to_keep}. To drop them, pass max_gap={gaps.to_drop}"
+        )
+
+
+def _in_order(frame: pd.DataFrame, layout: TableLayout) -> tuple[Array | None, Array, Gaps]:
+    """Return the rows to read unless that is all in order, the series' starts, and the gaps."""
+    series = series_numbers(frame, layout.id or ())
+    no_gaps = Gaps(np.zeros(0, bool), None)
+    time = None
+    if len(layout.times) > 1:
+        time = joined_times(frame.iloc[:, list(layout.times)])
+    elif layout.times:
+        time = frame.iloc[:, layout.times[0]]
+    elif isinstance(frame.index, _TIMED):
         time = frame.index.to_series(name=frame.index.name or "index")
     if layout.id is None:
         _require_one_series(frame, layout, time is not None)
+    order = None
     if time is None:
         order = series.argsort(kind="stable") if (series[1:] < series[:-1]).any() else None
         changes = np.flatnonzero(np.diff(series if order is None else series[order])) + 1
-        return order, np.append(0, changes), changes[:0], None
-    clock, order = read_clock(time, series), None
+        return order, np.append(0, changes), no_gaps
+    clock = read_clock(time, series)
     steps, within = np.diff(clock.ticks), np.diff(series) == 0
     if (series[1:] < series[:-1]).any() or (steps <= 0)[within].any():
-        order = _sorted_once(frame, layout, time, series, clock.ticks)
+        order = _sorted_once(frame, layout, time, series, clock)
         clock = dataclasses.replace(clock, ticks=clock.ticks[order])
         within = np.diff(series[order]) == 0
     firsts = np.append(0, np.flatnonzero(~within) + 1)
-    if not within.any():
-        return order, firsts, firsts[:0], None
-    gaps, rate = find_gaps(clock, within, layout.max_gap)
-    return order, firsts, np.flatnonzero(gaps) + 1, rate
+    return order, firsts, find_gaps(clock, within, layout.max_gap) if within.any() else no_gaps
 
 
 def _sorted_once(
-    frame: pd.DataFrame, layout: TableLayout, time: "pd.Series[Any]", series: Array, ticks: Array
+    frame: pd.DataFrame, layout: TableLayout, time: "pd.Series[Any]", series: Array, clock: Clock
 ) -> Array:
     """Sort the rows by series and time. A row that is repeated exactly counts once."""
+    ticks = clock.ticks
+    # Rows that a coarse clock gave one stamp stay in their order, which may be newest first.
+    is_falling = (np.diff(ticks) < 0).sum() > (np.diff(ticks) > 0).sum()
+    rows = np.arange(len(ticks))[:: -1 if is_falling else 1]
     # In two steps, each of which NumPy sorts several times faster than `lexsort` does.
-    order = ticks.argsort()
+    order = rows[ticks[rows].argsort(kind="stable")]
     order = order[series.astype(np.min_scalar_type(series.max()))[order].argsort(kind="stable")]
     again = np.flatnonzero((np.diff(series[order]) == 0) & (np.diff(ticks[order]) == 0)) + 1
+    in_order = dataclasses.replace(clock, ticks=ticks[order])
+    within = np.diff(series[order]) == 0
+    was_in_order = ((np.diff(order) < 0) == is_falling)[within].all()
+    if len(again) and was_in_order and is_rounded(in_order, within):
+        return np.asarray(order)
     used = [*{*(layout.channels or ()), layout.label, layout.mask} - {None}]
     first, second = (
         frame.iloc[order[rows], used].astype(str).fillna("") for rows in (again - 1, again)

@@ -54,15 +54,27 @@ class TableLayout(Schema):
         return self
 
     @property
+    def times(self) -> tuple[Any, ...]:
+        """The columns that together hold the time."""
+        given = plain(self.time)
+        return (
+            () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+        )
+
+    @property
     def aside(self) -> set[Any]:
         """The columns that hold no values."""
-        return {self.label, self.time, self.mask, *(self.id or ())} - {None, *(self.channels or ())}
+        return {self.label, *self.times, self.mask, *(self.id or ())} - {
+            None,
+            *(self.channels or ()),
+        }
 
     def placed(self, names: Sequence[Any]) -> "TableLayout":
         """Return the same with each column as its position among `names`."""
         places: dict[str, Any] = {}
         for key in ("label", "id", "time", "channels", "mask"):
-            if isinstance(given := getattr(self, key), tuple) and key in ("id", "channels"):
+            given = self.times or None if key == "time" else getattr(self, key)
+            if given is not None and key in ("id", "time", "channels"):
                 places[key] = tuple(_position(column, names) for column in given)
                 if len(set(places[key])) < len(given):
                     raise DefinitionError("a column is listed twice", (key,))
@@ -86,6 +98,17 @@ def _position(column: Any, names: Sequence[Any]) -> int:
     return spelled.index(name)
 
 
+def count_windows(recording: Recording, layout: TableLayout) -> tuple[Array, Array]:
+    """Count the windows of each stretch; and those of each series, if it had no gap."""
+    assert layout.window is not None
+    span, stride = layout.window + (layout.horizon or 0), layout.stride or layout.window
+    whole = np.diff(recording.firsts, append=recording.values.shape[1])
+    counts, without_gaps = (
+        ((lengths - span) // stride + 1).clip(min=0) for lengths in (recording.lengths, whole)
+    )
+    return counts, without_gaps
+
+
 def cut_windows(recording: Recording, layout: TableLayout) -> Recording:
     """Cut each stretch into windows. They are views, so they may overlap heavily."""
     assert layout.window is not None
@@ -102,10 +125,7 @@ def cut_windows(recording: Recording, layout: TableLayout) -> Recording:
         if column.ndim > 1:
             raise DefinitionError(f"a series' {name} cannot be cut into windows", ("window",))
         by_step[name] = column.repeat(recording.lengths)
-    counts, without_gaps = (
-        ((lengths - span) // stride + 1).clip(min=0)
-        for lengths in (recording.lengths, np.diff(recording.firsts, append=n_steps))
-    )
+    counts, without_gaps = count_windows(recording, layout)
     narrow: Any = np.int32 if n_steps * stride < 2**31 else np.int64
     starts = np.arange(counts.sum(), dtype=narrow) * narrow(stride)
     starts += (recording.starts - (counts.cumsum() - counts) * stride).astype(narrow).repeat(counts)
@@ -124,7 +144,7 @@ def cut_windows(recording: Recording, layout: TableLayout) -> Recording:
         keep &= ahead.count(~np.isnan(by_step["y"]), skip=layout.window) > 0
     if not keep.any():
         raise DefinitionError(
-            "the label changes within every window, or a channel is missing. Choose a shorter "
+            "in every window the label changes or is missing, or a channel is. Choose a shorter "
             "window, another window_label, or horizon= to forecast that column"
         )
     windows = windows if keep.all() else windows[keep]
@@ -156,8 +176,9 @@ def label_stretches(recording: Recording, rule: str | None) -> tuple[Recording, 
                 ("window_label",),
             )
         ranks = np.array(names.ranks, labels.dtype)
-        y = ranks.argsort().astype(labels.dtype)[_largest(recording, ranks[labels])]
-    return recording.changed(by_sample={"y": y}), has_label
+        top = _largest(recording, np.where(labels < 0, -1, ranks[labels]))
+        y = np.where(top < 0, -1, ranks.argsort()[top]).astype(labels.dtype)
+    return recording.changed(by_sample={"y": y}), has_label & (y >= 0 if names.classes else True)
 
 
 def _largest(recording: Recording, values: Array) -> Array:

@@ -1,12 +1,14 @@
-"""A column of times: how it is spelled, in which order its rows stand, and where it has gaps."""
+"""A column of times: how it is spelled, and in which order its rows stand."""
 
+import dataclasses
+import functools
 import itertools
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,11 +21,12 @@ from xts_torch.data.recording import Array
 if TYPE_CHECKING:
     from xts_torch.data.cells import Cells
 
-_DAY = 86_400 * 10**9
-_UNEVEN = 1.45  # usual steps; months stay within it
-_AROUND = np.arange(5)  # stamps on either side, which tell a gap from one late stamp
+UNEVEN = 1.45  # usual steps; months stay within it
 _CLOCK = r"(?i)^(\d+):(\d\d)(?::(\d\d))?([.,]\d+)? ?([ap]m)?$"
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+# Dates that a file or a spreadsheet has turned into numbers, with their digits after the point.
+_DOTTED = {"%m.%Y": 4, "%Y.%m": 2, "%d.%m": 2}
+_PARTS = ("year", "month", "day", "hour", "minute", "second")
 _ORDERS = ("d m Y", "m d Y", "Y m d", "d m y", "m d y", "y m d", "d b Y", "d b y", "d B Y")
 _DATES = [
     "%" + order.replace(" ", f"{mark}%")
@@ -38,20 +41,21 @@ class Clock:
     """One reading of the times.
 
     Attributes:
-        ticks: Nanoseconds if `is_timed`, and otherwise in an unknown unit.
+        ticks: If `is_timed`, so many make a `second`. Otherwise their unit is unknown.
         sorts: Whether the spelling leaves no doubt of the order.
     """
 
     ticks: Array
     is_timed: bool = True
     sorts: bool = True
+    second: int = 10**9
 
 
 def read_clock(column: "Cells", series: Array) -> Clock:
     """Read times. Of several readings, take the one under which the rows are in order."""
     require(column, column.isna(), "the time is missing; add it, or drop the row")
     if column.dtype.kind in "mM":
-        return Clock(_nanoseconds(column))
+        return _of_instants(column)
     readings = list({one.ticks.tobytes(): one for one in _readings(column, series)}.values())
     if len(readings) == 1 and readings[0].sorts:
         return readings[0]
@@ -67,29 +71,34 @@ def read_clock(column: "Cells", series: Array) -> Clock:
     spreads = {k: _n_uneven(np.abs(steps[k][within])) for k in ordered}
     best = [k for k in ordered if spreads[k] == min(spreads.values())]
     usual = {np.median(steps[k][within]) for k in best} if within.any() else {0}
-    return Clock(readings[best[0]].ticks, readings[best[0]].is_timed and len(usual) == 1)
+    chosen = readings[best[0]]
+    return dataclasses.replace(chosen, is_timed=chosen.is_timed and len(usual) == 1)
 
 
 def _n_uneven(steps: Array) -> int:
-    return int((steps > _UNEVEN * np.median(steps)).sum()) if len(steps) else 0
+    return int((steps > UNEVEN * np.median(steps)).sum()) if len(steps) else 0
 
 
-def _nanoseconds(times: "Cells") -> Array:
-    """Return the instants. Arrow's types become NumPy's first."""
+def _of_instants(times: "Cells") -> Clock:
+    """Read dates or spans. Arrow's types become NumPy's first."""
     if isinstance(times.dtype, pd.ArrowDtype):
         given = times.astype(object)
         times = (
             pd.to_timedelta(given) if times.dtype.kind == "m" else pd.to_datetime(given, utc=True)
         )
-    return times.dt.as_unit("ns").astype(np.int64).to_numpy()
+    # Nanoseconds reach back only to 1677.
+    unit, second = ("ns", 10**9) if times.dt.unit == "ns" else ("us", 10**6)
+    return Clock(times.dt.as_unit(unit).astype(np.int64).to_numpy(), second=second)  # type: ignore[arg-type]
 
 
 def _readings(column: "Cells", series: Array) -> Iterator[Clock]:
     if isinstance(column.dtype, pd.PeriodDtype):
-        yield Clock(_nanoseconds(pd.Series(column.dt.to_timestamp())))
+        yield _of_instants(pd.Series(column.dt.to_timestamp()))
         return
     if column.dtype.kind in "biuf":
-        yield _of_numbers(column.to_numpy(np.float64 if column.dtype.kind == "f" else np.int64))
+        yield from _of_numbers(
+            column.to_numpy(np.float64 if column.dtype.kind == "f" else np.int64)
+        )
         return
     codes, distinct = pd.factorize(column)
     text = pd.Series(distinct.astype(str)).str.strip()
@@ -97,7 +106,7 @@ def _readings(column: "Cells", series: Array) -> Iterator[Clock]:
         numbers(text[:1])
         values = numbers(column)
         require(column, np.isnan(values), "the time is missing")
-        yield _of_numbers(values)
+        yield from _of_numbers(values)
         return
     dotted = (
         text[:100].str.fullmatch(r"\d\d\.\d\d\.\d\d").all()
@@ -114,18 +123,52 @@ def _readings(column: "Cells", series: Array) -> Iterator[Clock]:
         problem = "expected a number or a date, got {}; write all dates as 2024-01-31 12:00:00"
         require(column, unread.to_numpy()[codes], problem)
     for form, dates in whole.items():
-        yield Clock(_nanoseconds(dates)[codes], sorts="%Y" in form)
+        clock = _of_instants(dates)
+        yield dataclasses.replace(clock, ticks=clock.ticks[codes], sorts="%Y" in form)
 
 
-def _of_numbers(values: Array) -> Clock:
-    """Return plain numbers, unless all are dates such as 20240131."""
+def _of_numbers(values: Array) -> Iterator[Clock]:
+    """Read plain numbers, unless all are dates such as 20240131. 01.2024 may be either."""
     digits = str(int(values[0])) if np.isfinite(values[0]) else ""
     if digits[:2] in ("19", "20") and len(digits) in _COMPACT and not (values % 1).any():
         text = pd.Series(values.astype(np.int64)).astype(str)
         dates = pd.to_datetime(text, format=_COMPACT[len(digits)], errors="coerce")
         if dates.notna().all():
-            return Clock(_nanoseconds(dates))
-    return Clock(values, is_timed=False)
+            yield _of_instants(dates)
+            return
+    yield Clock(values, is_timed=False)
+    for form, n_decimals in _DOTTED.items() if values.dtype.kind == "f" else ():
+        spell = f"{{:.{n_decimals}f}}".format
+        with suppress(ValueError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a remark on dates without a year
+            for some in (values[:100], values):  # the first few settle most columns
+                dates = pd.to_datetime(pd.Series(some).map(spell), format=form)
+            if np.allclose(values.round(n_decimals), values, 0, 1e-6):
+                yield dataclasses.replace(_of_instants(dates), sorts="%Y" in form)
+
+
+def joined_times(columns: pd.DataFrame) -> "Cells":
+    """Return one column of times for several, such as year, month and day, or date and time."""
+    names = [str(name).strip().casefold().removesuffix("s") for name in columns]
+    label = ", ".join(map(str, columns))
+    parts = [columns.iloc[:, k] for k in range(len(names))]
+    for part in parts:
+        require(part, part.isna(), "the time is missing; add it, or drop the row")
+    if "year" in names and set(names) <= set(_PARTS):
+        given = pd.DataFrame(dict(zip(names, map(numbers, parts), strict=True)), columns.index)
+        dates = pd.to_datetime(
+            given.assign(**{k: 1 for k in _PARTS[:3] if k not in given}), errors="coerce"
+        )
+        require(parts[0], dates.isna(), f"the columns {label} make no date")
+        return dates.rename(label)
+    if any(part.dtype.kind in "biuf" for part in parts):
+        raise DefinitionError(
+            f"expected a date and a time as text, or columns named {', '.join(_PARTS)}; got "
+            f"{label}. Rename them, or join them into one column",
+            ("time",),
+        )
+    text = [part.astype(str).str.strip() for part in parts]
+    return functools.reduce(lambda a, b: a + " " + b, text).rename(label)
 
 
 def _of_dates(text: "Cells") -> "dict[str, Cells]":
@@ -170,64 +213,3 @@ def _of_clock_times(column: "Cells", text: "Cells", codes: Array, series: Array)
     # 12:05 alone may be hours and minutes, or minutes and seconds.
     is_timed = bool(has_hours or has_fraction)
     return Clock((ticks + turns * cycle * 10**9).to_numpy(), is_timed, sorts=False)
-
-
-def find_gaps(clock: Clock, within: Array, max_gap: Any) -> tuple[Array, float | None]:
-    """Return the steps `(R - 1,)` that no window may cross, and the sampling rate in Hz.
-
-    Args:
-        clock: In order. `within` marks the steps that stay within a series.
-    """
-    steps = np.diff(clock.ticks)
-    usual = float(np.quantile(steps[within], 0.5, method="lower", overwrite_input=True))
-    gaps = within & ((steps > _UNEVEN * usual) | (steps < usual / _UNEVEN))
-    gaps[gaps] = _shifts_what_follows(clock.ticks, within, np.flatnonzero(gaps), usual)
-    rate = 1e9 / float(steps.mean(where=within & ~gaps)) if (within & ~gaps).any() else None
-    if max_gap is not None:
-        gaps = within & (steps > _in_ticks(max_gap, clock) * (1 + 1e-9))
-    elif clock.is_timed:
-        for period in (_DAY, 7 * _DAY):
-            gaps[gaps] = ~_repeats(clock.ticks, np.flatnonzero(gaps), usual, period)
-    return gaps, rate if clock.is_timed else None
-
-
-def _in_ticks(max_gap: Any, clock: Clock) -> float:
-    try:
-        is_number = isinstance(max_gap, int | float) or str(max_gap).replace(".", "").isdecimal()
-        length = float(max_gap) if is_number else pd.Timedelta(max_gap).total_seconds()
-    except ValueError:
-        length = 0
-    if not length > 0 or not (is_number or clock.is_timed):
-        problem = f"expected a positive number, or for dates a span such as '5min', got {max_gap!r}"
-        raise DefinitionError(problem, ("max_gap",))
-    return length * (1e9 if clock.is_timed else 1)
-
-
-def _shifts_what_follows(ticks: Array, within: Array, uneven: Array, usual: float) -> Array:
-    """Tell uneven steps that put all later stamps off their slots from jitter, which does not."""
-    edges = np.concatenate([[0], np.flatnonzero(~within) + 1, [len(ticks)]])
-    series = np.searchsorted(edges, uneven, "right")[:, None]
-    at = uneven[:, None]
-    before, after = (
-        (ticks[rows] - ticks[at]) / usual - (rows - at)
-        for rows in (
-            np.maximum(at - _AROUND, edges[series - 1]),
-            np.minimum(at + 1 + _AROUND, edges[series] - 1),
-        )
-    )
-    return np.asarray((after.min(1) - before.max(1) > 0.3) | (before.min(1) - after.max(1) > 0.3))
-
-
-def _repeats(ticks: Array, gaps: Array, usual: float, period: int) -> Array:
-    """Tell which gaps recur at a time of the day or week at which nothing is ever recorded."""
-    if not len(gaps) or 2 * usual > period:
-        return np.zeros(len(gaps), bool)
-    phases = np.unique(ticks % period)
-    phases = np.concatenate([phases, phases + period])
-    begin, length = ticks[gaps] % period, ticks[gaps + 1] - ticks[gaps]
-    first, last = (np.searchsorted(phases, begin + k) for k in (usual / 2, length - usual / 2))
-    is_empty = (first == last) & (length > usual) & (length < period)
-    counts = np.bincount(first[is_empty], minlength=len(phases) + 1)[first]
-    # 1 January 1970 was a Thursday. One weekend is enough to know the rule.
-    is_weekend = (period > _DAY) & (begin // _DAY == 1) & ((begin + length) // _DAY == 4)
-    return np.asarray(is_empty & ((counts > 1) | is_weekend))
