@@ -95,6 +95,7 @@ def explain(args: Namespace) -> int:
     if not 0 <= args.sample < len(test):
         raise ValueError(f"--sample: expected 0 to {len(test) - 1}, got {args.sample}")
     options |= {"method": args.method, "towards": args.towards}
+    donors = donors and donors.with_channels_of(test, "donors")
     explanation = run_explain(model, test[args.sample], donors=donors or test, **options)
     _write_figure(explanation.plot(), out)
     print(f"{explanation}\n\nWrote {out}")

@@ -79,9 +79,9 @@ def test_a_header_row_and_text_labels(separator, header):
     assert content(read(saved("a.csv", head + table(separator)))) == EXPECTED
     for start in ("", head) if "kind" not in header else ():
         named = read(
-            saved("a.csv", start + table(separator, ['"Walk, fast"', "NA", '"Walk, fast"']))
+            saved("a.csv", start + table(separator, ['"Walk, fast"', "EU", '"Walk, fast"']))
         )
-        assert (named.classes, named["X"].tolist()) == (["NA", "Walk, fast"], EXPECTED[0])
+        assert (named.classes, named["X"].tolist()) == (["EU", "Walk, fast"], EXPECTED[0])
 
 
 @pytest.mark.parametrize("index", [False, True])
@@ -127,7 +127,7 @@ def test_padding_missing_values_stamps_and_targets():
         ),
         ("a.csv", "1,2,3\n2,inf,5\n", "line 2, column 1: the value is infinite"),
         ("a.csv", "1,2,3\n2,x,5\n", "line 2, column 1: expected a number, got 'x'"),
-        ("a.csv", "1,2,3\n,4,5\n", "line 2, column 0: the label nan stands for a missing"),
+        ("a.csv", "1,2,3\n,4,5\n", "line 2, column 0: the label '' stands for a missing"),
         ("a.csv", "up,2,5\nUp,4,5\n", "the label 'Up' differs from another in letter case"),
         ("a.csv", table(",") + "Total,1,2,3,4", "line 4: this looks like a row of totals"),
         ("a.csv", "", "the file is empty"),

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,11 @@ from xts_torch.data.recording import Array, Recording
 
 MAX_BYTES = 16 * 2**30
 MISSING = ("", "?", "nan", "na", "n/a", "#n/a", "null")
+_NO_LABEL = ("na", "n/a", "#n/a", "null")  # beside NaN, ? and an empty cell
+_UNSCORED = (-1, -100)  # as losses ignore them
 Label = int | float | str
+# Which steps may lack a label: `none`, those marked with a `negative` number, or `any`.
+Unlabelled = Literal["none", "negative", "any"]
 if TYPE_CHECKING:
     Cells = pd.Series[Any]
 
@@ -59,14 +63,16 @@ def file_hash(path: Path) -> str:
     return digest.hexdigest()
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield the lines that are not blank, with their ends, counted from 1."""
+def numbered_lines(path: Path, blank: str | None = None) -> Iterator[tuple[int, str]]:
+    """Yield the lines that hold more than `blank` characters, with their ends, counted from 1."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             if "\0" in file.read(4096):
                 raise UnicodeError
             file.seek(0)
-            yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+            for number, line in enumerate(file, 1):
+                if not line.isspace() or line.strip(blank):
+                    yield number, line
     except UnicodeError:
         raise DefinitionError("not UTF-8 text; save it as UTF-8") from None
 
@@ -127,8 +133,11 @@ def encode(
     classes: Sequence[Any] | None,
     where: Callable[[int], str],
     declared: Sequence[str] | None = None,
+    unlabelled: Unlabelled = "none",
 ) -> tuple[Array, Names]:
     """Return the labels `distinct[codes]` as positions in the classes, or as real targets.
+
+    A step without a label gets -1.
 
     Args:
         classes: Those that the user gave. An empty list means real targets.
@@ -137,14 +146,33 @@ def encode(
     is_real = distinct.dtype.kind == "f" and np.isfinite(distinct).all() and (distinct % 1).any()
     if is_real and not declared and (classes is None or not len(classes)):
         return distinct.astype(np.float32)[codes], Names()
+    stated = {
+        str(as_label(k)).casefold() for k in ((declared or ()) if classes is None else classes)
+    }
     labels = [as_label(label) for label in distinct]
+    labels = [math.nan if str(k).casefold() in set(_NO_LABEL) - stated else k for k in labels]
+    has_classes = classes is None or len(classes) > 0
+    if has_classes and (absent := _absent(labels, stated, unlabelled)).any():
+        rows = np.flatnonzero(~absent[codes])
+        known = (~absent).cumsum()[codes[rows]] - 1
+        own, names = encode(known, distinct[~absent], classes, lambda k: where(rows[k]), declared)
+        y = np.full(len(codes), -1, own.dtype)
+        y[rows] = own
+        return y, names
 
     def require(holds: Callable[[Any], bool], problem: str) -> None:
         if wrong := [k for k, label in enumerate(labels) if not holds(label)]:
             row = int(np.isin(codes, wrong).argmax())
             raise DefinitionError(f"{where(row)}: the label {labels[codes[row]]!r} {problem}")
 
-    require(lambda v: isinstance(v, str) or math.isfinite(v), "stands for a missing one; add it")
+    if lacking := [
+        k for k, v in enumerate(labels) if not isinstance(v, str) and not math.isfinite(v)
+    ]:
+        row = int(np.isin(codes, lacking).argmax())
+        raise DefinitionError(
+            f"{where(row)}: the label {plain(distinct[codes[row]])!r} stands for a missing one. "
+            "Add it, or drop the row. If it is the name of a class, list the classes in classes="
+        )
     numeric = not any(isinstance(label, str) for label in labels)
     fractional = numeric and not declared and any(isinstance(v, float) for v in labels)
     if fractional if classes is None else not len(classes):
@@ -174,6 +202,19 @@ def encode(
     y = np.array([places[label] for label in labels], np.min_scalar_type(-len(found)))[codes]
     ranks = _ranks(found, y) if classes is None else getattr(classes, "ranks", range(len(found)))
     return y, Names(found, ranks=list(ranks))
+
+
+def _absent(labels: list[Label], stated: set[str], unlabelled: Unlabelled) -> Array:
+    """Tell which of the distinct labels say that a step has no class."""
+    is_nan = [isinstance(k, float) and math.isnan(k) for k in labels]
+    is_marked = [k in _UNSCORED and str(k) not in stated for k in labels]
+    others = [k for k, a, b in zip(labels, is_nan, is_marked, strict=True) if not (a or b)]
+    if unlabelled == "none" or not others or any(isinstance(k, float) for k in others):
+        return np.zeros(len(labels), bool)
+    # Two classes -1 and 1 stay classes.
+    counts_from_0 = all(isinstance(k, int) and k >= 0 for k in others) and 0 in others
+    is_no_class = np.array([counts_from_0 or bool(stated) or k == -100 for k in labels])
+    return np.asarray((is_marked & is_no_class) | (np.array(is_nan) & (unlabelled == "any")))
 
 
 def _usual_spellings(labels: list[Label], counts: Array) -> dict[Label, Label]:
@@ -213,7 +254,8 @@ def with_labels(
         return recording
     if classes is None and getattr(getattr(given, "dtype", None), "ordered", False):
         classes = list(given.dtype.categories)
-    labels, n = np.asarray(plain(given), dtype=object), len(recording)
+    values = [*map(plain, given)] if isinstance(given, list | tuple) else plain(given)
+    labels, n = np.asarray(values, dtype=object), len(recording)
     if labels.ndim not in (1, 2) or len(labels) != n:
         raise DefinitionError(f"expected a label for each of {n} series, got {labels.shape}")
     width, n_steps = labels.size // n, recording.lengths.max()
@@ -222,7 +264,14 @@ def with_labels(
     numbers: dict[Any, int] = {}
     codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.ravel()])
     distinct = np.fromiter(numbers, object, len(numbers))
-    y, names = encode(codes, distinct, classes, lambda k: where(k // width), declared)
+    y, names = encode(
+        codes,
+        distinct,
+        classes,
+        lambda k: where(k // width),
+        declared,
+        "any" if width > 1 else "none",
+    )
     names = dataclasses.replace(recording.names, classes=names.classes, ranks=names.ranks)
     if width == 1 or not names.classes:
         return recording.changed(
@@ -295,7 +344,9 @@ def series_numbers(frame: pd.DataFrame, ids: Sequence[int]) -> Array:
     return series
 
 
-def labels(column: "Cells", classes: Sequence[Any] | None) -> tuple[Array, Names]:
+def labels(
+    column: "Cells", classes: Sequence[Any] | None, unlabelled: Unlabelled = "none"
+) -> tuple[Array, Names]:
     """Return each row's position among the classes, or its real target."""
     if classes is None and getattr(column.dtype, "ordered", False):
         classes = list(column.cat.categories)
@@ -306,4 +357,4 @@ def labels(column: "Cells", classes: Sequence[Any] | None) -> tuple[Array, Names
     with suppress(DefinitionError):  # they are names
         if (np.nan_to_num(values := numbers(distinct)) % 1).any():
             spelled = values
-    return encode(codes, spelled, classes, partial(place, column), declared=())
+    return encode(codes, spelled, classes, partial(place, column), (), unlabelled)

@@ -38,8 +38,9 @@ class RecordedTSDataset(TSDataset[Any]):
     Args:
         X: `(N, C, T)`, `(N, T)`, or a list of series `(C, T)` or `(T,)` of any lengths.
         y: Labels of any kind, which become positions in `classes`. Real targets stay floats.
-            A forecast's targets are `(N, horizons)`, and labels for each step are `(N, T)`. With
-            None the samples have no `y`.
+            A forecast's targets are `(N, horizons)`, and labels for each step are `(N, T)`. A step
+            without a label has NaN, or -1 or -100 among classes that count from 0. With None the
+            samples have no `y`.
         mask: Where the features are, if that is known; given like `X`. A mask without channels
             marks its steps in all of them, and one of shape `(T,)` serves all samples.
         lengths: Each series' own number of steps, if `X` is padded already.
@@ -130,7 +131,7 @@ class RecordedTSDataset(TSDataset[Any]):
         *,
         label: Column | None = None,
         id: Column | Sequence[Column] | None = None,
-        time: Column | None = None,
+        time: Column | Sequence[Column] | None = None,
         channels: Column | Sequence[Column] | None = None,
         window: int | None = None,
         stride: int | None = None,
@@ -150,7 +151,8 @@ class RecordedTSDataset(TSDataset[Any]):
             id: The column or columns that name each row's series. Series stand in the order in
                 which they first appear. With `channels` and without `id`, the table is one series.
             time: The column of numbers or dates by which a series' rows are sorted. Dates also give
-                the `sampling_rate`. By default it is the index, if that holds dates.
+                the `sampling_rate`. By default it is the index, if that holds dates. Several
+                columns may hold a date and a time, or be named year, month, day, hour and so on.
             channels: The columns that hold the values, when each row is one step.
             window: Cut each series into samples of so many steps. None crosses from one series to
                 the next, or over a gap in `time`.
@@ -289,6 +291,26 @@ class RecordedTSDataset(TSDataset[Any]):
         """Internal: return the same samples with their `length`, at `n_steps`."""
         return self._holding(self.recording, n_steps)
 
+    def with_channels_of(self, other: "RecordedTSDataset", whose: str) -> "RecordedTSDataset":
+        """Internal: return the same samples with their channels in the order of another's names."""
+        if (order := Names.of(other).channel_order(Names.of(self), whose)) is None:
+            return self
+        own = self.recording
+
+        def reordered(columns: Any, axis: int) -> dict[str, Any]:
+            return {
+                name: v.take(order, axis) if v.ndim > axis + 1 and v.shape[axis] > 1 else v
+                for name, v in columns.items()
+            }
+
+        changed = own.changed(
+            values=own.values[order],
+            by_step=reordered(own.by_step, 0),
+            by_sample=reordered(own.by_sample, 1),
+            names=dataclasses.replace(own.names, channels=other.channel_names or ()),
+        )
+        return self._holding(changed, self.n_timesteps if "length" in self.fields else None)
+
     def with_classes(self, classes: Sequence[Any]) -> "RecordedTSDataset":
         """Internal: return the same samples, with `y` as positions among other classes."""
         if not self.classes or list(classes) == self.classes:
@@ -296,7 +318,7 @@ class RecordedTSDataset(TSDataset[Any]):
         recording, own = self.recording, np.array(self.classes, object)
         places, names = encode(np.arange(len(own)), own, classes, lambda _: "test")
         by_step, by_sample = (
-            {k: places[v] if k == "y" else v for k, v in columns.items()}
+            {k: np.where(v < 0, v, places[v]) if k == "y" else v for k, v in columns.items()}
             for columns in (recording.by_step, recording.by_sample)
         )
         names = dataclasses.replace(recording.names, classes=names.classes, ranks=names.ranks)

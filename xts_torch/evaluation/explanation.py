@@ -19,7 +19,7 @@ from xts_torch.core.names import Names
 from xts_torch.core.numbers import told_apart, trimmed
 from xts_torch.core.schema import EntryReader, Positive, parse
 from xts_torch.core.tensors import as_tensor
-from xts_torch.data.reading import as_dataset, is_ours, layout_of, read, underlying
+from xts_torch.data.reading import as_dataset, is_ours, layout_of, names_of, read
 from xts_torch.evaluation.counterfactual import Found, Goal, counterfactual
 from xts_torch.evaluation.loop import select_rows
 from xts_torch.evaluation.sentences import nothing_changes_it, what_changes_it, what_it_rests_on
@@ -152,9 +152,9 @@ def _examples(sample: Batch, donors: Any, options: Options, model: Model) -> Bat
         and first.x.shape[1:] == sample.x.shape[1:]
         and first.extras.keys() == sample.extras.keys()
     ):
-        return dataclasses.replace(
-            first.to(sample.x.device), x=first.x.to(sample.x), layout=sample.layout
-        )
+        first = first.with_channels_of(sample.names, "donors").to(sample.x.device)
+        x = first.x.to(sample.x)
+        return dataclasses.replace(first, x=x, layout=sample.layout, names=sample.names)
     return dataclasses.replace(sample, y=None if first.y is None else first.y[:1])
 
 
@@ -173,7 +173,12 @@ def _one_sample(x: Any, donors: Any, options: Options, model: Model) -> Batch:
     layout = layout_of(donors, options.data_format)
     data_format = layout.data_format if layout.declared or is_ours(donors) else None
     batch = read([fields | {"x": series}], [0], data_format, wanted=())
-    return dataclasses.replace(batch, names=Names.of(underlying(donors)[0]))
+    names = names_of(donors)
+    if {*map(str.casefold, options.channel_names or ())} == {*map(str.casefold, names.channels)}:
+        names = dataclasses.replace(
+            names, channels=options.channel_names or ()
+        )  # the series' order
+    return dataclasses.replace(batch, names=names)
 
 
 def _attribution(model: PreparedModel, batch: Batch, method: Any) -> Tensor:

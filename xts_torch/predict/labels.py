@@ -21,27 +21,34 @@ class Labelling:
     Attributes:
         classes: The label of each column, if `y` holds positions in a list of classes.
         columns: An estimator's own columns, in the order of the data's classes.
+        listed: The estimator's classes, in that order.
     """
 
     classes: list[Any] | None = None
     columns: list[int] | None = None
+    listed: Sequence[Any] = ()
     _numbers: Tensor | None = field(default=None, init=False)  # that `y` holds for each column
 
     def learn(self, y: Tensor, kind: OutputKind, n_columns: int) -> None:
-        """See from all `(n, k)` labels whether they are 1..K, or -1 and 1, for K columns."""
-        if self.classes is None:
-            found = kind.read_labels(y).unique()
-            if found.tolist() in ([*range(1, n_columns + 1)], [-1, 1]):
-                self._numbers = found if len(found) == n_columns else None
+        """See from all `(n, k)` labels whether they are the `listed` ones, 1..K, or -1 and 1."""
+        if self.classes is not None:
+            return
+        found = kind.read_labels(y).unique().tolist()
+        listed = [as_label(label) for label in self.listed]
+        if all(isinstance(label, int) for label in listed) and set(found) <= set(listed):
+            self._numbers = torch.tensor(listed, device="cpu")
+        elif found in ([*range(1, n_columns + 1)], [-1, 1]) and len(found) == n_columns:
+            self._numbers = torch.tensor(found, device="cpu")
 
     def read(self, y: Tensor, names: Names, kind: OutputKind) -> Tensor:
         """Read `(n, k)` labels as the model's columns, or as its real targets."""
         if names.ranks and self.classes is not None:
-            y = label_table(names, self.classes)[y.long()]
+            y = label_table(names, self.classes)[y.long()].where(y >= 0, -1)
         labels = kind.read_labels(y)
         if self._numbers is None:
             return labels
-        return (labels[:, None] == self._numbers).long().argmax(1)
+        matches = labels[:, None] == self._numbers
+        return matches.long().argmax(1).where(matches.any(1), -1)
 
     def named(self, names: Names) -> Names:
         """Return the data's names, with a class for each of the model's columns."""
@@ -89,12 +96,18 @@ def by_anomaly(*candidates: Names) -> list[Any]:
 
 
 def model_classes(
-    names: Names, donors: Names, stated: Sequence[Any], kind: OutputKind, n_columns: int
+    names: Names,
+    donors: Names,
+    stated: Sequence[Any],
+    listed: Sequence[Any],
+    kind: OutputKind,
+    n_columns: int,
 ) -> list[Any]:
     """Return the label of each of the model's columns, for data whose `y` holds positions.
 
     Args:
-        stated: The estimator's classes, or else the user's `class_names`.
+        stated: The user's `class_names`.
+        listed: An estimator's classes. They may be mere positions, so the donors' count first.
     """
     own = list(names.classes)
     if isinstance(kind, Anomaly):
@@ -104,7 +117,7 @@ def model_classes(
     # A list that holds the data's own classes; or whole numbers that leave no doubt.
     first = 0 if 0 in own else 1
     numbers = range(first, first + n_columns) if 0 in own or n_columns in own else ()
-    for known in (stated, donors.classes, numbers):
+    for known in (stated, donors.classes, listed, numbers):
         if len(known) == n_columns and places_among(own, known) is not None:
             return list(known)
     if len(own) < n_columns:

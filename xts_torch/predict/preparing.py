@@ -108,11 +108,13 @@ def _is_harmless(traits: Traits, predictor: Predictor) -> bool:
 def _labelling(model: PreparedModel, exists: bool) -> Labelling:
     names, own = model.names, estimator_classes(model.predictor)
     columns = columns_of(names.classes, own)
+    listed = [plain(own[k]) for k in columns or range(len(own))]
     if not names.ranks or (model.kind.has_classes and not exists):
-        return Labelling(None, columns)
-    stated = [own[k] for k in columns] if columns else plain(model.options.class_names) or ()
+        return Labelling(None, columns, listed)
+    stated = listed if columns else plain(model.options.class_names) or ()
     donors = names_of(model.options.donors)
-    return Labelling(model_classes(names, donors, stated, model.kind, model.n_targets), columns)
+    classes = model_classes(names, donors, stated, listed, model.kind, model.n_targets)
+    return Labelling(classes, columns, listed)
 
 
 def _situation(model: Any, modules: Sequence[nn.Module], first: Batch) -> Hashable:

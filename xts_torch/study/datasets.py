@@ -132,6 +132,7 @@ class RecordedTask:
                 raise DefinitionError(
                     f"expected {train.n_channels} channel(s), got {test.n_channels}"
                 )
+        test = test.with_channels_of(train, "test")
         if train.n_timesteps != test.n_timesteps:  # a model may need one T
             longest = max(train.n_timesteps, test.n_timesteps)
             train, test = train.padded_to(longest), test.padded_to(longest)
