@@ -33,7 +33,25 @@ def by_hand(method, model, x, rows):
     return torch.cat([method(model, *part, rows) for part in parts]).abs().float()
 
 
+def kept_adapters(device):
+    """A small network, so that what the adapter adds to each call shows."""
+    model = xt.models.FCN(1, 2).to(device).eval()
+    x = xt.SyntheticTSDataset("amplitude_sine", 32, seed=0, device=device)["X"]
+    target = torch.ones(32, dtype=torch.long, device=device)
+    plain = [partial(integrated_gradients, model, x, target, size) for size in (32, 64, 128)]
+    ours = partial(adapter(model, "integrated_gradients").attribute, x, target)
+    seconds, *tuned = race(ours, *plain)
+    work = "a kept adapter, integrated gradients, FCN, 32 samples"
+    yield relative(work, seconds, "Captum at its best size", min(tuned))
+    one, saliency = x[:1].clone().requires_grad_(), captum.attr.Saliency(model)
+    times = race(
+        partial(adapter(model, "saliency").attribute, one, 1), partial(saliency.attribute, one, 1)
+    )
+    yield relative("a kept adapter, saliency, FCN, 1 sample", times[0], "Captum", times[1])
+
+
 def rows(device):
+    yield from kept_adapters(device)
     n, sizes = (32, (32, 64, 128, 256)) if device.type == "cpu" else (256, (512, 1024, 4096))
     x = xt.SyntheticTSDataset("amplitude_sine", n, seed=0, device=device)["X"]
     model = xt.models.ResNet(1, 2, n_filters=32).to(device).eval()
