@@ -149,15 +149,12 @@ def test_cudnn_is_off_for_the_backward_pass_of_a_hidden_rnn():
 
 
 @pytest.mark.parametrize("precision", ["highest", "high", "medium"])
-def test_the_matmul_precision_comes_back(precision, monkeypatch):
-    monkeypatch.setattr(
-        "xts_torch.predict.precision.private_generators", lambda *_: torch.no_grad()
-    )
+def test_the_matmul_precision_comes_back(precision):
     torch.set_float32_matmul_precision(precision)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*CUDA is not available")
-            with full_precision(torch.device("cuda"), 0):
+            with full_precision(torch.device("cuda")):
                 assert torch.get_float32_matmul_precision() == "highest"
                 assert not torch.backends.cudnn.allow_tf32
         assert torch.get_float32_matmul_precision() == precision

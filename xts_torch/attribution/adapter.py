@@ -1,6 +1,7 @@
 """One call for every attribution method."""
 
 import dataclasses
+import math
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from xts_torch.core.tensors import TensorLike, as_float, as_tensor
 from xts_torch.predict.donors import DonorPool
 from xts_torch.predict.options import Domain, Options, Sign
 from xts_torch.predict.predictor import Model, as_predictor
+from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.preparing import Memory, prepared
 from xts_torch.predict.views import Outputs, View
 
@@ -97,10 +99,11 @@ class CaptumAdapter:
     ) -> None:
         self._explainer = Explainer.parse(method, sign, baseline, batch_size, seed, **options)
         self.model, self.__name__ = model, self._explainer.name
+        self._predictor = as_predictor(model, output)
         self._options = Options(
             batch_size=batch_size,
             seed=seed,
-            output=as_predictor(model, output).declared,
+            output=self._predictor.declared,
             data_format=data_format,
             donors=donors,
             n_donors=n_donors,
@@ -139,25 +142,35 @@ class CaptumAdapter:
         if not len(given):
             return torch.empty_like(like)
         samples = Batch.given(given, self._options.data_format, "x", sample_ids, lengths)
-        options = dataclasses.replace(self._options, outputs=outputs, domain=domain)
+        options = self._options
+        if outputs is not None or domain != options.domain:
+            options = dataclasses.replace(options, outputs=outputs, domain=domain)
+        if self.model is not self._predictor and self.model is not self._predictor.model:
+            self._predictor = as_predictor(self.model, options.output)
         pool = given if options.donors is None else options.donors
         explainer = self._explainer.fitted(samples, options.view, pool)
-        with collect_warnings(), prepared(self.model, samples, options, self._memory) as model:
+        with collect_warnings(), prepared(self._predictor, samples, options, self._memory) as model:
             batch = model.ask(samples, target, predict=bool(fills := explainer.pool_fills))
             if fills:
                 batch = DonorPool(model, samples, samples).attach(batch, "typical" in fills)
             maps = explainer.explain(model, batch)
-            if (unserved := explainer.unserved(maps, batch)).any():
-                error = explainer.why_unserved(
-                    explainer.name, model, batch[unserved.nonzero()[:, 0]]
-                )
-                if unserved.all() and isinstance(error, NotApplicableError):
-                    raise error
-                warn("undefined", f"{int(unserved.sum())} of {len(batch)} maps hold NaN: {error}")
-            warn_constant(explainer.name, explainer.count_constant(maps, batch, model), len(batch))
+            _check(maps, explainer, model, batch)
         maps = explainer.as_returned(maps, batch, model)
         maps = samples.layout.from_standard(maps).to(like.device).to(like.dtype)
         return maps.view(len(given), -1, *maps.shape[1:]) if model.view.outputs else maps
+
+
+def _check(maps: Tensor, explainer: Explainer, model: PreparedModel, batch: Batch) -> None:
+    """Warn of maps that hold NaN, or that are constant."""
+    lows, highs = maps.flatten(1).aminmax(dim=1)
+    if batch.valid is None and all(0 < width < math.inf for width in (highs - lows).tolist()):
+        return
+    if (unserved := explainer.unserved(maps, batch)).any():
+        error = explainer.why_unserved(explainer.name, model, batch[unserved.nonzero()[:, 0]])
+        if unserved.all() and isinstance(error, NotApplicableError):
+            raise error
+        warn("undefined", f"{int(unserved.sum())} of {len(batch)} maps hold NaN: {error}")
+    warn_constant(explainer.name, explainer.count_constant(maps, batch, model), len(batch))
 
 
 def parse_method(method: Any, written: dict[str, Any], options: Options) -> Explainer:

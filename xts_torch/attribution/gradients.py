@@ -33,10 +33,10 @@ def detached(result: object) -> Tensor:
 def _gradient(inputs: AttributionInput, points: Tensor) -> Tensor:
     """Return the gradient of the target's output, at one or more copies of the samples."""
     points = points.detach().requires_grad_()
-    own = inputs.outputs(points).gather(
-        1, inputs.target.repeat(len(points) // len(inputs.x))[:, None]
-    )
-    return torch.autograd.grad(own.sum(), points)[0]
+    outputs = inputs.outputs(points)
+    targets = inputs.target.expand(len(points) // len(inputs.x), -1).reshape(-1, 1)
+    chosen = torch.zeros_like(outputs).scatter_(1, targets, 1)
+    return torch.autograd.grad(outputs, points, chosen)[0]
 
 
 def baselines_of(inputs: AttributionInput, given: Tensor | None, n: int) -> Tensor:

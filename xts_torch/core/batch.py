@@ -114,8 +114,11 @@ class Batch:
     ) -> "Batch":
         """Check a user's ids (by default 0..N-1) and lengths."""
         n, _, n_steps = x.shape
-        keys = torch.arange(n, device=x.device) if ids is None else as_tensor(ids)
-        batch = cls(x, whole_numbers(keys, n, "sample_ids").to(x.device), **columns)
+        if ids is None:
+            keys = torch.arange(n, device=x.device)
+        else:
+            keys = whole_numbers(ids, n, "sample_ids").to(x.device)
+        batch = cls(x, keys, **columns)
         if lengths is None:
             return batch
         length = whole_numbers(lengths, n, "length").to(x.device)
@@ -164,7 +167,7 @@ class Batch:
         return batch
 
     def __len__(self) -> int:
-        return len(self.x)
+        return self.x.shape[0]
 
     def __getitem__(self, rows: RowIndex) -> "Batch":
         if isinstance(rows, slice) and rows == slice(None):
@@ -236,6 +239,8 @@ class Batch:
 
     def fill(self, fill: Fill, seed: int, purpose: str, *draw: int) -> Tensor:
         """Return what replaces each point. Padding stays as it is, and is in no statistic."""
+        if is_named(fill, "zero") and self.valid is None:  # which needs no random stream
+            return torch.zeros_like(self.x)
         if is_named(fill, "background") and self.twin is not None:
             fill = self.twin
         if (lent := self._lent(fill, purpose)) is not None:

@@ -42,7 +42,7 @@ def as_mask(mask: Tensor, name: str = "mask") -> Tensor:
 def require_finite(values: Tensor, name: str, ids: Tensor | None = None) -> None:
     """Raise an error that names the first row with NaN or infinity."""
     # One sum settles the usual case; it can also overflow, hence the second look.
-    if not values.is_floating_point() or values.sum().isfinite():
+    if not values.is_floating_point() or math.isfinite(values.sum().item()):
         return
     rows = (~values.isfinite()).reshape(len(values), -1).any(1).nonzero()
     if len(rows):

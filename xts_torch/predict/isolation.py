@@ -5,9 +5,9 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -68,7 +68,8 @@ class Isolation:
     They are moved, not copied, so a function, an explainer or a `layer=` that holds one follows.
 
     Args:
-        is_harmless: Whether the passes are known to leave no trace. Only the modes are then noted.
+        is_harmless: Whether the passes are known to leave no trace. Nothing is then copied,
+            unless the mode has to change.
     """
 
     def __init__(self, device: torch.device | None, is_harmless: bool = False) -> None:
@@ -76,7 +77,7 @@ class Isolation:
         self._is_harmless = is_harmless
         self._thread = threading.get_ident()
         # Weakly, since a model may make a new module in every pass.
-        self._modes: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
+        self._adopted: WeakSet[nn.Module] = WeakSet()
         self._states: WeakKeyDictionary[nn.Module, _State] = WeakKeyDictionary()
         self._ready: WeakKeyDictionary[nn.Module, Contents] = WeakKeyDictionary()
         self._changing: WeakKeyDictionary[nn.Module, Contents] = WeakKeyDictionary()
@@ -86,10 +87,10 @@ class Isolation:
 
     def adopt(self, root: nn.Module, modules: Iterable[nn.Module] | None = None) -> None:
         """Note the state of a module and its children, and make them ready."""
-        if root in self._modes:
+        if root in self._adopted:
             return
-        new = [module for module in modules or root.modules() if module not in self._modes]
-        self._modes.update({module: module.training for module in new})
+        new = [module for module in modules or root.modules() if module not in self._adopted]
+        self._adopted.update(new)
         self.has_recurrence |= any(map(_is_recurrent, new))
         if self._is_harmless and not any(module.training for module in new):
             return
@@ -116,21 +117,21 @@ class Isolation:
         for contents in self._changing.values():
             contents.renew()
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> AbstractContextManager[Any]:
         """Adopt each module that the block calls: a function does not show which it holds."""
 
         def notice(module: nn.Module, _: object) -> None:
-            if module not in self._modes and threading.get_ident() == self._thread:
+            if module not in self._adopted and threading.get_ident() == self._thread:
                 self.adopt(module)
 
-        with nn.modules.module.register_module_forward_pre_hook(notice):
-            yield
+        if self._is_harmless:  # so all of its modules are known
+            return nullcontext()
+        return nn.modules.module.register_module_forward_pre_hook(notice)
 
     @contextmanager
     def undoing(self) -> Iterator[None]:
         """Undo what the block does to the modules, so that the next method meets the same model."""
-        states = {module: _State(module) for module in self._modes}
+        states = {module: _State(module) for module in self._adopted}
         try:
             yield
         finally:

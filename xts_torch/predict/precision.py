@@ -7,18 +7,15 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from xts_torch.predict.randomness import private_generators
-
 
 @contextmanager
-def full_precision(device: torch.device, seed: int) -> Iterator[None]:
-    """Compute on `device` with private generators, and in full precision.
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Compute on `device` in full precision.
 
     Half precision and TF32 keep 10 bits, which rounds distinct attributions into ties.
     """
     with ExitStack() as stack:
-        stack.enter_context(private_generators(seed, device))
-        if torch.amp.autocast_mode.is_autocast_available(device.type):
+        if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
         turn_off_tf32(stack)
         yield

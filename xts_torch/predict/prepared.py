@@ -300,7 +300,10 @@ class PreparedModel:
 
     def _targets(self, target: TensorLike, n: int, name: str = "target") -> Tensor:
         """Check a user's columns: one for all, for each of `n` samples, or for each row."""
-        given, each = as_tensor(target), self.view.n_rows
+        each = self.view.n_rows
+        if type(target) is int and 0 <= target < self.n_targets:
+            return torch.full((n * each,), target, device=self.device)
+        given = as_tensor(target)
         if given.shape == (n, each):
             given, n, each = given.flatten(), n * each, 1
         classes = whole_numbers(given, n, name).repeat_interleave(each).to(self.device)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -68,18 +68,18 @@ def prepared(
     if len(first) > N_ROWS:
         first = first[torch.tensor(spread_rows(len(first)), device="cpu")]
     with isolated(device, is_harmless and not device) as isolation:
-        kind = output_kind(predictor.output)
-        traits = Traits(kind, device or first.x.device, _extras(predictor, first))
+        traits = known.traits if known and is_harmless else _assumed(predictor, first, device)
         notes = Notes(known.gradient if known else [])
         model = PreparedModel(
             predictor, isolation, options, first, traits, options.view, notes=notes
         )
-        if known and is_harmless:
+        if is_harmless:
             isolation.adopt(predictor.model, modules)
-            model = dataclasses.replace(model, traits=known.traits)
         else:  # a function may call other modules than it did last time
             model = inspected(model)
-        with full_precision(model.device, options.seed):
+        # Seeding takes as long as a pass, and a method that draws does it for itself.
+        seeded = nullcontext() if is_harmless else private_generators(options.seed, model.device)
+        with full_precision(model.device), seeded:
             if known and not is_harmless:
                 model = model.having(**{k: getattr(known.traits, k) for k in _PROBED})
             elif given is not None and not known:
@@ -94,10 +94,12 @@ def prepared(
             )
 
 
-def _extras(predictor: Predictor, first: Batch) -> tuple[str, ...]:
+def _assumed(predictor: Predictor, first: Batch, device: torch.device | None) -> Traits:
+    """Return what is known of a model before its first pass."""
     names = wanted_extras(predictor, first.extras)
     is_untold = bool(names) and was_trained_without_length(predictor)
-    return tuple(name for name in names if not (is_untold and name in LENGTHS))
+    extras = tuple(name for name in names if not (is_untold and name in LENGTHS))
+    return Traits(output_kind(predictor.output), device or first.x.device, extras)
 
 
 def _is_harmless(traits: Traits, predictor: Predictor) -> bool:
