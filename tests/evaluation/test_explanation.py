@@ -137,6 +137,8 @@ def test_the_answer_rests_on_what_the_map_shows():
     share = e.attribution[1, start : stop + 1].abs().sum() / e.attribution.abs().sum()
     assert 40 <= start < start + 6 < stop < 50
     assert f"holds {share:.0%} of the map" in e.text
+    apart = explain(lambda x: x[:, 0, 9] + x[:, 0, 40], 3 + 0 * POOL[0, :1], donors=POOL[:, :1] / 9)
+    assert "rests on the stretches at step 9 and at step 40, which hold 100%" in apart.text
     assert "spread out" in explain(lambda x: x.sum((1, 2)), POOL[0], donors=POOL).text
 
 

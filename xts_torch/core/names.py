@@ -140,10 +140,10 @@ class Names:
     def duration(self, n_steps: float) -> str:
         return "1 step" if n_steps == 1 and not self.sampling_rate else self.durations(n_steps)[0]
 
-    def stretch(self, start: int, stop: int) -> str:
-        """Return words such as "from 1.2 s to 1.5 s"."""
+    def stretch(self, start: int, stop: int, last: int = 0) -> str:
+        """Return words such as "from 1.2 s to 1.5 s", in a unit that suits the step `last` too."""
         if self.sampling_rate:
-            return "from {} to {}".format(*self.durations(start, stop))
+            return "from {} to {}".format(*self.durations(start, stop, max(stop, last)))
         return f"at step {start}" if stop == start + 1 else f"from step {start} to step {stop - 1}"
 
     def frequency(self, cycles_a_step: float) -> str:

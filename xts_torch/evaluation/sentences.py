@@ -12,6 +12,7 @@ from xts_torch.evaluation.counterfactual import stretches_of
 
 _MOST_NAMED = 3
 _DENSE = 1.5  # times the mean; a point with less is not worth its place in a stretch
+_BESIDE_PEAKS = 0.12  # likewise, times the share of a typical point that holds the map
 _LEAST, _MOST = 0.08, 0.6  # shares of the map: of one stretch, and of all that are named
 
 
@@ -26,7 +27,8 @@ class Stretch(NamedTuple):
 def _heaviest(values: np.ndarray) -> list[Stretch]:
     """Return the few stretches that hold more of a map `(C, T)` than their size would give them."""
     shares = np.abs(values) / np.abs(values).sum()
-    excess = shares - _DENSE / shares.size
+    # Two sharp peaks are not joined across the idle steps between them.
+    excess = shares - max(_DENSE / shares.size, _BESIDE_PEAKS * np.square(shares).sum())
     found = []
     for _ in range(_MOST_NAMED):
         sums = np.pad(excess, ((0, 0), (1, 0))).cumsum(1)
@@ -41,12 +43,12 @@ def _heaviest(values: np.ndarray) -> list[Stretch]:
 
 
 def _places(stretches: Sequence[Stretch], names: Names, n_channels: int) -> str:
-    def subject(channel: int) -> str:
-        return (
-            names.quoted_channels([channel]) if n_channels > 1 or names.channels else "the stretch"
-        )
-
-    return listed([f"{subject(k)} {names.stretch(start, stop)}" for k, start, stop in stretches])
+    last = max(one.stop for one in stretches)
+    spans = [names.stretch(start, stop, last) for _, start, stop in stretches]
+    if n_channels == 1 and not names.channels:
+        return f"the {'stretch' if len(spans) == 1 else 'stretches'} {listed(spans)}"
+    channels = (names.quoted_channels([one.channel]) for one in stretches)
+    return listed([f"{channel} {span}" for channel, span in zip(channels, spans, strict=True)])
 
 
 def what_it_rests_on(attribution: Tensor, names: Names) -> str:

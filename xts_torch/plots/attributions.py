@@ -103,7 +103,7 @@ def _draw_forecast(ax: Axes, panel: Traces) -> None:
     for line, color, label in zip(values.numpy(), ("0.1", _CHANGED), labels, strict=False):
         ax.plot(steps, line, "--o", color=color, markevery=[horizon], markersize=4, label=label)
     ax.axvline(steps[0] - 0.5, color="0.4", linewidth=0.7)
-    ax.legend(loc="upper left", fontsize="x-small", ncols=2)
+    ax.legend(fontsize="x-small", ncols=2)
 
 
 def _draw_channel(ax: Axes, panel: Traces, channel: int) -> None:
