@@ -26,6 +26,15 @@ def test_a_part_comes_from_any_class_and_the_rest_stays(data_format):
     assert 0.4 < (levels[:, 1] // 100 == y).float().mean() < 0.6
 
 
+def test_a_marker_at_the_edge_of_a_stretch_leaves_no_trace_outside():
+    torch.manual_seed(0)
+    x, y = noise(400, 1, 100).cumsum(-1) / 10, torch.arange(400) % 2
+    x[y == 1, :, 47:50] += 4
+    shuffled, _ = whole(Shuffled(TensorDataset(x, y), Region(steps=(47, 50))))
+    gap = shuffled[y == 1].mean(0) - shuffled[y == 0].mean(0)
+    assert gap[..., 50:].abs().max() < 0.3
+
+
 def test_a_function_and_a_channels_name_are_parts():
     def last_step(x, other):
         x[..., -1] = other[..., -1]

@@ -28,8 +28,8 @@ def pasted(x: Tensor, other: Tensor, inside: Tensor, usual: Tensor | None = None
     until = steps.where(inside, 2 * far).flip(-1).cummin(-1).values.flip(-1) - steps
     # Between two pieces both jumps die away, and each leaves room for the other.
     before, after = (_remaining(decay, distance) for distance in (since, until))
-    jump_before = change.take_along_dim((steps - since).clamp(min=0).expand_as(before), -1)
-    jump_after = change.take_along_dim((steps + until).clamp(max=n_steps - 1).expand_as(after), -1)
+    jump_before = _jump(change, (steps - since).expand_as(before), 1)
+    jump_after = _jump(change, (steps + until).expand_as(after), -1)
     tails = (before * jump_before + after * jump_after) / (before + after).clamp(min=1)
     joined = x + (tails if usual is None else tails - tails.clamp(-usual, usual))
 
@@ -37,6 +37,18 @@ def pasted(x: Tensor, other: Tensor, inside: Tensor, usual: Tensor | None = None
     lowest = x.minimum(other).amin(-1, keepdim=True)
     highest = x.maximum(other).amax(-1, keepdim=True)
     return other.where(inside, joined.clamp(lowest, highest))
+
+
+def _jump(change: Tensor, edge: Tensor, outwards: int) -> Tensor:
+    """Return the change at an edge or just outside it, whichever is smaller.
+
+    A spike that ends at the edge then leaves no trace outside, from which a model could learn it.
+    """
+    inner, outer = (
+        change.take_along_dim(places.clamp(0, change.shape[-1] - 1), -1)
+        for places in (edge, edge + outwards)
+    )
+    return inner.where(inner.abs() <= outer.abs(), outer)
 
 
 def _remaining(decay: Tensor, distance: Tensor) -> Tensor:
