@@ -24,6 +24,7 @@ PROPERTIES = (Level, Scale, Slope, Noise)
 _MOST_FINDINGS = 3
 _SEARCH_COST = 0.05  # a part that was searched for must beat a plain property by this much
 _AS_MUCH = 0.1  # two shares that are closer than this cannot be told apart
+_NEARLY = 0.2  # a cause may add this much less than its symptom
 _STEADY = 0.75  # the loudest fifth of the steps holds 0.65 of white noise, and all of an event
 _MOST_CHANNELS = 16  # that a part names, unless it takes all
 _WIDEST_EVENT = 257
@@ -148,10 +149,11 @@ class Round:
         """
         best = ranked[0]
         rivals = [
-            one for one in ranked if one.adds >= best.adds - _AS_MUCH and one.chance < one.adds / 2
+            one for one in ranked if one.adds >= best.adds - _NEARLY and one.chance < one.adds / 2
         ]
-        if exact := [one for one in rivals if self._is_all(one)]:
-            return exact[0]
+        for rival in rivals:
+            if rival.adds >= best.adds - _AS_MUCH and self._is_all(rival):
+                return rival
         for rival in rivals[1:]:
             if explains(rival.part, best.part, self.sides):
                 best = rival
