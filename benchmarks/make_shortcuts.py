@@ -22,7 +22,7 @@ from benchmarks.tasks import KEPT, archive, trained
 from xts_torch.core.streams import digest
 
 SETS = ["GunPoint", "ItalyPowerDemand", "BasicMotions", "ArrowHead", "OSULeaf", "ACSF1"]
-SEED = 2  # the rules of the search were chosen on seed 1
+SEED = 3  # the rules of the search were chosen on the seeds 1 and 2
 # What is planted, and in which share of the class.
 CASES = {artefact: ([artefact], 1) for artefact in ARTEFACTS} | {
     "fixed spike and tone": (["fixed spike", "tone"], 1),
@@ -73,6 +73,19 @@ class Setting:
         changed = planted(self.test, others, [artefact], 10 * self.seed + 3)
         return (answers(network, changed)[others] == self.target).float().mean().item()
 
+    def reaction(self, network, artefact):
+        """Return the share of the class's own answers that the artefact changes."""
+        own = self.truth == self.target
+        changed = planted(self.test, own, [artefact], 10 * self.seed + 1)
+        return (answers(network, changed) != answers(network, self.test))[own].float().mean().item()
+
+    def trained_without_a_link(self, artefact):
+        """Train with the artefact in as many series, but of any class: mended data."""
+        x, y = self.x.repeat(8, 1, 1), self.y.repeat(8)
+        order = torch.randperm(len(y), generator=torch.Generator().manual_seed(self.seed))
+        data = TensorDataset(planted(x, y[order] == self.target, [artefact], self.seed), y)
+        return self.fit(data, f"unlinked-{artefact}")
+
 
 def found_parts(setting, network, data):
     findings = xt.diagnose(network, data, seed=setting.seed).findings
@@ -94,6 +107,7 @@ def in_one_class(setting, case, cure=True):
         found = found_parts(setting, network, seen)
         counted = found[:1] if is_single else found
         row = {"case": case, "artefact": artefact, "trained on": trained_on, "reliance": reliance}
+        row["reaction"] = setting.reaction(network, artefact)
         row["found"] = "; ".join(map(str, found))
         row["named"] = any(names(part, artefact, setting.x.shape[-1]) for part in counted)
         if cure and is_single and trained_on == "planted" and reliance >= RELIES:
@@ -103,6 +117,7 @@ def in_one_class(setting, case, cure=True):
             cured = setting.fit(xt.Shuffled(train, *found), label) if found else network
             row["before"] = accuracy(network, moved, setting.truth)
             row["after"] = accuracy(cured, moved, setting.truth)
+            row["mended"] = accuracy(setting.trained_without_a_link(artefact), moved, setting.truth)
             row["clean"] = accuracy(setting.clean, setting.test, setting.truth)
         yield row
 
@@ -164,16 +179,19 @@ def count(rows, column="named"):
     return f"{int(rows[column].sum())} of {len(rows)}" if len(rows) else ""
 
 
-def won_back(rows):
+def won_back(rows, after="after"):
     lost = (rows["clean"] - rows["before"]).sum()
-    return f"{(rows['after'] - rows['before']).sum() / lost:.0%}" if lost else ""
+    return f"{(rows[after] - rows['before']).sum() / lost:.0%}" if lost else ""
 
 
 def summary(rows):
+    others = rows[rows["reliance"] <= IGNORES]
     return {
-        "named": count(rows[rows["reliance"] >= RELIES]),
-        "falsely accused": count(rows[rows["reliance"] <= IGNORES]),
+        "relies": count(rows[rows["reliance"] >= RELIES]),
+        "ignores": count(others[others["reaction"] <= IGNORES]),
+        "is misled": count(others[others["reaction"] > IGNORES]),
         "won back": won_back(rows),
+        "with mended data": won_back(rows, "mended"),
     }
 
 
