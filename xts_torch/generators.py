@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from xts_torch.synthetic.dataset import SyntheticTSDataset
-from xts_torch.synthetic.draft import DefinitionBuilder
+from xts_torch.synthetic.definition_builder import DefinitionBuilder
 from xts_torch.synthetic.registry import component_from_dict, find_component_type
 from xts_torch.synthetic.user_components import manual
 

@@ -18,8 +18,8 @@ from xts_torch.data.reading import read, require_dataset, rows_apart
 from xts_torch.synthetic.components import gaussian_pulse, seasonal
 from xts_torch.synthetic.config import read_definitions
 from xts_torch.synthetic.dataset import SyntheticTSDataset
+from xts_torch.synthetic.definition_builder import DefinitionBuilder
 from xts_torch.synthetic.distributions import Choice
-from xts_torch.synthetic.draft import DefinitionBuilder
 from xts_torch.synthetic.presets import cbf, preset
 from xts_torch.synthetic.user_components import recordings
 

@@ -20,8 +20,8 @@ from xts_torch.core.tensors import Indices, require_memory, resolve_indices, usa
 from xts_torch.data.base import Components, Pair, Sample, SampleList, TSDataset
 from xts_torch.synthetic.config import read_definition
 from xts_torch.synthetic.definition import Definition, SampleCount
+from xts_torch.synthetic.definition_builder import DefinitionBuilder
 from xts_torch.synthetic.distributions import Labelling
-from xts_torch.synthetic.draft import DefinitionBuilder
 from xts_torch.synthetic.drawing import Drawing, DrawingPlan
 from xts_torch.synthetic.presets import preset
 

@@ -18,8 +18,8 @@ from xts_torch.synthetic.components import (
     wavy_ramp,
 )
 from xts_torch.synthetic.definition import Definition
+from xts_torch.synthetic.definition_builder import DefinitionBuilder
 from xts_torch.synthetic.distributions import Choice, Normal, Poisson, Uniform
-from xts_torch.synthetic.draft import DefinitionBuilder
 from xts_torch.synthetic.processes import PROCESSES
 from xts_torch.synthetic.registry import Component
 
