@@ -13,9 +13,9 @@ from xts_torch.core.errors import DefinitionError, choose, located
 from xts_torch.core.streams import Stream
 from xts_torch.core.yaml_reader import parse_yaml, read_yaml
 from xts_torch.synthetic.definition import Definition, Settings
-from xts_torch.synthetic.parts import Signal
 from xts_torch.synthetic.placement import Placement
 from xts_torch.synthetic.pool import paths_from
+from xts_torch.synthetic.signals import Signal
 
 
 def read_definitions(

@@ -8,8 +8,8 @@ from typing_extensions import Self
 
 from xts_torch.core.errors import DefinitionError, located
 from xts_torch.synthetic.definition import ClassDefinition, Definition, Settings, Windows
-from xts_torch.synthetic.parts import Feature, Signal
 from xts_torch.synthetic.registry import Component, component_from_dict
+from xts_torch.synthetic.signals import Feature, Signal
 
 # A number, a tuple for a range, or a list of choices.
 Shares = float | tuple[float, float] | list[float]

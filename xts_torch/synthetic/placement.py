@@ -16,8 +16,8 @@ from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import send, to_steps
 from xts_torch.synthetic.definition import Settings
 from xts_torch.synthetic.distributions import Choice, Drawn
-from xts_torch.synthetic.parts import Feature, Signal
 from xts_torch.synthetic.registry import Window
+from xts_torch.synthetic.signals import Feature, Signal
 
 _FINE = 20  # a range of shares is drawn in integers, 2^20 to a step
 _NEGLIGIBLE = 1e-6  # of a feature's height: smaller values are rounding, not support
