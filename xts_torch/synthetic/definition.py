@@ -17,9 +17,10 @@ from xts_torch.core.schema import (
     any_case,
     known_keys,
 )
+from xts_torch.synthetic.arrangement import Arrangement
 from xts_torch.synthetic.distributions import Bounded, Drawn
 from xts_torch.synthetic.processes import PROCESSES, Process
-from xts_torch.synthetic.signals import Arrangement, Feature, Signal
+from xts_torch.synthetic.signals import Feature, Signal
 
 MAX_POINTS = 10_000_000  # steps x channels; float32 counts exactly up to 2^24
 MAX_SAMPLES = 10**12

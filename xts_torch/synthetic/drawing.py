@@ -15,11 +15,12 @@ from xts_torch.core.errors import choose
 from xts_torch.core.streams import Stream
 from xts_torch.core.tensors import send
 from xts_torch.data.base import normalize
+from xts_torch.synthetic.arrangement import Arrangement
 from xts_torch.synthetic.definition import Definition
 from xts_torch.synthetic.distributions import Drawn
 from xts_torch.synthetic.placement import Placement
 from xts_torch.synthetic.processes import Process
-from xts_torch.synthetic.signals import Arrangement, Feature, Signal
+from xts_torch.synthetic.signals import Feature, Signal
 
 # Points made in one pass: what a CPU's cache holds, and what keeps a GPU busy.
 _CPU_POINTS, _DEVICE_POINTS = 2**21, 2**26
