@@ -19,8 +19,8 @@ from xts_torch.engine.edits import Orderings, Patches, Segments
 from xts_torch.engine.graph import N_RECORDED, Graph
 from xts_torch.engine.incremental import Activations, EditPlan
 from xts_torch.engine.lowering import lower
-from xts_torch.engine.recording import UnsupportedError, record
 from xts_torch.engine.table import Table, TablePlan
+from xts_torch.engine.tracing import UnsupportedError, record
 from xts_torch.predict.batch_model import BatchModel, sharing_passes
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.predict.randomness import private_generators

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from xts_torch.core.tensors import send
-from xts_torch.engine.recording import Operation, Traced
+from xts_torch.engine.tracing import Operation, Traced
 
 Steps = NDArray[np.int64]
 

@@ -29,7 +29,7 @@ from xts_torch.engine.graph import (
     products_of,
     then,
 )
-from xts_torch.engine.recording import Operation, Traced, UnsupportedError
+from xts_torch.engine.tracing import Operation, Traced, UnsupportedError
 
 # Pointwise, though not every release of torch tags them so.
 _ACTIVATIONS = """_prelu_kernel celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu
