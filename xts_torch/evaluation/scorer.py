@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 
 from xts_torch.attribution.explainer import warn_constant
 from xts_torch.core.batch import Batch
+from xts_torch.core.columns import ITEM_KEYS
 from xts_torch.core.errors import Warnings, warn
 from xts_torch.core.names import Names, listed
 from xts_torch.evaluation.failures import Failures, Lost, Task, joined, warn_of
@@ -30,7 +31,6 @@ from xts_torch.predict.outputs import Logits, OutputKind
 from xts_torch.predict.predictor import was_trained_without_length
 from xts_torch.predict.prepared import PreparedModel
 from xts_torch.results.attributions import Examples, StoredAttributions
-from xts_torch.results.columns import ITEM_KEYS
 
 
 @dataclass(frozen=True)

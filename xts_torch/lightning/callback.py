@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from matplotlib.figure import Figure
 
+from xts_torch.core.columns import COLUMNS
 from xts_torch.core.schema import Entries
 from xts_torch.evaluation.loop import evaluate
 from xts_torch.evaluation.plan import EvaluationPlan
@@ -18,7 +19,6 @@ from xts_torch.predict.options import Domain, Options, Select, Sign, Target
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.views import Outputs
 from xts_torch.results.attributions import Examples
-from xts_torch.results.columns import COLUMNS
 from xts_torch.results.results import Results
 
 HISTORY_COLUMNS = (*COLUMNS, "epoch", "step", "stage")

@@ -1,21 +1,18 @@
-"""What all figures and tables share: their style, their labels and their columns."""
+"""What all figures share: their style, their axes and the drawing of a series."""
 
 import io
 import math
 import warnings
-from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from xts_torch.core.errors import choose
 from xts_torch.core.names import TIME_UNITS, Names, time_unit
 
 MASK_COLOR, DECOY_COLOR = "#e69f00", "0.45"
@@ -181,42 +178,3 @@ def _outline(mask: Tensor) -> list[Any]:
     tops = [[(t, c), (t + 1, c)] for c, t in np.argwhere(np.diff(padded[:, 1:-1], axis=0)) - 0.5]
     sides = [[(t, c), (t, c + 1)] for c, t in np.argwhere(np.diff(padded[1:-1], axis=1)) - 0.5]
     return tops + sides
-
-
-def method_label(name: object, is_reference: bool) -> str:
-    """Return a method's name as tables and figures show it."""
-    return f"{name} (reference)" if is_reference else str(name)
-
-
-def choose_columns(given: str | Iterable[str], columns: Iterable[Any]) -> list[str]:
-    """Return the columns that one name or several stand for."""
-    known = list(map(str, columns))
-    return [
-        choose("column", name, known) for name in ([given] if isinstance(given, str) else given)
-    ]
-
-
-def choose_numbers(name: str, table: pd.DataFrame) -> str:
-    """Return the column of numbers that a name stands for."""
-    [value] = choose_columns(name, table)
-    if not pd.api.types.is_numeric_dtype(table[value]):
-        raise ValueError(f"the column {value} holds no numbers")
-    return value
-
-
-def interval_columns(value: str, columns: Iterable[Any]) -> list[str]:
-    """Return the two ends of a value's interval, or none. A table may hold other values' too."""
-    known = list(map(str, columns))
-    ends = known[known.index(value) + 1 :][:2]
-    return ends if [name.rpartition("_")[2] for name in ends] == ["low", "high"] else []
-
-
-def label_in(row: Mapping[Any, Any], column: str) -> str:
-    """Return a row's value in a column as a label; a missing one is empty."""
-    if pd.isna(row[column]):
-        return ""
-    if column == "method":
-        return method_label(row[column], row.get("reference") is True)
-    return str(
-        row.get("class_name", f"class {row[column]}") if column == "true_class" else row[column]
-    )

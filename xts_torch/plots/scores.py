@@ -11,17 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from xts_torch.core.columns import choose_columns, choose_numbers, interval_columns, label_in
 from xts_torch.core.names import Names
-from xts_torch.plots.canvas import (
-    choose_columns,
-    choose_numbers,
-    grid,
-    interval_columns,
-    label_in,
-    label_lags,
-    label_time,
-    text,
-)
+from xts_torch.plots.canvas import grid, label_lags, label_time, text
 
 _MARKERS = "osD^v<>"
 _MOST_CHANNELS = 12

@@ -17,14 +17,14 @@ from torch import Tensor
 
 from xts_torch.attribution.registry import Method, segment_steps
 from xts_torch.core.batch import Batch, Layout
+from xts_torch.core.columns import choose_columns, item_keys
 from xts_torch.core.errors import choose
 from xts_torch.core.names import Names
 from xts_torch.core.tensors import HOST
 from xts_torch.plots.attributions import plot_attributions
-from xts_torch.plots.canvas import choose_columns, label_time
+from xts_torch.plots.canvas import label_time
 from xts_torch.plots.scores import plot_shares
 from xts_torch.predict.outputs import OutputKind
-from xts_torch.results.columns import item_keys
 from xts_torch.results.record import Record
 
 _MAX_EXAMPLES = 4

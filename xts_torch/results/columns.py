@@ -7,28 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from xts_torch.core.columns import item_keys, run_keys
 from xts_torch.core.intervals import Row
 
-# The key columns, with their types. A table may lack some; together, those it has name one row.
-RUN_KEYS: dict[str, type] = {"dataset": str, "model": str, "seed": np.int64}
-ITEM_KEYS: dict[str, type] = {"sample": np.int64, "output": np.int64}  # what was explained
-SCORE_KEYS: dict[str, type] = {"method": str, "metric": str}
-
-COLUMNS = ("sample", "true_class", "predicted_class", *SCORE_KEYS, "value")  # in every table
 CEILING = "ceiling"  # the label of a greedy search, which version 0.1 stored as a method
-SETTING = ["dataset", "model"]  # of which the seeds are replicates
-
-
-def key_types() -> dict[str, type]:
-    return RUN_KEYS | ITEM_KEYS | SCORE_KEYS
-
-
-def run_keys(table: pd.DataFrame) -> list[str]:
-    return [name for name in RUN_KEYS if name in table]
-
-
-def item_keys(table: pd.DataFrame) -> list[str]:
-    return [name for name in ITEM_KEYS if name in table]
 
 
 def side_by_side(rows: pd.DataFrame, column: str, in_blocks: bool = True) -> pd.DataFrame:

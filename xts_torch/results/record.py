@@ -11,13 +11,14 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from xts_torch.attribution.registry import METHODS, Method
+from xts_torch.core.columns import RUN_KEYS, run_keys
 from xts_torch.core.errors import WarningRecord, choose
 from xts_torch.core.intervals import Bounds
 from xts_torch.core.names import Names
 from xts_torch.core.schema import Integer, parse
 from xts_torch.metrics.registry import METRICS, Declaration, Metric
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
-from xts_torch.results.columns import CEILING, RUN_KEYS, run_keys, stacked
+from xts_torch.results.columns import CEILING, stacked
 from xts_torch.results.migration import FAITHFULNESS_V1, list_key, migrated
 from xts_torch.results.storage import as_json
 

@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from xts_torch.attribution.registry import METHODS
+from xts_torch.core.columns import SETTING, method_label
 from xts_torch.core.errors import choose
 from xts_torch.core.files import current
 from xts_torch.core.intervals import Bounds, Row, t_interval
@@ -21,13 +22,13 @@ from xts_torch.core.names import Names
 from xts_torch.diagnosis.result import CAPTION as RELIES_ON, Diagnosis
 from xts_torch.metrics.registry import METRICS
 from xts_torch.plots.attributions import Traces, plot_traces
-from xts_torch.plots.canvas import method_label, render, text
+from xts_torch.plots.canvas import render, text
 from xts_torch.plots.rendering import Block, Paragraph, Picture, Sections, Table
 from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import statistics, storage
 from xts_torch.results.attributions import Importance, StoredAttributions, plot_batch
-from xts_torch.results.columns import SETTING, per_group
+from xts_torch.results.columns import per_group
 from xts_torch.results.leaderboard import (
     Analysis,
     MeanRanks,

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from pandas.io.formats.style import Styler
 from torch import Tensor
 
+from xts_torch.core.columns import RUN_KEYS, choose_columns, run_keys
 from xts_torch.core.errors import warn
 from xts_torch.core.files import atomic, current
 from xts_torch.core.schema import Count, parse
 from xts_torch.diagnosis.result import Diagnosis
-from xts_torch.plots.canvas import choose_columns
 from xts_torch.plots.rendering import as_html, as_page, as_text
 from xts_torch.plots.scores import plot_intervals
 from xts_torch.results import report, statistics, storage
@@ -25,7 +25,6 @@ from xts_torch.results.attributions import (
     attributions_file,
     read_attributions,
 )
-from xts_torch.results.columns import RUN_KEYS, run_keys
 from xts_torch.results.leaderboard import (
     Analysis,
     Leaderboard,

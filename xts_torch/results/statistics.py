@@ -12,6 +12,14 @@ import pandas as pd
 from scipy import stats
 
 from xts_torch.core import intervals
+from xts_torch.core.columns import (
+    SETTING,
+    choose_columns,
+    choose_numbers,
+    item_keys,
+    method_label,
+    run_keys,
+)
 from xts_torch.core.errors import choose, collect_warnings, warn
 from xts_torch.core.intervals import (
     ANYWHERE,
@@ -29,15 +37,7 @@ from xts_torch.core.intervals import (
     t_interval,
     variance_of_mean,
 )
-from xts_torch.plots.canvas import choose_columns, choose_numbers, method_label
-from xts_torch.results.columns import (
-    SETTING,
-    by_sample,
-    item_keys,
-    per_group,
-    run_keys,
-    side_by_side,
-)
+from xts_torch.results.columns import by_sample, per_group, side_by_side
 from xts_torch.results.record import Record
 
 Estimates = dict[Any, tuple[float, float, float]]  # each with its interval

@@ -16,11 +16,11 @@ import pandas as pd
 from torch import Tensor
 
 from xts_torch import __version__
+from xts_torch.core.columns import COLUMNS, key_types
 from xts_torch.core.files import current, finish_writing, write_together
 from xts_torch.core.schema import name_of
 from xts_torch.core.tensors import as_tensor
 from xts_torch.predict.outputs import KINDS, Logits
-from xts_torch.results.columns import COLUMNS, key_types
 from xts_torch.results.migration import list_key, migrated, scores_from_v1
 
 FORMAT_VERSION = 3

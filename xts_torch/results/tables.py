@@ -10,15 +10,15 @@ import pandas as pd
 from pandas.io.formats.style import Styler
 
 from xts_torch.attribution.registry import METHODS
-from xts_torch.core.errors import choose
-from xts_torch.core.schema import Index, parse, with_values
-from xts_torch.plots.canvas import (
+from xts_torch.core.columns import (
     choose_columns,
     choose_numbers,
     interval_columns,
     label_in,
     method_label,
 )
+from xts_torch.core.errors import choose
+from xts_torch.core.schema import Index, parse, with_values
 from xts_torch.results.columns import spread
 from xts_torch.results.leaderboard import CELL, means_by, rows_of_metric
 from xts_torch.results.record import Record

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from xts_torch.core.batch import Layout
+from xts_torch.core.columns import RUN_KEYS, item_keys
 from xts_torch.core.errors import collect_warnings
 from xts_torch.core.names import Names
 from xts_torch.data.reading import read
@@ -24,7 +25,7 @@ from xts_torch.predict.outputs import output_kind
 from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.randomness import private_generators
 from xts_torch.predict.views import N_OUTPUTS
-from xts_torch.results.columns import RUN_KEYS, in_order, item_keys
+from xts_torch.results.columns import in_order
 from xts_torch.results.record import Record, Run
 from xts_torch.results.report import of_maps
 from xts_torch.results.storage import FIGURE
