@@ -17,7 +17,7 @@ from xts_torch.predict.isolation import Weights, copy_weights, weights_as
 from xts_torch.predict.options import Options
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.processes import Processes
-from xts_torch.results.columns import stacked
+from xts_torch.results.grouping import stacked
 
 Means = dict[str, float]  # by key
 

@@ -17,7 +17,7 @@ from xts_torch.core.intervals import ANYWHERE, Bounds, Values, student
 from xts_torch.core.names import listed
 from xts_torch.core.schema import with_values
 from xts_torch.results import statistics
-from xts_torch.results.columns import side_by_side
+from xts_torch.results.grouping import side_by_side
 from xts_torch.results.record import SHORTCUT, Record, Run
 from xts_torch.results.statistics import holm, mean_row, wilcoxon
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from xts_torch.metrics.registry import BY_FUNCTION, METRICS, Metric
 from xts_torch.predict.outputs import KINDS, Logits
-from xts_torch.results.columns import CEILING
+from xts_torch.results.grouping import CEILING
 
 FAITHFULNESS_V1 = "faithfulness_v1"  # version 0.1 measured another quantity, on twelve stretches
 # The defaults of version 0.1 that have changed since. A study that it began keeps them.

@@ -18,7 +18,7 @@ from xts_torch.core.names import Names
 from xts_torch.core.schema import Integer, parse
 from xts_torch.metrics.registry import METRICS, Declaration, Metric
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
-from xts_torch.results.columns import CEILING, stacked
+from xts_torch.results.grouping import CEILING, stacked
 from xts_torch.results.migration import FAITHFULNESS_V1, list_key, migrated
 from xts_torch.results.storage import as_json
 

@@ -28,7 +28,7 @@ from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import statistics, storage
 from xts_torch.results.attributions import Importance, StoredAttributions, plot_batch
-from xts_torch.results.columns import per_group
+from xts_torch.results.grouping import per_group
 from xts_torch.results.leaderboard import (
     Analysis,
     MeanRanks,

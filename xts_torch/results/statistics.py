@@ -37,7 +37,7 @@ from xts_torch.core.intervals import (
     t_interval,
     variance_of_mean,
 )
-from xts_torch.results.columns import by_sample, per_group, side_by_side
+from xts_torch.results.grouping import by_sample, per_group, side_by_side
 from xts_torch.results.record import Record
 
 Estimates = dict[Any, tuple[float, float, float]]  # each with its interval

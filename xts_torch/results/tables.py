@@ -19,7 +19,7 @@ from xts_torch.core.columns import (
 )
 from xts_torch.core.errors import choose
 from xts_torch.core.schema import Index, parse, with_values
-from xts_torch.results.columns import spread
+from xts_torch.results.grouping import spread
 from xts_torch.results.leaderboard import CELL, means_by, rows_of_metric
 from xts_torch.results.record import Record
 

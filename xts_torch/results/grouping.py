@@ -1,4 +1,4 @@
-"""The columns of a score table, and the ways in which it is grouped and pivoted."""
+"""The ways in which a score table is grouped and pivoted."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
