@@ -35,12 +35,12 @@ from xts_torch.results.leaderboard import (
     by_method,
     pooled_mean,
     rows_of_metric,
-    verdict_of,
 )
 from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.record import Record, Run
 from xts_torch.results.storage import as_json
 from xts_torch.results.tables import fixed, means_table, with_interval
+from xts_torch.results.verdict import verdict_of
 from xts_torch.synthetic.presets import PRESETS, describe, preset
 
 _CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."

@@ -25,17 +25,11 @@ from xts_torch.results.attributions import (
     attributions_file,
     read_attributions,
 )
-from xts_torch.results.leaderboard import (
-    Analysis,
-    Leaderboard,
-    MeanRanks,
-    Verdict,
-    verdict_of,
-    warn_unranked,
-)
+from xts_torch.results.leaderboard import Analysis, Leaderboard, MeanRanks, warn_unranked
 from xts_torch.results.migration import list_key
 from xts_torch.results.record import Record, joined, part_of
 from xts_torch.results.tables import styled, with_settings
+from xts_torch.results.verdict import Verdict, verdict_of
 
 
 @dataclass(eq=False, repr=False)
