@@ -27,15 +27,10 @@ from xts_torch.plots.rendering import Block, Paragraph, Picture, Sections, Table
 from xts_torch.plots.scores import plot_ranks, plot_sweep
 from xts_torch.predict.outputs import KINDS
 from xts_torch.results import statistics, storage
+from xts_torch.results.analysis import Analysis
 from xts_torch.results.attributions import Importance, StoredAttributions, plot_batch
 from xts_torch.results.grouping import per_group
-from xts_torch.results.leaderboard import (
-    Analysis,
-    MeanRanks,
-    by_method,
-    pooled_mean,
-    rows_of_metric,
-)
+from xts_torch.results.leaderboard import MeanRanks, by_method, pooled_mean, rows_of_metric
 from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.record import Record, Run
 from xts_torch.results.storage import as_json

@@ -18,6 +18,7 @@ from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.plots.rendering import as_html, as_page, as_text
 from xts_torch.plots.scores import plot_intervals
 from xts_torch.results import report, statistics, storage
+from xts_torch.results.analysis import Analysis
 from xts_torch.results.attributions import (
     ByRun,
     Importance,
@@ -25,7 +26,7 @@ from xts_torch.results.attributions import (
     attributions_file,
     read_attributions,
 )
-from xts_torch.results.leaderboard import Analysis, Leaderboard, MeanRanks, warn_unranked
+from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
 from xts_torch.results.migration import list_key
 from xts_torch.results.record import Record, joined, part_of
 from xts_torch.results.tables import styled, with_settings

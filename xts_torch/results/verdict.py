@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from xts_torch.core.names import listed
-from xts_torch.results.leaderboard import Analysis, Leaderboard, unranked_sentence
+from xts_torch.results.analysis import Analysis
+from xts_torch.results.leaderboard import Leaderboard, unranked_sentence
 
 
 @dataclass(frozen=True)
