@@ -17,7 +17,7 @@ from xts_torch.core.schema import Count, parse
 from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.plots.rendering import as_html, as_page, as_text
 from xts_torch.plots.scores import plot_intervals
-from xts_torch.results import report, statistics, storage
+from xts_torch.results import pictures, report, statistics, storage
 from xts_torch.results.analysis import Analysis
 from xts_torch.results.attributions import (
     ByRun,
@@ -241,12 +241,12 @@ class Results:
         Returns:
             A figure in which a bar joins the methods that cannot be told apart.
         """
-        return report.ranks_figure(self._mean_ranks(metric), metric)
+        return pictures.ranks_figure(self._mean_ranks(metric), metric)
 
     def plot_worst(self, method: str, metric: str, n: int = 6) -> Figure:
         """Plot the samples on which a method scored worst. This needs `keep_attributions=True`."""
         (scores, stored), n = self._one_run(), parse(Count, n, "n")
-        return report.plot_worst(scores, self._record, stored, method, metric, n)
+        return pictures.plot_worst(scores, self._record, stored, method, metric, n)
 
     def report(self, path: str | Path) -> None:
         """Write the report, one HTML file that needs no other.
@@ -352,7 +352,7 @@ class Results:
             folder: The folder of the results, of a study, or of one of its cells.
         """
         scores, settings = storage.read(folder := Path(folder))
-        drawn = report.read_pictures(folder, settings)
+        drawn = pictures.read_pictures(folder, settings)
         maps = current(folder, storage.ATTRIBUTIONS)
         kept = (
             read_attributions(maps) if settings.get("keep_attributions") and maps.exists() else {}
@@ -383,7 +383,7 @@ class Results:
         self, method: str | None, scores: pd.DataFrame, stored: StoredAttributions
     ) -> Importance:
         record = self._record
-        method = method or report.leading(Analysis(scores, record))
+        method = method or pictures.leading(Analysis(scores, record))
         return Importance.of(scores, record, stored, method)
 
     def _kept_pictures(self) -> dict[str, bytes]:
@@ -394,8 +394,8 @@ class Results:
         found = self._kept_pictures()
         for labels, stored in self._maps.items():
             prefix = "".join(f"{label}: " for _, label in labels)
-            drawn = report.of_maps(_rows_of(self.scores, labels), self._record, stored)
-            found |= {prefix + report.CAPTIONS[name]: png for name, png in drawn.items()}
+            drawn = pictures.of_maps(_rows_of(self.scores, labels), self._record, stored)
+            found |= {prefix + pictures.CAPTIONS[name]: png for name, png in drawn.items()}
         return found
 
     @property

@@ -26,8 +26,8 @@ from xts_torch.predict.predictor import Predictor
 from xts_torch.predict.randomness import private_generators
 from xts_torch.predict.views import N_OUTPUTS
 from xts_torch.results.grouping import in_order
+from xts_torch.results.pictures import of_maps
 from xts_torch.results.record import Record, Run
-from xts_torch.results.report import of_maps
 from xts_torch.results.storage import FIGURE
 from xts_torch.study.datasets import RecordedTask
 from xts_torch.study.networks import load_weights

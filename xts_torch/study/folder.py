@@ -20,8 +20,8 @@ from xts_torch.core.columns import RUN_KEYS
 from xts_torch.core.files import atomic, finish_writing, locked, sweep_drafts, write_folder
 from xts_torch.results import storage
 from xts_torch.results.grouping import in_order, stacked
+from xts_torch.results.pictures import read_pictures
 from xts_torch.results.record import Record, Run, differing
-from xts_torch.results.report import read_pictures
 from xts_torch.results.results import Results
 from xts_torch.study.cells import make_cell, with_added
 from xts_torch.study.plan import ANY_CELL, Cell, Study
