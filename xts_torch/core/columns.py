@@ -8,6 +8,25 @@ import pandas as pd
 
 from xts_torch.core.errors import choose
 
+# The key columns, with their types. A table may lack some; together, those it has name one row.
+RUN_KEYS: dict[str, type] = {"dataset": str, "model": str, "seed": np.int64}
+ITEM_KEYS: dict[str, type] = {"sample": np.int64, "output": np.int64}  # what was explained
+SCORE_KEYS: dict[str, type] = {"method": str, "metric": str}
+COLUMNS = ("sample", "true_class", "predicted_class", *SCORE_KEYS, "value")  # in every table
+SETTING = ["dataset", "model"]  # of which the seeds are replicates
+
+
+def key_types() -> dict[str, type]:
+    return RUN_KEYS | ITEM_KEYS | SCORE_KEYS
+
+
+def run_keys(table: pd.DataFrame) -> list[str]:
+    return [name for name in RUN_KEYS if name in table]
+
+
+def item_keys(table: pd.DataFrame) -> list[str]:
+    return [name for name in ITEM_KEYS if name in table]
+
 
 def method_label(name: object, is_reference: bool) -> str:
     """Return a method's name as tables and figures show it."""
@@ -46,23 +65,3 @@ def label_in(row: Mapping[Any, Any], column: str) -> str:
     return str(
         row.get("class_name", f"class {row[column]}") if column == "true_class" else row[column]
     )
-
-
-# The key columns, with their types. A table may lack some; together, those it has name one row.
-RUN_KEYS: dict[str, type] = {"dataset": str, "model": str, "seed": np.int64}
-ITEM_KEYS: dict[str, type] = {"sample": np.int64, "output": np.int64}  # what was explained
-SCORE_KEYS: dict[str, type] = {"method": str, "metric": str}
-COLUMNS = ("sample", "true_class", "predicted_class", *SCORE_KEYS, "value")  # in every table
-SETTING = ["dataset", "model"]  # of which the seeds are replicates
-
-
-def key_types() -> dict[str, type]:
-    return RUN_KEYS | ITEM_KEYS | SCORE_KEYS
-
-
-def run_keys(table: pd.DataFrame) -> list[str]:
-    return [name for name in RUN_KEYS if name in table]
-
-
-def item_keys(table: pd.DataFrame) -> list[str]:
-    return [name for name in ITEM_KEYS if name in table]
