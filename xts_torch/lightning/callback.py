@@ -18,6 +18,7 @@ from xts_torch.plots.scores import plot_history
 from xts_torch.predict.options import Domain, Options, Select, Sign, Target
 from xts_torch.predict.predictor import Model
 from xts_torch.predict.views import Outputs
+from xts_torch.results import migration
 from xts_torch.results.attributions import Examples
 from xts_torch.results.results import Results
 
@@ -109,9 +110,8 @@ class AttributionCallback(MeasuringCallback):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        # Version 0.1 listed its `ceiling` among the methods of the key.
         states = checkpoint.get("callbacks", {})
-        for key in [key for key in states if key.replace(", 'ceiling']", "]") == self.state_key]:
+        for key in [key for key in states if migration.state_key(key) == self.state_key]:
             states.setdefault(self.state_key, states[key])
 
     def _measure(self, network: Model, dataset: Any, options: Options) -> pd.DataFrame:

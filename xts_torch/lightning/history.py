@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from xts_torch.results.migration import scores_from_v1
+from xts_torch.results.migration import history_from_v1
 
 FORMAT_VERSION = 2
 
@@ -32,5 +32,5 @@ def from_state(state: dict[str, Any]) -> pd.DataFrame:
     for name, labels in state["names"].items():
         history[name] = history[name].map(dict(enumerate(labels)))
     if state["format_version"] == 1 and len(history):
-        return scores_from_v1(history, {"metrics": {"faithfulness": {"metric": "faithfulness"}}})
+        return history_from_v1(history)
     return history

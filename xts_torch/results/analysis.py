@@ -55,7 +55,7 @@ class Analysis:
         signs: dict[str, set[str | None]] = {}
         for run in self.record.runs:
             for label, options in run.methods.items():
-                if label == self.record.ceiling:
+                if label in run.retired:
                     continue
                 signs.setdefault(label, set()).add(options.get("sign"))
         notes = []

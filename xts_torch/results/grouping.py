@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from xts_torch.core.columns import item_keys, run_keys
 from xts_torch.core.intervals import Row
 
-CEILING = "ceiling"  # the label of a greedy search, which version 0.1 stored as a method
-
 
 def side_by_side(rows: pd.DataFrame, column: str, in_blocks: bool = True) -> pd.DataFrame:
     """Return the values with a column for each method, or each metric, in their order.

@@ -136,9 +136,9 @@ class Leaderboard:
         table = pd.DataFrame(
             [(k, *v) for k, v in means.items()], columns=["method", "mean", "low", "high"]
         )
-        is_ceiling = table["method"] == record.ceiling
+        is_retired = table["method"].isin(record.retired)
         table["rank"] = (
-            (-self.scale.sign * table["mean"].mask(is_ceiling)).rank(method="min").astype("Int64")
+            (-self.scale.sign * table["mean"].mask(is_retired)).rank(method="min").astype("Int64")
         )
         table["reference"] = table["method"].isin(known)
         beats = [not self.unbeaten_by(name) for name in table["method"]]
@@ -196,7 +196,7 @@ class MeanRanks:
     @classmethod
     def of(cls, scores: pd.DataFrame, record: Record, metric: str) -> "MeanRanks":
         rows = rows_of_metric(scores, metric)
-        every = means_by(rows[rows["method"] != record.ceiling], ["dataset", "method"]).unstack(
+        every = means_by(rows[~rows["method"].isin(record.retired)], ["dataset", "method"]).unstack(
             "method"
         )
         means = record.scale(rows["metric"].iloc[0]).sign * every.dropna(axis=1)

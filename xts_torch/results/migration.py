@@ -8,9 +8,13 @@ import pandas as pd
 
 from xts_torch.metrics.registry import BY_FUNCTION, METRICS, Metric
 from xts_torch.predict.outputs import KINDS, Logits
-from xts_torch.results.grouping import CEILING
 
-FAITHFULNESS_V1 = "faithfulness_v1"  # version 0.1 measured another quantity, on twelve stretches
+_CEILING = "ceiling"
+_FAITHFULNESS_V1 = "faithfulness_v1"
+_RETIRED = {
+    _CEILING: "The score of a greedy search, which version 0.1 stored beside the methods.",
+    _FAITHFULNESS_V1: "Faithfulness as version 0.1 measured it, on twelve stretches of each channel.",
+}
 # The defaults of version 0.1 that have changed since. A study that it began keeps them.
 V1_DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
 V1_NORMALIZATION, V1_SIGN = "zscore", "abs"
@@ -54,7 +58,7 @@ def from_v1(settings: Mapping[str, Any]) -> dict[str, Any]:
         metrics[label] = {**fixed, **implied, **options}
     renamed = _renamed(settings)
     metrics = {
-        renamed.get(k, k): v | {"metric": FAITHFULNESS_V1} if k in renamed else v
+        renamed.get(k, k): v | {"metric": _FAITHFULNESS_V1} if k in renamed else v
         for k, v in metrics.items()
     }
     scales = {renamed.get(k, k): v for k, v in settings.get("scales", {}).items()}
@@ -78,11 +82,26 @@ def scores_from_v1(scores: pd.DataFrame, settings: Mapping[str, Any]) -> pd.Data
     return scores.assign(metric=scores["metric"].replace(renamed)) if renamed else scores
 
 
+def history_from_v1(history: pd.DataFrame) -> pd.DataFrame:
+    """Return a callback's history of format 1 in format 2."""
+    return scores_from_v1(history, {"metrics": {"faithfulness": {"metric": "faithfulness"}}})
+
+
+def state_key(stored: str) -> str:
+    """Return the key of a callback's state as this release writes it."""
+    return stored.replace(f", {_CEILING!r}]", "]")
+
+
+def metric_name(stored: str) -> str:
+    """Return today's metric with the same direction, range and needs as a stored one."""
+    return "faithfulness" if stored == _FAITHFULNESS_V1 else stored
+
+
 def study_file(content: Any) -> Any:
     """Return the content of a study file, without the keys that no longer exist."""
     if not isinstance(content, Mapping):
         return content
-    return {key: value for key, value in content.items() if str(key).casefold() != CEILING}
+    return {key: value for key, value in content.items() if str(key).casefold() != _CEILING}
 
 
 def _from_v2(settings: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -121,11 +140,21 @@ def migrated(settings: Mapping[str, Any], format_version: int = 2) -> dict[str, 
     if format_version <= 2:
         settings = _from_v2(settings)
     if not (key := list_key(settings)):
-        return _migrated_run(settings)
-    runs = [_migrated_run(run) for run in settings[key]]
+        return _with_retired(_migrated_run(settings))
+    runs = [_with_retired(_migrated_run(run)) for run in settings[key]]
     # The list at the top repeats each run's warnings under its name.
     repeated = tuple(f": {message}" for run in runs for message in run.get("warnings", ()))
     return {**settings, key: runs, "warning_records": _records(settings, repeated)}
+
+
+def _with_retired(run: dict[str, Any]) -> dict[str, Any]:
+    retired = {
+        label: _RETIRED[options[kind]]
+        for kind in ("method", "metric")
+        for label, options in run.get(f"{kind}s", {}).items()
+        if options.get(kind) in _RETIRED
+    }
+    return run | {"retired": retired} if retired else run
 
 
 def _migrated_run(run: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from xts_torch.core.names import Names
 from xts_torch.core.schema import Integer, parse
 from xts_torch.metrics.registry import METRICS, Declaration, Metric
 from xts_torch.predict.outputs import KINDS, Logits, OutputKind
-from xts_torch.results.grouping import CEILING, stacked
-from xts_torch.results.migration import FAITHFULNESS_V1, list_key, migrated
+from xts_torch.results.grouping import stacked
+from xts_torch.results.migration import list_key, metric_name, migrated
 from xts_torch.results.storage import as_json
 
 SHORTCUT = 0.5
@@ -121,6 +121,7 @@ class Run(BaseModel):
         keys: By method and metric, the hash of all that a cell's scores depend on.
         weights: The SHA-256 of the weights that a cell explained.
         added: The labels that stay in a cell although the study file does not list them.
+        retired: By label, what each stored method or metric was that no longer exists.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -156,6 +157,7 @@ class Run(BaseModel):
     weights: str | None = None
     added: list[str] | None = None
     diagnosis: dict[str, Any] | None = None
+    retired: dict[str, str] = {}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -229,15 +231,14 @@ class Record:
         return {label for run in self.runs for label in run.references}
 
     @property
-    def ceiling(self) -> str | None:
-        """The label of the greedy search that version 0.1 stored, if any run has one."""
-        stored = (run.methods.get(CEILING, {}).get("method") for run in self.runs)
-        return CEILING if CEILING in stored else None
+    def retired(self) -> dict[str, str]:
+        """See `Run`. Such a method is shown, but never ranked."""
+        return {label: line for run in self.runs for label, line in run.retired.items()}
 
     def declaration(self, metric: str) -> Declaration | None:
         """Return what is known of the metric with that label."""
         name = self._options(metric).get("metric", metric)
-        return METRICS.get("faithfulness" if name == FAITHFULNESS_V1 else name)
+        return METRICS.get(metric_name(name))
 
     def judges(self, metric: str) -> bool:
         """Tell whether the metric with that label can speak for a method."""

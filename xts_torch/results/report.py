@@ -24,7 +24,6 @@ from xts_torch.results import statistics, storage
 from xts_torch.results.analysis import Analysis
 from xts_torch.results.grouping import per_group
 from xts_torch.results.leaderboard import MeanRanks, rows_of_metric
-from xts_torch.results.migration import FAITHFULNESS_V1
 from xts_torch.results.pictures import CAPTIONS, ranks_figure, sweeps
 from xts_torch.results.record import Record
 from xts_torch.results.storage import as_json
@@ -32,7 +31,6 @@ from xts_torch.results.tables import fixed, means_table, with_interval
 from xts_torch.results.verdict import verdict_of
 from xts_torch.synthetic.presets import PRESETS, describe, preset
 
-_CEILING = "The score of a greedy search, which version 0.1 stored beside the methods."
 _MINUS = "\N{MINUS SIGN}"
 _ENOUGH_DATASETS = 6  # with fewer, Wilcoxon's test tells no two methods apart
 _HOW_TO_READ = (
@@ -44,21 +42,21 @@ _HOW_TO_READ = (
 
 def metric_line(record: Record, metric: str) -> str:
     """Say what a metric measures."""
-    if metric == FAITHFULNESS_V1:
-        return "Faithfulness as version 0.1 measured it, on twelve stretches of each channel."
+    if metric in record.retired:
+        return record.retired[metric]
     declared = record.declaration(metric)
     return (declared and declared.summary) or "A metric of your own."
 
 
 def reference_lines(record: Record) -> dict[str, str]:
-    """Say what each reference is, and the ceiling."""
+    """Say what each reference is, and each stored method that no longer exists."""
     lines = {
         label: str(METHODS[name].run.__doc__).partition("\n")[0].replace("`", "")
         for run in record.runs
         for label in run.references
         if (name := run.methods.get(label, {}).get("method")) in METHODS
     }
-    return lines | ({record.ceiling: _CEILING} if record.ceiling else {})
+    return lines | {k: v for k, v in record.retired.items() if record.method(k)[1]}
 
 
 def preset_lines(record: Record) -> dict[str, str]:

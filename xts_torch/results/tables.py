@@ -75,7 +75,7 @@ def means_table(
     down, across = ([key for key in axis if key in scores] or ["metric"] for axis in axes)
     others = [key for key in (*down, *across) if key != "method"]
     table = means_by(part, [*others, "method"]).rename("mean").reset_index()
-    signed = record.scale(metric).sign * table["mean"].mask(table["method"] == record.ceiling)
+    signed = record.scale(metric).sign * table["mean"].mask(table["method"].isin(record.retired))
     table["best"] = signed == signed.groupby([table[key] for key in others]).transform("max")
     table["apart"] = table["method"].isin(record.references)
 
