@@ -35,10 +35,10 @@ class Timed(xt.AttributionCallback):
 
 
 def callback_share(device, **options):
-    study, callback = Study(find_file("quickstart")), Timed(**options)
-    task = study.datasets["pulse_or_sine"]
+    study, callback = Study.read(find_file("quickstart")), Timed(**options)
+    task = study.file.datasets["pulse_or_sine"]
     data = xt.SyntheticTSDataModule(
-        task, n_train=study.splits.train, n_val=study.splits.val, seed=0
+        task, n_train=study.file.splits.train, n_val=study.file.splits.val, seed=0
     )
     off = dict.fromkeys(
         ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False

@@ -31,23 +31,23 @@ _NO_AUDIT = (
 def run(args: Namespace) -> int:
     from xts_torch.study.folder import StudyFolder
     from xts_torch.study.plan import Study
-    from xts_torch.study.runner import choose_from, run_in_folder
+    from xts_torch.study.runner import run_in_folder, tuned
 
     path = find_file(args.study)
     folder = StudyFolder(args.out or Path("runs", path.stem))
-    read = partial(Study, path, args.seeds, args.n_samples, args.rescore, args.add)
+    read = partial(Study.read, path, args.seeds, args.n_samples, args.rescore, args.add)
     study = read(folder.has_v1_defaults)
-    if study.published and (args.add or args.rescore) and not args.dry_run:
-        folder.unpack(study.published)
+    if study.file.published and (args.add or args.rescore) and not args.dry_run:
+        folder.unpack(study.file.published)
         study = read(folder.has_v1_defaults)
     cells = study.cells(args.datasets, args.models)
     if args.dry_run:
-        choose_from(study, folder)
+        study = tuned(study, folder)
         for cell in cells:
             print(f"{cell}: {folder.status(study, cell)}")
         return 0
 
-    failures, processes = run_in_folder(study, cells, folder, args.device, args.overwrite)
+    study, failures, processes = run_in_folder(study, cells, folder, args.device, args.overwrite)
     if processes.rank > 0:  # a failing rank would make torchrun stop the first before it reports
         return 0
     results, remarks = folder.join(study)

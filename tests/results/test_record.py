@@ -9,7 +9,7 @@ import pytest
 
 import xts_torch as xt
 from tests.helpers import cnn, dataset
-from xts_torch.results import columns
+from xts_torch.core import columns
 
 
 def fails(model, x, target):

@@ -181,7 +181,7 @@ def test_three_runs_with_overlapping_seeds_one_of_them_killed():
 
 def test_a_preset_with_settings_needs_no_label():
     write(datasets=[{"preset": "cbf", "n_timesteps": 32}, "low_var"])
-    assert {k: v.n_timesteps for k, v in Study(Path("study.yaml")).datasets.items()} == {
+    assert {k: v.n_timesteps for k, v in Study.read(Path("study.yaml")).file.datasets.items()} == {
         "cbf": 32,
         "low_var": 200,
     }

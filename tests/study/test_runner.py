@@ -254,11 +254,11 @@ def test_data_sets_from_a_file_beside_the_study():
             }
         }
     )
-    assert Study(Path("study.yaml")).datasets["a"].n_timesteps == 30
+    assert Study.read(Path("study.yaml")).file.datasets["a"].n_timesteps == 30
 
 
 def test_the_leaderboard_has_every_method_at_its_defaults():
-    study = Study(ROOT / "configs/leaderboard.yaml")
+    study = Study.read(ROOT / "configs/leaderboard.yaml")
     plan = study.evaluation(study.cells()[0])
     names = [name for name in METHODS if not name.endswith("_typical")]  # tuning tries those
     defaults = EvaluationPlan(names, None, Options(n_donors=2)).settings["methods"]

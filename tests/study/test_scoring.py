@@ -102,7 +102,7 @@ def test_a_sweep_is_a_data_set_for_each_value(capsys):
             "c": noisy(0.5),
         }
     )
-    facts = Study(Path("study.yaml")).info
+    facts = Study.read(Path("study.yaml")).file.info
     assert list(facts) == ["a[sigma=2]", "a[sigma=0.5]", "b[sigma=2]", "b[sigma=0.5]", "c"]
     assert facts["a[sigma=0.5]"] == facts["b[sigma=0.5]"] == facts["c"] != facts["a[sigma=2]"]
     assert main(arguments("--datasets", "a")) == 0
@@ -138,13 +138,13 @@ def test_a_sweep_is_a_data_set_for_each_value(capsys):
 def test_a_bad_sweep_is_refused(sigma, vary, message):
     write(datasets={"a": noisy(sigma) | {"vary": vary}})
     with pytest.raises(xt.DefinitionError, match=message):
-        Study(Path("study.yaml"))
+        Study.read(Path("study.yaml"))
 
 
 def test_a_bare_placeholder_in_brackets_is_explained():
     Path("study.yaml").write_text("datasets: {a: {preset: cbf, n_timesteps: ${n}}}")
     with pytest.raises(xt.DefinitionError, match="placeholder in quotes"):
-        Study(Path("study.yaml"))
+        Study.read(Path("study.yaml"))
 
 
 @pytest.mark.slow

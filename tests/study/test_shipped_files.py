@@ -48,7 +48,7 @@ def meaning(path):
     datasets = {name: builder.to_config() for name, builder in load_source(str(path)).items()}
     if path.stem in ("multivariate", "paper_examples"):
         return datasets
-    study = Study(path)
+    study = Study.read(path)
     return datasets, [(cell, study.record(cell).settings) for cell in study.cells()[:2]]
 
 

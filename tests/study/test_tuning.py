@@ -11,7 +11,7 @@ from tests.helpers import ONE_SET, ROOT, STUDY, arguments, dataset, scores, task
 from xts_torch.cli import main
 from xts_torch.study.folder import StudyFolder
 from xts_torch.study.plan import Study
-from xts_torch.study.runner import choose_from
+from xts_torch.study.runner import tuned
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -112,13 +112,13 @@ def test_a_method_is_added_on_the_published_weights(capsys):
 @pytest.mark.parametrize("name", ["leaderboard", "leaderboard_tones", "leaderboard_lags"])
 def test_a_published_cell_is_scored_again(name):
     path, folder = ROOT / f"configs/{name}.yaml", StudyFolder(Path("out"))
-    folder.unpack(Study(path).published)
-    choose_from(study := Study(path), folder)
+    folder.unpack(Study.read(path).file.published)
+    study = tuned(Study.read(path), folder)
     assert all(folder.is_finished(study, cell) for cell in study.cells())
     cell, labels = study.cells()[0], ["saliency", "occlusion", "random"]
     stored = xt.Results.load(folder.cell_path(cell))
 
-    info, architecture = study.info[cell.dataset], study.models[cell.model]
+    info, architecture = study.file.info[cell.dataset], study.file.models[cell.model]
     network = architecture.build(info)
     network.load_state_dict(torch.load(folder.cell_path(cell) / "weights.pt"))
     options = {key: stored.settings[key] for key in ("outputs", "domain") if key in stored.settings}

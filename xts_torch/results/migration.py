@@ -13,7 +13,7 @@ _CEILING = "ceiling"
 _FAITHFULNESS_V1 = "faithfulness_v1"
 _RETIRED = {
     _CEILING: "The score of a greedy search, which version 0.1 stored beside the methods.",
-    _FAITHFULNESS_V1: "Faithfulness as version 0.1 measured it, on twelve stretches of each channel.",
+    _FAITHFULNESS_V1: "Faithfulness as version 0.1 measured it, on 12 stretches of each channel.",
 }
 # The defaults of version 0.1 that have changed since. A study that it began keeps them.
 V1_DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")

@@ -170,7 +170,7 @@ def make_cell(
     progress: bool,
 ) -> tuple[Scored, Trained, bool]:
     """Do what the store lacks. Return the results, their weights, and whether those were stored."""
-    info, architecture = study.info[cell.dataset], study.models[cell.model]
+    info, architecture = study.file.info[cell.dataset], study.file.models[cell.model]
     wanted = study.record(cell)
     trained = stored = store.find(wanted, earlier.run.weights if earlier else None)
     with private_generators(cell.seed, device):
@@ -181,7 +181,7 @@ def make_cell(
             load_weights(network, path)
         else:
             data = _training_data(study, cell, predictor)
-            epochs = train(predictor, data, study.training[cell.model], device, progress)
+            epochs = train(predictor, data, study.file.training[cell.model], device, progress)
     if trained is None:
         torch.save(network.cpu().state_dict(), weights := io.BytesIO())
         trained = store.add_weights(wanted, weights.getvalue(), epochs)
@@ -198,7 +198,7 @@ def make_cell(
         made = score_cell(plan, wanted, sources, study.redone, predictor, test, study.draws)
         run = made.run
         # One list of metrics serves all data sets, so it is enough that some have decoys.
-        if any("decoy_mask" in other.fields for other in study.info.values()):
+        if any("decoy_mask" in other.fields for other in study.file.info.values()):
             found.pop(("no_decoy", ""), None)
             run.warning_records = [w for w in run.warning_records if w.code != "no_decoy"]
         # The first release did not measure the shortcut.
@@ -212,9 +212,9 @@ def make_cell(
 
 def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     """Return what `Trainer.fit` takes after the module."""
-    task, size = study.datasets[cell.dataset], study.training[cell.model].batch_size
+    task, size = study.file.datasets[cell.dataset], study.file.training[cell.model].batch_size
     if not isinstance(task, RecordedTask):
-        splits = {f"n_{name}": n for name, n in study.splits}
+        splits = {f"n_{name}": n for name, n in study.file.splits}
         # A Predictor that knows its model's layout takes (N, C, T).
         source: Any = task.changed(data_format="channels_first") if predictor.data_format else task
         module = SyntheticTSDataModule(
@@ -222,7 +222,7 @@ def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
             batch_size=size,
             seed=study.split(cell, "train").seed,
             return_mask=False,
-            resample=study.training[cell.model].resample,
+            resample=study.file.training[cell.model].resample,
             **splits,
         )
         return [module]

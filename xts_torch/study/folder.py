@@ -216,7 +216,7 @@ class StudyFolder:
 
     def _contradicts(self, study: Study, saved: Saved) -> bool:
         cell = Cell.of(saved.run)
-        if cell.dataset not in study.datasets or cell.model not in study.models:
+        if cell.dataset not in study.file.datasets or cell.model not in study.file.models:
             return bool(differing(saved.run, study.record(ANY_CELL)))
         saved = self.saved(study, cell) or saved
         wanted = study.record(cell)

@@ -1,5 +1,6 @@
 """Work through a study's cells."""
 
+import dataclasses
 import os
 import sys
 import tempfile
@@ -57,9 +58,9 @@ def run_study(
     content = config if isinstance(config, Mapping) else find_file(str(config))
     with tempfile.TemporaryDirectory() as scratch:
         folder = StudyFolder(Path(scratch if out is None else out))
-        study = Study(content, v1_defaults=folder.has_v1_defaults)
-        study.draws, cells = out is not None, study.cells()
-        failures, _ = run_in_folder(study, cells, folder, device, overwrite)
+        study = Study.read(content, v1_defaults=folder.has_v1_defaults, draws=out is not None)
+        cells = study.cells()
+        study, failures, _ = run_in_folder(study, cells, folder, device, overwrite)
         if len(failures) >= len(cells):
             raise RuntimeError(failures[0])
         results, remarks = folder.join(study, report=out is not None)
@@ -70,13 +71,13 @@ def run_study(
     return results
 
 
-def choose_from(study: Study, folder: StudyFolder) -> None:
-    """Give a study the settings that are best in its folder's tuning so far."""
-    if trials := study.tuning():
-        trials.redone = set()  # by now, that is done
+def tuned(study: Study, folder: StudyFolder) -> Study:
+    """Return the study with the settings that are best in its folder's tuning so far."""
+    if trials := dataclasses.replace(study, rescore=()).tuning():  # by now, that is done
         done = [cell for cell in trials.cells() if folder.tuning.is_finished(trials, cell)]
         if parts := [part for cell in done if (part := folder.tuning.saved(trials, cell))]:
-            study.choose_settings(joined_cells(parts, trials.order))
+            return study.with_best_of(joined_cells(parts, trials.order))
+    return study
 
 
 def run_in_folder(
@@ -85,8 +86,12 @@ def run_in_folder(
     folder: StudyFolder,
     device: str | torch.device,
     overwrite: bool,
-) -> tuple[list[str], Processes]:
-    """Run the unfinished `cells`. Return what went wrong, and this process's place among all."""
+) -> tuple[Study, list[str], Processes]:
+    """Run the unfinished `cells`.
+
+    Returns:
+        The study as it was tuned, what went wrong, and this process's place among all.
+    """
     failures = list[str]()
     with _repeatable_device(device) as chosen, _torchrun_ranks() as processes:
         folder.prepare(overwrite)
@@ -98,10 +103,10 @@ def run_in_folder(
             failures = _complete(trials, whole, folder.tuning, chosen, processes)
             if processes.rank == 0:
                 folder.tuning.join(trials, report=False)
-            choose_from(study, folder)
+            study = tuned(study, folder)
             _say("Scoring the test split")
         failures += _complete(study, cells, folder, chosen, processes)
-    return list(dict.fromkeys(failures)), processes
+    return study, list(dict.fromkeys(failures)), processes
 
 
 def _complete(
