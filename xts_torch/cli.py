@@ -15,7 +15,7 @@ def _add_table_flags(parser: argparse.ArgumentParser) -> None:
     """Offer the keywords of `RecordedTSDataset.from_file`."""
     group = parser.add_argument_group("how to read a table", argument_default=argparse.SUPPRESS)
     flag = partial(group.add_argument, metavar="COLUMN")
-    flag("--channels", "--columns", nargs="+", help="the values, if each row is one step")
+    flag("--channels", nargs="+", help="the values, if each row is one step")
     flag("--label", help="the labels or targets")
     flag("--id", nargs="+", help="what names each row's series")
     flag("--time", nargs="+", help="what orders a series' rows")

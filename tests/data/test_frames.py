@@ -286,9 +286,9 @@ def test_recordings_take_the_same_keywords():
     for source in ("a.csv", frame):
         assert not stretches(source, channels="v", id="series", time="time").std(-1).any()
     with pytest.raises(xt.DefinitionError, match=r"suggests several series.*id='series'"):
-        stretches("a.csv", columns=["v"])
+        stretches("a.csv", channels=["v"])
     Path("b.csv").write_text("".join(f"{t},0.5\n" for t in range(1, 99)))
-    assert stretches("b.csv", columns=[1]).unique().tolist() == [0.5]
+    assert stretches("b.csv", channels=[1]).unique().tolist() == [0.5]
 
 
 def test_names_reach_tables_plots_and_reports_and_stay_text():

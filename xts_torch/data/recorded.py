@@ -412,8 +412,6 @@ def _treatment(missing: str) -> str:
 
 def _parse(keywords: dict[str, Any]) -> tuple[TableLayout, dict[str, Any]]:
     """Sort keywords into those that state a table's layout, and the constructor's."""
-    if "columns" in keywords and keywords.get("channels") is None:
-        keywords["channels"] = keywords.pop("columns")
     own = set(TableLayout.model_fields)
     if not isinstance(keywords.get("mask"), str | int):  # it is no column, but the masks themselves
         own.remove("mask")

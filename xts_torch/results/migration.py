@@ -8,6 +8,7 @@ import pandas as pd
 
 from xts_torch.metrics.registry import BY_FUNCTION, METRICS, Metric
 from xts_torch.predict.outputs import KINDS, Logits
+from xts_torch.synthetic.migration import migrated_definition
 
 _CEILING = "ceiling"
 _FAITHFULNESS_V1 = "faithfulness_v1"
@@ -105,9 +106,11 @@ def study_file(content: Any) -> Any:
 
 
 def _from_v2(settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return the settings of format 2 in format 3, which differs only in a diagnosis."""
+    """Return the settings of format 2 in format 3."""
     if key := list_key(settings):
         return {**settings, key: [_from_v2(run) for run in settings[key]]}
+    if "definition" in settings:
+        settings = {**settings, "definition": migrated_definition(settings["definition"])}
     if not (old := settings.get("diagnosis")) or "account" in old:
         return settings
     unknown = dict.fromkeys(("removal", "share", "r2"))

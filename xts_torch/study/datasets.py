@@ -23,6 +23,7 @@ from xts_torch.predict.outputs import kind_for_labels
 from xts_torch.predict.views import View
 from xts_torch.synthetic.config import parse_definition, read_definition, read_definitions
 from xts_torch.synthetic.definition import Definition, Settings
+from xts_torch.synthetic.migration import with_channels
 from xts_torch.synthetic.pool import paths_from
 from xts_torch.synthetic.presets import PRESETS, preset
 
@@ -109,9 +110,7 @@ class RecordedTask:
 
     @classmethod
     def parse(cls, entry: Any, folder: Path) -> "RecordedTask":
-        files = _Files.parse(
-            {"channels" if k.casefold() == "columns" else k: v for k, v in entry.items()}
-        )
+        files = _Files.parse(with_channels(entry))
         options = files.model_dump(exclude={"train", "test", "val"}, exclude_unset=True)
         sets: list[RecordedTSDataset] = []
         for key in ("train", "test"):

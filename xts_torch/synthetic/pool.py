@@ -90,7 +90,7 @@ class RecordingPool:
         if len(self.values) not in (1, n_channels):
             raise DefinitionError(
                 f"the recordings have {len(self.values)} channels, and are to fill {n_channels}; "
-                "set n_dimensions, or pick some with columns"
+                "set n_dimensions, or pick some with channels"
             )
         for split, (_, lengths) in self._spans.items():
             if lengths.max() < n_steps:

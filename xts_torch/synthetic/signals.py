@@ -26,6 +26,7 @@ from xts_torch.synthetic.distributions import (
     Uniform,
     extent,
 )
+from xts_torch.synthetic.migration import migrated_params
 from xts_torch.synthetic.registry import Component, find_component_type
 
 
@@ -75,6 +76,7 @@ class Signal(Schema):
             with located("function"):
                 kind = find_component_type(fields["function"])
             with located("params"):
+                params = migrated_params(kind.name, params)
                 fields["function"] = kind.configure({} if params in (None, []) else params)
         return fields
 

@@ -165,9 +165,7 @@ def _load(params: dict[str, Any]) -> dict[str, Any]:
     from xts_torch.data.recorded import Missing
 
     source, holdout = params["source"], params["holdout"] or _HOLDOUT
-    if params["columns"] and params["channels"]:
-        raise DefinitionError("expected channels or its other name, columns; got both")
-    columns = params["columns"] or params["channels"]
+    channels = params["channels"]
     missing = choose("treatment", params["missing"] or "error", get_args(Missing))
     stated = {key: params[key] for key in _LAYOUT if params[key] is not None}
     # In one order, since a dump of the definition may sort the keys.
@@ -176,13 +174,12 @@ def _load(params: dict[str, Any]) -> dict[str, Any]:
     )
     with located("source"):
         path, sha256 = _file(source) if isinstance(source, str | Path | Mapping) else (None, "")
-        key = repr((path, sha256, columns, stated, missing, params["standardize"], holdout))
+        key = repr((path, sha256, channels, stated, missing, params["standardize"], holdout))
         if path and (known := _LOADED.get(key)):
             return params | {"source": known}
-        has_names = params["channels"] or any(isinstance(k, str) for k in columns or ())
-        by_column = is_table(path) if path else hasattr(source, "iloc") and (stated or has_names)
-        if by_column and columns:  # one step a row, whose label is not needed
-            stated |= {"channels": columns, "label": None}
+        by_column = is_table(path) if path else hasattr(source, "iloc") and (stated or channels)
+        if by_column and channels:  # one step a row, whose label is not needed
+            stated |= {"channels": channels, "label": None}
         layout = TableLayout.parse(stated)
         with collect_warnings(), located(file=path or ""):
             if path:
@@ -194,9 +191,9 @@ def _load(params: dict[str, Any]) -> dict[str, Any]:
         x, lengths = recording.cut(recording.values, recording.lengths.max()), recording.lengths
         unequal = {"length": as_tensor(lengths)} if lengths.min() < lengths.max() else {}
         sha256 = content_hash({"x": x.float(), **unequal})
-    if columns and not by_column:
+    if channels and not by_column:
         among = Annotated[Index, Field(lt=len(recording.values))]
-        chosen = list(parse(tuple[among, ...], columns, "columns"))
+        chosen = list(parse(tuple[among, ...], channels, "channels"))
         recording = recording.changed(values=recording.values[chosen])
     _LOADED[key] = pool = RecordingPool(recording, params["standardize"], holdout, path, sha256)
     return params | {"source": pool}
@@ -207,7 +204,6 @@ def recordings(
     window: Window,
     source: Any,
     *,
-    columns: Columns | None = None,
     standardize: bool = True,
     holdout: dict[str, Positive] | None = None,
     channels: Columns | None = None,
@@ -225,7 +221,6 @@ def recordings(
             pandas table. Labels are ignored. No stretch crosses a gap in a table's `time`.
         channels: For a table with one step a row, the columns that hold the values. For any other
             source, the numbers of the channels to keep.
-        columns: Another name for `channels`.
         label: A column to set aside, in a table with one series a row.
         standardize: Give each channel mean 0 and deviation 1, as measured on the first split.
         holdout: Each split's share, by default train 0.6, val 0.2 and test 0.2. It divides whole
