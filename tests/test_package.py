@@ -1,5 +1,7 @@
 import ast
 import graphlib
+import inspect
+import operator
 import re
 import sys
 
@@ -115,3 +117,27 @@ def test_every_public_name_loads_and_is_listed(module):
     for name in module.__all__:
         assert getattr(module, name).__doc__
         assert name in dir(module)
+
+
+@pytest.mark.parametrize(
+    ("call", "keywords"),
+    [
+        ("RecordedTSDataset.from_file", "channels window missing sampling_rate"),
+        ("RecordedTSDataset.from_frame", "mask classes normalization"),
+        ("SyntheticTSDataset.from_yaml", "n_samples device"),
+        ("assess", "metrics seed output"),
+        ("AttributionCallback", "sign donors seed"),
+        ("metrics.auc_pr_score", "normalize average scope lengths"),
+        ("metrics.faithfulness", "perturbation donors target"),
+    ],
+)
+def test_a_signature_shows_the_keywords(call, keywords):
+    parameters = inspect.signature(operator.attrgetter(call)(xt)).parameters
+    assert set(keywords.split()) <= set(parameters)
+    assert not any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+
+
+def test_help_describes_the_keywords_that_metrics_share():
+    assert "scope: " in xt.metrics.pointing_game.__doc__
+    assert "n_donors: " in xt.metrics.degradation_score.__doc__
+    assert "`normalize`" in xt.metrics.AUCPR.__doc__

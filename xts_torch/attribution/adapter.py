@@ -75,6 +75,8 @@ class CaptumAdapter:
         batch_size: The most rows in one forward pass; by default chosen for the device. DeepLift
             needs at least two.
         seed: The seed of the method's random numbers and of a random baseline.
+        **options: The method's own, such as `n_steps` for integrated gradients and `window` for
+            occlusion. `xts list` shows those of each method.
 
     Examples:
         >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(20, 2))

@@ -138,13 +138,21 @@ class RecordedTSDataset(TSDataset[Any]):
         window_label: WindowLabel | None = None,
         horizon: int | None = None,
         max_gap: float | str | None = None,
-        **same: Any,
+        mask: Column | TensorLike | None = None,
+        classes: Sequence[Any] | None = None,
+        data_format: str | None = None,
+        normalization: str = "none",
+        missing: Missing = "error",
+        channel_names: Sequence[str] | None = None,
+        sampling_rate: float | None = None,
+        frequency_mask: TensorLike | None = None,
     ) -> "RecordedTSDataset":
         """Read series from a pandas table.
 
         Without `channels`, each row is one series: `label` and `id` are set aside, and the other
         columns are its steps. With `channels`, each row is one step. A column is given by its name,
-        or by its position, where -1 is the last.
+        or by its position, where -1 is the last. The class describes `classes` and the keywords
+        after it.
 
         Args:
             label: The column of the labels or targets. Without it, samples have no `y`.
@@ -166,7 +174,6 @@ class RecordedTSDataset(TSDataset[Any]):
             horizon: Make a forecasting task: a window's `y` is the next so many values of `label`.
             mask: A column of 0 and 1 that marks steps in all channels; or masks shaped like the
                 samples.
-            **same: The keywords of the constructor.
 
         Examples:
             >>> import pandas as pd
@@ -175,17 +182,37 @@ class RecordedTSDataset(TSDataset[Any]):
             >>> data["X"].shape, data.classes, data.n_dropped
             (torch.Size([2, 2, 2]), ['run', 'sit'], 1)
         """
-        stated = {k: v for k, v in locals().items() if k in TableLayout.model_fields}
+        layout, same = _parse(locals())
         if not hasattr(frame, "iloc") or frame.ndim != 2:
             raise TypeError(f"frame: expected a pandas DataFrame, got {type(frame).__name__}")
-        layout, same = _parse(stated | same)
         with collect_warnings():
-            recording = read_frame(frame, layout, same.get("classes"), same["missing"])
+            recording = read_frame(frame, layout, classes, same["missing"])
             return cls._cut(recording, layout, same)
 
     @classmethod
     def from_file(
-        cls, path: str | Path, *, header: bool | None = None, skip_rows: int = 0, **same: Any
+        cls,
+        path: str | Path,
+        *,
+        label: Column | None = None,
+        id: Column | Sequence[Column] | None = None,
+        time: Column | Sequence[Column] | None = None,
+        channels: Column | Sequence[Column] | None = None,
+        window: int | None = None,
+        stride: int | None = None,
+        window_label: WindowLabel | None = None,
+        horizon: int | None = None,
+        max_gap: float | str | None = None,
+        mask: Column | TensorLike | None = None,
+        header: bool | None = None,
+        skip_rows: int = 0,
+        classes: Sequence[Any] | None = None,
+        data_format: str | None = None,
+        normalization: str = "none",
+        missing: Missing = "error",
+        channel_names: Sequence[str] | None = None,
+        sampling_rate: float | None = None,
+        frequency_mask: TensorLike | None = None,
     ) -> "RecordedTSDataset":
         """Read recorded series from a file.
 
@@ -199,11 +226,10 @@ class RecordedTSDataset(TSDataset[Any]):
             skip_rows: How many lines to pass over first. A title needs none.
             label: The column of the labels or targets. With one series a row, the default is the
                 column called `label`, `class`, `target` or `y`, and otherwise the first.
-            **same: The keywords of `from_frame`.
         """
-        layout, same = _parse({"header": header, "skip_rows": skip_rows} | same)
+        layout, same = _parse(locals())
         with collect_warnings(), located(file=path):
-            options = (same.get("classes"), same["missing"], same.get("data_format"))
+            options = (classes, same["missing"], data_format)
             recording, padded_to = read_file(Path(path), layout, *options)
             data = cls._cut(recording, layout, same)
         return data._holding(data.recording, padded_to) if padded_to and not layout.window else data
@@ -213,8 +239,6 @@ class RecordedTSDataset(TSDataset[Any]):
         cls, recording: Recording, layout: TableLayout, same: dict[str, Any]
     ) -> "RecordedTSDataset":
         """Return whole series or their windows, under the constructor's keywords."""
-        if same.get("lengths") is not None:
-            raise DefinitionError("they are for arrays; pad a table with empty cells", ("lengths",))
         data = cls(recording, None, **same)
         if layout.window:
             data._hold(cut_windows(data.recording, layout))
@@ -410,11 +434,12 @@ def _treatment(missing: str) -> str:
         return choose("treatment", missing, get_args(Missing))
 
 
-def _parse(keywords: dict[str, Any]) -> tuple[TableLayout, dict[str, Any]]:
-    """Sort keywords into those that state a table's layout, and the constructor's."""
+def _parse(arguments: dict[str, Any]) -> tuple[TableLayout, dict[str, Any]]:
+    """Sort a reader's keywords into those that state a table's layout, and the constructor's."""
+    keywords = {k: v for k, v in arguments.items() if k not in ("cls", "frame", "path")}
     own = set(TableLayout.model_fields)
     if not isinstance(keywords.get("mask"), str | int):  # it is no column, but the masks themselves
         own.remove("mask")
     same = {k: v for k, v in keywords.items() if k not in own}
     layout = TableLayout.parse({k: v for k, v in keywords.items() if k in own})
-    return layout, same | {"missing": _treatment(same.get("missing", "error"))}
+    return layout, same | {"missing": _treatment(same["missing"])}

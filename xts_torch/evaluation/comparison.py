@@ -17,7 +17,6 @@ from xts_torch.predict.randomness import private_generators
 from xts_torch.predict.views import Outputs
 from xts_torch.results.results import Results
 
-_DEFAULTS = {"references": True, "keep_attributions": True}
 _METHODS = (
     "saliency",
     "grad_cam",
@@ -136,13 +135,32 @@ def assess(
     donors: Any = None,
     n_samples: int | None = 32,
     diagnose: bool = True,
-    **compare_keywords: Any,
+    metrics: Entries | None = None,
+    select: Select = Options.select,
+    target: Target = Options.target,
+    references: bool = True,
+    sign: Sign = Options.sign,
+    n_donors: int = Options.n_donors,
+    keep_attributions: bool = True,
+    batch_size: int | None = None,
+    seed: int = Options.seed,
+    device: str | torch.device | None = None,
+    output: str | None = None,
+    outputs: Outputs = None,
+    domain: Domain = Options.domain,
+    data_format: str | None = None,
+    class_names: Sequence[str] | None = None,
+    channel_names: Sequence[str] | None = None,
+    sampling_rate: float | None = None,
+    progress: bool | None = None,
+    distributed: bool = Options.distributed,
 ) -> Results:
     """Find out which explanation to trust for a trained model, and what that model looks at.
 
     This is `compare` with good defaults. The metrics are `faithfulness`, then `auc_pr_norm` if the
     data has masks, and `runtime`. The references are added, the samples are
-    stratified by class, the maps are kept, and `sign` is `"auto"`.
+    stratified by class, the maps are kept, and `sign` is `"auto"`. `compare` describes the other
+    keywords.
 
     Args:
         model: A trained model: a `Predictor`, or anything that one takes. It is not changed.
@@ -154,7 +172,6 @@ def assess(
             1,000 passes a sample.
         n_samples: How many samples to explain. None takes all.
         diagnose: Also run `diagnose` on the data, if it has enough series.
-        **compare_keywords: Any other keyword of `compare`.
 
     Returns:
         The `Results`. Print them for what the model relies on, the verdict and the leaderboard.
@@ -169,9 +186,7 @@ def assess(
         >>> results.verdict().trusted, results.importance()["share"].round(2).tolist()
         (True, [0.0, 0.0, 1.0])
     """
-    keywords: dict[str, Any] = _DEFAULTS | compare_keywords
-    metrics = keywords.pop("metrics", None)
-    options = Options(donors=donors, n_samples=n_samples, **keywords)
+    options = Options.among(locals())
     require_dataset(data)
     with private_generators(0, HOST):  # a user's dataset may draw from them
         first = read(data, [0], options.data_format, _WANTED)

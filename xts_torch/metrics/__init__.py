@@ -3,8 +3,6 @@
 Series, maps and masks are tensors or arrays, `(N, C, T)` or `(N, T)`. A mask is True or 1 on the
 features, and may also be one of our datasets. A score is on the device of the input. An undefined
 score is NaN, and means leave it out.
-
-`MaskOptions` and `ModelOptions` describe the keywords that the functions share.
 """
 
 import lazy_loader

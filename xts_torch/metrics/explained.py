@@ -20,6 +20,7 @@ from xts_torch.core.tensors import TensorLike, as_mask, require_finite, send, wh
 from xts_torch.data.reading import GivenMasks, MaskLike
 from xts_torch.engine.edited_outputs import SetOutputs, outputs_under
 from xts_torch.engine.edits import Orderings, Segments
+from xts_torch.metrics.keywords import showing
 from xts_torch.metrics.maps import Mean, averaged, require_keywords
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.donors import DonorPool
@@ -330,7 +331,7 @@ def private_copy(e: Explained) -> Explained:
 
 
 class ModelOptions(TypedDict, total=False):
-    """The keywords of every function that runs a model. `compare` describes the last six.
+    """The keywords of every function that runs a model.
 
     Attributes:
         average: `"macro"` (the default) gives the mean. `"per_sample"` or None gives `(N,)`.
@@ -338,6 +339,12 @@ class ModelOptions(TypedDict, total=False):
         lengths: Each series' own number of steps. The padding after them is left alone.
         sample_ids: A number for each sample, by default 0..N-1. With the seed, it decides the
             sample's random numbers, so that they do not depend on the rest of the batch.
+        output: What the model returns, such as `logits` or `regression`; see `Predictor`.
+        seed: The seed of random fills, and of the order among equal values of a map.
+        batch_size: The most rows in one forward pass; by default chosen for the device.
+        data_format: `"channels_last"` for `(N, T, C)`.
+        donors: The series from which the fills `donor` and `typical` are made; by default `x`.
+        n_donors: How many donors each sample gets.
     """
 
     average: Mean
@@ -350,6 +357,11 @@ class ModelOptions(TypedDict, total=False):
     data_format: str | None
     donors: Any
     n_donors: int
+
+
+shows_model_options = showing(
+    ModelOptions, {"average": "macro", "seed": Options.seed, "n_donors": Options.n_donors}
+)
 
 
 def with_model(

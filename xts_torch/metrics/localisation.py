@@ -1,4 +1,4 @@
-"""Metrics that hold a map against the mask. Their `options` are those of `MaskOptions`.
+"""Metrics that hold a map against the mask.
 
 Each formula works on rows of n points, of which P are masked.
 """
@@ -15,7 +15,7 @@ from xts_torch.core.errors import choose, warn
 from xts_torch.core.schema import any_case
 from xts_torch.core.tensors import TensorLike, cumulative
 from xts_torch.data.reading import MaskLike
-from xts_torch.metrics.maps import Maps, MaskOptions, Ranking, against_mask
+from xts_torch.metrics.maps import Maps, MaskOptions, Ranking, against_mask, shows_mask_options
 
 Ties = Literal["interpolated", "linear"]
 
@@ -51,6 +51,7 @@ def _linear_area(maps: Maps) -> Tensor:
     return (ranks.masked * (previous + precision)).sum(1) / (2 * maps.n_masked)
 
 
+@shows_mask_options
 def auc_pr_score(
     attributions: TensorLike,
     mask: MaskLike,
@@ -84,6 +85,7 @@ def auc_pr_score(
     return against_mask(formula, attributions, mask, **options)
 
 
+@shows_mask_options
 def average_precision_score(
     attributions: TensorLike,
     mask: MaskLike,
@@ -107,6 +109,7 @@ def average_precision_score(
 auprc = average_precision_score  # as papers on time series call it
 
 
+@shows_mask_options
 def auc_roc_score(
     attributions: TensorLike,
     mask: MaskLike,
@@ -138,6 +141,7 @@ def _over_thresholds(ranks: Ranking, by_group: Tensor) -> Tensor:
     return torch.trapezoid(heights, (scores[:, :1] - scores) / span.where(span > 0, 1))
 
 
+@shows_mask_options
 def aup(attributions: TensorLike, mask: MaskLike, **options: Unpack[MaskOptions]) -> Tensor:
     """The area under the precision, against a threshold on the map scaled to [0, 1].
 
@@ -150,6 +154,7 @@ def aup(attributions: TensorLike, mask: MaskLike, **options: Unpack[MaskOptions]
     return against_mask(formula, attributions, mask, **options)
 
 
+@shows_mask_options
 def aur(attributions: TensorLike, mask: MaskLike, **options: Unpack[MaskOptions]) -> Tensor:
     """The area under the recall, against a threshold on the map scaled to [0, 1].
 
@@ -172,6 +177,7 @@ def warn_no_decoy() -> None:
     )
 
 
+@shows_mask_options
 def selectivity(
     attributions: TensorLike,
     mask: MaskLike,
@@ -205,6 +211,7 @@ def selectivity(
     return against_mask(formula, attributions, mask, decoys, **options)
 
 
+@shows_mask_options
 def relevance_mass_accuracy(
     attributions: TensorLike, mask: MaskLike, **options: Unpack[MaskOptions]
 ) -> Tensor:
@@ -225,6 +232,7 @@ def relevance_mass_accuracy(
     return against_mask(formula, attributions, mask, **options)
 
 
+@shows_mask_options
 def relevance_rank_accuracy(
     attributions: TensorLike, mask: MaskLike, **options: Unpack[MaskOptions]
 ) -> Tensor:
@@ -241,6 +249,7 @@ def relevance_rank_accuracy(
     return against_mask(formula, attributions, mask, **options)
 
 
+@shows_mask_options
 def pointing_game(
     attributions: TensorLike, mask: MaskLike, **options: Unpack[MaskOptions]
 ) -> Tensor:
@@ -253,6 +262,7 @@ def pointing_game(
     return against_mask(formula, attributions, mask, **options)
 
 
+@shows_mask_options
 def nac_score(
     attributions: TensorLike,
     mask: MaskLike,
@@ -277,6 +287,7 @@ def nac_score(
     return against_mask(formula, attributions, mask, **options)
 
 
+@shows_mask_options
 def mean_absolute_error(
     attributions: TensorLike,
     mask: MaskLike,
@@ -299,6 +310,7 @@ def mean_absolute_error(
     return against_mask(formula, attributions, mask, **options)
 
 
+@shows_mask_options
 def mean_squared_error(
     attributions: TensorLike,
     mask: MaskLike,

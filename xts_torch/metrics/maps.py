@@ -24,6 +24,7 @@ from xts_torch.core.tensors import (
     send,
 )
 from xts_torch.data.reading import GivenMasks, MaskLike
+from xts_torch.metrics.keywords import showing
 
 Scope = Literal["sample", "channel"]
 Average = Literal["macro", "per_sample", "per_dimension"]
@@ -178,6 +179,9 @@ class MaskOptions(TypedDict, total=False):
     dim_indices: Indices | None
     data_format: str | None
     validate: bool
+
+
+shows_mask_options = showing(MaskOptions, {"average": "macro", "validate": True})
 
 
 def require_keywords(given: Mapping[str, object], known: Collection[str]) -> None:

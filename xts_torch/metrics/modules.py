@@ -1,6 +1,7 @@
 """The metrics as torchmetrics classes: the mean over all updates, without undefined samples."""
 
 import inspect
+import textwrap
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -11,8 +12,6 @@ from torchmetrics import Metric
 from xts_torch.core.tensors import TensorLike
 from xts_torch.data.reading import MaskLike
 from xts_torch.metrics import localisation
-from xts_torch.metrics.explained import ModelOptions
-from xts_torch.metrics.maps import MaskOptions
 from xts_torch.metrics.perturbation import degradation_score
 from xts_torch.predict.predictor import Model
 
@@ -23,15 +22,25 @@ class _Mean(Metric):
     """The mean of a metric's function. Keywords that the function lacks go to torchmetrics."""
 
     function: ClassVar[Callable[..., Tensor]]
-    shared: ClassVar[type] = MaskOptions
     is_differentiable = full_state_update = False
     higher_is_better = True
     total: Tensor
     count: Tensor
 
+    def __init_subclass__(cls) -> None:
+        if "function" in vars(cls):
+            summary, _, rest = inspect.cleandoc(cls.__doc__ or "").partition("\n\n")
+            names = ", ".join(f"`{name}`" for name in cls._keywords())
+            takes = textwrap.fill(f"It takes torchmetrics' keywords, and these: {names}.", 88)
+            cls.__doc__ = "\n\n".join(filter(None, [summary, takes, rest]))
+
+    @classmethod
+    def _keywords(cls) -> list[str]:
+        parameters = inspect.signature(cls.function).parameters.values()
+        return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in _PER_BATCH]
+
     def __init__(self, **keywords: Any) -> None:
-        known = {*inspect.signature(type(self).function).parameters, *self.shared.__annotations__}
-        options = {name: keywords.pop(name) for name in keywords.keys() & known - _PER_BATCH}
+        options = {name: keywords.pop(name) for name in self._keywords() if name in keywords}
         super().__init__(**keywords)
         self.options = options
         self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
@@ -141,7 +150,6 @@ class DegradationScore(_Mean):
     """The mean of `degradation_score` over all updates."""
 
     function = degradation_score
-    shared = ModelOptions
     n_seen: Tensor
 
     def __init__(self, **keywords: Any) -> None:

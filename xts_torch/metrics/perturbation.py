@@ -1,4 +1,4 @@
-"""Metrics that replace points and watch the model. Their `options` are `ModelOptions`.
+"""Metrics that replace points and watch the model.
 
 The public functions come first. Their formulas, such as `cpd_of`, also serve `compare`.
 """
@@ -16,7 +16,13 @@ from xts_torch.core.fills import Fill, is_named, parse_fill
 from xts_torch.core.schema import Count, Index, NonNegative, validated_by
 from xts_torch.core.tensors import TensorLike, to_steps
 from xts_torch.data.reading import MaskLike
-from xts_torch.metrics.explained import Explained, ModelOptions, target_scores, with_model
+from xts_torch.metrics.explained import (
+    Explained,
+    ModelOptions,
+    shows_model_options,
+    target_scores,
+    with_model,
+)
 from xts_torch.predict.batch_model import BatchModel
 from xts_torch.predict.predictor import Model
 
@@ -41,6 +47,7 @@ class PerturbationCurves(NamedTuple):
     n_points: Tensor
 
 
+@shows_model_options
 def degradation_score(
     model: Model,
     x: TensorLike,
@@ -78,6 +85,7 @@ def degradation_score(
     return with_model(degradation_of, own, model, x, attributions, mask, **options)
 
 
+@shows_model_options
 def perturbation_curves(
     model: Model,
     x: TensorLike,
@@ -100,6 +108,7 @@ def perturbation_curves(
     return PerturbationCurves(morf, lerf, counts.nan_to_num().round().long().cummax(1).values)
 
 
+@shows_model_options
 def comprehensiveness(
     model: Model,
     x: TensorLike,
@@ -120,6 +129,7 @@ def comprehensiveness(
     return with_model(comprehensiveness_of, own, model, x, attributions, **options)
 
 
+@shows_model_options
 def sufficiency(
     model: Model,
     x: TensorLike,
@@ -141,6 +151,7 @@ def sufficiency(
     return with_model(sufficiency_of, own, model, x, attributions, **options)
 
 
+@shows_model_options
 def cpd(
     model: Model,
     x: TensorLike,
@@ -159,6 +170,7 @@ def cpd(
     return with_model(cpd_of, own, model, x, attributions, **options)
 
 
+@shows_model_options
 def cpp(
     model: Model,
     x: TensorLike,
@@ -255,6 +267,7 @@ def _path_length(e: Explained, fill: Fill, share: float, order: str) -> Tensor:
     return length
 
 
+@shows_model_options
 def faithfulness(
     model: Model,
     x: TensorLike,

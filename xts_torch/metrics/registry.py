@@ -18,12 +18,13 @@ from xts_torch.core.tensors import as_float, as_tensor, send
 from xts_torch.metrics import localisation, perturbation, properties
 from xts_torch.metrics.explained import (
     Explained,
+    ModelOptions,
     check_budget,
     per_length,
     private_copy,
     with_donors,
 )
-from xts_torch.metrics.maps import Scope
+from xts_torch.metrics.maps import MaskOptions, Scope
 from xts_torch.predict.outputs import OutputKind
 
 Check = Callable[[Mapping[str, Any], int], None]
@@ -34,6 +35,7 @@ _SIGNED, _UP_TO_ONE = (-1, 1), (-math.inf, 1)
 Function = TypeVar("Function", bound=Callable[..., Any])
 Need = Literal["mask", "decoy_mask", "twin", "model", "method", "donors"]
 DATA_NEEDS = frozenset(["mask", "decoy_mask", "twin"])
+_SHARED = {*MaskOptions.__annotations__, *ModelOptions.__annotations__}  # which a run sets
 FILL_NEEDS = {"background": "twin", "donor": "donors", "typical": "donors"}
 
 
@@ -78,7 +80,7 @@ class Declaration:
         if not self.is_ours:
             return own
         scope = {"scope": "sample"} if "mask" in self.needs else {}
-        return scope | ({} if "average" in own else own) | dict(self.fixed)
+        return scope | {k: v for k, v in own.items() if k not in _SHARED} | dict(self.fixed)
 
     @property
     def summary(self) -> str:
@@ -92,7 +94,8 @@ class Declaration:
         by_mask = self.is_ours and "mask" in self.needs
         scope = {"scope": parse(_Scope, options.pop("scope"), "scope")} if by_mask else {}
         given = {k: v for k, v in options.items() if v is not inspect.Parameter.empty}
-        options = scope | parse_options(self.function if by_mask else self.formula, given)
+        parsed = parse_options(self.function if by_mask else self.formula, given)
+        options = scope | {k: v for k, v in parsed.items() if not (by_mask and k in _SHARED)}
         for name, value in self.fixed.items():
             if options[name] != value:
                 raise DefinitionError(f"this metric always has {value!r}", (name,))

@@ -107,7 +107,8 @@ class TimeSeriesBuilder(DefinitionBuilder):
         """Copy the builder, with its classes.
 
         Args:
-            **changes: Other values for arguments of the constructor. None keeps a value.
+            **changes: Other values for arguments of the constructor, such as `n_timesteps`,
+                `n_samples` and `random_state`. None keeps a value.
         """
         settings = self._settings()
         given = known_keys("argument", changes, settings)

@@ -126,15 +126,31 @@ class SyntheticTSDataset(TSDataset[Sample]):
 
     @classmethod
     def from_yaml(
-        cls, path: str | Path, name: str | None = None, **options: Any
+        cls,
+        path: str | Path,
+        name: str | None = None,
+        *,
+        n_samples: int | None = None,
+        seed: int | None = None,
+        split: str = "train",
+        device: str | torch.device = "cpu",
+        dtype: torch.dtype = torch.float32,
+        return_mask: bool = True,
     ) -> "SyntheticTSDataset":
-        """Read a data set from a YAML file.
+        """Read a data set from a YAML file. The class describes the keywords.
 
         Args:
             name: Which of its data sets. A file with only one needs no name.
-            **options: Keywords of the constructor, such as `n_samples` and `seed`.
         """
-        return cls(read_definition(path, name), **options)
+        return cls(
+            read_definition(path, name),
+            n_samples,
+            seed=seed,
+            split=split,
+            device=device,
+            dtype=dtype,
+            return_mask=return_mask,
+        )
 
     @property
     def classes(self) -> list[int]:
