@@ -103,7 +103,7 @@ def test_an_ascii_locale():
 def test_a_study_prints_its_runtimes_in_milliseconds(capsys):
     write(datasets=ONE_SET, methods=["saliency"], metrics=["rma", "runtime"])
     assert main(arguments()) == 0
-    table = capsys.readouterr().out.partition(" runtime\n")[2]
+    table = capsys.readouterr().out.partition(" Runtime\n")[2]
     seconds = scores().query("method == 'saliency' and metric == 'runtime'")["value"].median()
     assert float(table.partition(" ms")[0].split()[-1]) == pytest.approx(1000 * seconds, abs=0.006)
 

@@ -104,7 +104,8 @@ def compare(
             0, or `"all"`. By default six, evenly spread from the first to the last. Each is scored
             like a sample of its own. A mask serves them all, or has a `(C, T)` plane for each of
             the model's outputs.
-        domain: `"frequency"` explains the amplitude spectrum, with the phase held fixed. A
+        domain: `"frequency"` gives a map with a value for each frequency. A gradient is that
+            of the amplitude. A donor or a baseline that replaces a frequency lends its phase too. A
             feature's mask is then the fewest bins that hold 90% of its energy. Recorded samples may
             bring a `frequency_mask`.
         data_format: `channels_last` for samples `(T, C)`.

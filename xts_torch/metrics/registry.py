@@ -48,6 +48,7 @@ class Declaration:
         normalised_bounds: The range under the option `normalize`, if it has one.
         fixed: The options that its name stands for.
         each_donor: Whether it runs once for each donor. Otherwise it is handed them all.
+        title: Its name in a sentence, unless that is its name in a list.
     """
 
     function: Callable[..., Any]
@@ -61,6 +62,7 @@ class Declaration:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     is_ours: bool = True
     each_donor: bool = True
+    title: str = ""
 
     @property
     def perturbs(self) -> bool:
@@ -140,42 +142,47 @@ def _by_method(formula: Callable[..., Tensor], bounds: Bounds, *needs: str) -> D
 
 
 _LOWER: dict[str, Any] = {"higher_is_better": False}
-_AUC_PR = _by_mask(localisation.auc_pr_score, normalised_bounds=_UP_TO_ONE)
-_AUC_ROC = _by_mask(localisation.auc_roc_score, normalised_bounds=_SIGNED)
+_ERROR: dict[str, Any] = {"normalised_bounds": (0, 1), **_LOWER}
+_AUC_PR = _by_mask(localisation.auc_pr_score, normalised_bounds=_UP_TO_ONE, title="AUC-PR")
+_AUC_ROC = _by_mask(localisation.auc_roc_score, normalised_bounds=_SIGNED, title="AUC-ROC")
 _PRECISION = _by_mask(localisation.average_precision_score, normalised_bounds=_UP_TO_ONE)
 _DEGRADATION = _by_model(
     perturbation.degradation_score, perturbation.degradation_of, check=check_budget
 )
 
+
+def _degradation_with(fill: str) -> Declaration:
+    title = f"degradation score ({fill.replace('_', ' ')})"
+    return replace(_DEGRADATION, fixed={"perturbation": fill}, title=title)
+
+
 METRICS: dict[str, Declaration] = {
     "auc_pr": _AUC_PR,
-    "auc_pr_norm": replace(_AUC_PR, fixed={"normalize": True}),
+    "auc_pr_norm": replace(_AUC_PR, fixed={"normalize": True}, title="AUC-PR (normalised)"),
     "average_precision": _PRECISION,
-    "auprc": _PRECISION,
+    "auprc": replace(_PRECISION, title="AUPRC"),
     "auc_roc": _AUC_ROC,
-    "auc_roc_norm": replace(_AUC_ROC, fixed={"normalize": True}),
-    "aup": _by_mask(localisation.aup),
-    "aur": _by_mask(localisation.aur),
+    "auc_roc_norm": replace(_AUC_ROC, fixed={"normalize": True}, title="AUC-ROC (normalised)"),
+    "aup": _by_mask(localisation.aup, title="AUP"),
+    "aur": _by_mask(localisation.aur, title="AUR"),
     "selectivity": _by_mask(localisation.selectivity, _SIGNED),
-    "rma": _by_mask(localisation.relevance_mass_accuracy),
-    "rra": _by_mask(localisation.relevance_rank_accuracy),
+    "rma": _by_mask(localisation.relevance_mass_accuracy, title="relevance mass accuracy"),
+    "rra": _by_mask(localisation.relevance_rank_accuracy, title="relevance rank accuracy"),
     "pointing_game": _by_mask(localisation.pointing_game),
-    "nac": _by_mask(localisation.nac_score, UNBOUNDED),
-    "mae": _by_mask(
-        localisation.mean_absolute_error, _POSITIVE, normalised_bounds=(0, 1), **_LOWER
-    ),
-    "mse": _by_mask(localisation.mean_squared_error, _POSITIVE, normalised_bounds=(0, 1), **_LOWER),
+    "nac": _by_mask(localisation.nac_score, UNBOUNDED, title="NAC"),
+    "mae": _by_mask(localisation.mean_absolute_error, _POSITIVE, title="MAE", **_ERROR),
+    "mse": _by_mask(localisation.mean_squared_error, _POSITIVE, title="MSE", **_ERROR),
     "faithfulness": _by_model(
         perturbation.faithfulness, perturbation.faithfulness_of, each_donor=False
     ),
     "degradation_score": _DEGRADATION,
-    **{f"ds_{fill}": replace(_DEGRADATION, fixed={"perturbation": fill}) for fill in FILLS},
+    **{f"ds_{fill}": _degradation_with(fill) for fill in FILLS},
     "comprehensiveness": _by_model(
         perturbation.comprehensiveness, perturbation.comprehensiveness_of
     ),
     "sufficiency": _by_model(perturbation.sufficiency, perturbation.sufficiency_of, **_LOWER),
-    "cpd": _by_model(perturbation.cpd, perturbation.cpd_of, _POSITIVE),
-    "cpp": _by_model(perturbation.cpp, perturbation.cpp_of, _POSITIVE, **_LOWER),
+    "cpd": _by_model(perturbation.cpd, perturbation.cpd_of, _POSITIVE, title="CPD"),
+    "cpp": _by_model(perturbation.cpp, perturbation.cpp_of, _POSITIVE, title="CPP", **_LOWER),
     "sparseness": _by_map(properties.sparseness, (0, 1)),
     "complexity": _by_map(properties.complexity, _POSITIVE, **_LOWER),
     "max_sensitivity": _by_method(properties.max_sensitivity, _POSITIVE),
@@ -184,6 +191,23 @@ METRICS: dict[str, Declaration] = {
 }
 # In a list, a function's name stands for the first metric that has that function.
 BY_FUNCTION = {known.function.__name__: name for name, known in reversed(METRICS.items())}
+
+
+def in_words(label: str) -> str:
+    """Name one of our metrics in a sentence. A user's own label stays as it is."""
+    known = _ours(label)
+    return (known.title or label.replace("_", " ")) if known else label
+
+
+def title_of(label: str) -> str:
+    """Do the same for a heading."""
+    words = in_words(label)
+    return words[0].upper() + words[1:] if _ours(label) else label
+
+
+def _ours(name: str) -> Declaration | None:
+    known = METRICS.get(name) or METRICS.get(BY_FUNCTION.get(name, ""))
+    return known if known and known.is_ours else None
 
 
 def register_metric(
@@ -309,7 +333,7 @@ def _plain(function: Callable[..., Any], layout: Layout, e: Explained, /, **opti
 
 def _own_name(name: str) -> str:
     """Refuse a name of ours for a user's metric: tables and reports would describe ours."""
-    if (known := METRICS.get(BY_FUNCTION.get(name.casefold(), name.casefold()))) and known.is_ours:
+    if _ours(name.casefold()):
         raise DefinitionError(f"xts_torch has a metric {name!r} already; choose a new name")
     return name
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from xts_torch.core.columns import choose_columns, choose_numbers, interval_columns, label_in
 from xts_torch.core.names import Names
+from xts_torch.metrics.registry import title_of
 from xts_torch.plots.canvas import grid, label_lags, label_time, text
 
 _MARKERS = "osD^v<>"
@@ -39,6 +40,8 @@ def plot_intervals(
     """
     value = choose_numbers(value, table)
     points = table.reset_index(drop=True)
+    if "metric" in points:
+        points["metric"] = points["metric"].map(title_of, na_action="ignore")
     names, titles, kinds = (
         _labels(points, choose_columns(keys, table)) for keys in (rows, panels, marks)
     )
@@ -84,7 +87,7 @@ def plot_history(history: pd.DataFrame) -> Figure:
     for ax, (metric, scores) in zip(axes[0], means.groupby("metric", sort=False), strict=True):
         for method, line in scores.groupby("method", sort=False):
             ax.plot(line["epoch"], line["value"], marker="o", markersize=3, label=text(method))
-        ax.set(title=text(metric), xlabel="epoch")
+        ax.set(title=text(title_of(str(metric))), xlabel="epoch")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes[0, 0].legend(frameon=False)
     return figure

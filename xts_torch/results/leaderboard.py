@@ -13,6 +13,7 @@ from xts_torch.core.columns import RUN_KEYS, SETTING
 from xts_torch.core.errors import choose, warn
 from xts_torch.core.intervals import ANYWHERE, Bounds, Values, student
 from xts_torch.core.names import listed
+from xts_torch.metrics.registry import in_words, title_of
 from xts_torch.results.grouping import side_by_side
 from xts_torch.results.record import Record
 from xts_torch.results.statistics import holm, mean_row, wilcoxon
@@ -30,6 +31,7 @@ def defined_metrics(scores: pd.DataFrame) -> list[str]:
 def rows_of_metric(scores: pd.DataFrame, metric: str | None) -> pd.DataFrame:
     """Return a metric's scores, with all of a study's columns; by default the first metric's."""
     listed = scores["metric"].unique().tolist()
+    metric = next((label for label in listed if title_of(label) == metric), metric)
     metric = choose("metric", metric or [*defined_metrics(scores), *listed][0], listed)
     absent: Any = {name: 0 for name in CELL if name not in scores}
     return scores[scores["metric"] == metric].assign(**absent)
@@ -167,8 +169,8 @@ class Leaderboard:
 def unranked_sentence(methods: list[str], metric: str) -> str:
     """Say why methods have no rank, if there are any."""
     return (
-        f"Not ranked, for lack of {metric} on a data set, model or seed that the others have: "
-        f"{listed(methods)}."
+        f"Not ranked, for lack of {in_words(metric)} on a data set, model or seed that the others "
+        f"have: {listed(methods)}."
         if methods
         else ""
     )

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from xts_torch.core.columns import SETTING, method_label
 from xts_torch.core.errors import choose
 from xts_torch.core.files import current
+from xts_torch.metrics.registry import in_words, title_of
 from xts_torch.plots.attributions import Traces, plot_traces
 from xts_torch.plots.canvas import render, text
 from xts_torch.plots.scores import plot_ranks, plot_sweep
@@ -39,7 +40,7 @@ def _rising(scores: pd.DataFrame, record: Record, method: str, metric: str) -> p
     titles = [
         f"sample {row['sample']}, {f'output {row.output}, ' if 'output' in row else ''}"
         f"{kind.describe(row[kind.columns[0]], row[kind.columns[1]], names)}\n"
-        f"{metric} {row['value']:.3f}"
+        f"{title_of(metric)} {row['value']:.3f}"
         for _, row in rows.iterrows()
     ]
     is_rising = record.scale(metric).higher_is_better
@@ -112,7 +113,7 @@ def ranks_figure(ranking: MeanRanks, metric: str) -> Figure:
     """Return the critical-difference diagram."""
     table = ranking.table
     names = map(method_label, table["method"], table["reference"])
-    title = f"mean rank under {metric}, {table['n_datasets'][0]} data sets"
+    title = f"mean rank under {in_words(metric)}, {table['n_datasets'][0]} data sets"
     if pd.notna(p_value := table["p_value"][0]):
         title += f"\nFriedman's p = {p_value:.2g}"
     if math.comb(len(table), 2) * 2.0 ** (1 - table["n_datasets"][0]) >= 0.05:  # Holm's least p
@@ -148,7 +149,7 @@ def _points(
             for method in wide.dropna(axis=1, how="all"):
                 mean, low, high = pooled_mean(wide[method], scale.bounds)
                 yield {
-                    "metric": f"{metric}\n{scale.better}",
+                    "metric": f"{title_of(metric)}\n{scale.better}",
                     "method": method_label(method, method in references),
                     "reference": method in references,
                     "at": value,

@@ -227,7 +227,7 @@ class Record:
 
     @property
     def references(self) -> set[str]:
-        """The labels of the methods that know nothing of what the model learned."""
+        """The labels of the simple maps that a method has to beat."""
         return {label for run in self.runs for label in run.references}
 
     @property

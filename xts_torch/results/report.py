@@ -16,7 +16,7 @@ from xts_torch.core.columns import SETTING, method_label
 from xts_torch.core.intervals import Bounds, Row, t_interval
 from xts_torch.core.names import Names
 from xts_torch.diagnosis.result import CAPTION as RELIES_ON, Diagnosis
-from xts_torch.metrics.registry import METRICS
+from xts_torch.metrics.registry import METRICS, in_words, title_of
 from xts_torch.plots.canvas import render
 from xts_torch.plots.rendering import Block, Paragraph, Picture, Sections, Table
 from xts_torch.predict.outputs import KINDS
@@ -34,9 +34,9 @@ from xts_torch.synthetic.presets import PRESETS, describe, preset
 _MINUS = "\N{MINUS SIGN}"
 _ENOUGH_DATASETS = 6  # with fewer, Wilcoxon's test tells no two methods apart
 _HOW_TO_READ = (
-    "A reference is a simple map that ignores the model, so a method has to beat it. The brackets "
-    "hold a 95% interval. It is over the seeds where there are several, and otherwise over the "
-    "samples, which says nothing of another training run. Data sets and models weigh equally."
+    "A reference is a simple map that a method has to beat. The brackets hold a 95% interval. It "
+    "is over the seeds where there are several, and otherwise over the samples, which says nothing "
+    "of another training run. Data sets and models weigh equally."
 )
 
 
@@ -131,7 +131,7 @@ def _class_gaps(analysis: Analysis) -> list[Block]:
     for metric in analysis.metrics:
         scale, rows = analysis.record.scale(metric), rows_of_metric(analysis.scores, metric)
         texts = partial(_means_and_gaps, scale.bounds)
-        blocks += _class_tables(analysis, f"{metric} ({scale.better})", rows, texts)
+        blocks += _class_tables(analysis, f"{title_of(metric)}, {scale.better}", rows, texts)
     return blocks
 
 
@@ -162,7 +162,7 @@ def _correlations(analysis: Analysis) -> list[Block]:
 
     for a, b in product(by_mask, perturbing):
         table = statistics.correlations(analysis.scores, record, a, b)
-        blocks += _class_tables(analysis, f"{a} with {b}", table, texts)
+        blocks += _class_tables(analysis, f"{title_of(a)} with {in_words(b)}", table, texts)
     return blocks
 
 
@@ -246,7 +246,7 @@ def _methods(analysis: Analysis) -> list[Block]:
     blocks += [Paragraph(f"{kind}: {text}", "caution") for kind, text in analysis.caveats]
     blocks += map(Paragraph, analysis.notes)
     terms = {
-        name: f"{metric_line(record, name)} {record.scale(name).better.capitalize()}."
+        title_of(name): f"{metric_line(record, name)} {record.scale(name).better.capitalize()}."
         for name in analysis.metrics
     }
     terms |= reference_lines(record) | preset_lines(record)
@@ -270,10 +270,10 @@ def _leaderboard(analysis: Analysis) -> Table:
             texts[name] = with_interval(mean, low, high, 3)
             if pd.notna(mean) and undefined[name]:
                 texts[name] += f" ({undefined[name]} undefined)"
-        cells[other.metric] = pd.Series(texts)
+        cells[title_of(other.metric)] = pd.Series(texts)
     for metric in analysis.costs:
         seconds = scores[scores["metric"] == metric].groupby("method")["value"].median().dropna()
-        cells[metric] = (1000 * seconds).map("{:.2f} ms".format)
+        cells[title_of(metric)] = (1000 * seconds).map("{:.2f} ms".format)
     if record.is_cost(board.metric):
         cells = cells.drop(columns="rank")
     cells.index = pd.Index(map(method_label, table.index, table["reference"]), name="method")
@@ -295,7 +295,7 @@ def _by_setting(analysis: Analysis) -> list[Block]:
             grid.rename(marked, level="method").rename_axis(columns=None) for grid in grids
         )
         cells = means.map(fixed, na_action="ignore").fillna("--")
-        blocks.append(Table(cells, f"{metric} ({record.scale(metric).better})", best))
+        blocks.append(Table(cells, f"{title_of(metric)}, {record.scale(metric).better}", best))
     return blocks
 
 
@@ -305,7 +305,9 @@ def _diagrams(analysis: Analysis) -> list[Block]:
         with suppress(ValueError):  # there is only one method to rank
             ranks = MeanRanks.of(analysis.scores, analysis.record, metric)
             blocks.append(
-                Picture(_vector(ranks_figure(ranks, metric)), f"Mean ranks under {metric}")
+                Picture(
+                    _vector(ranks_figure(ranks, metric)), f"Mean ranks under {in_words(metric)}"
+                )
             )
     return blocks
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from xts_torch.core.names import listed
+from xts_torch.metrics.registry import in_words
 from xts_torch.results.analysis import Analysis
 from xts_torch.results.leaderboard import Leaderboard, unranked_sentence
 
@@ -35,11 +36,11 @@ def verdict_of(analysis: Analysis, metric: str | None = None) -> Verdict:
     if not record.judges(board.metric):
         said.append(
             f"No method is named: even a map that ignores the model can do well under "
-            f"{board.metric}. Add a metric such as faithfulness."
+            f"{in_words(board.metric)}. Add a metric such as faithfulness."
         )
         return Verdict(None, [], False, " ".join(said))
     if not board.methods:
-        said.append(f"No method is named, since none has a score under {board.metric}.")
+        said.append(f"No method is named, since none has a score under {in_words(board.metric)}.")
         return Verdict(None, [], False, " ".join(said))
 
     leader = board.methods[0]
@@ -49,18 +50,20 @@ def verdict_of(analysis: Analysis, metric: str | None = None) -> Verdict:
     declared = record.declaration(board.metric)
     is_unfair = bool(analysis.weakness) and (declared is None or "mask" in declared.needs)
     trusted = bool(board.references) and not unbeaten and not is_unfair
-    place = f"{'comes first' if best == leader else 'is tied for first'} under {board.metric}"
+    place = (
+        f"{'comes first' if best == leader else 'is tied for first'} under {in_words(board.metric)}"
+    )
     if trusted:
-        said.append(f"Trust {best}. It {place}. It also beats simple maps that ignore the model.")
+        said.append(f"Trust {best}. It {place}. It also beats the simple reference maps.")
     elif not board.references:
         said.append(
-            f"{best} {place}. Nothing shows that it beats simple maps that ignore the model: add "
-            "those with references=True."
+            f"{best} {place}. Nothing shows that it beats a simple map, such as a random one. Add "
+            "such reference maps with references=True."
         )
     else:
         said.append(f"No method can be trusted on this evidence. {best} {place}.")
         said.append(
-            f"It does not clearly beat these maps that ignore the model: {listed(unbeaten)}."
+            f"It does not clearly beat these simple reference maps: {listed(unbeaten)}."
             if unbeaten
             else "But a weak model need not use what the masks mark."
         )
@@ -73,7 +76,7 @@ def verdict_of(analysis: Analysis, metric: str | None = None) -> Verdict:
 def _disagreement(analysis: Analysis, board: Leaderboard, best: str) -> str:
     """Name the methods that clearly beat the best one under another metric."""
     winners = [
-        f"{other.methods[0]} under {other.metric}"
+        f"{other.methods[0]} under {in_words(other.metric)}"
         for other in analysis.boards
         if other.metric != board.metric
         and analysis.record.judges(other.metric)
