@@ -200,8 +200,8 @@ def test_decoys_that_differ_between_classes_leak(differ):
 
 def test_the_shortcut():
     assert xt.audit("freq_shapes").shortcut > 0.99
-    assert "SHORTCUT: a map that never sees the model scores 1.00" in repr(xt.audit("freq_shapes"))
-    assert "SHORTCUT" not in repr(xt.audit("sine_not_pulse"))
+    assert "EASY MASK: a map that never sees the model scores 1.00" in repr(xt.audit("freq_shapes"))
+    assert "EASY MASK" not in repr(xt.audit("sine_not_pulse"))
 
 
 def test_files_and_figures_have_the_decoys():

@@ -54,7 +54,7 @@ def _hooked(inputs: AttributionInput) -> dict[nn.Module, str]:
 
 def _deep_lift(inputs: AttributionInput, baseline: Tensor) -> Tensor:
     with ExitStack() as stack:
-        # Captum hooks a module's input tensor, which a neighbour or a shortcut may share.
+        # Captum hooks a module's input tensor, which a neighbour or a skip connection may share.
         for module in _hooked(inputs):
             stack.enter_context(module.register_forward_pre_hook(lambda _, x: x[0].clone()))
         try:

@@ -85,7 +85,7 @@ def _unit_range(values: Tensor, axis: int) -> Tensor:
 
 @method(check=check_inner)
 def tsr(inputs: AttributionInput, *, of: Any = "saliency") -> Tensor:
-    """How much another method's map moves as each step, and then each cell, is masked."""
+    """How much another method's map moves as each step, and then each point, is masked."""
     inner, batch, device = inner_method(inputs, of), inputs.outputs.batch, inputs.x.device
     channels, steps = (torch.arange(n, device=device) for n in inputs.x.shape[1:])
 
@@ -94,7 +94,7 @@ def tsr(inputs: AttributionInput, *, of: Any = "saliency") -> Tensor:
         return inner.explain(inputs.model, part, part.padded(x, part.x))
 
     def movements(wanted: Tensor) -> Tensor:
-        """For each True of `(N, C or 1, T)`, mask that cell, or that whole step."""
+        """For each True of `(N, C or 1, T)`, mask that point, or that whole step."""
         found = torch.zeros_like(wanted, dtype=inputs.x.dtype)
         for cells in filter(len, wanted.nonzero().split(inputs.rows)):
             sample, channel, step = (column.view(-1, 1, 1) for column in cells.unbind(1))

@@ -260,7 +260,7 @@ def plan_of(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan |
 
 @contextmanager
 def trying(model: PreparedModel) -> Iterator[None]:
-    """Note why a shortcut fails. A model may also draw, in a pass that the call never asked for."""
+    """Note why a fast path fails. A model may also draw, in a pass that the call never asked for."""
     with private_generators(0, model.device):
         try:
             yield
@@ -269,7 +269,7 @@ def trying(model: PreparedModel) -> Iterator[None]:
 
 
 def require_equal(found: Tensor, expected: Tensor) -> None:
-    """Refuse a shortcut whose outputs are not those of whole passes, to rounding."""
+    """Refuse a fast path whose outputs are not those of whole passes, to rounding."""
     if not (found - expected).abs().max() <= 1e-5 * expected.abs().max() + 1e-6:
         raise UnsupportedError("the result differed from that of whole passes")
 

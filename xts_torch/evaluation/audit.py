@@ -89,7 +89,7 @@ def audit(
         explanation,
         on_samples,
         on_twins,
-        _shortcut(dataset),
+        _score_of_loudness(dataset),
     )
 
 
@@ -148,7 +148,7 @@ def _table(dataset: SyntheticTSDataset, describe: Describe) -> tuple[Tensor, Ten
     return table, y, list(blocks[0])
 
 
-def _shortcut(dataset: SyntheticTSDataset) -> float:
+def _score_of_loudness(dataset: SyntheticTSDataset) -> float:
     n = min(1000, max(10, _MAX_POINTS // 10 // dataset.definition.n_points))
     fresh = dataset.redrawn(dataset.definition, n, "audit_test")
     x, mask = fresh.columns(["x", "mask"], slice(None)).values()

@@ -322,22 +322,22 @@ def faithfulness_of(e: Explained, *, perturbation: Perturbation) -> Tensor:
 
 
 def _extremes(e: Explained, size: int) -> tuple[Tensor, Tensor]:
-    """Mark about `size` points, in the cells where the map is highest, and where it is lowest."""
+    """Mark about `size` points, in the segments where the map is highest, and where it is lowest."""
     n, n_channels, n_steps = e.x.shape
-    n_cells = n_steps // max(1, min(size // 4, n_steps // 12))  # in a channel
-    means = _cell_means(e.attributions.to(e.x), n_cells).flatten(1)
+    n_segments = n_steps // max(1, min(size // 4, n_steps // 12))  # in a channel
+    means = _segment_means(e.attributions.to(e.x), n_segments).flatten(1)
     shuffle = e.noise("cell ties", size).flatten(1)[:, : means.shape[1]].argsort(dim=1, stable=True)
     order = shuffle.gather(1, means.gather(1, shuffle).argsort(dim=1, descending=True, stable=True))
-    cell = torch.arange(n_steps, device=e.x.device) * n_cells // n_steps
-    ranks = order.argsort(dim=1).view(n, n_channels, n_cells)[..., cell]
-    count = max(1, round(size * n_cells / n_steps))
-    return ranks < count, ranks >= n_channels * n_cells - count
+    segment = torch.arange(n_steps, device=e.x.device) * n_segments // n_steps
+    ranks = order.argsort(dim=1).view(n, n_channels, n_segments)[..., segment]
+    count = max(1, round(size * n_segments / n_steps))
+    return ranks < count, ranks >= n_channels * n_segments - count
 
 
-def _cell_means(maps: Tensor, n_cells: int) -> Tensor:
-    """Return `(N, C, cells)`. Each mean starts from its first value, so equal cells tie exactly."""
+def _segment_means(maps: Tensor, n_segments: int) -> Tensor:
+    """Return `(N, C, segments)`. Each mean starts from its first value, so equal segments tie exactly."""
     n_steps = maps.shape[-1]
-    edges = -(-torch.arange(n_cells + 1, device=maps.device) * n_steps // n_cells)
-    steps = edges[:-1, None] + torch.arange(-(-n_steps // n_cells), device=maps.device)
+    edges = -(-torch.arange(n_segments + 1, device=maps.device) * n_steps // n_segments)
+    steps = edges[:-1, None] + torch.arange(-(-n_steps // n_segments), device=maps.device)
     values = maps[..., steps.where(steps < edges[1:, None], edges[:-1, None])]
     return values[..., 0] + (values - values[..., :1]).sum(-1) / edges.diff()

@@ -11,7 +11,7 @@ from xts_torch.core.names import listed
 from xts_torch.core.schema import with_values
 from xts_torch.results import statistics
 from xts_torch.results.leaderboard import Leaderboard, defined_metrics
-from xts_torch.results.record import SHORTCUT, Record, Run
+from xts_torch.results.record import EASY_MASK, Record, Run
 
 _NAMED = 4  # names in one sentence
 
@@ -79,7 +79,7 @@ class Analysis:
         audits = {run.dataset: run.audit for run in self.record.runs if run.audit}
         leaky = [name for name, audit in audits.items() if audit.leaks]
         easy = [
-            f"{k} ({a.shortcut:.2f})" for k, a in audits.items() if (a.shortcut or 0) > SHORTCUT
+            f"{k} ({a.shortcut:.2f})" for k, a in audits.items() if (a.shortcut or 0) > EASY_MASK
         ]
         found = []
         if leaky:
@@ -88,7 +88,7 @@ class Analysis:
         if easy:
             finds = f"a map that never sees the model finds the mask of {_some(easy)}"
             proves = "a high localisation score alone proves little there"
-            found.append(("Shortcut", f"{finds}, so {proves}."))
+            found.append(("Easy mask", f"{finds}, so {proves}."))
         messages = self._by_run(lambda run: [warning.message for warning in run.warning_records])
         messages += [warning.message for warning in self.record.warnings]
         return found + [("Warning", message) for message in messages]

@@ -22,7 +22,7 @@ from xts_torch.results.grouping import stacked
 from xts_torch.results.migration import list_key, metric_name, migrated
 from xts_torch.results.storage import as_json
 
-SHORTCUT = 0.5
+EASY_MASK = 0.5  # the normalised average precision of a map that only looks for what is loud
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +59,7 @@ class Audit:
             f"guessing gets {self.chance:.1%}.",
             self.explanation,
         ]
-        lines += [shortcut_sentence(self.shortcut)]
+        lines += [easy_mask_sentence(self.shortcut)]
         if self.model_accuracy is not None:
             lines.append(
                 f"The model is right on {self.model_accuracy:.1%} of the samples, and on "
@@ -68,12 +68,12 @@ class Audit:
         return "\n".join(textwrap.fill(line, 88) for line in lines if line)
 
 
-def shortcut_sentence(shortcut: float | None) -> str:
+def easy_mask_sentence(score: float | None) -> str:
     """Say so if a map that never sees the model finds the mask."""
-    if shortcut is None or not shortcut > SHORTCUT:
+    if score is None or not score > EASY_MASK:
         return ""
     return (
-        f"SHORTCUT: a map that never sees the model scores {shortcut:.2f} normalised average "
+        f"EASY MASK: a map that never sees the model scores {score:.2f} normalised average "
         "precision, so a high localisation score alone proves little. Compare with "
         "references=True, or add a decoy and read selectivity."
     )

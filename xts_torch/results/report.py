@@ -201,8 +201,8 @@ def sections(analysis: Analysis, drawn: Mapping[str, bytes]) -> Sections:
         ),
         "Sweeps": [Picture(_vector(figure), name, name) for name, figure in sweeps(analysis)],
         "Is the mask the whole truth?": _introduced(
-            "A probe tries to name the class of each series with its features removed. The "
-            "shortcut is the score of a map that only looks for what is loud.",
+            "A probe tries to name the class of each series with its features removed. Beside it "
+            "stands the score of a map that only looks for what is loud.",
             _audits(analysis),
         ),
         "Do localisation and degradation agree?": _introduced(
@@ -318,7 +318,7 @@ def _audits(analysis: Analysis) -> list[Block]:
             "verdict": "leaks" if audit.leaks else "no leak found",
             "probe [99%]": with_interval(audit.probe_accuracy, *audit.interval),
             "chance": fixed(audit.chance),
-            "shortcut": "" if audit.shortcut is None else fixed(audit.shortcut, 2),
+            "loudness map": "" if audit.shortcut is None else fixed(audit.shortcut, 2),
             "cause and cure": audit.explanation,
         }
         for run in analysis.record.runs

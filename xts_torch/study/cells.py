@@ -201,7 +201,7 @@ def make_cell(
         if any("decoy_mask" in other.fields for other in study.file.info.values()):
             found.pop(("no_decoy", ""), None)
             run.warning_records = [w for w in run.warning_records if w.code != "no_decoy"]
-        # The first release did not measure the shortcut.
+        # A stored audit may lack the score of the references.
         is_due = study.scored == "test" and (not run.audit or run.audit.shortcut is None)
         has_twins = isinstance(test, SyntheticTSDataset) and "twin" in info.fields
         if is_due and has_twins and plan.options.domain == "time":
