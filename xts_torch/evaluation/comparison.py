@@ -156,7 +156,7 @@ def assess(
     progress: bool | None = None,
     distributed: bool = Options.distributed,
 ) -> Results:
-    """Find out which explanation to trust for a trained model, and what that model looks at.
+    """Find out which explanation to trust for a trained model, and what that model relies on.
 
     This is `compare` with good defaults. The metrics are `faithfulness`, then `auc_pr_norm` if the
     data has masks, and `runtime`. The references are added, the samples are

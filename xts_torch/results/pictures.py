@@ -63,15 +63,17 @@ def plot_worst(
 
 
 def of_maps(scores: pd.DataFrame, record: Record, stored: StoredAttributions) -> dict[str, bytes]:
-    """Draw the leading method's maps: their mean, and its two best and two worst samples."""
-    analysis, drawn = Analysis(scores, record), {}
+    """Draw the leading method's maps: their mean, and two best and two worst samples."""
+    analysis = Analysis(scores, record)
+    drawn = {}
     leader = leading(analysis)
     with suppress(ValueError):  # there is none, or its maps are all 0
-        figure = Importance.of(scores, record, stored, leader).plot()
-        figure.suptitle(
-            text(f"according to {leader}"), fontsize="small", color="0.35", x=0.99, ha="right"
-        )
-        drawn[storage.IMPORTANCE] = render(figure, "png")
+        if not record.run_of(scores).diagnosis:  # which describes the model already
+            figure = Importance.of(scores, record, stored, leader).plot()
+            figure.suptitle(
+                text(f"according to {leader}"), fontsize="small", color="0.35", x=0.99, ha="right"
+            )
+            drawn[storage.IMPORTANCE] = render(figure, "png")
         rising = _rising(scores, record, leader, analysis.board().metric)
         rows = pd.concat({"best": rising[2:][::-1][:2], "worst": rising[:2]})
         samples, maps = stored.of_rows(leader, rows)
