@@ -29,7 +29,8 @@ from xts_torch.results.attributions import (
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
 from xts_torch.results.migration import list_key
 from xts_torch.results.record import Record, joined, part_of
-from xts_torch.results.tables import styled, with_settings
+from xts_torch.results.settings_columns import with_settings
+from xts_torch.results.tables import styled
 from xts_torch.results.verdict import Verdict, verdict_of
 
 
