@@ -10,8 +10,8 @@ import sys
 import pandas as pd
 import torch
 
-from benchmarks.pages import REPORTS, fill, stacked
-from xts_torch import over_seeds, run_study, tabulate_intervals
+from benchmarks.pages import REPORTS, fill, stacked, tabulate_intervals
+from xts_torch import over_seeds, run_study
 from xts_torch.metrics import register_metric
 
 MEANS = REPORTS / "class_effects/ceiling.csv"

@@ -10,8 +10,8 @@ import argparse
 
 import pandas as pd
 
-from benchmarks.pages import REPORTS, fill, stacked
-from xts_torch import Results, over_seeds, plot_intervals, tabulate_intervals
+from benchmarks.pages import REPORTS, fill, stacked, tabulate_intervals
+from xts_torch import Results, over_seeds, plot_intervals
 
 FOLDER = REPORTS / "class_effects"
 CELL, ROW = ["dataset", "normalization", "seed"], ["method", "baseline", "metric", "true_class"]

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.pages import REPORTS, fill, stacked
-from xts_torch import Results, plot_intervals, tabulate_intervals
+from benchmarks.pages import REPORTS, fill, stacked, tabulate_intervals
+from xts_torch import Results, plot_intervals
 from xts_torch.study.folder import StudyFolder
 
 PUBLISHED = REPORTS.parents[1] / "configs/published"

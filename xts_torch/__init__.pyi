@@ -28,7 +28,6 @@ from .plots.scores import plot_intervals as plot_intervals
 from .predict.predictor import Predictor as Predictor
 from .results.results import Results as Results
 from .results.statistics import over_seeds as over_seeds
-from .results.tables import tabulate_intervals as tabulate_intervals
 from .study.runner import run_study as run_study
 from .synthetic.builder import (
     TimeSeriesBuilder as TimeSeriesBuilder,

@@ -97,58 +97,6 @@ def test_intervals_are_drawn_where_the_table_has_them(table):
         xt.plot_intervals(found, "method", "score")
 
 
-def test_intervals_are_tabulated_in_the_tables_order():
-    table = pd.DataFrame(
-        [
-            ["z_1", 1, 0.126, -0.001, 0.3],
-            ["z_1", 0, -0.5, None, None],
-            ["<b>", 0, None, None, None],
-            [None, 1, 2, 1, 3],
-        ],
-        columns=["dataset", "true_class", "gap", "low", "high"],
-    )
-    found = xt.tabulate_intervals(table, "dataset", "gap", columns="true_class")
-    assert found.data.to_dict("split") == {
-        "index": ["z_1", "<b>", ""],
-        "columns": ["class 1", "class 0"],
-        "data": [["0.13 [0.00, 0.30]", "-0.50"], ["", ""], ["2.00 [1.00, 3.00]", ""]],
-    }
-    assert r"z\_1 & 0.13 {[}0.00, 0.30] & -0.50" in found.to_latex()
-    assert "&lt;b&gt;" in found.to_html()
-    long = xt.tabulate_intervals(table, ["dataset", "true_class"], "gap", places=1).data
-    assert long["gap"].tolist() == ["0.1 [0.0, 0.3]", "-0.5", "", "2.0 [1.0, 3.0]"]
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"rows": "dataset"}, "one row of the table for each cell"),
-        ({"rows": []}, "must name a column"),
-        ({"rows": "seed", "columns": "seed"}, "named twice"),
-        ({"rows": "seed", "value": "method"}, "no numbers"),
-        ({"rows": "seed", "places": -1}, "places"),
-    ],
-)
-def test_a_table_that_cannot_be_laid_out_is_refused(table, options, message):
-    with pytest.raises(ValueError, match=message):
-        xt.tabulate_intervals(table, **{"value": "score"} | options)
-
-
-def test_a_tabulated_leaderboard_keeps_its_verdicts():
-    data = xt.SyntheticTSDataset("amplitude_sine", 8, seed=0)
-    maps = {"right": data[:][2].float(), "wrong": 1 - data[:][2].float()}
-    marked, plain = (
-        xt.tabulate_intervals(
-            xt.compare(None, data, maps, "rma", references=references).leaderboard(), "method"
-        ).data["mean"]
-        for references in (True, False)
-    )
-    assert marked[marked.str.endswith("†")].to_dict() == {"wrong": plain["wrong"] + " †"}
-    assert marked["right"].startswith("1.00 [")
-    assert "energy (reference)" in marked
-    assert not plain.str.contains("†").any()
-
-
 @pytest.mark.parametrize(
     ("name", "value", "prefix"),
     [
@@ -164,9 +112,6 @@ def test_a_value_is_shown_with_its_own_interval_or_none(name, value, prefix):
     )
     table = getattr(results, name)().assign(row="one")
     ends = [] if prefix is None else [table[prefix + end].item() for end in ("low", "high")]
-    text = xt.tabulate_intervals(table, "row", value, places=6).data[value].item()
-    numbers = [float(word.strip("[,]")) for word in text.split()]
-    assert numbers == pytest.approx([table[value].item(), *ends], abs=1e-6)
     bars = xt.plot_intervals(table, "row", value).axes[0].collections[:-1]  # the last is the grid
     assert [x for bar in bars for x in bar.get_segments()[0][:, 0]] == ends
 

@@ -156,8 +156,8 @@ def shapley_value_sampling(
 def occlusion_typical(inputs: AttributionInput) -> Tensor:
     """The drop in output for each of 12 fixed segments a channel, from the baseline `typical`.
 
-    `occlusion` slides a window a step at a time, and gives each point the whole drop. Here the
-    segments do not overlap, and each drop is divided among the segment's points.
+    `occlusion` slides a window a step at a time, and gives a point the mean drop of its windows.
+    Here the segments do not overlap, and each drop is divided among the segment's points.
     """
     segments = _even_segments(inputs)
     return _shared_out(_drops(inputs, inputs.baseline, segments.patches), segments)

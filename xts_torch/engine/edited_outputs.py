@@ -260,7 +260,7 @@ def plan_of(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan |
 
 @contextmanager
 def trying(model: PreparedModel) -> Iterator[None]:
-    """Note why a fast path fails. A model may also draw, in a pass that the call never asked for."""
+    """Note why a fast path fails. The model may draw in this extra pass, which must not show."""
     with private_generators(0, model.device):
         try:
             yield

@@ -322,7 +322,7 @@ def faithfulness_of(e: Explained, *, perturbation: Perturbation) -> Tensor:
 
 
 def _extremes(e: Explained, size: int) -> tuple[Tensor, Tensor]:
-    """Mark about `size` points, in the segments where the map is highest, and where it is lowest."""
+    """Mark about `size` points in the segments where the map is highest, and likewise lowest."""
     n, n_channels, n_steps = e.x.shape
     n_segments = n_steps // max(1, min(size // 4, n_steps // 12))  # in a channel
     means = _segment_means(e.attributions.to(e.x), n_segments).flatten(1)
@@ -335,7 +335,7 @@ def _extremes(e: Explained, size: int) -> tuple[Tensor, Tensor]:
 
 
 def _segment_means(maps: Tensor, n_segments: int) -> Tensor:
-    """Return `(N, C, segments)`. Each mean starts from its first value, so equal segments tie exactly."""
+    """Return `(N, C, segments)`. Each mean starts from its first value, so equal ones tie."""
     n_steps = maps.shape[-1]
     edges = -(-torch.arange(n_segments + 1, device=maps.device) * n_steps // n_segments)
     steps = edges[:-1, None] + torch.arange(-(-n_steps // n_segments), device=maps.device)

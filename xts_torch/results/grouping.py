@@ -79,10 +79,3 @@ def per_group(
         for row in rows(part)
     ]
     return pd.DataFrame(found, columns=None if found else keys)
-
-
-def spread(table: pd.DataFrame, rows: list[str], columns: list[str], value: str) -> pd.DataFrame:
-    """Pivot a column of text, keeping the order of rows and columns."""
-    order = [table.set_index(keys).index.unique() for keys in (rows, columns)]
-    wide = table.pivot(index=rows, columns=columns, values=value)
-    return wide.reindex(index=order[0], columns=order[1]).fillna("")

@@ -27,7 +27,7 @@ from xts_torch.results.leaderboard import MeanRanks, rows_of_metric
 from xts_torch.results.pictures import CAPTIONS, ranks_figure, sweeps
 from xts_torch.results.record import Record
 from xts_torch.results.storage import as_json
-from xts_torch.results.tables import fixed, means_table, with_interval
+from xts_torch.results.tables import MeansTable, fixed, with_interval
 from xts_torch.results.verdict import verdict_of
 from xts_torch.synthetic.presets import PRESETS, describe, preset
 
@@ -290,7 +290,8 @@ def _by_setting(analysis: Analysis) -> list[Block]:
     marked = {name: method_label(name, True) for name in record.references}
     for metric in analysis.metrics:
         # Models go down the rows, so that a table stays narrow.
-        grids = means_table(scores, record, metric, [*several[1:], "method"], several[0])
+        table = MeansTable.of(scores, record, [metric], [*several[1:], "method"], several[0])
+        grids = table.spread(table.entries["mean"]), table.spread(table.entries["best"]).eq(True)
         means, best = (
             grid.rename(marked, level="method").rename_axis(columns=None) for grid in grids
         )

@@ -7,13 +7,12 @@ from typing import Any, Literal
 
 import pandas as pd
 from matplotlib.figure import Figure
-from pandas.io.formats.style import Styler
 from torch import Tensor
 
 from xts_torch.core.columns import RUN_KEYS, choose_columns, run_keys
 from xts_torch.core.errors import warn
 from xts_torch.core.files import atomic, current
-from xts_torch.core.schema import Count, parse
+from xts_torch.core.schema import Count, Index, parse
 from xts_torch.diagnosis.result import Diagnosis
 from xts_torch.plots.rendering import as_html, as_page, as_text
 from xts_torch.plots.scores import plot_intervals
@@ -28,9 +27,10 @@ from xts_torch.results.attributions import (
 )
 from xts_torch.results.leaderboard import Leaderboard, MeanRanks, warn_unranked
 from xts_torch.results.migration import list_key
+from xts_torch.results.paper import PaperTable
 from xts_torch.results.record import Record, joined, part_of
 from xts_torch.results.settings_columns import with_settings
-from xts_torch.results.tables import styled
+from xts_torch.results.tables import MeansTable
 from xts_torch.results.verdict import Verdict, verdict_of
 
 
@@ -201,22 +201,35 @@ class Results:
 
     def table(
         self,
-        metric: str,
+        metric: str | Sequence[str] | None = None,
         rows: str | Sequence[str] = "method",
-        columns: str | Sequence[str] = "dataset",
-    ) -> Styler:
-        """Lay out the mean scores for a paper, with the best method in bold.
+        columns: str | Sequence[str] | None = None,
+        *,
+        places: int = 3,
+    ) -> PaperTable:
+        """Lay out the mean scores and their intervals for a paper.
+
+        The best method is bold. A dagger marks a method that is tied with it: the interval of their
+        paired difference includes 0. Means and intervals are those of `leaderboard`.
 
         Args:
-            rows: What runs down the side: one or several of `method`, `dataset`, `model`, `seed`,
-                `true_class` and `predicted_class`.
-            columns: What runs along the top. `method` must be here or in `rows`.
+            metric: One label or several; by default all but `runtime`.
+            rows: What runs down the side: one or several of `method`, `metric`, `dataset`, `model`,
+                `seed`, `true_class` and `predicted_class`.
+            columns: What runs along the top. By default that is the metrics or, if you name only
+                one, the data sets. `method` must be here or in `rows`.
+            places: The number of decimal places.
 
         Returns:
-            A pandas `Styler`, for `.to_html()` or `.to_latex()`; the LaTeX needs the package
-            booktabs. The numbers are in `.data`.
+            A table for `.to_frame()`, `.to_markdown()`, `.to_latex()` or `.to_html()`. The means
+            are in `.data`.
         """
-        return styled(self.scores, self._record, metric, rows, columns)
+        named = [metric] if isinstance(metric, str) else metric
+        metrics = named or self._analysis().metrics or [self.scores["metric"].iloc[0]]
+        if columns is None:
+            columns = "dataset" if isinstance(metric, str) else ()
+        means = MeansTable.of(self.scores, self._record, metrics, rows, columns)
+        return PaperTable.of(means.with_intervals(), parse(Index, places, "places"))
 
     def ranks(self, metric: str) -> pd.DataFrame:
         """Rank the methods on each data set, and average their ranks.

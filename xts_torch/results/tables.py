@@ -1,136 +1,103 @@
-"""Tables for a paper: estimates with their intervals, right in both HTML and LaTeX."""
+"""Mean scores laid out as a table: its numbers, its order, and which methods lead."""
 
-import html
-import math
-from collections.abc import Hashable, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from pandas.io.formats.style import Styler
 
-from xts_torch.core.columns import (
-    choose_columns,
-    choose_numbers,
-    interval_columns,
-    label_in,
-    method_label,
-)
-from xts_torch.core.schema import Index, parse
-from xts_torch.results.grouping import spread
-from xts_torch.results.leaderboard import CELL, means_by, rows_of_metric
+from xts_torch.core.columns import RUN_KEYS, choose_columns
+from xts_torch.core.intervals import ANYWHERE, Row
+from xts_torch.results.grouping import per_group
+from xts_torch.results.leaderboard import by_method, means_by, pooled_mean, rows_of_metric
 from xts_torch.results.record import Record
 
-_LATEX = str.maketrans(
-    {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    | {mark: f"{{{mark}}}" for mark in "[*"}  # which the line break before a row would take
-    | {
-        mark: f"\\text{name}{{}}"
-        for mark, name in zip(
-            "\\~^<>|",
-            ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"),
-            strict=True,
-        )
-    }
-)
+_KEYS = ["method", "metric", *RUN_KEYS, "true_class", "predicted_class"]
 
 
-_IN_LATEX = ContextVar("in_latex", default=False)
+@dataclass(frozen=True)
+class MeansTable:
+    """The mean of each method under some metrics.
 
+    Attributes:
+        entries: A row for each entry, with its keys, its `mean`, and whether it is the `best`.
+        down: The keys that run down the side. Those in `across` run along the top.
+    """
 
-def _escaped(label: object) -> str:
-    return str(label).translate(_LATEX) if _IN_LATEX.get() else html.escape(str(label))
+    scores: pd.DataFrame
+    record: Record
+    entries: pd.DataFrame
+    down: list[str]
+    across: list[str]
 
+    @classmethod
+    def of(
+        cls,
+        scores: pd.DataFrame,
+        record: Record,
+        metrics: Sequence[str],
+        rows: str | Sequence[str],
+        columns: str | Sequence[str],
+    ) -> "MeansTable":
+        down, across = (choose_columns(keys, _KEYS) for keys in (rows, columns))
+        keys = [*down, *across]
+        if "method" not in keys or len(set(keys)) < len(keys):
+            raise ValueError(f"rows and columns must name 'method', and nothing twice; got {keys}")
+        # Results of one run have no data sets, and the metric heads their one column.
+        down, across = ([key for key in axis if key in scores] for axis in (down, across))
+        if "metric" not in keys and (len(metrics) > 1 or not (down and across)):
+            (across if down else down).insert(0, "metric")
 
-class _PaperStyler(Styler):
-    """pandas fixes the escaping of labels for one target; here it follows the call."""
+        part = pd.concat(rows_of_metric(scores, metric) for metric in metrics)
+        groups = list(dict.fromkeys(["metric", *(k for k in (*down, *across) if k != "method")]))
+        entries = means_by(part, [*groups, "method"]).rename("mean").reset_index()
+        signs = entries["metric"].map({k: record.scale(k).sign for k in part["metric"].unique()})
+        signed = signs * entries["mean"].mask(entries["method"].isin(record.retired))
+        entries["best"] = signed == signed.groupby([entries[k] for k in groups]).transform("max")
+        return cls(part, record, entries, down, across)
 
-    def to_latex(self, *args: Any, **options: Any) -> Any:
-        chosen: Any = {"convert_css": True, "hrules": True} | options
-        token = _IN_LATEX.set(True)
-        try:
-            return super().to_latex(*args, **chosen)
-        finally:
-            _IN_LATEX.reset(token)
+    def with_intervals(self) -> "MeansTable":
+        """Add `low` and `high`, and whether a method is `tied` with the best one."""
+        groups = [key for key in self.entries if key in _KEYS and key != "method"]
+        entries = self.entries.drop(columns="mean")
+        estimates = per_group(self.scores, groups, lambda rows: self._estimates(rows, groups))
+        joined = entries.merge(estimates, "left", [*groups, "method"])
+        return MeansTable(self.scores, self.record, joined, self.down, self.across)
 
+    def _estimates(self, rows: pd.DataFrame, groups: list[str]) -> list[Row]:
+        entries = self.entries.merge(rows[groups][:1]).dropna(subset="mean")
+        scale = self.record.scale(rows["metric"].iloc[0])
+        values = by_method(rows)
+        leaders = entries.loc[entries["best"], "method"].tolist()
 
-def means_table(
-    scores: pd.DataFrame,
-    record: Record,
-    metric: str,
-    rows: str | Sequence[str],
-    columns: str | Sequence[str],
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the means with the references last, and which is the best method of its kind."""
-    part = rows_of_metric(scores, metric)
-    metric = part["metric"].iloc[0]
-    valid = ["method", *CELL, "true_class", "predicted_class"]
-    axes = [choose_columns(keys, valid) for keys in (rows, columns)]
-    keys = [key for axis in axes for key in axis]
-    if "method" not in keys or len(set(keys)) < len(keys):
-        raise ValueError(f"rows and columns must name 'method', and nothing twice; got {keys}")
-    # Results of one run have no data sets, and the metric heads their one column.
-    down, across = ([key for key in axis if key in scores] or ["metric"] for axis in axes)
-    others = [key for key in (*down, *across) if key != "method"]
-    table = means_by(part, [*others, "method"]).rename("mean").reset_index()
-    signed = record.scale(metric).sign * table["mean"].mask(table["method"].isin(record.retired))
-    table["best"] = signed == signed.groupby([table[key] for key in others]).transform("max")
-    table["apart"] = table["method"].isin(record.references)
+        def is_tied(method: str) -> bool:
+            if not leaders or method in leaders or method in self.record.retired:
+                return False
+            _, low, _ = pooled_mean(scale.sign * (values[leaders[0]] - values[method]), ANYWHERE)
+            return not low > 0
 
-    def order(axis: list[str]) -> pd.Index:
-        places = {
-            f"place of {key}": pd.factorize(table[key], sort=table[key].dtype.kind in "iu")[0]
-            for key in axis
-        }
-        by = list(places)
-        if "method" in axis:
-            by.insert(axis.index("method"), "apart")
-        return table.assign(**places).sort_values(by).set_index(axis).index.unique()
+        found: list[Row] = []
+        for method in entries["method"]:
+            mean, low, high = pooled_mean(values[method], scale.bounds)
+            estimate = {"mean": mean, "low": low, "high": high}
+            found.append({"method": method, **estimate, "tied": is_tied(method)})
+        return found
 
-    means, best = (
-        table.pivot(index=down, columns=across, values=name).reindex(
-            index=order(down), columns=order(across)
-        )
-        for name in ("mean", "best")
-    )
-    return means, best.eq(True)
+    def spread(self, values: Any) -> pd.DataFrame:
+        """Lay out a value for each of the entries, with the references last."""
+        table = self.entries.assign(value=values)
+        wide = table.pivot(index=self.down, columns=self.across, values="value")
+        return wide.reindex(index=self._order(self.down), columns=self._order(self.across))
 
-
-def styled(
-    scores: pd.DataFrame,
-    record: Record,
-    metric: str,
-    rows: str | Sequence[str],
-    columns: str | Sequence[str],
-) -> Styler:
-    """See `Results.table`."""
-    means, best = means_table(scores, record, metric, rows, columns)
-    unnamed: Any = {k: [None] * getattr(means, k).nlevels for k in ("index", "columns")}
-    styler, references = of_text(means.rename_axis(**unnamed)), record.references
-    first = record.runs[0].class_names
-    has_one_naming = first and all(run.class_names == first for run in record.runs)
-    for axis, labels in enumerate(means.axes):
-        if "method" in labels.names:
-            styler.format_index(
-                lambda name: _escaped(method_label(name, name in references)),
-                axis=axis,  # type: ignore[arg-type]
-                level=labels.names.index("method"),
-            )
-        for key in {"true_class", "predicted_class"}.intersection(labels.names):
-            if has_one_naming:
-                styler.format_index(
-                    lambda number: _escaped(record.runs[0].names.of_class(int(str(number)))),
-                    axis=axis,  # type: ignore[arg-type]
-                    level=labels.names.index(key),
-                )
-    bold = best.map(lambda is_best: "font-weight: bold" if is_best else "").to_numpy()
-    return styler.format(precision=3, na_rep="--").apply(lambda _: bold, axis=None)
-
-
-def of_text(table: pd.DataFrame) -> Styler:
-    """Return a table whose cells and labels all stay text."""
-    styler = _PaperStyler(table).format(_escaped).hide(axis=0, names=True).hide(axis=1, names=True)
-    return styler.format_index(_escaped, axis=0).format_index(_escaped, axis=1)
+    def _order(self, axis: list[str]) -> pd.Index:
+        table = self.entries
+        places: dict[str, Any] = {}
+        for key in axis:
+            if key == "method":
+                places["is a reference"] = table["method"].isin(self.record.references).to_numpy()
+            is_number = table[key].dtype.kind in "iu"
+            places[f"place of {key}"] = pd.factorize(table[key], sort=is_number)[0]
+        return table.assign(**places).sort_values(list(places)).set_index(axis).index.unique()
 
 
 def fixed(value: float, places: int = 3) -> str:
@@ -146,55 +113,3 @@ def with_interval(
         return "undefined"
     ends = "" if pd.isna(low) else f" [{fixed(low, places)}, {fixed(high, places)}]"
     return fixed(mean, mean_places) + ends
-
-
-def tabulate_intervals(
-    table: pd.DataFrame,
-    rows: str | Sequence[str],
-    value: str = "mean",
-    *,
-    columns: str | Sequence[str] = (),
-    places: int = 2,
-) -> Styler:
-    """Lay out estimates for a paper, as text such as `0.13 [0.04, 0.22]`.
-
-    In a leaderboard the references are named so, and a dagger marks a method that is not shown to
-    beat them.
-
-    Args:
-        table: A table of results, such as `leaderboard()` or the outcome of `over_seeds`.
-        rows: The columns whose values run down the side.
-        value: The column to show. Its interval is the `low` and `high` that follow it, if any do.
-        columns: The columns whose values run along the top. With `rows`, they must tell all rows of
-            the table apart.
-
-    Returns:
-        A pandas `Styler`, for `.to_latex()` or `.to_html()`. The text is in `.data`.
-    """
-    value, places = choose_numbers(value, table), parse(Index, places, "places")
-    down, across = choose_columns(rows, table), choose_columns(columns, table)
-    keys = [*down, *across]
-    if not down or len({*keys, value}) <= len(keys):
-        raise ValueError(
-            f"rows must name a column, and none may be named twice; got {[*keys, value]}"
-        )
-    ends = interval_columns(value, table)
-    cells = pd.DataFrame(
-        {key: label_in(row, key) for key in keys} | {value: _text(row, value, ends, places)}
-        for row in table.to_dict("records")
-    )
-    if cells.empty or cells.duplicated(keys).any():
-        raise ValueError(
-            "expected one row of the table for each cell; name what tells its rows apart in rows "
-            "or columns"
-        )
-    return of_text(spread(cells, down, across, value) if across else cells.set_index(down))
-
-
-def _text(row: dict[Hashable, Any], value: str, ends: list[str], places: int) -> str:
-    if pd.isna(row[value]):
-        return ""
-    low, high = [row[end] for end in ends] or [math.nan] * 2
-    unproven = row.get("beats_references") is False and not row.get("reference")
-    text = with_interval(row[value], low, high, places, places)
-    return f"{text} \N{DAGGER}" if unproven else text
