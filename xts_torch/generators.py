@@ -37,7 +37,8 @@ def generate_component(
         array([1. , 1.5, 2. ])
     """
     component = component_from_dict({"type": component_type, **params})
-    rng, steps = rng or np.random.RandomState(), n_timesteps if length is None else length
+    rng = rng or np.random.RandomState()
+    steps = n_timesteps if length is None else length
     if steps == 0:
         return np.empty(0)
     if component.kind.name == manual.__name__ and component.params["generator"]:
@@ -53,7 +54,8 @@ def generate_component(
 
 def _generator(name: str) -> Callable[..., Series]:
     """Return `generate_component` for one name, with that component's parameters spelled out."""
-    kind, ordinary = find_component_type(name), inspect.Parameter.POSITIONAL_OR_KEYWORD
+    kind = find_component_type(name)
+    ordinary = inspect.Parameter.POSITIONAL_OR_KEYWORD
     defaults = kind.defaults | kind.dict_defaults | {"rng": None, "length": None}
     own = [inspect.Parameter(key, ordinary, default=value) for key, value in defaults.items()]
     others = inspect.Parameter("params", inspect.Parameter.VAR_KEYWORD)

@@ -206,7 +206,8 @@ def _masked(layer: nn.Module, x: Tensor, valid: Tensor) -> Any:
     if isinstance(layer, nn.MaxPool1d):
         return layer(x.where(valid, torch.finfo(x.dtype).min))
     if isinstance(layer, nn.BatchNorm1d) and layer.training:  # whose statistics must skip it too
-        steps, out = valid[:, 0], torch.zeros_like(x.mT)
+        steps = valid[:, 0]
+        out = torch.zeros_like(x.mT)
         return out.index_put((steps,), layer(x.mT[steps]).to(out)).mT
     return layer(x)
 
@@ -372,7 +373,8 @@ class MLP(nn.Module):
         n_layers: Index = 1,
     ) -> None:
         super().__init__()
-        self.layers, width = nn.Sequential(nn.Flatten()), n_channels * n_steps
+        self.layers = nn.Sequential(nn.Flatten())
+        width = n_channels * n_steps
         for _ in range(n_layers):
             self.layers.extend([nn.Linear(width, n_hidden), nn.ReLU()])
             width = n_hidden

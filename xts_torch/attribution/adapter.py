@@ -25,7 +25,8 @@ _SHARED_OPTIONS = ("sign", "baseline", "batch_size", "seed")
 
 
 def _look_up(inputs: AttributionInput, *, maps: Tensor, outputs: tuple[int, ...]) -> Tensor:
-    rows, output = inputs.ids.to(maps.device), inputs.outputs.batch.output
+    rows = inputs.ids.to(maps.device)
+    output = inputs.outputs.batch.output
     if output is not None and outputs:
         places = [outputs.index(number) for number in output.tolist()]
         rows = rows * len(outputs) + torch.tensor(places, device=maps.device)
@@ -47,7 +48,9 @@ def precomputed(maps: Any, options: dict[str, Any], sign: str) -> Explainer:
 
 def fit_precomputed(explainer: Explainer, like: Batch, n: int, view: View) -> Explainer:
     """Convert the maps to `(rows, C, T)`, and require the shape of the whole dataset."""
-    maps, layout, (_, n_channels, n_steps) = explainer.options["maps"], like.layout, like.x.shape
+    maps = explainer.options["maps"]
+    layout = like.layout
+    _, n_channels, n_steps = like.x.shape
     n_axes = 3 if layout.flat else 4  # with one for the outputs
     each_has_one = maps.ndim == n_axes and maps.shape[:2] == (n, len(view.outputs))
     outputs = view.outputs if each_has_one else ()
@@ -100,7 +103,8 @@ class CaptumAdapter:
         **options: Any,
     ) -> None:
         self._explainer = Explainer.parse(method, sign, baseline, batch_size, seed, **options)
-        self.model, self.__name__ = model, self._explainer.name
+        self.model = model
+        self.__name__ = self._explainer.name
         self._predictor = as_predictor(model, output)
         self._options = Options(
             batch_size=batch_size,

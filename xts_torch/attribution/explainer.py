@@ -108,7 +108,8 @@ class Explainer:
         Args:
             pool: The series from which donors come. They are also the default `reference`.
         """
-        options, layout = dict(self.options), like.layout
+        options = dict(self.options)
+        layout = like.layout
         _, n_channels, n_steps = like.x.shape
         if self.method.is_users:  # its options stay in the user's layout
             return dataclasses.replace(self, fill=layout.standard_fill(self.fill))
@@ -240,7 +241,8 @@ class Explainer:
 
     def _run(self, inputs: AttributionInput) -> Tensor:
         # A user's explainer repeats rows in its own order, which only one sample survives.
-        method, maps = self.method, []
+        method = self.method
+        maps = []
         alone = method.is_users and inputs.outputs.per_sample
         size = 1 if alone else method.samples_per_call(inputs.rows)
         if method.batching == "rows" and not (method.is_users or method.gradients):
@@ -326,7 +328,8 @@ def _find(given: Any, options: Mapping[str, Any]) -> tuple[str, Method]:
 
 
 def _parse(of: Any, n_channels: int, n_steps: int) -> Explainer:
-    inner, like = parse_inner(of), Batch.of(torch.empty(0, n_channels, n_steps, device="cpu"))
+    inner = parse_inner(of)
+    like = Batch.of(torch.empty(0, n_channels, n_steps, device="cpu"))
     with located("of"):
         return inner.fitted(like, View())
 

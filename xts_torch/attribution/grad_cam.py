@@ -28,13 +28,15 @@ def _reach(inputs: AttributionInput) -> dict[nn.Module, Tensor]:
     one series is NaN, and a late step of another. Each module has `(2, time)`: where those arrive.
     """
     own = {module for _, module in inputs.model.modules()}
-    calls, found = Counter[nn.Module](), {}
+    calls = Counter[nn.Module]()
+    found = {}
     lengths = {inputs.outputs.batch.x.shape[-1]}  # of the time axis, so far
 
     def is_time_last(values: Any) -> bool:
         if not (isinstance(values, Tensor) and values.ndim == 3 and values.shape[-1] > 1):
             return False
-        by_filter, by_step = values.isnan().any(2), values.isnan().any(1)
+        by_filter = values.isnan().any(2)
+        by_step = values.isnan().any(1)
         if by_step.all() or not by_step.any():  # as after attention, or a normalisation over time
             return values.shape[-1] in lengths and bool(by_filter.all() or not by_filter.any())
         return True
@@ -82,7 +84,8 @@ def _stride(reached: Tensor, n_steps: int, usual: float) -> float:
     for marks in (reached, reached.flip(1)):
         early, late = marks.int().argmax(1).tolist()
         if min(early, late) > 0 and early != late:  # neither is cut off by the series' end
-            apart, whole = abs(late - early), round(usual)
+            apart = abs(late - early)
+            whole = round(usual)
             fits = abs(steps_apart / whole - apart) < 1
             return whole if fits else max(1, round(steps_apart / apart))
     return usual
@@ -132,7 +135,8 @@ def _features(
     inputs: AttributionInput, module: nn.Module, is_chosen: bool
 ) -> tuple[Tensor, Tensor]:
     """Return the feature maps, and the gradient of the target's output by them."""
-    x, found = inputs.leaf(), _Descendants()
+    x = inputs.leaf()
+    found = _Descendants()
     with module.register_forward_hook(found.keep), nullcontext() if is_chosen else found:
         outputs = inputs.outputs(x)
     own = outputs.gather(1, inputs.target[:, None]).sum()
@@ -161,7 +165,8 @@ def grad_cam(
     coarse = coarse.relu() if relu_attributions else coarse
 
     # The layer spans the padding too, and the mean gradient that weighs its filters counts it.
-    n_steps, length = inputs.outputs.batch.x.shape[-1], coarse.shape[-1]
+    n_steps = inputs.outputs.batch.x.shape[-1]
+    length = coarse.shape[-1]
     stride = _stride(reached, inputs.n_steps, max(1, n_steps / length))
     spare = int(round(length - n_steps / stride, 6))  # positions beyond the steps, or lacking
     if spare:

@@ -59,7 +59,8 @@ def input_x_gradient(inputs: AttributionInput) -> Tensor:
 
 
 def _check_steps(options: Mapping[str, Any], n_channels: int, n_steps: int) -> None:
-    n, gauss = options["n_steps"] or _N_STEPS, options["rule"] == "gausslegendre"
+    n = options["n_steps"] or _N_STEPS
+    gauss = options["rule"] == "gausslegendre"
     # Gauss-Legendre points are the eigenvalues of an n x n matrix, which is copied once.
     cure = "Choose fewer" + (", or rule='riemann_middle'" if gauss else "")
     require_memory(16 * n * n if gauss else 128 * n, HOST, f"n_steps={n:,}", cure)
@@ -138,8 +139,10 @@ def _integral(
         torch.tensor(find(n_steps), dtype=inputs.x.dtype, device="cpu").to(inputs.x.device)
         for find in approximation_parameters(rule)
     )
-    weights, shares = weights * (stop - start), start + shares * (stop - start)
-    difference, total = inputs.x - inputs.baseline, torch.zeros_like(inputs.x)
+    weights = weights * (stop - start)
+    shares = start + shares * (stop - start)
+    difference = inputs.x - inputs.baseline
+    total = torch.zeros_like(inputs.x)
     copies = max(1, inputs.model.widened(inputs.rows) // len(inputs.x))
     for weight, share in zip(weights.split(copies), shares.split(copies), strict=True):
         points = torch.addcmul(inputs.baseline, share.view(-1, 1, 1, 1), difference)
@@ -153,8 +156,10 @@ def _refinements(inputs: AttributionInput, rule: str) -> Iterator[Tensor]:
 
     A recurrent network may change its answer within a thousandth of the path.
     """
-    difference, worst = inputs.x - inputs.baseline, (0.0, 1.0)
-    integrals, errors = {}, {}
+    difference = inputs.x - inputs.baseline
+    worst = (0.0, 1.0)
+    integrals = {}
+    errors = {}
     for _ in range(_MOST_CUTS):
         ends = worst[0], sum(worst) / 2, worst[1]
         with torch.no_grad():

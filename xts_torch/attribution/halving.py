@@ -20,7 +20,8 @@ def halving(inputs: AttributionInput, *, n_passes: Annotated[Count, Field(ge=6)]
     A box's effect is the mean of taking it out of the series, and of putting it alone into the
     baseline. The map adds up to the log-odds of the series less that of the baseline.
     """
-    x, n = inputs.x, len(inputs.x)
+    x = inputs.x
+    n = len(inputs.x)
 
     def log_odds(boxes: Tensor) -> Tensor:
         """Return `(2, N, B)` for boxes `(N, B, 4)`: for x without each box, and for it alone."""
@@ -38,7 +39,8 @@ def halving(inputs: AttributionInput, *, n_passes: Annotated[Count, Field(ge=6)]
         count = min(at_once, n_splits, boxes.shape[1])
         urgency = values.abs().where(box_sizes(boxes) > 1, -1)
         order = urgency.argsort(dim=1, descending=True, stable=True)
-        boxes, values = boxes.take_along_dim(order[..., None], 1), values.gather(1, order)
+        boxes = boxes.take_along_dim(order[..., None], 1)
+        values = values.gather(1, order)
         parts = halves(boxes[:, :count])
         without, alone = log_odds(parts.flatten(1, 2))
         effects = ((end - without + alone - start) / 2).view(n, count, 2)

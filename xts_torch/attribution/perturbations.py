@@ -72,7 +72,8 @@ def occlude(
     inputs: AttributionInput, fill: Tensor, sides: tuple[int, ...], strides: tuple[int, ...]
 ) -> Tensor:
     """Return for each point the mean drop over the windows that cover it, as Captum lays them."""
-    size, device = inputs.x.shape[1:], inputs.x.device
+    size = inputs.x.shape[1:]
+    device = inputs.x.device
     sides = sides[0], min(sides[1], inputs.n_steps)  # a padded series may be shorter than that
     counts = [
         -((side - n) // stride) + 1 for n, side, stride in zip(size, sides, strides, strict=True)
@@ -100,7 +101,8 @@ def _drops(inputs: AttributionInput, fill: Tensor, patches: Patches) -> Tensor:
     """Return `(N, E)`: by how much each patch lowers the target's output."""
     outputs = outputs_under(inputs.outputs, inputs.x, fill, patches, inputs.rows)
     own = outputs.take_along_dim(inputs.target.view(-1, 1, 1), 2).squeeze(2)
-    drops, differs = own[:, :1] - own[:, 1:], inputs.x != fill
+    drops = own[:, :1] - own[:, 1:]
+    differs = inputs.x != fill
     if differs.all():
         return drops
     # Patches that change nothing must tie at 0, whatever the rounding.

@@ -79,7 +79,8 @@ class AttributionInput:
         if takes_all and n_steps in (None, self.n_steps):
             return self
         x, baseline = (series[rows][..., :n_steps] for series in (self.x, self.baseline))
-        outputs, target = self.outputs.select(rows), self.target[rows]
+        outputs = self.outputs.select(rows)
+        target = self.target[rows]
         return dataclasses.replace(self, outputs=outputs, x=x, target=target, baseline=baseline)
 
     def split(self, size: int) -> list["AttributionInput"]:
@@ -218,7 +219,8 @@ class _InOwnLayout(nn.Module):
 
     def __init__(self, outputs: BatchModel, raw: bool) -> None:
         super().__init__()
-        self.outputs, self.raw = outputs, raw
+        self.outputs = outputs
+        self.raw = raw
 
     def forward(self, x: Tensor) -> Tensor:
         series = self.outputs.model.layout.to_standard(x)
@@ -227,7 +229,8 @@ class _InOwnLayout(nn.Module):
 
 def _from_explainer(given: Any, inputs: AttributionInput, /, **options: Any) -> Tensor:
     """Build a Captum-style class on the model, or hand the model to a copy of such an object."""
-    model, layout = _InOwnLayout(inputs.outputs, raw=False), inputs.model.layout
+    model = _InOwnLayout(inputs.outputs, raw=False)
+    layout = inputs.model.layout
     if isinstance(given, type):  # each option goes where its name is taken
         for_init = {name: options.pop(name) for name in _accepted(given).keys() & options}
         explainer = given(model, **for_init)
@@ -255,7 +258,8 @@ def _from_explainer(given: Any, inputs: AttributionInput, /, **options: Any) -> 
 
 def _handed(explainer: Any, model: _InOwnLayout) -> Any:
     """Return a copy of an explainer that holds `model` in place of whatever it was built on."""
-    own, prepared = copy.copy(explainer), model.outputs.model
+    own = copy.copy(explainer)
+    prepared = model.outputs.model
     # The user's own model keeps its attributes, so it stays wherever it answers in the same way.
     is_same = prepared.traits.n_outputs == prepared.n_targets and not isinstance(
         prepared.kind, LogOdds
@@ -274,7 +278,8 @@ def _from_function(
 ) -> Tensor:
     """Call a function `(model, x, target)`."""
     model = inputs.outputs.bare
-    x, accepted = inputs.model.native(inputs.x), _accepted(function)
+    x = inputs.model.native(inputs.x)
+    accepted = _accepted(function)
     if "baseline" in accepted:
         options["baseline"] = inputs.model.native(inputs.baseline)
     elif "baselines" in accepted.keys() - options and inputs.has_own_baseline:

@@ -43,11 +43,13 @@ def _check_cost(options: Mapping[str, Any], n_channels: int, n_steps: int) -> No
 
 def ridge(bits: Tensor, y: Tensor, weights: Tensor, alpha: float) -> Tensor:
     """Return the coefficients of a weighted ridge regression with an intercept, in float64."""
-    d, shares = bits.shape[1], weights / weights.sum()
+    d = bits.shape[1]
+    shares = weights / weights.sum()
     size = max(1, HELD // 8 // d)  # coalitions that are held as doubles at once
     parts = list(zip(*(column.split(size) for column in (bits, y, weights, shares)), strict=True))
     mean = torch.stack([share @ rows.double() for rows, _, _, share in parts]).sum(0)
-    gram, moments = alpha * torch.eye(d, dtype=y.dtype, device=HOST), torch.zeros_like(mean)
+    gram = alpha * torch.eye(d, dtype=y.dtype, device=HOST)
+    moments = torch.zeros_like(mean)
     for rows, outputs, weight, _ in parts:
         weighted = (centred := rows.double().sub_(mean)).T * weight
         gram.addmm_(weighted, centred)

@@ -65,7 +65,8 @@ def timing(
     """Integrated gradients of the probability, while random segments hold their true values."""
     longest = max_length or max(min_length, inputs.x[0].numel() // max(1, 2 * n_segments))
     longest = min(longest, inputs.n_steps)
-    total, count = torch.zeros_like(inputs.x), torch.zeros_like(inputs.x)
+    total = torch.zeros_like(inputs.x)
+    count = torch.zeros_like(inputs.x)
     for draws in torch.arange(n_steps, device=inputs.x.device).split(inputs.copies):
         free = free_points(inputs, draws, n_segments, min(min_length, longest), longest)
         along = inputs.baseline + (draws / n_steps).view(-1, 1, 1, 1) * (inputs.x - inputs.baseline)
@@ -79,14 +80,17 @@ def timing(
 
 
 def _unit_range(values: Tensor, axis: int) -> Tensor:
-    low, high = values.amin(axis, keepdim=True), values.amax(axis, keepdim=True)
+    low = values.amin(axis, keepdim=True)
+    high = values.amax(axis, keepdim=True)
     return (values - low) / (high - low).where(high > low, 1)
 
 
 @method(check=check_inner)
 def tsr(inputs: AttributionInput, *, of: Any = "saliency") -> Tensor:
     """How much another method's map moves as each step, and then each point, is masked."""
-    inner, batch, device = inner_method(inputs, of), inputs.outputs.batch, inputs.x.device
+    inner = inner_method(inputs, of)
+    batch = inputs.outputs.batch
+    device = inputs.x.device
     channels, steps = (torch.arange(n, device=device) for n in inputs.x.shape[1:])
 
     def explain(sample: Tensor, x: Tensor) -> Tensor:
@@ -161,7 +165,8 @@ class _OutputError:
     """How far the outputs for copies `(A, N, C, T)` of the series are from the clean ones."""
 
     def __init__(self, inputs: AttributionInput, loss: str | None) -> None:
-        self.inputs, self.loss = inputs, loss
+        self.inputs = inputs
+        self.loss = loss
         with torch.no_grad():
             self.clean: Tensor = inputs.outputs(inputs.x)
 
@@ -232,9 +237,12 @@ def dynamask(
 
     Without an `area`, several are tried, and the smallest that nearly equals the best is kept.
     """
-    searches, area = area is None, area or _AREAS
-    error, perturb = _OutputError(inputs, loss), _perturbation(inputs, perturbation, sigma, window)
-    n_points, sign = inputs.x[0].numel(), -1 if deletion else 1
+    searches = area is None
+    area = area or _AREAS
+    error = _OutputError(inputs, loss)
+    perturb = _perturbation(inputs, perturbation, sigma, window)
+    n_points = inputs.x[0].numel()
+    sign = -1 if deletion else 1
     zeros = [to_steps(1 - share, n_points) for share in sorted(area)]
     places = torch.arange(n_points, device=inputs.x.device)
     ideals = torch.stack([places >= count for count in zeros]).to(inputs.x)[:, None]
@@ -263,7 +271,8 @@ def dynamask(
         final = torch.cat([errors(mask) for mask in masks])
         chosen = final.argmin(0)
         if searches:
-            best, empty = final.amin(0), errors(torch.zeros_like(inputs.x)[None])[0]
+            best = final.amin(0)
+            empty = errors(torch.zeros_like(inputs.x)[None])[0]
             chosen = (final <= best + _NEARLY * (empty - best).abs()).int().argmax(0)
         elif choice == "extremal":  # the smallest that does as well as the whole series
             enough = final < sign * error(inputs.x[None])
@@ -287,7 +296,8 @@ def extremal_mask(
     learning_rate: Positive = 0.01,
 ) -> Tensor:
     """The smallest mask that keeps the output, when the rest becomes the baseline."""
-    error, perturb = _OutputError(inputs, loss), _perturbation(inputs, "baseline", 0, 0)
+    error = _OutputError(inputs, loss)
+    perturb = _perturbation(inputs, "baseline", 0, 0)
     mask = torch.full_like(inputs.x, 0.5)[None].requires_grad_()
     optimizer = torch.optim.Adam([mask], learning_rate)
     for _ in range(n_steps):

@@ -26,7 +26,8 @@ from xts_torch.core.tensors import (
 _ENERGY = 0.9  # the share of a feature's energy that its mask holds
 DataFormat = Literal["channels_first", "channels_last"]
 RowIndex = Tensor | slice
-MASKS, TWINS = ("mask", "decoy_mask"), ("twin", "decoy_twin")
+MASKS = ("mask", "decoy_mask")
+TWINS = ("twin", "decoy_twin")
 
 
 def amplitudes(series: Tensor) -> Tensor:
@@ -46,7 +47,8 @@ def with_amplitudes(signal: Tensor, amplitude: Tensor, lender: Tensor | None = N
     away = bins if lender is None else torch.fft.rfft(signal - lender.to(signal), norm="ortho")
     # The phase of an empty bin is an accident of rounding.
     rounding = 64 * torch.finfo(signal.dtype).eps * signal.abs().amax(-1, keepdim=True)
-    angle, distance = away.angle().where(away.abs() > rounding, 0), amplitude - bins.abs()
+    angle = away.angle().where(away.abs() > rounding, 0)
+    distance = amplitude - bins.abs()
     moves = torch.complex(distance * angle.cos(), distance * angle.sin())
     series: Tensor = signal + torch.fft.irfft(moves, signal.shape[-1], norm="ortho")
     return series

@@ -20,7 +20,8 @@ def halves(boxes: Tensor) -> Tensor:
     The first half of a single point is empty.
     """
     top, bottom, start, stop = boxes.unbind(-1)
-    channel, step = (top + bottom) // 2, (start + stop) // 2
+    channel = (top + bottom) // 2
+    step = (start + stop) // 2
     by_channel = torch.stack([top, channel, start, stop, channel, bottom, start, stop], -1)
     by_time = torch.stack([top, bottom, start, step, top, bottom, step, stop], -1)
     return by_channel.where((bottom - top > 1)[..., None], by_time).view(*top.shape, 2, 4)

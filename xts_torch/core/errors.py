@@ -24,7 +24,9 @@ class DefinitionError(ValueError):
 
     def __init__(self, problem: str, place: tuple[str | int, ...] = (), file: str = "") -> None:
         super().__init__(problem, place, file)
-        self.problem, self.place, self.file = problem, place, file
+        self.problem = problem
+        self.place = place
+        self.file = file
 
     def __str__(self) -> str:
         path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.place)
@@ -153,8 +155,10 @@ def muted() -> Iterator[None]:
 
 def _callers_level() -> int:
     """Count the frames up to the user's own line."""
-    level, ours = 1, (_PACKAGE, contextmanager.__code__.co_filename)
+    level = 1
+    ours = (_PACKAGE, contextmanager.__code__.co_filename)
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(ours):
-        level, frame = level + 1, frame.f_back
+        level = level + 1
+        frame = frame.f_back
     return level

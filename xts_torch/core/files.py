@@ -8,7 +8,8 @@ from pathlib import Path
 
 import filelock
 
-_DRAFT, _SAVING = ".xts-draft-", ".xts-saving"
+_DRAFT = ".xts-draft-"
+_SAVING = ".xts-saving"
 
 
 @contextmanager

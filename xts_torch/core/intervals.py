@@ -24,7 +24,8 @@ def bootstrap(statistic: Callable[..., Values], *columns: Values, seed: int = 0)
     n = len(columns[0])
     if n == 0:
         return np.full(1 + _N_RESAMPLES, np.nan)
-    rng, step = np.random.default_rng(seed), max(1, _BLOCK // n)
+    rng = np.random.default_rng(seed)
+    step = max(1, _BLOCK // n)
     results = [statistic(*(column[None] for column in columns))]
     for done in range(0, _N_RESAMPLES, step):
         rows = rng.integers(n, size=(min(step, _N_RESAMPLES - done), n))
@@ -81,7 +82,8 @@ def t_interval(values: Values, bounds: Bounds = ANYWHERE) -> tuple[float, float,
 def wilson(share: float, n: int) -> Bounds:
     """Return Wilson's interval for a share of `n` trials, which need not be a whole number."""
     pull = stats.norm.ppf(0.975) ** 2 / n
-    middle, margin = share + pull / 2, math.sqrt(pull * (share * (1 - share) + pull / 4))
+    middle = share + pull / 2
+    margin = math.sqrt(pull * (share * (1 - share) + pull / 4))
     low, high = (float(middle + end) / (1 + pull) for end in (-margin, margin))
     return float(low if share > 0 else 0), float(high if share < 1 else 1)
 
@@ -137,7 +139,8 @@ def f1(true: Values, predicted: Values) -> Values:
     """Weighted by the classes' sizes. A label of -1 is left out."""
     total = np.zeros(len(true))
     for label in np.unique(true[true >= 0]):
-        has, said = true == label, predicted == label
+        has = true == label
+        said = predicted == label
         share = has.sum(_ALL) / np.maximum((true >= 0).sum(_ALL), 1)
         total += share * 2 * (has & said).sum(_ALL) / np.maximum(has.sum(_ALL) + said.sum(_ALL), 1)
     return total
@@ -154,7 +157,8 @@ def rmse(true: Values, predicted: Values) -> Values:
 
 
 def auroc(true: Values, scores: Values) -> Values:
-    n_strange, n_normal = true.sum(_ALL), (1 - true).sum(_ALL)
+    n_strange = true.sum(_ALL)
+    n_normal = (1 - true).sum(_ALL)
     wins = (true * stats.rankdata(scores, axis=1)).sum(_ALL) - n_strange * (n_strange + 1) / 2
     return _ratio(wins, n_strange * n_normal)
 

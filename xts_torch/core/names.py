@@ -118,7 +118,8 @@ class Names:
         """Return where these channels lie in another dataset; None if they need no reordering."""
         if not (self.channels and other.channels) or [*self.channels] == [*other.channels]:
             return None
-        own, theirs = self.channels, other.channels
+        own = self.channels
+        theirs = other.channels
         if sorted(own) != sorted(theirs):
             own, theirs = ([name.casefold() for name in names] for names in (own, theirs))
         if sorted(own) != sorted(theirs):
@@ -130,10 +131,12 @@ class Names:
 
     def durations(self, *n_steps: float) -> list[str]:
         """Write numbers of steps in one unit: as times, if the rate is known."""
-        unit, size = "steps", 1.0
+        unit = "steps"
+        size = 1.0
         if self.sampling_rate:
             symbol = time_unit(max(n_steps) / self.sampling_rate)
-            unit, size = _SPELLED.get(symbol, symbol), TIME_UNITS[symbol] * self.sampling_rate
+            unit = _SPELLED.get(symbol, symbol)
+            size = TIME_UNITS[symbol] * self.sampling_rate
         numbers = told_apart(*(n / size for n in n_steps), digits=3)
         return [f"{trimmed(number)} {unit}" for number in numbers]
 

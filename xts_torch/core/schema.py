@@ -190,7 +190,8 @@ class EntryReader:
                 if not (key := self._key(options)):
                     raise DefinitionError(f"expected the key {self.kind!r} beside the options")
                 entry, name = self.load(options.pop(key), key.casefold() != self.kind)
-                value, label = build(entry, options), label or name
+                value = build(entry, options)
+                label = label or name
                 if label in built:
                     raise DefinitionError(
                         f"{label!r} is listed twice; name each with a dict {{label: {self.kind}}}"

@@ -73,7 +73,8 @@ def cumulative(values: Tensor, axis: int) -> Tensor:
     """Do as `cumsum`, which CUDA refuses for real numbers under deterministic algorithms."""
     if values.is_cpu or not torch.are_deterministic_algorithms_enabled():
         return values.cumsum(axis)
-    sums, reach = values.movedim(axis, -1).clone(), 1
+    sums = values.movedim(axis, -1).clone()
+    reach = 1
     while reach < sums.shape[-1]:  # each round doubles the steps that a sum covers
         sums = sums + torch.nn.functional.pad(sums, (reach, -reach))
         reach *= 2

@@ -222,7 +222,9 @@ def _usual_spellings(labels: list[Label], counts: Array) -> dict[Label, Label]:
 
     It does if two are equally common, and in a short label: "a" and "A" may well be two classes.
     """
-    totals, usual, found = Counter[Label](), dict[str, Label](), {}
+    totals = Counter[Label]()
+    usual: dict[str, Label] = {}
+    found = {}
     for label, count in zip(labels, counts.tolist(), strict=True):
         totals[label] += count
     for label, count in totals.most_common():
@@ -255,10 +257,12 @@ def with_labels(
     if classes is None and getattr(getattr(given, "dtype", None), "ordered", False):
         classes = list(given.dtype.categories)
     values = [*map(plain, given)] if isinstance(given, list | tuple) else plain(given)
-    labels, n = np.asarray(values, dtype=object), len(recording)
+    labels = np.asarray(values, dtype=object)
+    n = len(recording)
     if labels.ndim not in (1, 2) or len(labels) != n:
         raise DefinitionError(f"expected a label for each of {n} series, got {labels.shape}")
-    width, n_steps = labels.size // n, recording.lengths.max()
+    width = labels.size // n
+    n_steps = recording.lengths.max()
     if classes is None and 1 < width < n_steps:
         classes = []
     numbers: dict[Any, int] = {}

@@ -77,7 +77,8 @@ def read_table(path: Path, layout: TableLayout) -> pd.DataFrame:
     frame = frame.set_axis(names, axis=1).set_axis(np.frombuffer(stream.numbers, np.int64))
     if layout.channels and not layout.times and empty:  # each may be a missing step
         frame = frame.reindex(frame.index.union(empty))
-    frame.index.name, frame.attrs["decimal"] = "line", decimal
+    frame.index.name = "line"
+    frame.attrs["decimal"] = decimal
     return frame
 
 

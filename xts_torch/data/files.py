@@ -168,7 +168,8 @@ def _read_channel(values: "array[float]", line: str, start: int, end: int, numbe
     while start < end:
         stop = line.find(",", start + _PIECE, end)
         piece = line[start : end if stop < 0 else stop]
-        fields, start = piece.split(","), start + len(piece) + 1
+        fields = piece.split(",")
+        start = start + len(piece) + 1
         if stop < 0 and not fields[-1].strip():  # a trailing separator
             fields.pop()
         try:
@@ -182,7 +183,8 @@ def _read_channel(values: "array[float]", line: str, start: int, end: int, numbe
 
 
 def _read_channels(values: "array[float]", line: str, end: int, number: int) -> list[int]:
-    counts, start = [], 0
+    counts = []
+    start = 0
     while (stop := line.find(":", start, end)) >= 0:
         counts.append(_read_channel(values, line, start, stop, number))
         start = stop + 1
@@ -200,11 +202,17 @@ def read_ts(path: Path, given: Sequence[Any] | None, missing: str) -> Recording:
     """Read a `.ts` file. `given` are the user's classes. Time stamps are dropped."""
     numbered = numbered_lines(path)
     tags = _header(numbered)
-    classes, targets = _flag(tags, "classlabel"), _flag(tags, "targetlabel")
+    classes = _flag(tags, "classlabel")
+    targets = _flag(tags, "targetlabel")
     labelled = classes or targets or (classes is None and targets is None)
-    n_channels, equal = _count(tags, "dimensions", "dimension"), _flag(tags, "equallength")
-    stamped, declared_labels = _flag(tags, "timestamps"), tags.get("classlabel", [])[1:]
-    values, lengths, lines, labels = array("d"), array("q"), array("q"), []
+    n_channels = _count(tags, "dimensions", "dimension")
+    equal = _flag(tags, "equallength")
+    stamped = _flag(tags, "timestamps")
+    declared_labels = tags.get("classlabel", [])[1:]
+    values = array("d")
+    lengths = array("q")
+    lines = array("q")
+    labels = []
     for number, line in numbered:
         if line[:80].lstrip().startswith(("#", "%")):
             continue
@@ -238,7 +246,8 @@ def read_ts(path: Path, given: Sequence[Any] | None, missing: str) -> Recording:
     if not lines:
         raise DefinitionError("there is no case after @data")
 
-    flat, steps = np.frombuffer(values, np.float64), np.frombuffer(lengths, np.int64)
+    flat = np.frombuffer(values, np.float64)
+    steps = np.frombuffer(lengths, np.int64)
     declared = _count(tags, "serieslength")
     if declared and declared < steps[0] <= 2 * declared and not (flat[: steps[0]] % 1).any():
         raise DefinitionError(

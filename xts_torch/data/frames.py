@@ -88,7 +88,8 @@ def _matching(frame: pd.DataFrame, columns: Any, pattern: re.Pattern[str]) -> li
 
 def _unclear(frame: pd.DataFrame, reason: str) -> DefinitionError:
     """Return the error that shows the calls for both layouts."""
-    every, names = range(frame.shape[1]), frame.columns.tolist()
+    every = range(frame.shape[1])
+    names = frame.columns.tolist()
     found = {"id": _matching(frame, every, _ID), "time": _matching(frame, every, _TIME)}
     found["label"] = [k for k in every if str(names[k]).casefold() in LABELS[:-1]]
     shown = {key: repr(names[own[0]]) if own else "..." for key, own in found.items()}
@@ -108,7 +109,8 @@ def _with_label(frame: pd.DataFrame, layout: TableLayout) -> TableLayout:
     words = [
         k for k in columns if k not in index and not _NUMBERED.fullmatch(str(frame.columns[k]))
     ]
-    is_stated, label = bool(layout.aside), layout.label
+    is_stated = bool(layout.aside)
+    label = layout.label
     ids = [] if is_stated else _matching(frame, words, re.compile("id", re.I))
     words = [k for k in words if k not in ids]
     named = [k for k in words if str(frame.columns[k]).casefold() in LABELS]
@@ -121,7 +123,8 @@ def _with_label(frame: pd.DataFrame, layout: TableLayout) -> TableLayout:
         texts = [k for k in odd if not any(map(is_numeral, frame.iloc[:100, k].dropna().map(str)))]
         keys = [*_matching(frame, odd, _ID), *_matching(frame, odd, _TIME)]
         if texts == odd:  # then all the steps are numbered, and these are remarks
-            ids, texts = texts, []
+            ids = texts
+            texts = []
         odd = keys + texts
     elif label is not None:
         odd += _matching(frame, [label], _TIME) + _matching(frame, [label], _ID)
@@ -169,7 +172,8 @@ def _in_time(heads: dict[int, str]) -> list[int]:
     stems = {part[1].casefold() for part in parts if part}
     if len(stems) != 1 or not len(set(counted)) == len(heads) > 2:
         return list(heads)
-    n_drops, is_lag = int((np.diff(counted) < 0).sum()), re.search("lag|-$", min(stems))
+    n_drops = int((np.diff(counted) < 0).sum())
+    is_lag = re.search("lag|-$", min(stems))
     wraps = n_drops == 1 and counted[-1] < counted[0]  # such as the hours of a night
     is_alphabetical = list(heads.values()) == sorted(heads.values())  # which puts t10 before t2
     if (is_lag or wraps) and not is_alphabetical:
@@ -209,7 +213,8 @@ def _by_step(
     """Read one step from each row."""
     assert layout.channels is not None
     order, firsts, found = _in_order(frame, layout)
-    gaps, rate = np.flatnonzero(found.steps) + 1, found.rate
+    gaps = np.flatnonzero(found.steps) + 1
+    rate = found.rate
 
     def column(position: int) -> "pd.Series[Any]":
         return frame.iloc[:, position] if order is None else frame.iloc[:, position].take(order)
@@ -220,7 +225,8 @@ def _by_step(
         complete(out, firsts, missing, lambda step: place(column(position), step))
 
     n_rows = len(frame) if order is None else len(order)
-    by_step, names = {}, Names()
+    by_step = {}
+    names = Names()
     if layout.horizon:
         by_step["y"] = np.empty(n_rows, np.float32)
         read(by_step["y"], layout.label)
@@ -299,7 +305,8 @@ def _in_order(frame: pd.DataFrame, layout: TableLayout) -> tuple[Array | None, A
         changes = np.flatnonzero(np.diff(series if order is None else series[order])) + 1
         return order, np.append(0, changes), no_gaps
     clock = read_clock(time, series)
-    steps, within = np.diff(clock.ticks), np.diff(series) == 0
+    steps = np.diff(clock.ticks)
+    within = np.diff(series) == 0
     if (series[1:] < series[:-1]).any() or (steps <= 0)[within].any():
         order = _sorted_once(frame, layout, time, series, clock)
         clock = dataclasses.replace(clock, ticks=clock.ticks[order])

@@ -20,7 +20,9 @@ from xts_torch.data.times import UNEVEN, Clock
 
 _AROUND = np.arange(5)  # stamps on either side, which tell a gap from one late stamp
 # How far the stamps may move, in steps. Three lost rows always move them by over 1.33.
-_LEAST_SLACK, _MOST_SLACK, _HOLIDAYS = 0.3, 1.25, 2.5
+_LEAST_SLACK = 0.3
+_MOST_SLACK = 1.25
+_HOLIDAYS = 2.5
 _COARSEST = 60  # seconds in a tick; stamps on the hour were not rounded to it
 _MOST_FITTED = 200_000  # rows that show whether stamps were rounded
 
@@ -42,7 +44,8 @@ def find_gaps(clock: Clock, within: Array, max_gap: Any) -> Gaps:
     """Find the gaps of a clock that is in order. `within` marks the steps within a series."""
     steps = np.diff(clock.ticks)
     if steps.min(where=within, initial=steps.max()) == steps.max(where=within, initial=0):
-        gaps, step = np.zeros_like(within), float(steps[within.argmax()])
+        gaps = np.zeros_like(within)
+        step = float(steps[within.argmax()])
     else:
         gaps, step = _by_the_rule(clock, within)
     rate = clock.second / step if clock.is_timed else None
@@ -56,7 +59,8 @@ def find_gaps(clock: Clock, within: Array, max_gap: Any) -> Gaps:
 
 def _by_the_rule(clock: Clock, within: Array) -> tuple[Array, float]:
     """Return the gaps, and the usual step."""
-    ticks, least = clock.ticks, _LEAST_SLACK
+    ticks = clock.ticks
+    least = _LEAST_SLACK
     step = _median_step(np.diff(ticks)[within])
     if clock.is_timed:
         idle = np.maximum(*(_idle_time(clock, within, step, n_days) for n_days in (1, 7)))
@@ -80,7 +84,8 @@ def _by_the_rule(clock: Clock, within: Array) -> tuple[Array, float]:
         gaps[:] = False
         gaps[uneven] = (later > np.maximum(slack, least)) | (earlier > slack)
         is_usual = within & ~gaps & (steps < 1.5 * step if least == _HOLIDAYS else True)
-        before, step = step, float(steps.mean(where=is_usual)) if is_usual.any() else step
+        before = step
+        step = float(steps.mean(where=is_usual)) if is_usual.any() else step
         if abs(step - before) < 0.01 * step:
             break
     return gaps, step
@@ -122,7 +127,8 @@ def is_rounded(clock: Clock, within: Array) -> bool:
 
     Lost rows would come at random, and lead the stamps away from any grid.
     """
-    ticks, within = clock.ticks[:_MOST_FITTED], within[: _MOST_FITTED - 1]
+    ticks = clock.ticks[:_MOST_FITTED]
+    within = within[: _MOST_FITTED - 1]
     steps = np.diff(ticks)
     if not (steps[within] > 0).any():
         return False
@@ -153,7 +159,8 @@ def is_rounded(clock: Clock, within: Array) -> bool:
 def _idle_time(clock: Clock, within: Array, step: float, n_days: int) -> Array:
     """Return how much of each step is a time of the day or week that never has a row."""
     day = round(TIME_UNITS["days"]) * clock.second
-    period, steps = n_days * day, np.diff(clock.ticks)
+    period = n_days * day
+    steps = np.diff(clock.ticks)
     idle = np.zeros_like(steps)
     long = np.flatnonzero(within & (steps > UNEVEN * step))
     if 2 * step > period or not len(long):

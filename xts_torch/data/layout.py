@@ -85,7 +85,8 @@ class TableLayout(Schema):
 
 def _position(column: Any, names: Sequence[Any]) -> int:
     """Find a column by its name, in any letter case, or else by its position."""
-    spelled, text = [str(name) for name in names], str(column).strip()
+    spelled = [str(name) for name in names]
+    text = str(column).strip()
     if text not in spelled and text.removeprefix("-").isdecimal():
         if not -len(names) <= int(text) < len(names):
             raise DefinitionError(f"there is no column {text}; the table has {len(names)}")
@@ -101,7 +102,8 @@ def _position(column: Any, names: Sequence[Any]) -> int:
 def count_windows(recording: Recording, layout: TableLayout) -> tuple[Array, Array]:
     """Count the windows of each stretch; and those of each series, if it had no gap."""
     assert layout.window is not None
-    span, stride = layout.window + (layout.horizon or 0), layout.stride or layout.window
+    span = layout.window + (layout.horizon or 0)
+    stride = layout.stride or layout.window
     whole = np.diff(recording.firsts, append=recording.values.shape[1])
     counts, without_gaps = (
         ((lengths - span) // stride + 1).clip(min=0) for lengths in (recording.lengths, whole)
@@ -112,8 +114,10 @@ def count_windows(recording: Recording, layout: TableLayout) -> tuple[Array, Arr
 def cut_windows(recording: Recording, layout: TableLayout) -> Recording:
     """Cut each stretch into windows. They are views, so they may overlap heavily."""
     assert layout.window is not None
-    horizon, stride = layout.horizon or 0, layout.stride or layout.window
-    span, n_steps = layout.window + horizon, recording.values.shape[1]
+    horizon = layout.horizon or 0
+    stride = layout.stride or layout.window
+    span = layout.window + horizon
+    n_steps = recording.values.shape[1]
     if recording.lengths.max() < span:
         raise DefinitionError(
             f"a window with any horizon has {span:,} steps, and the longest series without a gap "
@@ -154,7 +158,8 @@ def cut_windows(recording: Recording, layout: TableLayout) -> Recording:
 
 def label_stretches(recording: Recording, rule: str | None) -> tuple[Recording, Array]:
     """Give each stretch one label by a `window_label` rule, and tell which have one."""
-    labels, names = recording.by_step["y"], recording.names
+    labels = recording.by_step["y"]
+    names = recording.names
     rule = rule or ("uniform" if names.classes else "last")
     has_label = np.ones(len(recording), bool)
     if rule == "per_step":
@@ -191,8 +196,10 @@ def _commonest(recording: Recording) -> Array:
     labels = recording.by_step["y"]
     if not recording.names.classes:
         raise DefinitionError("real targets have no majority", ("window_label",))
-    y, most = labels[recording.starts], np.zeros(len(recording), np.int64)
-    order, ends = labels.argsort(kind="stable"), recording.ends
+    y = labels[recording.starts]
+    most = np.zeros(len(recording), np.int64)
+    order = labels.argsort(kind="stable")
+    ends = recording.ends
     for steps in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         near = slice(
             *np.searchsorted(ends, steps[:1], "right"),

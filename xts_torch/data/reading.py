@@ -129,7 +129,8 @@ def overlap_blocks(dataset: Any, rows: Sequence[int]) -> dict[int, int]:
     order, part = _windows_in_order(dataset, rows)
     if part is None:
         return {}
-    starts, ends = part.starts, part.ends
+    starts = part.starts
+    ends = part.ends
     runs = np.append(0, starts[1:] >= ends[:-1]).cumsum()
     if runs[-1] == len(rows) - 1:
         return {}
@@ -299,7 +300,8 @@ def _standardised(
     columns: dict[str, Any], stated: Layout, wanted: Collection[str]
 ) -> tuple[dict[str, Any], Layout]:
     """Return a user's columns with series and masks as `(n, C, T)`, and the layout they had."""
-    given, data_format = as_tensor(columns["x"]), stated.data_format
+    given = as_tensor(columns["x"])
+    data_format = stated.data_format
     layout = Layout.of(given, data_format if stated.declared else None, "x")
     found = {k: v for k, v in columns.items() if k in wanted or k not in (*LABELLED, *TWINS)}
     found["x"] = x = layout.to_standard(given)
@@ -318,7 +320,8 @@ def _standardised(
 
 def _checked(columns: dict[str, Any], ids: Sequence[int], layout: Layout, names: Names) -> Batch:
     """Make a batch. Columns that are none of its fields are further inputs of the model."""
-    x, length = as_float(columns.pop("x")), columns.pop("length", None)
+    x = as_float(columns.pop("x"))
+    length = columns.pop("length", None)
     fields = {name: columns.pop(name, None) for name in (*LABELLED, *TWINS)}
     fields["y"] = _labels(fields["y"], len(x))
     batch = Batch.of(
@@ -349,7 +352,8 @@ class GivenMasks:
     """Masks that can be read by row, as `(n, C, T)`. A dataset may bring further fields."""
 
     def __init__(self, mask: MaskLike, data_format: str | None) -> None:
-        self.is_dataset, self.names = isinstance(mask, Dataset), Names()
+        self.is_dataset = isinstance(mask, Dataset)
+        self.names = Names()
         if not self.is_dataset:
             self._given: Any = standard(mask, data_format, "mask")
             self.data_format = data_format and Layout.named(data_format).data_format
@@ -359,10 +363,12 @@ class GivenMasks:
                 "mask: expected a tensor, one of our datasets or a Subset of one, "
                 f"got {type(mask).__name__}"
             )
-        whole, layout = underlying(mask)[0], layout_of(mask, data_format)
+        whole = underlying(mask)[0]
+        layout = layout_of(mask, data_format)
         if "mask" not in whole.fields:
             raise ValueError("mask: the dataset has no masks")
-        self._given, self.names = mask, Names.of(whole)
+        self._given = mask
+        self.names = Names.of(whole)
         self.data_format = layout.data_format if layout.declared else None
 
     def __len__(self) -> int:

@@ -88,9 +88,11 @@ class RecordedTSDataset(TSDataset[Any]):
     ) -> None:
         with located("normalization"):
             self.normalization = choose("normalization", normalization, _NORMALIZATIONS)
-        self.layout, self.cutting = Layout.named(data_format), TableLayout()
+        self.layout = Layout.named(data_format)
+        self.cutting = TableLayout()
         if isinstance(X, Recording):
-            recording, n_steps = X, int(X.lengths.max())
+            recording = X
+            n_steps = int(X.lengths.max())
         else:
             recording = with_labels(recording_of(X, data_format, lengths), y, classes)
             n_steps = (
@@ -109,7 +111,9 @@ class RecordedTSDataset(TSDataset[Any]):
 
     def _hold(self, recording: Recording, padded_to: int | None = None) -> None:
         """Take `recording` as the samples. They have a `length` if they are padded."""
-        self.recording, self.n_dropped, names = recording, recording.n_dropped, recording.names
+        self.recording = recording
+        self.n_dropped = recording.n_dropped
+        names = recording.names
         self.n_channels = len(recording.values)
         self.n_timesteps = padded_to or int(recording.lengths.max())
         self.fields = frozenset(["x", *recording.by_step, *recording.by_sample])
@@ -117,7 +121,8 @@ class RecordedTSDataset(TSDataset[Any]):
             self.fields |= {"length"}
         self.classes: list[Any] = ClassList(names.classes)
         self.classes.ranks = self.class_ranks = names.ranks
-        self.channel_names, self.sampling_rate = list(names.channels) or None, names.sampling_rate
+        self.channel_names = list(names.channels) or None
+        self.sampling_rate = names.sampling_rate
 
     def _holding(self, recording: Recording, padded_to: int | None = None) -> "RecordedTSDataset":
         other = copy.copy(self)
@@ -263,7 +268,8 @@ class RecordedTSDataset(TSDataset[Any]):
         sample = self._read(self._keys, index)
         if sample.keys() & {"length", "frequency_mask"} or "y" not in sample:
             return sample
-        x, y = sample["x"], sample["y"]
+        x = sample["x"]
+        y = sample["y"]
         return Sample(x, y, sample["mask"]) if "mask" in sample else Pair(x, y)
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
@@ -339,7 +345,8 @@ class RecordedTSDataset(TSDataset[Any]):
         """Internal: return the same samples, with `y` as positions among other classes."""
         if not self.classes or list(classes) == self.classes:
             return self
-        recording, own = self.recording, np.array(self.classes, object)
+        recording = self.recording
+        own = np.array(self.classes, object)
         places, names = encode(np.arange(len(own)), own, classes, lambda _: "test")
         by_step, by_sample = (
             {k: np.where(v < 0, v, places[v]) if k == "y" else v for k, v in columns.items()}
@@ -389,9 +396,11 @@ class RecordedTSDataset(TSDataset[Any]):
 
     def sha256(self) -> str:
         """Internal: return a hash of the samples. Its form is stored in result folders."""
-        recording, cutting = self.recording, self.cutting
+        recording = self.recording
+        cutting = self.cutting
         if cutting.window:
-            x, starts = recording.values.astype(np.float32), recording.starts.astype(np.int64)
+            x = recording.values.astype(np.float32)
+            starts = recording.starts.astype(np.int64)
             arrays = {"x": x, "length": starts, **recording.by_step}
             rule = cutting.window_label or "uniform"
             how = repr((cutting.window, cutting.horizon, rule, self.normalization))
@@ -424,7 +433,8 @@ class RecordedTSDataset(TSDataset[Any]):
     def _read(self, names: Sequence[str], index: Indices) -> dict[str, Tensor]:
         """Return copies in the user's layout, so that editing a sample leaves the data as it is."""
         rows = torch.from_numpy(resolve_indices(index, len(self)))
-        found, layout = self.columns(names, rows.view(-1)), self.layout
+        found = self.columns(names, rows.view(-1))
+        layout = self.layout
         turned = {k: layout.from_standard(v) if v.ndim == 3 else v for k, v in found.items()}
         return {name: turned[name].view(rows.shape + turned[name].shape[1:]) for name in names}
 

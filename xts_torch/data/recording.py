@@ -103,7 +103,8 @@ class Recording:
 
     def rows_apart(self) -> list[int]:
         """Return as many of the stretches as share no step."""
-        rows, following = [0], np.searchsorted(self.starts, self.ends).tolist()
+        rows = [0]
+        following = np.searchsorted(self.starts, self.ends).tolist()
         while following[rows[-1]] < len(self):
             rows.append(following[rows[-1]])
         return rows
@@ -234,7 +235,8 @@ def _dealt(labels: Array, edges: Array, has_classes: bool) -> Array:
 
 def _by_blocks(windows: Recording, groups: Array, edges: Array) -> Array:
     """Cut the steps of each group of windows into blocks. A window across two gets -1."""
-    firsts, ends = np.flatnonzero(np.diff(groups, prepend=-1)), windows.ends
+    firsts = np.flatnonzero(np.diff(groups, prepend=-1))
+    ends = windows.ends
     begins = windows.starts[firsts]
     borders = begins[:, None] + np.rint(
         (np.maximum.reduceat(ends, firsts) - begins)[:, None] * edges

@@ -120,7 +120,8 @@ class Shuffled(Dataset[Any]):
         each = [as_tensor(one["x"] if isinstance(one, Mapping) else one[0]) for one in samples]
         if len({x.shape for x in each}) > 1:
             return Series.join([self._series([one], layout) for one in samples])
-        x, key = _standard(torch.stack(each), layout), _length_key(samples[0])
+        x = _standard(torch.stack(each), layout)
+        key = _length_key(samples[0])
         if key is None:
             return Series(x, None, self._names)
         lengths = torch.tensor([int(one[key]) for one in samples], device=x.device)

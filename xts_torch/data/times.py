@@ -203,11 +203,14 @@ def _of_clock_times(column: "Cells", text: "Cells", codes: Array, series: Array)
     first = first.where(
         parts[4].isna(), first % 12 + 12 * (parts[4].astype(str).str.lower() == "pm")
     )
-    has_hours, has_fraction = parts[[2, 4]].notna().any(axis=None), parts[3].notna().any()
+    has_hours = parts[[2, 4]].notna().any(axis=None)
+    has_fraction = parts[3].notna().any()
     if has_hours or (not has_fraction and first.max() < 24):
-        seconds, cycle = 3600 * first + 60 * second + third + fraction, 86_400
+        seconds = 3600 * first + 60 * second + third + fraction
+        cycle = 86_400
     else:
-        seconds, cycle = 60 * first + second + fraction, 3600
+        seconds = 60 * first + second + fraction
+        cycle = 3600
     ticks = pd.Series((seconds.to_numpy() * 1e9).round().astype(np.int64)[codes])
     turns = (ticks.groupby(series).diff() < -cycle * 1e9 / 2).groupby(series).cumsum()
     # 12:05 alone may be hours and minutes, or minutes and seconds.

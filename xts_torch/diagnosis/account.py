@@ -71,10 +71,12 @@ class Account:
         self, performance: Mapping[Part, float], sentences: Callable[[Part], str]
     ) -> list[Finding]:
         """Return a finding for each of the parts."""
-        found, before = [], 0.0
+        found = []
+        before = 0.0
         has_classes = self.question.answered.model.kind.has_classes
         for part in self.parts:
-            effect, total = self.effects[part], self.together.get(part, self.effects[part]).share
+            effect = self.effects[part]
+            total = self.together.get(part, self.effects[part]).share
             scores = (performance[part], math.nan) if has_classes else (math.nan, performance[part])
             numbers = (
                 *effect.transfer.net,
@@ -123,7 +125,8 @@ def diagnosis_of(
         implied: Accounts that the `told` ones imply, and that are neither printed nor drawn.
         meaning: What a share is, for the picture.
     """
-    everything, names = [*told, *implied], answered.series.names
+    everything = [*told, *implied]
+    names = answered.series.names
     found = [finding for one in everything for finding in one.findings[:1]]
     found += [finding for one in everything for finding in one.findings[1:]]
     paragraphs = [*opening, *(finding.text for one in told for finding in one.findings)]

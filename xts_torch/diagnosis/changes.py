@@ -19,7 +19,8 @@ from xts_torch.parts.base import Part
 
 _BY_CHANCE = 0.05  # how often two samples of one population may seem to differ
 # Receivers of each side. A share is divided by the growth, so a small growth needs more of them.
-_FEWEST_RECEIVERS, _MOST_RECEIVERS = 72, 192
+_FEWEST_RECEIVERS = 72
+_MOST_RECEIVERS = 192
 
 
 def changes(new: Answered, old: Answered, given: Sequence[Part] | None) -> Diagnosis:
@@ -27,7 +28,8 @@ def changes(new: Answered, old: Answered, given: Sequence[Part] | None) -> Diagn
     both = Answered.join([new, old])
     boundary = old.boundary() if old.boundary().isfinite() else both.boundary()
     new_counts, old_counts = (side.counts(boundary) for side in (new, old))
-    new_rates, old_rates = new_counts / len(new), old_counts / len(old)
+    new_rates = new_counts / len(new)
+    old_rates = old_counts / len(old)
     target = int((new_rates - old_rates).argmax())
     title = text.titles(old, float(boundary))[target]
     rates = float(new_rates[target]), float(old_rates[target])
@@ -45,7 +47,8 @@ def changes(new: Answered, old: Answered, given: Sequence[Part] | None) -> Diagn
         said = text.cause(part, sides, account.effects[part].share, account.together.get(part))
         return said + text.undone(new, performance[part])
 
-    findings, rows = account.findings(performance, sentences), account.rows(title, performance)
+    findings = account.findings(performance, sentences)
+    rows = account.rows(title, performance)
     why = text.nothing_found("this change", kinds_tried(both.series))
     return diagnosis_of(
         new,

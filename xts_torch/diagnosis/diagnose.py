@@ -119,7 +119,8 @@ def _require_alike(new: Batch, old: Batch) -> None:
             f"compared_with: these series have {old.x.shape[1]} channel(s), and the new ones have "
             f"{new.x.shape[1]}. Give both data sets the same channels"
         )
-    new_rate, old_rate = new.names.sampling_rate, old.names.sampling_rate
+    new_rate = new.names.sampling_rate
+    old_rate = old.names.sampling_rate
     if new_rate and old_rate and not math.isclose(new_rate, old_rate, rel_tol=0.01):
         raise ValueError(
             f"compared_with: these series have a sampling rate of {old_rate:.4g} Hz, and the new "

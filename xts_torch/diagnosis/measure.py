@@ -145,7 +145,8 @@ class Trial:
     """`n` receivers from each side, and a source from each side for every one of them."""
 
     def __init__(self, question: Question, n: int) -> None:
-        self.question, self.n = question, n
+        self.question = question
+        self.n = n
         members, others = (_roles(rows, n) for rows in (question.members, question.others))
         receivers = torch.cat([members[0], others[0]])
         # The rows that meet: (receiver, source among the members, source among the others).
@@ -155,7 +156,8 @@ class Trial:
         answered = question.answered
         self._receivers = answered[receivers.repeat(2)]
         self._sources = answered[self._rows[1:].flatten()]
-        odds, has_it = question.odds(answered.outputs), question.has_answer(answered.outputs)
+        odds = question.odds(answered.outputs)
+        has_it = question.has_answer(answered.outputs)
         # Beyond what is usual with the answer and without it, the odds say nothing more.
         self._limits = (
             min(0.0, float(odds[~has_it].median())),
@@ -225,8 +227,10 @@ class Trial:
         except NotMeasuredError as error:
             return Effect.unmeasured(str(error))
         gained, kept = self._answers(outputs)
-        difference, whole = gained - kept, np.subtract(*self._answers(self._sources.outputs))
-        members, others = slice(self.n), slice(self.n, None)
+        difference = gained - kept
+        whole = np.subtract(*self._answers(self._sources.outputs))
+        members = slice(self.n)
+        others = slice(self.n, None)
 
         def estimate(rows: slice) -> Estimate:
             return self._estimate(difference[rows], whole[rows], self._rows[:, rows].numpy())
@@ -253,17 +257,20 @@ class Trial:
         errors = difference - value * whole
         is_linked = (rows[:, None, :, None] == rows[None, :, None, :]).any((0, 1))
         fewest = min(len(errors), len(self.question.members), len(self.question.others))
-        alone, linked = errors @ errors, errors @ is_linked @ errors
+        alone = errors @ errors
+        linked = errors @ is_linked @ errors
         # If all agree, nothing shows how dependent they are.
         n = max(fewest, len(errors) * alone / max(alone, linked)) if alone else fewest
         # Half a receiver is added that agrees, and half a one that disagrees.
         weights = np.append(np.full(len(errors), n / len(errors)), [0.5, 0.5])
-        difference, whole = np.append(difference, [1, -1]), np.append(whole, [1, 1])
+        difference = np.append(difference, [1, -1])
+        whole = np.append(whole, [1, 1])
         total = weights @ whole
         centre = weights @ difference / total
         margin = _Z * math.sqrt(weights @ (difference - centre * whole) ** 2) / total
         value = min(1.0, max(-1.0, float(value)))
-        low, high = min(value, max(-1.0, centre - margin)), max(value, min(1.0, centre + margin))
+        low = min(value, max(-1.0, centre - margin))
+        high = max(value, min(1.0, centre + margin))
         return Estimate(value, float(low), float(high))
 
     def _loss(self, outputs: Tensor) -> float:

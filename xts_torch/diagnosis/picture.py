@@ -35,7 +35,8 @@ class Example:
     @classmethod
     def of(cls, part: Part, sides: Sides, side_titles: tuple[str, str]) -> "Example":
         """Take the channel in which the sides differ most."""
-        names, places = sides.own.names, part.places(sides.own)
+        names = sides.own.names
+        places = part.places(sides.own)
         difference = part.difference(sides)
         channel = difference.channel if difference else places[0]
         drawings = tuple(
@@ -107,7 +108,8 @@ def _draw_example(panel: SubFigure, example: Example) -> None:
 
 
 def _draw_side(ax: Axes, drawing: Drawing, color: str) -> None:
-    curves, marked = drawing.curves, drawing.marked
+    curves = drawing.curves
+    marked = drawing.marked
     has_one_place = marked is not None and bool((marked == marked[0]).all())
     n = _N_LINES if has_one_place or marked is None else _N_LINES // 2
     ax.plot(curves[:n].T.numpy(), color=color, linewidth=0.6, alpha=0.35)

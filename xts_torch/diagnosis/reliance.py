@@ -55,7 +55,8 @@ def reliance(answered: Answered, given: Sequence[Part] | None, n_series: int) ->
         unexplained |= dict.fromkeys(unanswered, why)
 
     def told(account: Account) -> Told:
-        title, sides = titles[account.question.target], account.question.sides()
+        title = titles[account.question.target]
+        sides = account.question.sides()
 
         def sentences(part: Part) -> str:
             said = text.reliance(
@@ -64,7 +65,8 @@ def reliance(answered: Answered, given: Sequence[Part] | None, n_series: int) ->
             return said + text.shuffled(answered, performance[part])
 
         side_titles = f"series with the answer {title}", "series with another answer"
-        findings, rows = account.findings(performance, sentences), account.rows(title, performance)
+        findings = account.findings(performance, sentences)
+        rows = account.rows(title, performance)
         return Told(account, findings, rows, side_titles)
 
     return diagnosis_of(

@@ -56,7 +56,8 @@ def findings(searched: Question, check: Trial, n: int) -> tuple[list[Part], str]
     Returns:
         The parts; and what the model did, if it gave no answer for some of those that were tried.
     """
-    rough, fine = Trial(searched, n // 2), Trial(searched, n)
+    rough = Trial(searched, n // 2)
+    fine = Trial(searched, n)
     known: list[Part] = []
     total = 0.0
     for _ in range(_MOST_FINDINGS + 1):  # a round may only widen an earlier part
@@ -69,7 +70,8 @@ def findings(searched: Question, check: Trial, n: int) -> tuple[list[Part], str]
             share = check.effect(parts).share
             added = share.value - total
             if added >= max(LEAST, candidate.chance + LEAST / 2) and share.low > total:
-                known, total = parts, share.value
+                known = parts
+                total = share.value
                 break
         else:
             break
@@ -112,7 +114,9 @@ class Round:
     """The search for one more part, after the `known` ones."""
 
     def __init__(self, rough: Trial, fine: Trial, known: Sequence[Part]) -> None:
-        self.rough, self.fine, self.known = rough, fine, known
+        self.rough = rough
+        self.fine = fine
+        self.known = known
         self.sides = fine.question.sides()
         self.series = Series.join([self.sides.own, self.sides.other])
         self.n_steps = self.series.n_steps
@@ -174,7 +178,8 @@ class Round:
     @cached_property
     def channels(self) -> tuple[int, ...] | None:
         """The channels in which to search; None is all of them."""
-        n, order = self.series.n_channels, self._ranked_channels
+        n = self.series.n_channels
+        order = self._ranked_channels
         counts = {k for k in (1, 2, 3, 4, 8, len(order)) if k <= len(order) and k < n}
         sets: list[tuple[int, ...] | None] = [tuple(sorted(order[:k])) for k in sorted(counts)]
         if not sets:
@@ -231,7 +236,8 @@ class Round:
 
     def _stretch(self, *spans: Span) -> Candidate:
         """Return the first stretch, with what all of them add together."""
-        search, chance = self._stretches(0), 0.0
+        search = self._stretches(0)
+        chance = 0.0
         for start, stop in spans:
             # If as long a stretch anywhere else does as well, the place is no finding.
             width = stop - start
@@ -266,7 +272,8 @@ class Round:
 
     def _band(self, to_beat: float) -> Iterator[Candidate]:
         def band(span: Span) -> Part:
-            low, high = span[0], span[1] - 1
+            low = span[0]
+            high = span[1] - 1
             return Region(
                 self.channels, frequencies=(low / 2 / self.n_steps, high / 2 / self.n_steps)
             )
@@ -311,7 +318,8 @@ class Round:
 
     def _differences(self, series: Series, other: Series) -> Tensor:
         """Return what differs between pairs of series, in no channel's own unit."""
-        n, region = min(32, len(series), len(other)), Region(self.channels)
+        n = min(32, len(series), len(other))
+        region = Region(self.channels)
         unit = region.of(self.series).x.std((0, 2), keepdim=True)
         first, second = (region.of(side[:n]).signal().x for side in (series, other))
         return (first - second.roll(1, 0)) / unit.where(unit > 0, 1)
@@ -323,7 +331,8 @@ class Round:
         def power(series: Series, other: Series) -> Tensor:
             return band.waves(self._differences(series, other)).square().sort().values.mean((0, 1))
 
-        own, other = self.sides.own, self.sides.other
+        own = self.sides.own
+        other = self.sides.other
         within = min(power(own, own), power(other, other), key=lambda one: float(one.sum()))
         excess = (power(own, other) - within).clamp(min=0)
         return float(excess[-self.n_steps // 5 :].sum() / excess.sum().clamp(min=1e-30))

@@ -21,7 +21,8 @@ _MOST = 0.5  # the share from which an answer rests on a part, and not just part
 
 def titles(answered: Answered, boundary: float) -> list[str]:
     """Name each answer as a sentence does. A real output has two."""
-    model, names = answered.model, answered.series.names
+    model = answered.model
+    names = answered.series.names
     if model.kind.has_classes:
         return ['"{}"'.format(names.quoted_class(k).strip('"')) for k in range(model.n_targets)]
     ordered = answered.outputs[:, 0].sort().values
@@ -44,7 +45,8 @@ def performance(answered: Answered, n_series: int) -> list[str]:
 
 
 def _interval(estimate: Estimate) -> str:
-    low, high = math.floor(100 * estimate.low + 1e-6), math.ceil(100 * estimate.high - 1e-6)
+    low = math.floor(100 * estimate.low + 1e-6)
+    high = math.ceil(100 * estimate.high - 1e-6)
     return f"{round(100 * estimate.value)}% [{low}, {high}]"
 
 
@@ -73,7 +75,8 @@ def _removal(rates: Rates) -> str:
 
 
 def _change(before: float, after: float, with_start: bool) -> str:
-    old, new = f"{before:.2f}", f"{after:.2f}"
+    old = f"{before:.2f}"
+    new = f"{after:.2f}"
     if old == new:
         return f"stays at {old}"
     return (
@@ -158,7 +161,8 @@ def same_rates(title: str, new: float, old: float) -> str:
 
 def cause(part: Part, sides: Sides, share: Estimate, together: Effect | None) -> str:
     """Say how much of a change in the answers a part explains."""
-    name, contrast = part.describe(sides.own.names), part.contrast(sides)
+    name = part.describe(sides.own.names)
+    contrast = part.contrast(sides)
     subject = f"A difference in {name}"
     if together is not None:
         claim = f"Together with {name}, that explains {_interval(together.share)} of the change"

@@ -97,7 +97,8 @@ def along_orderings(
     side_by_side = max(rows, min(4 * rows, _HELD // per_series))
     first, last = edits.ends()
     # More stretches mean more whole passes, and fewer turns to pay the fixed cost of.
-    total, fixed = int((last - first).sum()), _CALL * len(plan.windows)
+    total = int((last - first).sum())
+    fixed = _CALL * len(plan.windows)
     n_turns = max(-(-total // side_by_side), math.isqrt(total * plan.graph.cost // fixed), 1)
     stretches = [
         (ordering, *stretch)
@@ -105,7 +106,8 @@ def along_orderings(
         for stretch in _stretches(*ends, n_turns)
     ]
     stretches.sort(key=lambda stretch: stretch[1] - stretch[2])
-    starts, within = edits.first_steps(), torch.arange(edits.width, device=x.device)
+    starts = edits.first_steps()
+    within = torch.arange(edits.width, device=x.device)
     found = x.new_full((*edits.wanted.shape, model.n_targets), torch.nan)
     for group in torch.tensor(stretches, device="cpu").tensor_split(
         -(-len(stretches) // side_by_side)
@@ -118,7 +120,8 @@ def along_orderings(
             turns = torch.arange(done + 1, min(done + _TURNS, longest) + 1, device=x.device)
             counts = torch.minimum(begin + turns[:, None], end)  # one that has ended repeats that
             firsts = starts[ordering, (counts - 1).clamp(min=0)]
-            steps, sample = firsts[..., None] + within, edits.sample[ordering, None]
+            steps = firsts[..., None] + within
+            sample = edits.sample[ordering, None]
             replaced = edits.ranks[ordering[:, None], :, steps] < counts[..., None, None]
             edited = torch.where(replaced, fill[sample, :, steps], x[sample, :, steps])
             outputs = model.kind.as_columns(held.apply_edits(firsts, edited))
@@ -158,7 +161,8 @@ def outputs_under(
 def _outputs_under(
     outputs: BatchModel, x: Tensor, fill: Tensor, edits: Patches | Orderings, rows: int
 ) -> Tensor:
-    model, batch = outputs.model, outputs.batch
+    model = outputs.model
+    batch = outputs.batch
     plan = plan_of(outputs, x, edits.width, rows)
     if plan is None or not is_worth(plan, edits):
         model.notes.stopped_by = model.notes.stopped_by or (
@@ -180,14 +184,17 @@ def outputs_in_boxes(
     outputs: BatchModel, x: Tensor, fill: Tensor, boxes: Tensor, rows: int
 ) -> Tensor:
     """Return `(N, B, K)`, as each of the boxes `(N, B, 4)` of `x` takes the values of `fill`."""
-    model, n_steps = outputs.model, x.shape[-1]
-    width, size = max(1, n_steps // 12), model.widened(rows)
+    model = outputs.model
+    n_steps = x.shape[-1]
+    width = max(1, n_steps // 12)
+    size = model.widened(rows)
     sample = torch.arange(len(x), device=x.device).repeat_interleave(boxes.shape[1])
     boxes = boxes.flatten(0, 1)
     is_narrow = boxes[:, 3] - boxes[:, 2] <= width
     plan = plan_of(outputs, x, width, rows)
     if plan is None or int(is_narrow.sum()) * (1 - plan.cost / plan.graph.cost) < 2 * len(x):
-        plan, is_narrow = None, torch.zeros_like(is_narrow)
+        plan = None
+        is_narrow = torch.zeros_like(is_narrow)
 
     def edited(some: Tensor) -> Tensor:
         return fill[sample[some]].where(box_points(boxes[some], x), x[sample[some]])
@@ -234,7 +241,8 @@ def _by_whole_passes(
 
 def graph_of(outputs: BatchModel, x: Tensor) -> Graph | None:
     """Return the model's graph for series like `x`, if it has one."""
-    model, whole = outputs.model, outputs.batch.padded(x, outputs.batch.x)
+    model = outputs.model
+    whole = outputs.batch.padded(x, outputs.batch.x)
     if model.predictor.incremental and whole.shape[1:] not in model.notes.plans:
         model.notes.plans[whole.shape[1:]] = None
         with trying(model):
@@ -245,7 +253,8 @@ def graph_of(outputs: BatchModel, x: Tensor) -> Graph | None:
 
 def plan_of(outputs: BatchModel, x: Tensor, width: int, rows: int) -> EditPlan | None:
     """Return a plan that has been seen to agree with whole passes, if the model allows one."""
-    model, graph = outputs.model, graph_of(outputs, x)
+    model = outputs.model
+    graph = graph_of(outputs, x)
     if graph and (key := (id(graph), width)) not in model.notes.plans:
         model.notes.plans[key] = None
         with trying(model):
@@ -282,7 +291,8 @@ def _why_no_gain(graph: Graph) -> str:
 
 def _check(outputs: BatchModel, plan: EditPlan, x: Tensor, width: int, rows: int) -> None:
     """Try edits at both ends and in the middle: one that adds much, and one that removes."""
-    model, last = outputs.model, x.shape[-1] - width
+    model = outputs.model
+    last = x.shape[-1] - width
     starts = torch.tensor([0, last // 2, last], device="cpu").to(x.device)
     edits = Patches(starts, width, lambda edit, steps: steps[:, None] >= 0)
     x = x.to(model.dtype)
@@ -310,9 +320,14 @@ class SetOutputs:
         n_sets: int,
         stepwise: bool = False,
     ) -> None:
-        self.outputs, self.x, self.fill, self.segments, self.rows = outputs, x, fill, segments, rows
+        self.outputs = outputs
+        self.x = x
+        self.fill = fill
+        self.segments = segments
+        self.rows = rows
         self._table: Table | None = None
-        model, graph = outputs.model, graph_of(outputs, x)
+        model = outputs.model
+        graph = graph_of(outputs, x)
         if graph is None:
             return
         # The padding is the same in x and in the fill, so it may count with the last step.
@@ -341,7 +356,9 @@ class SetOutputs:
     def _shared(self, work: Callable[["SetOutputs", Tensor], Tensor], sets: Tensor) -> Tensor:
         def for_rows(outputs: BatchModel, rows: RowIndex) -> Tensor:
             part = copy.copy(self)
-            part.outputs, part.x, part.fill = outputs, self.x[rows], self.fill[rows]
+            part.outputs = outputs
+            part.x = self.x[rows]
+            part.fill = self.fill[rows]
             return work(part, sets[rows])
 
         return sharing_passes(self.outputs, for_rows, self.x, self.fill, sets)
@@ -360,7 +377,8 @@ class SetOutputs:
 
     def _along(self, order: Tensor) -> Tensor:
         n, n_orders, count = order.shape
-        turns, counts = order.argsort(-1), torch.arange(count + 1, device=order.device)
+        turns = order.argsort(-1)
+        counts = torch.arange(count + 1, device=order.device)
         if self._table:
             return self.of((turns[:, :, None] < counts[:, None]).flatten(1, 2)).view(
                 n, n_orders, count + 1, -1
@@ -368,7 +386,8 @@ class SetOutputs:
         # All orders begin alike and end alike.
         wanted = torch.ones(n, n_orders, count + 1, dtype=torch.bool, device=order.device)
         wanted[:, 1:, 0] = wanted[:, 1:, -1] = count < 2
-        sample, patches = torch.arange(n, device=order.device), self.segments.patches
+        sample = torch.arange(n, device=order.device)
+        patches = self.segments.patches
         edits = Orderings(
             sample.repeat_interleave(n_orders),
             self.segments.points(turns.flatten(0, 1).int()),
@@ -382,7 +401,8 @@ class SetOutputs:
         return found.where(wanted[..., None], found[:, :1])
 
     def _by_whole_passes(self, sample: Tensor, replaced: Tensor) -> Tensor:
-        rows, found = self.outputs.model.widened(self.rows), []
+        rows = self.outputs.model.widened(self.rows)
+        found = []
         for own, sets in zip(sample.split(rows), replaced.split(rows), strict=True):
             series = torch.where(self.segments.points(sets), self.fill[own], self.x[own])
             found.append(self.outputs.forward(series, own))

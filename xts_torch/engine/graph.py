@@ -174,7 +174,8 @@ class Graph:
 
     def run(self, x: Tensor, wanted: Collection[Layer]) -> dict[Layer, Tensor]:
         """Return the `wanted` layers for series `(N, C, T)`. The others are dropped when done."""
-        places, values = self._places, {self.layers[0]: x.mT.contiguous()}
+        places = self._places
+        values = {self.layers[0]: x.mT.contiguous()}
         last_use = {source.layer: layer for layer in self.layers for source in layer.sources}
 
         def read(source: LayerInput) -> Tensor:
@@ -199,7 +200,8 @@ class Graph:
         for operation in self.head:
             if operation.name in ("view", "_unsafe_view", "squeeze"):
                 # With one row, a squeeze would take that axis too.
-                [result], [given] = operation.results, operation.inputs
+                [result] = operation.results
+                [given] = operation.inputs
                 known[result] = known[given].reshape(_resized(result.shape, n))
                 continue
             sizes = {
@@ -218,7 +220,8 @@ def _resized(sizes: Sequence[int], n_rows: int) -> list[int]:
 
 def products_of(operation: Operation) -> int:
     """Return the multiply-adds of a recorded convolution or matrix product."""
-    given, size = operation.arguments, operation.results[0].shape.numel()
+    given = operation.arguments
+    size = operation.results[0].shape.numel()
     if operation.name == "convolution":
         return int(size * given["weight"].shape[1:].numel())
     return int(size * given["mat2"].shape[-2]) if "mat2" in given else 0
@@ -243,8 +246,10 @@ class ChangedSteps:
 
     def reach(self, source: LayerInput) -> tuple[Steps, Steps]:
         """Return the first and the last of the source's places that lie in this window."""
-        n, places = len(source.steps), np.flatnonzero(source.steps >= 0)
-        first, last = np.full(source.layer.length, n), np.full(source.layer.length, -1)
+        n = len(source.steps)
+        places = np.flatnonzero(source.steps >= 0)
+        first = np.full(source.layer.length, n)
+        last = np.full(source.layer.length, -1)
         np.minimum.at(first, source.steps[places], places)
         np.maximum.at(last, source.steps[places], places)
         return (

@@ -26,7 +26,8 @@ class Whole:
     """A layer `(N, L, channels)`, of which an edit changes `width` steps in a row."""
 
     def __init__(self, values: Tensor, width: int) -> None:
-        self.values, self.width = values, width
+        self.values = values
+        self.width = width
 
     def clean(self) -> Tensor:
         """Return what is taken of the layer as it was given."""
@@ -127,7 +128,8 @@ def put_rows(store: Tensor, rows: Tensor, values: Tensor) -> None:
     # A CPU copies element by element, so 16 bytes at a time is up to three times as fast.
     packed = values.stride() == store.stride() and not values.storage_offset()
     if packed and store.is_cpu and store.stride(0) * store.itemsize % 16 == 0:
-        store, values = store.view(torch.complex128), values.view(torch.complex128)
+        store = store.view(torch.complex128)
+        values = values.view(torch.complex128)
     store.index_copy_(0, rows, values)
 
 
@@ -135,7 +137,9 @@ class EditPlan:
     """What edits of one width read: a table with a row for each start."""
 
     def __init__(self, graph: Graph, width: int, device: torch.device) -> None:
-        self.graph, self.device, self.windows = graph, device, windows_of(graph, width)
+        self.graph = graph
+        self.device = device
+        self.windows = windows_of(graph, width)
         self.cost = cost_of(self.windows) + graph.head_cost
 
     @cached_property
@@ -169,7 +173,8 @@ class _Tables:
 
         self._add(plan.graph.layers[0], windows[plan.graph.layers[0]].steps[:, :0])  # never empty
         offsets = [steps - windows[layer].starts[:, None] for layer, steps in self._reads]
-        self.steps, self.offsets = table([steps for _, steps in self._reads]), table(offsets)
+        self.steps = table([steps for _, steps in self._reads])
+        self.offsets = table(offsets)
         # By column: the width of the window that hides the clean steps, and the rows of a series.
         sizes = [
             np.tile(
@@ -191,7 +196,9 @@ class Activations:
     """Every layer's steps for some series `(N, C, T)`, and room for `spare` windows beside them."""
 
     def __init__(self, plan: EditPlan, x: Tensor, spare: int = 0) -> None:
-        self.plan, self.tables, self.n = plan, plan.tables, len(x)
+        self.plan = plan
+        self.tables = plan.tables
+        self.n = len(x)
         readouts = plan.graph.readouts
         values = plan.graph.run(x, {*self.tables.own, *(readout.layer for readout in readouts)})
         self.readouts = [
@@ -209,7 +216,8 @@ class Activations:
 
     def under_edits(self, sample: Tensor, starts: Tensor, edited: Tensor, head_rows: int) -> Tensor:
         """Return the outputs under each edit `(rows, width, C)`. The series stay."""
-        tables, rows = self.tables, torch.arange(len(sample), device=sample.device)[:, None]
+        tables = self.tables
+        rows = torch.arange(len(sample), device=sample.device)[:, None]
         index = torch.where(
             tables.is_new.index_select(0, starts),
             tables.offsets.index_select(0, starts)
@@ -222,7 +230,8 @@ class Activations:
                 first = self.n * (layer.length + len(layer.fills))
                 self.stores[layer][first : first + len(new) * new.shape[1]].view_as(new).copy_(new)
 
-        windows, firsts = self._advance(edited, index, write), tables.firsts.index_select(0, starts)
+        windows = self._advance(edited, index, write)
+        firsts = tables.firsts.index_select(0, starts)
         found = []
         for part in (slice(k, k + head_rows) for k in range(0, len(sample), head_rows)):
             taken = [
@@ -234,9 +243,11 @@ class Activations:
 
     def apply_edits(self, starts: Tensor, edited: Tensor) -> Tensor:
         """Make S edits `(S, N, width, C)` in turn and for good; return `(S N, K)` outputs."""
-        tables, series = self.tables, torch.arange(self.n, device=starts.device)[:, None]
+        tables = self.tables
+        series = torch.arange(self.n, device=starts.device)[:, None]
         indices = tables.steps[starts] + series * tables.heights
-        graph, turns = self.plan.graph, []
+        graph = self.plan.graph
+        turns = []
         for index, firsts, values in zip(indices, tables.firsts[starts], edited, strict=True):
 
             def write(layer: Layer, new: Tensor, index: Tensor = index) -> None:
@@ -253,7 +264,8 @@ class Activations:
 
     def _advance(self, edited: Tensor, index: Tensor, write: Write) -> list[Tensor]:
         """Return the new window of each readout's layer."""
-        tables, new = self.tables, dict[Layer, Tensor]()
+        tables = self.tables
+        new: dict[Layer, Tensor] = {}
         for layer in self.plan.windows:
             inputs = [
                 new[source.layer]

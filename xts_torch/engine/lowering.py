@@ -93,7 +93,8 @@ class _Lowering:
 
     def read_whole(self, value: Traced, reason: str) -> None:
         if value not in self._in_head:
-            x, self.first_global = self.series[value], self.first_global or reason
+            x = self.series[value]
+            self.first_global = self.first_global or reason
             self._read_out(Readout(value, self._own_layer(x), "whole", axes=x.axes))
 
     def _take_local(self, operation: Operation) -> None:
@@ -117,14 +118,16 @@ class _Lowering:
 
     def reshape(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
         """The other axes may be split or joined. Rows and time may be merged, as Linear does."""
-        old, new = x.axes, out.shape
+        old = x.axes
+        new = out.shape
         _require(old.shape.numel() == new.numel())
         before_row = old.shape[: old.row].numel()
         before_time = (
             N_RECORDED * before_row if old.row == old.time else old.shape[: old.time].numel()
         )
         axes = {(new[:k].numel(), size): k for k, size in enumerate(new)}
-        row, time = axes.get((before_row, N_RECORDED)), axes.get((before_time, x.length))
+        row = axes.get((before_row, N_RECORDED))
+        time = axes.get((before_time, x.length))
         if (row is None or time is None) and before_time == N_RECORDED * before_row:
             row = time = axes.get((before_row, N_RECORDED * x.length))
         if row is None or time is None:
@@ -136,7 +139,8 @@ class _Lowering:
         if "dims" in given:
             order = [order[k] for k in given["dims"]]
         else:
-            a, b = given["dim0"], given["dim1"]
+            a = given["dim0"]
+            b = given["dim1"]
             order[a], order[b] = order[b], order[a]
         axes = Axes(out.shape, order.index(x.axes.row), order.index(x.axes.time))
         others = [k for k in order if k not in (x.axes.row, x.axes.time) and x.axes.shape[k] > 1]
@@ -149,7 +153,8 @@ class _Lowering:
             return x
         if not _is_time(x, given["dim"]):
             return self.across_channels(operation, x, given, out)
-        layer, steps = x.source.layer, x.source.steps[given["start"] : given["end"] : given["step"]]
+        layer = x.source.layer
+        steps = x.source.steps[given["start"] : given["end"] : given["step"]]
         if not (x.exclusive and x.source.is_whole and given["step"] == 1):
             return x.with_steps(steps)
         # As after a causal convolution: what is cut off need not be computed.
@@ -164,7 +169,8 @@ class _Lowering:
         return self.across_channels(operation, x, given, out)
 
     def pad(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
-        sizes, last = given.get("pad") or given["padding"], len(out.shape) - 1
+        sizes = given.get("pad") or given["padding"]
+        last = len(out.shape) - 1
         pairs = {last - k // 2: sizes[k : k + 2] for k in range(0, len(sizes), 2)}
         left, right = pairs.pop(x.axes.time, (0, 0))
         _require(
@@ -202,11 +208,14 @@ class _Lowering:
         sizes, strides = (
             _by_axis(v, 2) for v in (given["kernel_size"], given["stride"] or given["kernel_size"])
         )
-        size, stride = sizes[1], strides[1]
-        padding, dilation = given["padding"][-1], given.get("dilation", [1])[-1]
+        size = sizes[1]
+        stride = strides[1]
+        padding = given["padding"][-1]
+        dilation = given.get("dilation", [1])[-1]
         flat = len(out.shape) == 4 and x.axes.shape[2] == out.shape[2] and sizes[0] == 1
         _require(flat and (x.axes.row, x.axes.time) == (0, 3))
-        largest, span = operation.name != "avg_pool2d", (size - 1) * dilation + 1
+        largest = operation.name != "avg_pool2d"
+        span = (size - 1) * dilation + 1
         overhang = max(0, (out.shape[-1] - 1) * stride + span - x.length - 2 * padding)
         evenly = not overhang and (not padding or given.get("count_include_pad"))
         _require(largest or (evenly and not given["divisor_override"]))
@@ -230,7 +239,8 @@ class _Lowering:
         return self._pointwise([x], x.axes, lambda values: torch.addcmul(shift, values, scale))
 
     def pointwise(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
-        axes, inputs = dataclasses.replace(x.axes, shape=out.shape), self._aligned(operation)
+        axes = dataclasses.replace(x.axes, shape=out.shape)
+        inputs = self._aligned(operation)
         _require(len(x.axes.shape) == len(out.shape))
         constants = {
             k: _by_channel(v, axes) for k, v in given.items() if isinstance(v, Tensor) and v.ndim
@@ -241,7 +251,8 @@ class _Lowering:
 
     def across_channels(self, operation: Operation, x: _Series, given: Any, out: Traced) -> _Series:
         """Work along other axes than the rows and time, as a gate, a norm or a Linear does."""
-        old, n_axes = x.axes, len(x.axes.shape)
+        old = x.axes
+        n_axes = len(x.axes.shape)
         if "mat2" in given:
             by_weights = operation.inputs == [given.get("mat1", given["self"])]
             _require(by_weights and ("mat1" not in given or given["self"].ndim == 1))
@@ -275,7 +286,8 @@ class _Lowering:
             self._read_out(Readout(out, own, "sum", 1 if operation.name == "sum" else 1 / x.length))
             return None
         # By blocks, so that an edit needs the maxima of some and not of every step.
-        size, whole = math.isqrt(x.length), _Series(LayerInput.of(own), x.axes)
+        size = math.isqrt(x.length)
+        whole = _Series(LayerInput.of(own), x.axes)
         blocks = self._pooled(self._padded(whole, 0, -x.length % size, -math.inf), True, size, size)
         top = self._pooled(LayerInput.of(blocks), True, blocks.length, 1)
         self._read_out(Readout(out, top, "step", maximum_of=own))
@@ -322,7 +334,8 @@ class _Lowering:
     def _pooled(
         self, source: LayerInput, largest: bool, size: int, stride: int, dilation: int = 1
     ) -> Layer:
-        kernel, channels = pooling(largest, size, stride, dilation), source.layer.channels
+        kernel = pooling(largest, size, stride, dilation)
+        channels = source.layer.channels
         return self._layer(
             [source], channels, kernel, (size - 1) * dilation + 1, stride, 8 * size * channels
         )
@@ -348,7 +361,9 @@ class _Lowering:
         self, inputs: list[_Series], axes: Axes, apply: Callable[..., Tensor]
     ) -> _Series:
         """Return a layer whose step t needs only step t of each input."""
-        x, channels, layer = inputs[0], math.prod(axes.others), inputs[0].source.layer
+        x = inputs[0]
+        channels = math.prod(axes.others)
+        layer = inputs[0].source.layer
         if len(inputs) == 1 and x.exclusive and x.source.is_whole and channels == layer.channels:
             layer.apply = then(layer.apply, apply)
         else:

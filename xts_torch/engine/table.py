@@ -25,7 +25,8 @@ class TablePlan:
     """Which segments each position sees. `numbers` `(C, T)` gives each point's segment."""
 
     def __init__(self, graph: Graph, numbers: Tensor, count: int) -> None:
-        self.graph, self.device = graph, numbers.device
+        self.graph = graph
+        self.device = numbers.device
         # Segments are put in the order of time, whatever their numbers.
         by_step = numbers.T.cpu().numpy()
         present, firsts = np.unique(by_step, return_index=True)
@@ -121,7 +122,8 @@ class Table:
     """The table of series `x` `(N, C, T)`, whose segments may take the values of `fill`."""
 
     def __init__(self, plan: TablePlan, x: Tensor, fill: Tensor, rows: int) -> None:
-        self.plan, n_patterns = plan, len(plan.patterns)
+        self.plan = plan
+        n_patterns = len(plan.patterns)
         parts = []
         for pairs in torch.arange(len(x) * n_patterns, device=x.device).split(rows):
             sample = pairs.div(n_patterns, rounding_mode="floor")
@@ -157,7 +159,8 @@ class Table:
 def _segments_seen(graph: Graph, places: Steps) -> dict[Layer, tuple[Steps, Steps]]:
     """Return the first and the last segment that each step of each layer depends on."""
     series, *layers = graph.layers
-    seen, none = {series: (places.min(1), places.max(1))}, (places.max() + 1, -1)
+    seen = {series: (places.min(1), places.max(1))}
+    none = (places.max() + 1, -1)
     for layer in layers:
         ends = []
         for end, reduce in enumerate((np.min, np.max)):

@@ -175,7 +175,8 @@ def record(
     last = recorder.value_of(out)
     if recorder.refusal or not isinstance(last, Traced) or not isinstance(first, Traced):
         raise UnsupportedError(recorder.refusal or "the output does not follow from the series")
-    needed, kept = {last}, []
+    needed = {last}
+    kept = []
     for operation in reversed(recorder.operations):
         if needed.intersection(operation.results):
             needed.update(operation.inputs)

@@ -115,7 +115,8 @@ def _on_host(dataset: SyntheticTSDataset, name: str, rows: slice) -> Tensor:
 
 
 def _statistics(series: Tensor) -> dict[str, Tensor]:
-    level, n_steps = series.mean(-1), series.shape[-1]
+    level = series.mean(-1)
+    n_steps = series.shape[-1]
     centred = series - level[..., None]
     variance = centred.square().mean(-1) + 1e-30
     return {
@@ -133,7 +134,8 @@ def _describe_twins(dataset: SyntheticTSDataset, rows: slice) -> dict[str, Tenso
 def _describe_decoys(dataset: SyntheticTSDataset, rows: slice) -> dict[str, Tensor]:
     """Without the noise, which would hide a small difference that a network can still learn."""
     decoys = _on_host(dataset, "decoys", rows)
-    covered, time = (decoys != 0).double(), torch.linspace(-1, 1, decoys.shape[-1]).to(decoys)
+    covered = (decoys != 0).double()
+    time = torch.linspace(-1, 1, decoys.shape[-1]).to(decoys)
     where = {"extent": covered.sum(-1), "position": covered @ time, "range": covered @ time**2}
     return _statistics(decoys) | where
 
@@ -160,7 +162,8 @@ def _probe(
     dataset: SyntheticTSDataset, describe: Describe = _describe_twins, **changes: Any
 ) -> _Probe:
     """Fit a linear discriminant to twins of a balanced copy of the task, and test it on others."""
-    definition, n_classes = dataset.definition, max(2, len(dataset.definition.classes))
+    definition = dataset.definition
+    n_classes = max(2, len(dataset.definition.classes))
     classes = tuple(spec.model_copy(update={"weight": 1.0}) for spec in definition.classes)
     task = definition.model_copy(update={"classes": classes, **changes})
     affordable = min(_N_SAMPLES, _MAX_POINTS // dataset.definition.n_points)
@@ -168,8 +171,10 @@ def _probe(
     sets = {name: dataset.redrawn(task, n, name) for name in ("audit_fit", "audit_test")}
     (fit, y, names), (held_out, true, _) = (_table(data, describe) for data in sets.values())
 
-    centre, scale = fit.mean(0), fit.std(0) + 1e-12
-    fit, held_out = (fit - centre) / scale, (held_out - centre) / scale
+    centre = fit.mean(0)
+    scale = fit.std(0) + 1e-12
+    fit = (fit - centre) / scale
+    held_out = (held_out - centre) / scale
     means = torch.stack([fit[y == label].mean(0) for label in range(n_classes)])
     signal = means.square().mean(0)
     # With many channels, the statistics that carry nothing would drown the few that do.
@@ -211,7 +216,8 @@ def _explain(dataset: SyntheticTSDataset, probe: _Probe) -> str:
 def _accuracies(
     given: Model, dataset: SyntheticTSDataset, output: str | None
 ) -> tuple[float, float]:
-    n, correct = min(len(dataset), 1000), [0, 0]
+    n = min(len(dataset), 1000)
+    correct = [0, 0]
     with prepared(given, read(dataset, range(min(n, N_ROWS))), Options(output=output)) as model:
         for block in _blocks(dataset, n):
             batch = read(dataset, range(n)[block], wanted=["y", "twin"]).to(model.device)

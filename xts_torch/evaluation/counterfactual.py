@@ -57,7 +57,8 @@ class Search:
 
     def run(self) -> Tensor:
         """Return the points that stay changed."""
-        boxes, n_steps = whole_box(self.changed)[None], self.changed.shape[1]
+        boxes = whole_box(self.changed)[None]
+        n_steps = self.changed.shape[1]
         while len(boxes := boxes[boxes[:, 1] - boxes[:, 0] > 1]):
             self._give_back(boxes := halves(boxes).flatten(0, 1))
             boxes = boxes[(box_points(boxes, self.changed) & self.changed).flatten(1).any(1)]

@@ -210,15 +210,18 @@ def _explanation(
     sample: Batch,
 ) -> Explanation:
     assert batch.clean is not None
-    names, length = model.user_names(), int(batch.lengths)
-    x, changed = batch.x[0, :, :length], found.series
+    names = model.user_names()
+    length = int(batch.lengths)
+    x = batch.x[0, :, :length]
+    changed = found.series
     both = torch.stack([x, x if changed is None else changed])
     outputs = torch.cat([batch.clean, BatchModel(model, batch).in_passes(both[1:])])
     values = model.kind.predictions(outputs).tolist()
     chances = model.scores(outputs).amax(1).tolist() if model.kind.has_classes else [None, None]
     if model.kind.has_classes:
         said = [f"{names.quoted_class(k)} ({p:.2f})" for k, p in zip(values, chances, strict=True)]
-        wanted, source = goal.describe(names), f" of {names.quoted_class(values[1])}"
+        wanted = goal.describe(names)
+        source = f" of {names.quoted_class(values[1])}"
     else:
         said = [*map(trimmed, told_apart(*values, digits=4))]
         wanted = f"{'above' if goal.classes[0] else 'at most'} {float(goal.boundary):,.6g}"

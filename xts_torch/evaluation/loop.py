@@ -58,7 +58,8 @@ _LACKING = {
 
 def select_rows(dataset: Any, model: PreparedModel, n: int) -> list[int]:
     """Return `n` rows in their order, and let the model match its classes with their labels."""
-    select, rows = model.options.select, np.arange(n)
+    select = model.options.select
+    rows = np.arange(n)
     if n < len(dataset) and select != "first":
         rng = np.random.default_rng(digest(model.options.seed, "select") % 2**64)
         size = n if select == "random" else min(len(dataset), max(n, _POOL))
@@ -163,7 +164,8 @@ def evaluate(
         settings["incremental"] = any(shard.incremental for shard in shards)
         if not settings["incremental"] and (reason := max(shard.stopped_by for shard in shards)):
             settings["incremental_stopped_by"] = reason
-        notes, diagnosis = [*plan.notes, *notes_of(shards, left_out, names, model)], None
+        notes = [*plan.notes, *notes_of(shards, left_out, names, model)]
+        diagnosis = None
         if diagnose:
             try:
                 diagnosis = diagnosed(model, dataset, first)

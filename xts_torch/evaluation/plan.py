@@ -34,7 +34,8 @@ class EvaluationPlan:
     """
 
     def __init__(self, methods: Entries, metrics: Entries | None, options: Options) -> None:
-        self.options, self.default_metrics = options, metrics is None
+        self.options = options
+        self.default_metrics = metrics is None
         self.donors_by_label = False
         self.metrics = parse_metrics(DEFAULT_METRICS if metrics is None else metrics)
         self.methods = EntryReader("method").parse(methods, partial(parse_method, options=options))

@@ -72,7 +72,8 @@ class Scorer:
         self, batches: Iterable[Batch], n: int, progress: bool | None, warnings: Warnings
     ) -> Shard:
         """Score the `n` samples of these batches."""
-        n_rows, hidden = n * self.model.view.n_rows, None if progress is None else not progress
+        n_rows = n * self.model.view.n_rows
+        hidden = None if progress is None else not progress
         items = np.empty((n_rows, 2 if self.model.view.outputs else 1), np.int64)
         answers = np.zeros((n_rows, 2))
         values = np.full((n_rows, len(self.plan.methods), len(self.plan.metrics)), np.nan)
@@ -103,7 +104,8 @@ class Scorer:
         """Fill in `values`, and return the true and the predicted classes or targets."""
         batch = self.pool.attach(batch, "typical" in self.plan.pool_fills) if self.pool else batch
         self._count(batch)
-        model, methods = self.model, self.plan.methods
+        model = self.model
+        methods = self.plan.methods
         is_defined = model.is_defined(batch)
         maps = {}
         for column, (label, explainer) in enumerate(methods.items()):
@@ -148,7 +150,8 @@ class Scorer:
 
     def _explain(self, label: str, batch: Batch) -> tuple[Tensor, float]:
         """Return the maps, with NaN for the rows that fail, and the seconds for a row."""
-        explainer, task = self.plan.methods[label], Task(label)
+        explainer = self.plan.methods[label]
+        task = Task(label)
         maps = torch.full_like(batch.x, torch.nan)
         begun = time.perf_counter()
         for rows, found in self.failures.attempts(
@@ -300,7 +303,8 @@ def join_shards(
         for name in ("items", "answers", "values")
     )
 
-    order, each = np.argsort(items[:, 0], kind="stable"), len(methods) * len(metrics)
+    order = np.argsort(items[:, 0], kind="stable")
+    each = len(methods) * len(metrics)
     keys = dict(zip(ITEM_KEYS, items[order].repeat(each, 0).T, strict=False))
     table = pd.DataFrame(keys | dict.fromkeys(Logits.columns, 0))
     for name, labels, run in (("method", methods, len(metrics)), ("metric", metrics, 1)):

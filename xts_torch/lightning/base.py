@@ -136,7 +136,8 @@ class MeasuringCallback(Callback):
         return any(map(self._owns, monitored))
 
     def _evaluate(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        validated, self._validated = self._validated, []
+        validated = self._validated
+        self._validated = []
         if not self._is_due(trainer):
             return
         is_shared = self._options.distributed and trainer.world_size > 1
@@ -152,7 +153,8 @@ class MeasuringCallback(Callback):
         except Exception as error:  # nothing that goes wrong here may end the training
             if self._stage != "fit" and not isinstance(error, NonFiniteError):
                 raise
-            name, epoch = type(self).__name__, trainer.current_epoch
+            name = type(self).__name__
+            epoch = trainer.current_epoch
             warnings.warn(f"{name} has no scores in epoch {epoch}: {error}", stacklevel=1)
             return
         if rows.empty:

@@ -131,7 +131,8 @@ class AttributionCallback(MeasuringCallback):
         return {f"{self._prefix}/{a}/{b}" for a in settings["methods"] for b in settings["metrics"]}
 
     def _means(self, rows: pd.DataFrame) -> tuple[Means, Means]:
-        overall, by_class = {}, {}
+        overall = {}
+        by_class = {}
         defined = rows.dropna(subset="value")  # one NaN would trip EarlyStopping
         for (method, metric), part in defined.groupby(["method", "metric"], sort=False):
             key = f"{self._prefix}/{method}/{metric}"

@@ -12,7 +12,8 @@ FORMAT_VERSION = 2
 
 def to_state(history: pd.DataFrame) -> dict[str, Any]:
     """Encode a history. A column of text becomes its distinct names and a code for each row."""
-    columns, names = {}, {}
+    columns = {}
+    names = {}
     for name in history.columns:
         values = history[name].to_numpy()
         if values.dtype.kind not in "if":

@@ -147,7 +147,8 @@ class SyntheticTSDataModule(LightningDataModule, pytorch_lightning.LightningData
         self.datasets = train.splits(train=len(train), val=n_val, test=n_test)
         self.batch_size: int = parse(Count, batch_size, "batch_size")
         self.num_workers: int = parse(Index, num_workers, "num_workers")
-        self.resample, self.on_device = resample, on_device
+        self.resample = resample
+        self.on_device = on_device
 
     def setup(self, stage: str) -> None:
         if self.trainer is not None:  # without a given seed, each rank has drawn its own
@@ -195,7 +196,8 @@ class _Requests(DistributedSampler[_Request]):
     """This rank's training batches. Being a `DistributedSampler`, Lightning leaves it in place."""
 
     def __init__(self, module: SyntheticTSDataModule) -> None:
-        self.module, self.train = module, module.datasets["train"]
+        self.module = module
+        self.train = module.datasets["train"]
         trainer = module.trainer
         count, rank = (trainer.world_size, trainer.global_rank) if trainer else (1, 0)
         # Padding would repeat samples, so what does not divide among the ranks is left out.

@@ -69,7 +69,8 @@ class ValidationSamples:
         """Return the dataset or the loader to explain."""
         if self._given is not None:
             return self._pinned
-        loaders, datamodule = self._loaders(trainer), getattr(trainer, "datamodule", None)
+        loaders = self._loaders(trainer)
+        datamodule = getattr(trainer, "datamodule", None)
         if not loaders and datamodule:
             with suppress(MisconfigurationException):
                 loaders = [*_flattened(datamodule.val_dataloader())]
@@ -97,7 +98,8 @@ class ValidationSamples:
     def after_step(self) -> None:
         """Keep what the network got in that step."""
         self._watcher.stop()
-        batch, self._batch = self._batch, None
+        batch = self._batch
+        self._batch = None
         if batch is not None:
             try:
                 given = self._watcher.given(batch)
@@ -110,10 +112,14 @@ class ValidationSamples:
 
     def dataset(self, trainer: Trainer, processes: Processes) -> Any:
         """Return the samples, as something that `compare` reads. Every rank has to call this."""
-        keeper, self._keeper = self._keeper, Keeper(self._options)
-        sums, self._sums = self._sums, []
-        error, self._error = self._error, None
-        place, device = self._place(trainer), trainer.lightning_module.device
+        keeper = self._keeper
+        self._keeper = Keeper(self._options)
+        sums = self._sums
+        self._sums = []
+        error = self._error
+        self._error = None
+        place = self._place(trainer)
+        device = trainer.lightning_module.device
 
         def shard() -> tuple[list[Batch], bool, bool]:
             if error and self._given is None:
@@ -169,7 +175,8 @@ class ValidationSamples:
         self, trainer: Trainer, collated: Any, loader: Any, first_id: int, takes_step: bool
     ) -> Batch:
         """Send a batch through the hooks, and through the step as far as the network."""
-        module, entry = trainer.lightning_module, self._watcher.entry
+        module = trainer.lightning_module
+        entry = self._watcher.entry
         collated = trainer.precision_plugin.convert_input(collated)
         collated = module._on_before_batch_transfer(collated, dataloader_idx=0)
         collated = trainer.strategy.batch_to_device(collated, dataloader_idx=0)

@@ -105,7 +105,8 @@ class StepWatcher:
     """
 
     def __init__(self, network: Model | None, options: Options) -> None:
-        self._network, self._options = network, options
+        self._network = network
+        self._options = options
         self.entry: nn.Module | None = None
         self.is_settled = False
         self._calls: list[Call] = []
@@ -115,7 +116,8 @@ class StepWatcher:
     def start(self) -> None:
         """Begin to watch a step."""
         self.stop()
-        self._calls, self._inner = [], []
+        self._calls = []
+        self._inner = []
         watched = self.entry if self.is_settled else unwrapped(self._network)
         if isinstance(watched, nn.Module):
             self._hooks.enter_context(calls_of(watched, self._calls.append))
@@ -127,11 +129,14 @@ class StepWatcher:
 
     def given(self, batch: Batch) -> Batch:
         """Return the samples of the step that has just ended, as the network was given them."""
-        calls, inner = self._calls, self._inner
-        self._calls, self._inner = [], []
+        calls = self._calls
+        inner = self._inner
+        self._calls = []
+        self._inner = []
         if not self.is_settled:
             calls = calls or self._through_a_part(batch, inner)
-            self.entry, self.is_settled = calls[0].module if calls else None, True
+            self.entry = calls[0].module if calls else None
+            self.is_settled = True
         return batch if self.entry is None else as_given(batch, calls)
 
     def _through_a_part(self, batch: Batch, in_step: list[Call]) -> list[Call]:
@@ -163,7 +168,8 @@ class StepWatcher:
 def _is_close(a: Any, b: Any) -> bool:
     if not (isinstance(a, Tensor) and isinstance(b, Tensor) and a.shape == b.shape):
         return False
-    a, b = a.cpu().double(), b.cpu().double()
+    a = a.cpu().double()
+    b = b.cpu().double()
     return bool((a - b).abs().max() <= 0.02 * a.std() + 1e-6)  # the step may use half precision
 
 

@@ -92,7 +92,8 @@ def scores_along(
     orders: Sequence[str],
 ) -> Tensor:
     """See `Explained.scores_after`. Each fill has one table of outputs, which grows on demand."""
-    outputs, n = context.outputs_with(fill), len(x)
+    outputs = context.outputs_with(fill)
+    n = len(x)
     assert context.batch.clean is not None
     # (2 N, counts, K), for both orders. The fill is kept too, so that its id stays its own.
     key = ("curves", is_absolute, fill if isinstance(fill, str | float) else (id(fill),))
@@ -156,7 +157,8 @@ class Explained:
         Returns:
             For each series, the target's probability, or the output of a regression.
         """
-        outputs, series = self._context.outputs, self._checked(x)
+        outputs = self._context.outputs
+        series = self._checked(x)
         scores = outputs.model.scores(outputs.in_passes(series))
         return scores.gather(1, self.target.repeat(len(x) // len(self.x))[:, None]).squeeze(1)
 
@@ -207,9 +209,11 @@ class Explained:
             `(N, M)`: the target's probability, or the output of a regression.
         """
         self._require_cropped()
-        context, fill = self._context, fill if isinstance(fill, Tensor) else parse_fill(fill)
+        context = self._context
+        fill = fill if isinstance(fill, Tensor) else parse_fill(fill)
         values = context.batch.fill(fill, context.seed, "fill")[..., : self.x.shape[-1]]
-        outputs, parts = context.outputs_with(fill), Segments.of(segments.to(self.x.device))
+        outputs = context.outputs_with(fill)
+        parts = Segments.of(segments.to(self.x.device))
         sets = SetOutputs(outputs, self.x, values, parts, outputs.model.rows, replaced.shape[1])
         return target_scores(self, sets.of(replaced.to(self.x.device)))
 
@@ -234,7 +238,8 @@ class Explained:
                 Each other number gives it new ones.
             untrained: Give the model newly initialised weights for this call.
         """
-        context, batch = self._context, self._context.batch
+        context = self._context
+        batch = self._context.batch
         if context.explain is None:
             raise ValueError("this metric runs the method again, and these maps were given")
         parts = (batch.padded(part, batch.x) for part in self._checked(x).split(len(self.x)))
@@ -378,9 +383,11 @@ def with_model(
     """Check the arguments, and apply `formula(e, **own)` to a few samples at a time."""
     require_keywords(keywords, ModelOptions.__annotations__)
     shared: Any = {k: v for k, v in keywords.items() if hasattr(Options, k) and k != "target"}
-    options, own = Options(**shared), parse_options(formula, own)
+    options = Options(**shared)
+    own = parse_options(formula, own)
     masks = None if mask is None else GivenMasks(mask, options.data_format)
-    data_format, lengths = options.data_format, keywords.get("lengths")
+    data_format = options.data_format
+    lengths = keywords.get("lengths")
     if masks is not None:
         data_format = masks.data_format
         lengths = masks.field("length") if lengths is None else lengths
@@ -397,7 +404,8 @@ def with_model(
         twin = masks.field("twin") if is_named(fill, "background") else None
         whole = dataclasses.replace(whole, mask=as_mask(masks[:]), twin=twin)
     if isinstance(fill, Tensor):  # it has a row for each sample, as twins have
-        whole, fill = dataclasses.replace(whole, twin=broadcast_fill(fill, whole.x)), "background"
+        whole = dataclasses.replace(whole, twin=broadcast_fill(fill, whole.x))
+        fill = "background"
     target = keywords.get("target")
     targets = None if target is None else whole_numbers(target, len(whole), "target")
 
@@ -408,7 +416,8 @@ def with_model(
                 f"output={model.kind.name!r} has a map for each horizon or step. Score those with "
                 "compare, which takes arrays of maps, or pick one with a Predictor's forward="
             )
-        pool, scores = DonorPool(model, whole, whole) if is_named(fill, *FROM_POOL) else None, []
+        pool = DonorPool(model, whole, whole) if is_named(fill, *FROM_POOL) else None
+        scores = []
         for rows in (slice(k, k + model.rows) for k in range(0, len(whole), model.rows)):
             batch = model.ask(whole[rows], None if targets is None else targets[rows])
             batch = pool.attach(batch, is_named(fill, "typical")) if pool else batch

@@ -136,7 +136,8 @@ def auc_roc_score(
 
 def _over_thresholds(ranks: Ranking, by_group: Tensor) -> Tensor:
     """Integrate by trapezoids over the distinct scores, scaled to [0, 1]. One score has no area."""
-    scores, heights = ranks.scores(), by_group.gather(1, ranks.group)
+    scores = ranks.scores()
+    heights = by_group.gather(1, ranks.group)
     span = scores[:, :1] - scores[:, -1:]
     return torch.trapezoid(heights, (scores[:, :1] - scores) / span.where(span > 0, 1))
 

@@ -90,7 +90,8 @@ def _sort_packed(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     bits = (0.0 - values.float()).view(torch.int32)  # negated to sort upwards, with one zero
     bits ^= (bits >> 31) & 0x7FFFFFFF  # now ordered as the floats are
     pairs = bits.new_empty(*bits.shape, 2)  # the low and the high half of an int64
-    pairs[..., 0], pairs[..., 1] = mask, bits
+    pairs[..., 0] = mask
+    pairs[..., 1] = bits
     pairs.view(torch.int64).numpy().sort(axis=1)
     return pairs[..., 1], pairs[..., 0]
 
@@ -210,7 +211,8 @@ def against_mask(
 ) -> Tensor:
     """Check the arguments, and apply a formula to the maps as rows of points."""
     require_keywords(options, MaskOptions.__annotations__)
-    average, scope = options.get("average", "macro"), options.get("scope")
+    average = options.get("average", "macro")
+    scope = options.get("scope")
     mean = None if average is None else choose("average", average, get_args(Average))
     implied = "channel" if mean == "per_dimension" else None
     rows_are = implied if scope is None else choose("scope", scope, get_args(Scope))
@@ -251,7 +253,8 @@ def _selected(
     given: Tensor, masks: GivenMasks, decoy_mask: MaskLike | None, options: MaskOptions
 ) -> Batch:
     """Return the chosen samples and channels, with the maps as `x`."""
-    samples, dimensions = options.get("sample_indices"), options.get("dim_indices")
+    samples = options.get("sample_indices")
+    dimensions = options.get("dim_indices")
     values, rows = _select(_arranged(given, masks, samples, dimensions), 0, samples, len(masks))
     if samples is None and len(values) != len(masks):
         raise ValueError(f"attributions has {len(values)} samples, and mask has {len(masks)}")

@@ -248,7 +248,8 @@ def _padded_curves(
 ) -> Tensor:
     """Return `(N, 3, S)`, continued with NaN to the most steps that any sample can have."""
     morf, lerf, counts = _curves(e, perturbation, n_points, fraction, step_size)
-    kind, n_points_at_most = e._context.outputs.model.kind, e._context.batch.x[0].numel()
+    kind = e._context.outputs.model.kind
+    n_points_at_most = e._context.batch.x[0].numel()
     stacked = torch.stack([kind.curve(morf), kind.curve(lerf), counts.to(morf)], 1)
     spare = math.ceil(n_points_at_most / step_size) + 1 - stacked.shape[2]
     return torch.nn.functional.pad(stacked, (0, spare), value=torch.nan)
@@ -301,7 +302,8 @@ def faithfulness(
 
 
 def faithfulness_of(e: Explained, *, perturbation: Perturbation) -> Tensor:
-    context, model = e._context, e._context.outputs.model
+    context = e._context
+    model = e._context.outputs.model
     spaced = np.geomspace(1, max(1, e.x[0].numel() / 2), _N_SIZES)
     sizes = sorted({round(size) for size in spaced.tolist()})
     batches = context.batch.per_donor() if is_named(perturbation, "donor") else [context.batch]

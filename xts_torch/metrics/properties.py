@@ -92,7 +92,8 @@ def _centred_ranks(maps: Tensor) -> Tensor:
 def randomisation(e: Explained) -> Tensor:
     """Spearman's correlation with the method's absolute map of a re-initialised model."""
     blind = e.explain(e.x, untrained=True)
-    a, b = _centred_ranks(e.attributions), _centred_ranks(blind)
+    a = _centred_ranks(e.attributions)
+    b = _centred_ranks(blind)
     correlation: Tensor = ((a * b).sum(1) / (a.norm(dim=1) * b.norm(dim=1))).clamp(-1, 1)
     return correlation.where(blind.isfinite().flatten(1).all(1), torch.nan)
 

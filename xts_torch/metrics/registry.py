@@ -30,8 +30,10 @@ from xts_torch.predict.outputs import OutputKind
 Check = Callable[[Mapping[str, Any], int], None]
 Bounds = tuple[float, float]
 
-UNBOUNDED, _POSITIVE = (-math.inf, math.inf), (0, math.inf)
-_SIGNED, _UP_TO_ONE = (-1, 1), (-math.inf, 1)
+UNBOUNDED = (-math.inf, math.inf)
+_POSITIVE = (0, math.inf)
+_SIGNED = (-1, 1)
+_UP_TO_ONE = (-math.inf, 1)
 Function = TypeVar("Function", bound=Callable[..., Any])
 Need = Literal["mask", "decoy_mask", "twin", "model", "method", "donors"]
 DATA_NEEDS = frozenset(["mask", "decoy_mask", "twin"])
@@ -349,9 +351,11 @@ def parse_metrics(entries: object) -> dict[str, Metric]:
 
 
 def _build(entry: Any, options: dict[str, Any]) -> Metric:
-    function, bound = entry, {}
+    function = entry
+    bound = {}
     if isinstance(entry, partial) and not entry.args:
-        function, bound = entry.func, entry.keywords
+        function = entry.func
+        bound = entry.keywords
     if not callable(entry):
         name = choose("metric", BY_FUNCTION.get(str(entry).casefold(), entry), METRICS)
     elif not (name := next((k for k, d in METRICS.items() if d.function is function), "")):

@@ -192,7 +192,8 @@ class Part:
     def difference(self, sides: Sides) -> Difference | None:
         """Internal: return the quantity in which two sides differ most clearly, if any does."""
         found = []
-        own, other = self.quantities(sides.own), self.quantities(sides.other)
+        own = self.quantities(sides.own)
+        other = self.quantities(sides.other)
         for name in own:
             a, b = (side[name][..., 0].cpu().double() for side in (own, other))
             errors = (a.var(0) / len(a) + b.var(0) / len(b)).sqrt()

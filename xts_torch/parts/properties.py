@@ -137,7 +137,8 @@ class Noise(Property, kind="noise"):
 
     def _value(self, signal: Signal) -> Tensor:
         """A median over time ignores spikes, and one over frequency ignores tones."""
-        x, n_steps = signal.x, signal.x.shape[-1]
+        x = signal.x
+        n_steps = signal.x.shape[-1]
         if n_steps < 4:
             return torch.zeros_like(x[..., :1])
         in_time = median(x.diff(2).abs()) / math.sqrt(6)
@@ -145,7 +146,8 @@ class Noise(Property, kind="noise"):
         return in_time.minimum(in_frequency / math.sqrt(2 * n_steps)) / _MEDIAN_SIZE
 
     def _moved(self, own: Signal, other: Signal) -> Tensor:
-        before, wanted = self._value(own), self._value(other)
+        before = self._value(own)
+        wanted = self._value(other)
         return _with_less_noise(own, before, wanted) + _lacking_noise(own.x, before, wanted)
 
     def shuffle(self, series: Series, others: Series) -> Series:
@@ -160,7 +162,8 @@ class _NoiseWithoutTrace(Noise):
     """Removing noise leaves a trace. So quiet series first get noise, and then that trace too."""
 
     def _moved(self, own: Signal, other: Signal) -> Tensor:
-        before, wanted = self._value(own), self._value(other)
+        before = self._value(own)
+        wanted = self._value(other)
         strong = wanted.sort(0).values[len(wanted) * 7 // 8].maximum(wanted)
         noisy = Signal(own.x + _lacking_noise(own.x, before, strong), own.real)
         return _with_less_noise(noisy, before.maximum(strong), wanted)
@@ -189,7 +192,8 @@ class Gaps(Property, kind="gaps"):
     noun = "the gaps"
 
     def _replaced(self, own: Series, other: Series) -> Tensor:
-        gaps, x = other.gaps(), own.signal().x
+        gaps = other.gaps()
+        x = own.signal().x
         return x if gaps is None else other.x.where(gaps, x)
 
     def describe(self, names: Names) -> str:
@@ -230,7 +234,8 @@ class Length(Part, kind="length"):
 
     def move(self, series: Series, other: Series) -> Series:
         n_steps = max(series.n_steps, other.n_steps)
-        series, other = series.resized(n_steps), other.resized(n_steps)
+        series = series.resized(n_steps)
+        other = other.resized(n_steps)
         valid = other.valid
         x = series.continued() if valid is None else series.continued().where(valid, other.x)
         return Series(x, other.lengths, series.names)

@@ -127,7 +127,8 @@ class Band(Region):
 
     def waves(self, x: Tensor) -> Tensor:
         """Return what series hold within the band."""
-        bins, kept = spectrum(x), self.bins(x.shape[-1])
+        bins = spectrum(x)
+        kept = self.bins(x.shape[-1])
         bins[..., : kept.start] = 0
         bins[..., kept.stop :] = 0
         return from_spectrum(bins)

@@ -103,7 +103,8 @@ class Series:
 
     def signal(self) -> "Signal":
         """Return what was really recorded."""
-        gaps, valid = self.gaps(), self.valid
+        gaps = self.gaps()
+        valid = self.valid
         if gaps is None:
             return Signal(self.continued(), None if valid is None else valid.expand_as(self.x))
         real = ~gaps if valid is None else valid & ~gaps

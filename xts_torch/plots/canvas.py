@@ -147,7 +147,8 @@ def draw_heat_map(
 ) -> None:
     """Draw `(C, T)` in colour, with the mask outlined, and the decoys in dots."""
     image = values.cpu().double().numpy()
-    reach, signed = np.abs(image).max() or 1, image.min() < 0
+    reach = np.abs(image).max() or 1
+    signed = image.min() < 0
     colors, low = ("RdBu_r", -reach) if signed else ("Blues", 0)
     shown = ax.imshow(image, colors, aspect="auto", interpolation="nearest", vmin=low, vmax=reach)
     # In an inset, so that the time axis stays aligned with those above and below.
@@ -166,7 +167,8 @@ def draw_heat_map(
 
 def labelled_channels(weights: Any) -> list[int]:
     """Return the rows of a heat map that get a label: the heaviest, as far as there is room."""
-    room, rows = math.ceil(len(weights) / 12), list[int]()
+    room = math.ceil(len(weights) / 12)
+    rows: list[int] = []
     for row in np.argsort(-weights, kind="stable").tolist():
         if all(abs(row - other) >= room for other in rows):
             rows.append(row)

@@ -83,7 +83,8 @@ def plot_recorded(dataset: RecordedTSDataset, rows: Sequence[int] | None = None)
     y = dataset["y"] if one_label else None
     first = range(min(3, len(dataset))) if y is None else _first_of_each(y)
     chosen = list(first if rows is None else rows)
-    names, lengths = Names.of(dataset), dataset["length"][chosen]
+    names = Names.of(dataset)
+    lengths = dataset["length"][chosen]
     series = [own_field(dataset, name, chosen) for name in ("x", *MASKS)]
     height = 2.2 if dataset.n_channels > MAX_LINES else 1.4
     figure, axes = grid(len(chosen), 1, (6, height), sharex=True)

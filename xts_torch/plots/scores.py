@@ -50,7 +50,8 @@ def plot_intervals(
             "expected one row of the table for each point; name what tells its rows apart in "
             "rows, panels or marks"
         )
-    order, legend = {name: place for place, name in enumerate(names.unique())}, kinds.unique()
+    order = {name: place for place, name in enumerate(names.unique())}
+    legend = kinds.unique()
     height = max(1.6, len(order) * (0.14 + 0.1 * len(legend)))
     figure, axes = grid(1, titles.nunique(), (3.2, height), sharey=True)
     figure.set_figwidth(figure.get_figwidth() + 0.07 * min(60, max(map(len, order))))
@@ -109,12 +110,16 @@ def plot_reliance(history: pd.DataFrame) -> Figure:
 
 def plot_ranks(ranks: Mapping[str, float], groups: Sequence[tuple[int, int]], title: str) -> Figure:
     """Plot sorted mean ranks on an axis, with a bar from the first to the last of each group."""
-    names, places, n = list(ranks), list(ranks.values()), len(ranks)
+    names = list(ranks)
+    places = list(ranks.values())
+    n = len(ranks)
     bars = [(first, last) for first, last in groups if last > first]
-    half, top = math.ceil(n / 2), 0.5 * len(bars) + 1
+    half = math.ceil(n / 2)
+    top = 0.5 * len(bars) + 1
     width = 3.5 + 0.17 * min(60, max(map(len, names)))
     figure, axes = grid(1, 1, (width, 0.5 + 0.26 * (top + half)))
-    ax, (left, right) = axes[0, 0], (1 - 0.05 * n, 1.05 * n)
+    ax = axes[0, 0]
+    left, right = (1 - 0.05 * n, 1.05 * n)
     for k, (name, place) in enumerate(zip(names, places, strict=True)):
         y, end, side = (top + k, left, "right") if k < half else (top + n - 1 - k, right, "left")
         ax.plot([place, place, end], [0, y, y], color="0.3", linewidth=0.9)
@@ -139,7 +144,8 @@ def plot_sweep(table: pd.DataFrame, parameter: str) -> Figure:
     lines = {}
     for ax, (metric, scores) in zip(axes, table.groupby("metric", sort=False), strict=True):
         for method, line in scores.groupby("method", sort=False):
-            style, color = ".--" if line["reference"].any() else "o-", colors[method]
+            style = ".--" if line["reference"].any() else "o-"
+            color = colors[method]
             [lines[text(method)]] = ax.plot(
                 line["at"], line["mean"], style, color=color, markersize=4
             )

@@ -23,7 +23,8 @@ class BatchModel(nn.Module):
 
     def __init__(self, model: PreparedModel, batch: Batch) -> None:
         super().__init__()
-        self.model, self.batch = model, batch
+        self.model = model
+        self.batch = batch
         for position, part in enumerate(model.traits.parts):
             self.add_module(str(position), part)
         # Of a sample, the model may need more than the series that it is handed.
@@ -67,7 +68,9 @@ class BatchModel(nn.Module):
         Returns:
             `(2, sets, N, K)`: first for `x` with the set from `other`, then for the reverse.
         """
-        found, remaining, rows = [], iter(sets), self.model.widened(rows)
+        found = []
+        remaining = iter(sets)
+        rows = self.model.widened(rows)
         while some := list(itertools.islice(remaining, max(1, rows // (2 * len(x))))):
             marked = torch.stack(some)
             series = torch.stack([other.where(marked, x), x.where(marked, other)])
@@ -108,6 +111,7 @@ def sharing_passes(
     is_first[1:] = (batch.ids.diff() != 0) | (batch.output[1:] == batch.output[0])
     for column in inputs:
         is_first[1:] |= (column[1:] != column[:-1]).flatten(1).any(1)
-    rows, (positions, places) = is_first.nonzero()[:, 0], batch.output.unique(return_inverse=True)
+    rows = is_first.nonzero()[:, 0]
+    positions, places = batch.output.unique(return_inverse=True)
     found = work(AtPositions(outputs.model, batch[rows], positions), rows)
     return found.reshape(*found.shape[:-1], -1, len(positions))[is_first.cumsum(0) - 1, ..., places]

@@ -79,9 +79,12 @@ class DonorPool:
     def __init__(
         self, model: PreparedModel, explained: Any, like: Batch, by_label: bool = False
     ) -> None:
-        self.model, self.source = model, model.options.donors
-        given, self._form = self.source, _form(like)
-        self.seed, self.n_donors = model.options.seed, model.options.n_donors
+        self.model = model
+        self.source = model.options.donors
+        given = self.source
+        self._form = _form(like)
+        self.seed = model.options.seed
+        self.n_donors = model.options.n_donors
         wanted = precision_for(model.predictor) + (("y",) if by_label else ())
         blocks = self._blocks(explained if given is None else given, like, wanted)
         with located("donors"):
@@ -119,10 +122,12 @@ class DonorPool:
     def reused(self, model: PreparedModel, like: Batch) -> "DonorPool | None":
         """Return the pool for another call, unless the series or the model's answers differ."""
         same = copy.copy(self)
-        same.model, same.seed = model, model.options.seed
+        same.model = model
+        same.seed = model.options.seed
         if _form(like) != self._form or model.device != self.model.device:
             return None
-        now, before = same._outputs_for(self.series[:4]), self.outputs[:, :4]
+        now = same._outputs_for(self.series[:4])
+        before = self.outputs[:, :4]
         return same if now.shape == before.shape and now.allclose(before, 1e-4, 1e-5) else None
 
     def _run(self, parts: list[Batch], like: Batch) -> tuple[Batch, Tensor, Tensor]:
@@ -257,7 +262,8 @@ def _hashes(batch: Batch) -> Tensor:
 
 def _fitted(pool: Batch, like: Batch, model: PreparedModel) -> Batch:
     """Give the pool's series the samples' T, so that the model can read them."""
-    n_steps, lengths = like.x.shape[-1], pool.lengths
+    n_steps = like.x.shape[-1]
+    lengths = pool.lengths
     lengths = (
         torch.full_like(lengths, n_steps) if like.valid is None else lengths.clamp(max=n_steps)
     )
@@ -273,7 +279,8 @@ def stretched(batch: Batch, lengths: Tensor, n_steps: int) -> Tensor:
     """Stretch each series linearly to its new length, and pad it with zeros to `n_steps`."""
     if batch.valid is None and batch.x.shape[-1] == n_steps and (lengths == n_steps).all():
         return batch.x
-    own, steps = batch.lengths[:, None], torch.arange(n_steps, device=lengths.device)
+    own = batch.lengths[:, None]
+    steps = torch.arange(n_steps, device=lengths.device)
     spans = (lengths[:, None] - 1).clamp(min=1)
     places = (steps * (own - 1)).minimum(spans * (own - 1))
     left = places.div(spans, rounding_mode="floor")

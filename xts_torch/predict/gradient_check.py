@@ -14,10 +14,12 @@ from xts_torch.predict.prepared import GradientVerdict, PreparedModel
 from xts_torch.predict.reattaching import Reattached
 
 _STEPS = (0.01, 0.1, 0.001)  # in standard deviations; the first is usually the best
-_N_POINTS, _N_DIRECTIONS = 4, 3
+_N_POINTS = 4
+_N_DIRECTIONS = 3
 _CLOSE = 0.05  # an error that no other step needs to improve on
 # Sound networks have errors of up to a third, from their kinks. A lost path leaves no such excuse.
-_MOST_ERROR, _MOST_ERROR_IF_LOST = 0.5, 0.1
+_MOST_ERROR = 0.5
+_MOST_ERROR_IF_LOST = 0.1
 
 _FORWARDS = "Use a method that only runs it forwards, such as occlusion"
 _NO_GRAPH = (
@@ -42,7 +44,8 @@ def _verdict(model: PreparedModel) -> GradientVerdict:
         return GradientVerdict(f"this model answers with arrays, as an estimator does. {_FORWARDS}")
     if not model.predictor.check_gradient:
         return GradientVerdict()
-    test, mode = _Differences(model), Reattached()
+    test = _Differences(model)
+    mode = Reattached()
     mended = None
     with suppress(RuntimeError, TypeError):  # the model may rely on what it has detached
         mended = test.gradient(mode)
@@ -66,7 +69,8 @@ class _Differences:
         self.model = model
         turns = torch.arange(_N_POINTS, device="cpu") % len(model.examples)
         samples = model.examples[turns].to(model.device)
-        x, keys = samples.x, torch.arange(_N_POINTS, device=model.device)
+        x = samples.x
+        keys = torch.arange(_N_POINTS, device=model.device)
         self._stream = Stream.for_rows(keys, 0).fork("gradient check")
         noise = self._stream.normal((1 + _N_DIRECTIONS) * x[0].numel()).to(x)
         spread = samples.continued(x, x.shape[-1]).std(-1, keepdim=True, correction=0)

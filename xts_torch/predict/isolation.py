@@ -50,7 +50,8 @@ class _State:
         for tensor, data, values in self.values:
             tensor.data = data.copy_(values)
         for parameter, gradient, trainable in self.gradients:
-            parameter.grad, parameter.requires_grad = gradient, trainable
+            parameter.grad = gradient
+            parameter.requires_grad = trainable
 
 
 def _contents(module: nn.Module) -> Contents | None:

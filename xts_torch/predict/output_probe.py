@@ -18,7 +18,8 @@ _PASSED_OVER = re.compile(
     "Transpose|Permute|TBack|Unbind|Expand|Mean|Median|Sum|Amax|Max|Clamp|Mul|Div|Add[B_]|Rsub"
 )
 _WEIGHS = re.compile("Mm|Mv|Bmm")
-_SQUASHES, _IS_LAYER = re.compile("Sigmoid|Softmax"), re.compile("Addmm|Linear|Conv|Mm|Mv|Bmm")
+_SQUASHES = re.compile("Sigmoid|Softmax")
+_IS_LAYER = re.compile("Addmm|Linear|Conv|Mm|Mv|Bmm")
 _SCALES = (0.37, -1.13, 31.7, -29.3, 10_007.3, -9_973.1)
 
 
@@ -83,7 +84,7 @@ def _are_probabilities(outputs: BatchModel, out: Tensor, is_stated: bool) -> boo
     if out.shape[1] > 1 and (out.sum(1) - 1).abs().max() < 1e-5:
         return True
     # An untrained network's logits lie in [0, 1] by chance too, so the range is not enough.
-    ends = set[str]()
+    ends: set[str] = set()
     with outputs.model.isolation.gradients(), suppress(RuntimeError):  # it may allow no graph
         ends = _last_steps(outputs.raw(outputs.batch.x.clone().requires_grad_()).grad_fn)
     is_squashed = bool(ends) and all(map(_SQUASHES.match, ends))
@@ -104,7 +105,8 @@ def _are_probabilities(outputs: BatchModel, out: Tensor, is_stated: bool) -> boo
 def _last_steps(last: Any) -> set[str]:
     """Name the last steps of a backward graph, apart from those that are passed over."""
     names: set[str] = set()
-    waiting, seen = [last], {None}
+    waiting = [last]
+    seen = {None}
     while waiting:
         if (step := waiting.pop()) in seen or (name := step.name()).endswith("AccumulateGrad"):
             continue

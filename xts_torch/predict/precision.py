@@ -33,7 +33,8 @@ def turn_off_tf32(undo: ExitStack) -> None:
         if (precision := torch.get_float32_matmul_precision()) != "highest":
             undo.callback(torch.set_float32_matmul_precision, precision)
             torch.set_float32_matmul_precision("highest")
-    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
+    cudnn = torch.backends.cudnn
+    mkldnn = torch.backends.mkldnn
     backends: Any = (
         torch.backends.cuda.matmul,
         *(getattr(library, k, None) for library in (cudnn, mkldnn) for k in ("conv", "rnn")),

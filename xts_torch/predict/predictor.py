@@ -167,12 +167,15 @@ def unwrapped(model: Any) -> Any:
 
 def further_parameters(predictor: Predictor) -> list[inspect.Parameter]:
     """Return the parameters that follow the series, of the model or of its `forward=`."""
-    function, n_fixed = predictor._pick, 2
+    function = predictor._pick
+    n_fixed = 2
     if function is None:
         model = unwrapped(predictor.model)
-        function, n_fixed = model.forward if isinstance(model, nn.Module) else model, 1
+        function = model.forward if isinstance(model, nn.Module) else model
+        n_fixed = 1
     if schema := getattr(function, "schema", None):  # TorchScript
-        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        empty = inspect.Parameter.empty
         return [
             inspect.Parameter(a.name, kind, default=None if a.has_default_value() else empty)
             for a in schema.arguments
@@ -211,7 +214,8 @@ def call(predictor: Predictor, x: Tensor, extras: Mapping[str, Any]) -> Any:
         return predictor._pick(predictor.model, x, **extras)
     if (estimator := predictor._estimator) is None:
         return unwrapped(predictor.model)(x, **extras)
-    answer, series = getattr(estimator, predictor._method), x.detach().cpu().numpy()
+    answer = getattr(estimator, predictor._method)
+    series = x.detach().cpu().numpy()
     if hasattr(estimator, "forecast"):  # aeon's forecasters take one series at a time
         return np.array([answer(one.astype(np.float64)) for one in series])
     is_table = x.shape[1:] == (1, getattr(estimator, "n_features_in_", None))

@@ -305,7 +305,9 @@ class PreparedModel:
             return torch.full((n * each,), target, device=self.device)
         given = as_tensor(target)
         if given.shape == (n, each):
-            given, n, each = given.flatten(), n * each, 1
+            given = given.flatten()
+            n = n * each
+            each = 1
         classes = whole_numbers(given, n, name).repeat_interleave(each).to(self.device)
         if (outside := (classes < 0) | (classes >= self.n_targets)).any():
             raise ValueError(

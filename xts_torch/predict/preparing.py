@@ -108,7 +108,8 @@ def _is_harmless(traits: Traits, predictor: Predictor) -> bool:
 
 
 def _labelling(model: PreparedModel, exists: bool) -> Labelling:
-    names, own = model.names, estimator_classes(model.predictor)
+    names = model.names
+    own = estimator_classes(model.predictor)
     columns = columns_of(names.classes, own)
     listed = [plain(own[k]) for k in columns or range(len(own))]
     if not names.ranks or (model.kind.has_classes and not exists):

@@ -96,7 +96,8 @@ class Analysis:
     @cached_property
     def weakness(self) -> str:
         """Name the models that have not learned their task, if there are any."""
-        keys, weak = run_keys(self.scores), dict[str, str]()
+        keys = run_keys(self.scores)
+        weak: dict[str, str] = {}
         runs = self.scores.groupby(keys, sort=False) if keys else None
         for row in self.performance.to_dict("records"):
             rows = runs.get_group(tuple(row[key] for key in keys)) if runs else self.scores

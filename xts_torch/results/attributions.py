@@ -65,7 +65,8 @@ class StoredAttributions:
 
     def as_given(self, method: str) -> Tensor:
         """Return a method's maps in the data's layout, with an axis for any outputs."""
-        maps, output = self.samples.layout.from_standard(self.maps[method]), self.samples.output
+        maps = self.samples.layout.from_standard(self.maps[method])
+        output = self.samples.output
         return maps if output is None else maps.view(-1, len(output.unique()), *maps.shape[1:])
 
     def of_rows(self, method: str, items: pd.DataFrame) -> tuple[Batch, Tensor]:
@@ -144,7 +145,8 @@ class Examples:
         """Take from a batch what is still missing."""
         assert batch.y is not None
         by_class = not batch.y.is_floating_point() and batch.output is None and batch.y.min() >= 0
-        maps, self.kind = self.maps.setdefault(method, {}), "class" if by_class else "sample"
+        maps = self.maps.setdefault(method, {})
+        self.kind = "class" if by_class else "sample"
         if any(kept.x.shape[1:] != batch.x.shape[1:] for kept in self.samples.values()):
             return  # a loader may pad each batch to its own length
         labels = (batch.y if by_class else batch.ids).tolist()
@@ -191,7 +193,8 @@ class Importance:
     def of(
         cls, scores: pd.DataFrame, record: Record, stored: StoredAttributions, method: str
     ) -> "Importance":
-        method, run = choose("method", method, stored.maps), record.run_of(scores)
+        method = choose("method", method, stored.maps)
+        run = record.run_of(scores)
         keys = item_keys(scores)
         rows = stored.items()[keys].merge(scores.drop_duplicates(keys), "left", keys)
         rows["class"] = rows[f"{run.target}_class"].where(
@@ -238,10 +241,12 @@ class Importance:
 
     def plot(self) -> Figure:
         """See `Results.plot_importance`."""
-        panels, key = {}, "output" if "output" in self.rows else "class"
+        panels = {}
+        key = "output" if "output" in self.rows else "class"
         groups = list(self.rows.groupby(key))
         for k in np.linspace(0, len(groups) - 1, min(len(groups), _MOST_PANELS)).round():
-            number, rows = int(str(groups[int(k)][0])), groups[int(k)][1]
+            number = int(str(groups[int(k)][0]))
+            rows = groups[int(k)][1]
             if key == "output":
                 name = f"{'step' if self.kind.has_classes else 'horizon'} {number}"
             else:

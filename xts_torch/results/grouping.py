@@ -31,7 +31,8 @@ def side_by_side(rows: pd.DataFrame, column: str, in_blocks: bool = True) -> pd.
 def _by_block(wide: pd.DataFrame, runs: list[Any], blocks: "pd.Series[int]") -> pd.DataFrame:
     """Return a row for each block. Those have the samples' mean, and the variance of that mean."""
     groups = wide.groupby([*runs, blocks])
-    sums, sizes = groups.sum(min_count=1), groups.count().replace(0, np.nan)
+    sums = groups.sum(min_count=1)
+    sizes = groups.count().replace(0, np.nan)
     run = list(sums.index.names[:-1]) or (lambda _: 0)
     usual = sizes.groupby(run).transform("mean")
     mean = sums.groupby(run).transform("mean") / usual

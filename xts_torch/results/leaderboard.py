@@ -51,13 +51,16 @@ def pooled_mean(values: "pd.Series[float]", bounds: Bounds) -> tuple[float, floa
     defined = values.notna().to_numpy()
     index: Any = values.index
     dataset, model, seed, sample = (codes[defined].astype(np.int64) for codes in index.codes[:4])
-    scores, setting = values.to_numpy()[defined], _numbered(dataset, model)
+    scores = values.to_numpy()[defined]
+    setting = _numbered(dataset, model)
     _, firsts, cell = np.unique(_numbered(setting, seed), return_index=True, return_inverse=True)
     if len(firsts) < 2:
         row = mean_row(scores, bounds)
         return row["mean"], row["low"], row["high"]
-    cells, is_alone = _means(scores, cell), np.bincount(setting[firsts]) == 1
-    replicated, alone = ~is_alone[setting[firsts]], is_alone[setting]
+    cells = _means(scores, cell)
+    is_alone = np.bincount(setting[firsts]) == 1
+    replicated = ~is_alone[setting[firsts]]
+    alone = is_alone[setting]
     parts = [
         _variance(*replicates, len(is_alone))
         for replicates in (
@@ -116,14 +119,16 @@ class Leaderboard:
     def __init__(self, scores: pd.DataFrame, record: Record, metric: str | None) -> None:
         rows = rows_of_metric(scores, metric)
         self.metric: str = rows["metric"].iloc[0]
-        self.scale, self._values = record.scale(self.metric), by_method(rows)
+        self.scale = record.scale(self.metric)
+        self._values = by_method(rows)
         scored = self._values.notna().groupby(CELL).any()
         self.unranked = [str(name) for name in scored if not scored[name].all()]
         self.datasets: list[str] = list(scored.index.unique("dataset"))
         known = record.references
         self.references = [str(name) for name in scored if name in known and scored[name].any()]
 
-        declared, self._least_lead = record.declaration(self.metric), _MATTERS
+        declared = record.declaration(self.metric)
+        self._least_lead = _MATTERS
         if declared and declared.perturbs and "predicted_value" in rows:  # in the output's units
             self._least_lead *= np.nan_to_num(rows["predicted_value"].std(), nan=1)
         elif declared and not (declared.is_ours and declared.judges):  # of unknown size

@@ -18,7 +18,8 @@ _RETIRED = {
 }
 # The defaults of version 0.1 that have changed since. A study that it began keeps them.
 V1_DEFAULT_METRICS = ("auc_pr_norm", "rma", "ds_zero")
-V1_NORMALIZATION, V1_SIGN = "zscore", "abs"
+V1_NORMALIZATION = "zscore"
+V1_SIGN = "abs"
 _V2_INTERVALS = "The brackets hold a 95% interval, which is wide if series are few."
 _NO_CONTROL = (
     "Version 0.2 made this diagnosis. Its transfer had no control, so a finding may only show that "

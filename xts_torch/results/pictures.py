@@ -33,10 +33,12 @@ CAPTIONS = {
 def _rising(scores: pd.DataFrame, record: Record, method: str, metric: str) -> pd.DataFrame:
     """Return a method's rows from the worst to the best, each with a `title`."""
     rows = rows_of_metric(scores, metric)
-    metric, rows = rows["metric"].iloc[0], rows[rows["method"] == method].dropna(subset="value")
+    metric = rows["metric"].iloc[0]
+    rows = rows[rows["method"] == method].dropna(subset="value")
     if rows.empty:
         raise ValueError(f"{method} has no defined value of {metric}")
-    kind, names = record.kind_of(rows), record.run_of(rows).names
+    kind = record.kind_of(rows)
+    names = record.run_of(rows).names
     titles = [
         f"sample {row['sample']}, {f'output {row.output}, ' if 'output' in row else ''}"
         f"{kind.describe(row[kind.columns[0]], row[kind.columns[1]], names)}\n"
@@ -145,7 +147,8 @@ def _points(
 ) -> Iterator[dict[str, object]]:
     references = analysis.record.references
     for metric in analysis.metrics:
-        rows, scale = rows_of_metric(analysis.scores, metric), analysis.record.scale(metric)
+        rows = rows_of_metric(analysis.scores, metric)
+        scale = analysis.record.scale(metric)
         for dataset, value in values.items():
             wide = by_method(rows[(rows["dataset"] == dataset) & (rows["model"] == model)])
             for method in wide.dropna(axis=1, how="all"):

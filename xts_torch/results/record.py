@@ -311,7 +311,9 @@ _MAY_DIFFER = ("seed", "batch_size", "reference")  # from run to run of one meth
 def joined(results: Mapping[Any, Scored], by: str) -> Scored:
     """See `Results.concat`."""
     by = choose("column", by, RUN_KEYS)
-    tables, runs, warnings = {}, [], []
+    tables = {}
+    runs = []
+    warnings = []
     for given, (scores, record) in results.items():
         label = parse(Integer, given, "a seed's label") if by == "seed" else str(given)
         if label in tables:

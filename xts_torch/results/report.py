@@ -89,7 +89,8 @@ def _over_seeds(table: pd.DataFrame, value: str, bounds: Bounds, prefix: str = "
 
 def _performance(analysis: Analysis) -> pd.DataFrame:
     """Return the models' measures, by data set and model."""
-    table, keys = analysis.performance, [key for key in SETTING if key in analysis.scores]
+    table = analysis.performance
+    keys = [key for key in SETTING if key in analysis.scores]
     table, keys = (table, keys) if keys else (table.assign(model="the model"), ["model"])
     measures = {k: v for kind in KINDS.values() for k, v in kind.measures.items() if k in table}
 
@@ -108,7 +109,9 @@ def _class_tables(
     analysis: Analysis, title: str, table: pd.DataFrame, texts: Callable[[pd.DataFrame, Names], Row]
 ) -> list[Block]:
     """Return the `texts` of each method's rows. Data sets that name their classes stand apart."""
-    record, scores, blocks = analysis.record, analysis.scores, list[Block]()
+    record = analysis.record
+    scores = analysis.scores
+    blocks: list[Block] = []
     keys = [*(key for key in SETTING if key in scores and scores[key].nunique() > 1), "method"]
     parts = {title: table}
     if "dataset" in keys and any(run.class_names for run in record.runs):
@@ -129,7 +132,8 @@ def _class_gaps(analysis: Analysis) -> list[Block]:
         return []
     blocks: list[Block] = []
     for metric in analysis.metrics:
-        scale, rows = analysis.record.scale(metric), rows_of_metric(analysis.scores, metric)
+        scale = analysis.record.scale(metric)
+        rows = rows_of_metric(analysis.scores, metric)
         texts = partial(_means_and_gaps, scale.bounds)
         blocks += _class_tables(analysis, f"{title_of(metric)}, {scale.better}", rows, texts)
     return blocks
@@ -137,7 +141,8 @@ def _class_gaps(analysis: Analysis) -> list[Block]:
 
 def _means_and_gaps(bounds: Bounds, rows: pd.DataFrame, names: Names) -> Row:
     means, gaps = statistics.class_estimates(rows, bounds)
-    left_out, texts = rows["value"].isna().groupby(rows["true_class"]).sum(), {}
+    left_out = rows["value"].isna().groupby(rows["true_class"]).sum()
+    texts = {}
     for k, (mean, low, high) in means.items():
         remark = f" ({left_out[k]} left out)" if left_out[k] and pd.notna(mean) else ""
         texts[names.of_class(k)] = with_interval(mean, low, high) + remark
@@ -149,7 +154,8 @@ def _means_and_gaps(bounds: Bounds, rows: pd.DataFrame, names: Names) -> Row:
 
 def _correlations(analysis: Analysis) -> list[Block]:
     """Return the correlation of normalised AUC-PR with each metric that perturbs the series."""
-    record, blocks = analysis.record, list[Block]()
+    record = analysis.record
+    blocks: list[Block] = []
     declared = {label: record.declaration(label) for label in analysis.metrics}
     by_mask = [label for label, known in declared.items() if known is METRICS["auc_pr_norm"]]
     perturbing = [label for label, known in declared.items() if known and known.perturbs]
@@ -220,7 +226,9 @@ def _folded(drawn: Mapping[str, bytes]) -> list[Block]:
 
 
 def _model(analysis: Analysis, drawn: Mapping[str, bytes]) -> list[Block]:
-    measured, record, blocks = _performance(analysis), analysis.record, list[Block]()
+    measured = _performance(analysis)
+    record = analysis.record
+    blocks: list[Block] = []
     if len(measured) > 1:
         blocks.append(Table(measured, "On the explained samples"))
     for run in record.runs:
@@ -233,14 +241,16 @@ def _model(analysis: Analysis, drawn: Mapping[str, bytes]) -> list[Block]:
         for run in record.runs
     )
     if len(measured) == 1 and not says_accuracy:
-        name, value = measured.columns[0], str(measured.iloc[0, 0])
+        name = measured.columns[0]
+        value = str(measured.iloc[0, 0])
         text = f"On the explained samples, the model's {name} is {value}."
         blocks.insert(0, Paragraph(text))
     return blocks
 
 
 def _methods(analysis: Analysis) -> list[Block]:
-    record, verdict = analysis.record, verdict_of(analysis)
+    record = analysis.record
+    verdict = verdict_of(analysis)
     blocks: list[Block] = [Paragraph(verdict.text, "trusted" if verdict.trusted else "caution")]
     blocks.append(_leaderboard(analysis))
     blocks += [Paragraph(f"{kind}: {text}", "caution") for kind, text in analysis.caveats]
@@ -256,7 +266,9 @@ def _methods(analysis: Analysis) -> list[Block]:
 
 def _leaderboard(analysis: Analysis) -> Table:
     """Rank the methods under the verdict's metric. The others, and the cost, are columns."""
-    board, scores, record = analysis.board(), analysis.scores, analysis.record
+    board = analysis.board()
+    scores = analysis.scores
+    record = analysis.record
     table = board.table.set_index("method")
     cells = pd.DataFrame({"rank": table["rank"].astype("string").fillna("")})
     for other in [board, *(other for other in analysis.boards if other.metric != board.metric)]:
@@ -283,7 +295,9 @@ def _leaderboard(analysis: Analysis) -> Table:
 
 
 def _by_setting(analysis: Analysis) -> list[Block]:
-    scores, record, blocks = analysis.scores, analysis.record, list[Block]()
+    scores = analysis.scores
+    record = analysis.record
+    blocks: list[Block] = []
     several = [name for name in SETTING if name in scores and scores[name].nunique() > 1]
     if not several:
         return []

@@ -259,7 +259,8 @@ class Results:
 
     def plot_worst(self, method: str, metric: str, n: int = 6) -> Figure:
         """Plot the samples on which a method scored worst. This needs `keep_attributions=True`."""
-        (scores, stored), n = self._one_run(), parse(Count, n, "n")
+        scores, stored = self._one_run()
+        n = parse(Count, n, "n")
         return pictures.plot_worst(scores, self._record, stored, method, metric, n)
 
     def report(self, path: str | Path) -> None:

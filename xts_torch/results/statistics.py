@@ -107,7 +107,9 @@ def _adjusted(draws: Values, sizes: Values) -> Values:
     bounds that hold whatever the true gaps: noise adds at most its own mean gap, and at least what
     it would add if the classes kept their order.
     """
-    k, means, shares = len(sizes), draws[0], sizes / sizes.sum()
+    k = len(sizes)
+    means = draws[0]
+    shares = sizes / sizes.sum()
     by_rank = (2 * np.arange(k) - k + 1) / (k * (k - 1))  # of sorted values, half their mean gap
     estimate = means @ shares - np.sort(means) @ by_rank
     if sizes.min() < 2:
@@ -143,7 +145,8 @@ def _fisher(correlation: float, n: int) -> Bounds:
     nearly_one = 1 - 12 / (n * (n**2 - 1))  # with two neighbours swapped
     middle = math.atanh(min(max(correlation, -nearly_one), nearly_one))
     margin = stats.norm.ppf(0.975) * math.sqrt((1 + correlation**2 / 2) / (n - 3))
-    low, high = math.tanh(middle - margin), math.tanh(middle + margin)
+    low = math.tanh(middle - margin)
+    high = math.tanh(middle + margin)
     return min(low, correlation), max(high, correlation)
 
 
@@ -156,7 +159,8 @@ def wilcoxon(gaps: Values) -> float:
     # With ties, SciPy would try these signs one at a time.
     gaps = gaps[gaps != 0]
     ranks = stats.rankdata(abs(gaps))
-    sums, seen = np.array([*product((0, 1), repeat=len(gaps))]) @ ranks, ranks[gaps > 0].sum()
+    sums = np.array([*product((0, 1), repeat=len(gaps))]) @ ranks
+    seen = ranks[gaps > 0].sum()
     return min(1.0, 2 * float(min((sums <= seen).mean(), (sums >= seen).mean())))
 
 
@@ -218,7 +222,8 @@ def correlations(scores: pd.DataFrame, record: Record, a: str, b: str) -> pd.Dat
 
 def differences(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
     def pairs(part: pd.DataFrame) -> list[Row]:
-        wide, bounds = side_by_side(part, "method"), record.scale(part["metric"].iloc[0]).bounds
+        wide = side_by_side(part, "method")
+        bounds = record.scale(part["metric"].iloc[0]).bounds
         rows = [
             {"method_a": a, "method_b": b}
             | difference_row(wide[a].to_numpy(), wide[b].to_numpy(), bounds)
@@ -232,7 +237,8 @@ def differences(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
 
 def performance(scores: pd.DataFrame, record: Record) -> pd.DataFrame:
     def measure(part: pd.DataFrame) -> list[Row]:
-        kind, n_classes = record.kind_of(part), record.run_of(part).n_classes
+        kind = record.kind_of(part)
+        n_classes = record.run_of(part).n_classes
         items = part.drop_duplicates(item_keys(part))
         items = items.assign(place=items.groupby("sample").cumcount())
         true, predicted = (
@@ -285,9 +291,11 @@ def over_seeds(
     """
     if "seed" not in table:
         raise ValueError("the table has no column seed; Results.concat(..., by='seed') adds one")
-    keys, value = choose_columns(by, table), choose_numbers(value, table)
+    keys = choose_columns(by, table)
+    value = choose_numbers(value, table)
     if contrast:
-        [column], ends = choose_columns(contrast[0], table), contrast[1:]
+        [column] = choose_columns(contrast[0], table)
+        ends = contrast[1:]
         if column in (*keys, "seed"):
             raise ValueError(f"{column} cannot be contrasted, since it is kept apart")
         for end in ends:
@@ -312,7 +320,8 @@ def _means(rows: pd.DataFrame, value: str) -> "pd.Series[float]":
 def _whole_seeds(rows: pd.DataFrame) -> pd.DataFrame:
     """Drop each seed whose mean would be over other things than the rest's."""
     labels = rows.drop(columns="seed").select_dtypes(exclude="number").to_numpy().astype(str)
-    counts, most = defaultdict[Any, Counter[Any]](Counter), Counter[Any]()
+    counts = defaultdict[Any, Counter[Any]](Counter)
+    most = Counter[Any]()
     for seed, kind in zip(rows["seed"].tolist(), map(tuple, labels.tolist()), strict=True):
         counts[seed][kind] += 1
         most[kind] = max(most[kind], counts[seed][kind])

@@ -29,10 +29,12 @@ MANIFEST = "manifest.json"
 CELLS = "cells"
 WEIGHTS = "weights.pt"
 FIGURE = "attributions.png"
-EXTREMES, IMPORTANCE = "extremes.png", "importance.png"
+EXTREMES = "extremes.png"
+IMPORTANCE = "importance.png"
 CELL_PICTURES = (IMPORTANCE, EXTREMES, FIGURE)
 REPORT = "report.html"
-PICTURES, ATTRIBUTIONS = "pictures", "attributions.pt"
+PICTURES = "pictures"
+ATTRIBUTIONS = "attributions.pt"
 
 # A spreadsheet runs a cell that starts so as a formula. An apostrophe in front keeps it text.
 _FORMULA_START = r"['=+\-@\t\r]"
@@ -73,7 +75,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     path = current(folder, MANIFEST)
     try:
         manifest = json.loads(path.read_bytes())
-        format_version, settings = int(manifest["format_version"]), dict(manifest["settings"])
+        format_version = int(manifest["format_version"])
+        settings = dict(manifest["settings"])
         if format_version <= FORMAT_VERSION:
             now = migrated(settings, format_version)
             return {**manifest, "settings": now, "as_stored": settings}
@@ -134,8 +137,10 @@ def read(folder: Path, exactly: bool = False) -> tuple[pd.DataFrame, dict[str, A
     Args:
         exactly: Also refuse one whose values have changed.
     """
-    manifest, scores = read_manifest(folder), _read_scores(current(folder, SCORES))
-    saved, found = manifest.get("scores"), fingerprint(scores)
+    manifest = read_manifest(folder)
+    scores = _read_scores(current(folder, SCORES))
+    saved = manifest.get("scores")
+    found = fingerprint(scores)
     if saved is None:  # the first release had no fingerprint, and a score for every combination
         runs = manifest["settings"].get("cells") or [manifest["settings"]]
         sizes = ((r.get("n_samples"), r.get("methods", ()), r.get("metrics", ())) for r in runs)

@@ -31,7 +31,8 @@ class Verdict:
 
 def verdict_of(analysis: Analysis, metric: str | None = None) -> Verdict:
     """See `Results.verdict`."""
-    record, board = analysis.record, analysis.board(metric)
+    record = analysis.record
+    board = analysis.board(metric)
     said = [f"Weak model: {analysis.weakness}"] if analysis.weakness else []
     if not record.judges(board.metric):
         said.append(
@@ -46,7 +47,8 @@ def verdict_of(analysis: Analysis, metric: str | None = None) -> Verdict:
     leader = board.methods[0]
     level = [leader, *(name for name in board.methods[1:] if not board.leads(leader, name))]
     best = min(level, key=lambda k: (bool(board.unbeaten_by(k)), not record.is_contribution(k)))
-    tied, unbeaten = [name for name in level if name != best], board.unbeaten_by(best)
+    tied = [name for name in level if name != best]
+    unbeaten = board.unbeaten_by(best)
     declared = record.declaration(board.metric)
     is_unfair = bool(analysis.weakness) and (declared is None or "mask" in declared.needs)
     trusted = bool(board.references) and not unbeaten and not is_unfair

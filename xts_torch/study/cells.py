@@ -65,7 +65,8 @@ def with_added(wanted: Run, earlier: Saved | None) -> Run:
     """Return the record with what `--add` gave the cell before. Of format 1, nothing is dropped."""
     if earlier is None:
         return wanted
-    old, changes = earlier.run, dict[str, Any]()
+    old = earlier.run
+    changes: dict[str, Any] = {}
     added = [*old.methods, *old.metrics] if old.added is None else old.added
     added = [label for label in added if label not in (*wanted.methods, *wanted.metrics)]
     for kind in ("methods", "metrics", "scales"):
@@ -89,7 +90,8 @@ def score_cell(
     draw: bool,
 ) -> Scored:
     """Score what none of the `stored` results has, and what has a label in `redone`."""
-    keys, found = score_keys(wanted), dict[Pair, Saved]()
+    keys = score_keys(wanted)
+    found: dict[Pair, Saved] = {}
     required = [(a, b) for a in plan.methods for b in plan.metrics]
     usable = {k: v for k, v in keys.items() if k not in required or not set(k) & set(redone)}
     for saved in stored:
@@ -99,7 +101,9 @@ def score_cell(
         if metrics := tuple(b for b in plan.metrics if (method, b) not in found):
             missing.setdefault(metrics, []).append(method)
 
-    tables, runs, pictures = [], [], dict[str, bytes]()
+    tables = []
+    runs = []
+    pictures: dict[str, bytes] = {}
     for saved in {id(one): one for one in found.values()}.values():
         own = [pair for pair, source in found.items() if source is saved]
         rows = pd.MultiIndex.from_frame(saved.scores[["method", "metric"]]).isin(own)
@@ -170,7 +174,8 @@ def make_cell(
     progress: bool,
 ) -> tuple[Scored, Trained, bool]:
     """Do what the store lacks. Return the results, their weights, and whether those were stored."""
-    info, architecture = study.file.info[cell.dataset], study.file.models[cell.model]
+    info = study.file.info[cell.dataset]
+    architecture = study.file.models[cell.model]
     wanted = study.record(cell)
     trained = stored = store.find(wanted, earlier.run.weights if earlier else None)
     with private_generators(cell.seed, device):
@@ -191,7 +196,8 @@ def make_cell(
     facts = {"weights": trained.folder.name, "device": name, **trained.epochs}
     wanted = with_added(wanted, earlier).model_copy(update=facts)
     own = [earlier] if earlier and earlier.run.weights == wanted.weights else []
-    plan, test = study.evaluation(cell), study.split(cell, study.scored)
+    plan = study.evaluation(cell)
+    test = study.split(cell, study.scored)
     plan.options = dataclasses.replace(plan.options, progress=progress)
     with collect_warnings() as found:
         sources = [*own, *trained.saved()]
@@ -212,7 +218,8 @@ def make_cell(
 
 def _training_data(study: Study, cell: Cell, predictor: Predictor) -> list[Any]:
     """Return what `Trainer.fit` takes after the module."""
-    task, size = study.file.datasets[cell.dataset], study.file.training[cell.model].batch_size
+    task = study.file.datasets[cell.dataset]
+    size = study.file.training[cell.model].batch_size
     if not isinstance(task, RecordedTask):
         splits = {f"n_{name}": n for name, n in study.file.splits}
         # A Predictor that knows its model's layout takes (N, C, T).

@@ -61,7 +61,8 @@ class Placeholders:
     """Puts values in place of their `${name}`, and remembers which were used."""
 
     def __init__(self, values: dict[str, Any]) -> None:
-        self.values, self.used = values, set[str]()
+        self.values = values
+        self.used: set[str] = set()
 
     def __call__(self, config: Any) -> Any:
         if not self.values:
@@ -134,7 +135,8 @@ class RecordedTask:
         test = test.with_channels_of(train, "test")
         if train.n_timesteps != test.n_timesteps:  # a model may need one T
             longest = max(train.n_timesteps, test.n_timesteps)
-            train, test = train.padded_to(longest), test.padded_to(longest)
+            train = train.padded_to(longest)
+            test = test.padded_to(longest)
         return cls(train, test.with_classes(train.classes), val)
 
     def divided(self, seed: int) -> list[Any]:
@@ -143,7 +145,8 @@ class RecordedTask:
             return list(self.train.splits(train=1 - self.val, val=self.val).values())
         order = np.random.RandomState(seed % 2**32).permutation(n := len(self.train))
         # The training part is the one that is chosen, so that it has every class.
-        n_train, y = n - max(1, round(self.val * n)), self.train["y"].numpy()
+        n_train = n - max(1, round(self.val * n))
+        y = self.train["y"].numpy()
         rows = order[stratified(y[order], n_train)] if y.ndim == 1 else order[:n_train]
         return [Subset(self.train, part.tolist()) for part in (rows, np.setdiff1d(order, rows))]
 
@@ -188,7 +191,8 @@ class DatasetInfo:
             test = task.test
             hashes = {k: getattr(task, k).sha256() for k in ("train", "test")}
             definition = {"sha256": hashes, "val": task.val, "classes": test.classes}
-            y, fields = test.columns(["y"], [0])["y"], test.fields
+            y = test.columns(["y"], [0])["y"]
+            fields = test.fields
             size = (test.n_channels, test.n_timesteps, len(test.classes) or y.numel())
             by_position = "forecast" if y.is_floating_point() else "per_step"
             output = kind_for_labels(y).name if y.ndim == 1 else by_position
@@ -298,7 +302,8 @@ def _task(entry: Any, folder: Path, fill: Placeholders, normalization: str | Non
         with located("preset"):
             definition = preset(changes.pop("preset"))
     else:
-        path, name = existing_file(changes.pop("file"), folder, "file"), changes.pop("name", None)
+        path = existing_file(changes.pop("file"), folder, "file")
+        name = changes.pop("name", None)
         chosen = None if name is None else str(name)
         definition = read_definition(path, chosen, fill=lambda config: completed(fill(config)))
     return definition.changed(**{k: v for k, v in changes.items() if v is not None})

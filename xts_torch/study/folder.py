@@ -47,7 +47,8 @@ class StudyFolder:
     """The scores on the test split; or, as its `tuning`, those on the validation split."""
 
     def __init__(self, path: Path, store: Store | None = None) -> None:
-        self.path, self.store = path, store or Store(path / _STORE)
+        self.path = path
+        self.store = store or Store(path / _STORE)
 
     @property
     def tuning(self) -> "StudyFolder":
@@ -76,7 +77,8 @@ class StudyFolder:
 
     def is_finished(self, study: Study, cell: Cell) -> bool:
         """Tell whether a cell shows the study's scores, and no others but those of `--add`."""
-        wanted, saved = study.record(cell), self.saved(study, cell)
+        wanted = study.record(cell)
+        saved = self.saved(study, cell)
         # Under format 1, a later change of the user's code would never be seen.
         if saved is None or study.redone or (wanted.code and saved.run.keys is None):
             return False
@@ -85,7 +87,8 @@ class StudyFolder:
 
     def status(self, study: Study, cell: Cell) -> str:
         """Say where a cell stands."""
-        wanted, saved = study.record(cell), self.saved(study, cell)
+        wanted = study.record(cell)
+        saved = self.saved(study, cell)
         if self.is_finished(study, cell):
             return "finished"
         is_trained = saved and training_key(saved.run) == training_key(wanted)
@@ -143,7 +146,8 @@ class StudyFolder:
         with self._exclusive():
             self._restore_cells()
             top = _settings(self.path)
-            parts, remarks = [], []
+            parts = []
+            remarks = []
             left_out = self._outdated(study) if study else self._noted_as_outdated(top)
             for folder in self._cell_folders():
                 if (saved := Saved.read(folder)) is None:
@@ -160,7 +164,8 @@ class StudyFolder:
             results = joined_cells(parts, study.order if study else top.get("order", {}))
             if left_out:
                 results.settings["left_out"] = left_out
-            others, drawn = {}, read_pictures(self.path, results.settings)
+            others = {}
+            drawn = read_pictures(self.path, results.settings)
             if report:
                 shown = dataclasses.replace(results, _drawn=drawn)
                 others[storage.REPORT] = shown.page(self.path.resolve().name)

@@ -56,7 +56,8 @@ class Architecture:
 
     def build(self, info: DatasetInfo) -> nn.Module:
         """Return a new network for a data set."""
-        name, output = self.settings.get("model"), self.predictor(nn.Identity(), info.output).output
+        name = self.settings.get("model")
+        output = self.predictor(nn.Identity(), info.output).output
         sizes = (info.n_channels, 1 if output == "anomaly" else info.n_outputs)
         if name == "gru" and output in _READOUTS and "readout" not in self.settings:
             return self.make(*sizes, readout=_READOUTS[output])
@@ -110,8 +111,10 @@ def _architecture(folder: Path, entry: Any, options: dict[str, Any]) -> Architec
     given = {key.casefold(): options.pop(key) for key in shared}
     is_own = isinstance(entry, dict)
     build, settings = _own_class(folder, entry | options) if is_own else _built_in(entry, options)
-    training, datasets = given.pop("training", None) or {}, given.pop("datasets", None)
-    calling, weights = dict(given), None
+    training = given.pop("training", None) or {}
+    datasets = given.pop("datasets", None)
+    calling = dict(given)
+    weights = None
     if "weights" in given:
         weights = existing_file(calling.pop("weights"), folder, "weights")
         given["weights"] = {"sha256": file_hash(weights)}
@@ -128,7 +131,8 @@ def _architecture(folder: Path, entry: Any, options: dict[str, Any]) -> Architec
 
 def _built_in(entry: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     name = choose("model", entry, MODELS)
-    given, options = {*map(str.casefold, options)}, parse_options(MODELS[name].__init__, options)
+    given = {*map(str.casefold, options)}
+    options = parse_options(MODELS[name].__init__, options)
     if "readout" not in given:  # it then follows the data
         options.pop("readout", None)
     return partial(MODELS[name], **options), {"model": name, **options}

@@ -122,7 +122,8 @@ def code_hash(code: Any) -> str:
     first = code.__name__ if inspect.ismodule(code) else defined_in
     if first.partition(".")[0] == "xts_torch":
         return ""
-    sources, waiting = dict[str, str](), [first]
+    sources: dict[str, str] = {}
+    waiting = [first]
     while waiting:
         if (name := waiting.pop()) not in sources:
             sources[name] = _source(name)
@@ -142,7 +143,8 @@ def _file(name: str) -> Path | None:
 
 def _source(name: str) -> str:
     """Return a module's source as it was when we first met it: an edit needs a new import."""
-    spec, path = getattr(sys.modules.get(name), "__spec__", None), _file(name)
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    path = _file(name)
     if spec is None or _READ.get(name, [None])[0] is not spec:
         content = path.read_bytes() if path and path.exists() else b""
         _READ[name] = spec, importlib.util.decode_source(content)

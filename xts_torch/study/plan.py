@@ -166,7 +166,8 @@ class Study:
         size = (
             len(self.split(cell, self.scored)) if info else getattr(self.file.splits, self.scored)
         )
-        methods, metrics = self.grids.methods(self.chosen.get(cell.model, {})), self.file.metrics
+        methods = self.grids.methods(self.chosen.get(cell.model, {}))
+        metrics = self.file.metrics
         if metrics is None:
             lacking = DATA_NEEDS - info.fields_in(self.options.view) if info else set()
             defaults = migration.V1_DEFAULT_METRICS if self.file.v1_defaults else DEFAULT_METRICS
@@ -206,7 +207,8 @@ class Study:
             for options in settings[f"{kind}s"].values():
                 if options[kind] in self.file.functions:
                     options["function"] = sorted(self.file.functions[options[kind]])
-        info, model = self.file.info.get(cell.dataset), self.file.models.get(cell.model)
+        info = self.file.info.get(cell.dataset)
+        model = self.file.models.get(cell.model)
         if not (info and info.n_test):
             settings["splits"] = dict(self.file.splits)
         if not (model and model.weights):
@@ -263,7 +265,8 @@ class Study:
 
     def _check_fit(self, name: str) -> None:
         """Refuse what would only fail after the training."""
-        info, task = self.file.info[name], self.file.datasets[name]
+        info = self.file.info[name]
+        task = self.file.datasets[name]
         models = {
             label: self.file.models[label]
             for label, names in self.file.serves.items()

@@ -92,7 +92,7 @@ def run_in_folder(
     Returns:
         The study as it was tuned, what went wrong, and this process's place among all.
     """
-    failures = list[str]()
+    failures: list[str] = []
     with _repeatable_device(device) as chosen, _torchrun_ranks() as processes:
         folder.prepare(overwrite)
         if trials := study.tuning():
@@ -120,7 +120,8 @@ def _complete(
     complete = partial(folder.complete, study, device=chosen, progress=progress)
 
     def work(own: list[Cell]) -> list[str]:
-        failures, elsewhere = [], list[Cell]()
+        failures = []
+        elsewhere: list[Cell] = []
         # Cells that another run has in hand come last, in case that run dies.
         for cell, wait in chain(zip(own, repeat(False)), zip(elsewhere, repeat(True))):
             with folder.working_on(cell, wait) as ours:
@@ -167,7 +168,8 @@ def _repeatable_device(name: str | torch.device) -> Iterator[torch.device]:
         device = torch.device("cuda", rank % torch.cuda.device_count())
     cudnn = torch.backends.cudnn
     before = cudnn.deterministic, cudnn.benchmark
-    cudnn.deterministic, cudnn.benchmark = True, False
+    cudnn.deterministic = True
+    cudnn.benchmark = False
     try:
         yield device
     finally:

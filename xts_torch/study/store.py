@@ -128,7 +128,8 @@ class Store:
 
     def adopt(self, saved: Saved) -> Saved:
         """Take in a cell that the store may lack: one of format 1, or one that was passed on."""
-        run, path = saved.run, current(saved.folder, storage.WEIGHTS)
+        run = saved.run
+        path = current(saved.folder, storage.WEIGHTS)
         weights = path.read_bytes() if zipfile.is_zipfile(path) else b""
         if weights and run.weights in (None, name := weights_name(weights)):
             run = run.model_copy(update={"weights": name})

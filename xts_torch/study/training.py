@@ -68,7 +68,8 @@ class _StudyClassifier(TimeSeriesClassifier):
             weight_decay=settings.weight_decay,
             restart_period=settings.restart_period,
         )
-        self.settings, self._answers = settings, list[torch.Tensor]()
+        self.settings = settings
+        self._answers: list[torch.Tensor] = []
 
     def class_loss(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         if not self.training:
@@ -92,14 +93,17 @@ class _BestEpoch(Callback):
     """Keeps the first weights with the lowest validation error, and moves the progress bar."""
 
     def __init__(self, network: nn.Module, bar: "tqdm[Any]") -> None:
-        self.network, self.bar = network, bar
-        self.error, self.epoch = math.inf, 0
+        self.network = network
+        self.bar = bar
+        self.error = math.inf
+        self.epoch = 0
         self.weights: dict[str, Any] | None = None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         error = float(trainer.callback_metrics["val_error"])
         if error < self.error:
-            self.error, self.epoch = error, trainer.current_epoch + 1
+            self.error = error
+            self.epoch = trainer.current_epoch + 1
             self.weights = copy.deepcopy(self.network.state_dict())
         trainer.should_stop |= error == 0  # no later epoch can be better
         self.bar.set_postfix(val_error=f"{error:.3f}", refresh=False)
@@ -171,8 +175,10 @@ def load_or_train(
     name = choose("model", args.model, MODELS)
     if donors is None:
         raise ValueError(f"--model {name} is trained on the file of --donors, so give that too")
-    task, device = RecordedTask.of(donors, test), usable_device(args.device or "cpu")
-    info, epochs = DatasetInfo.of(task), max(3, min(500, _N_STEPS * _BATCH_SIZE // len(donors)))
+    task = RecordedTask.of(donors, test)
+    device = usable_device(args.device or "cpu")
+    info = DatasetInfo.of(task)
+    epochs = max(3, min(500, _N_STEPS * _BATCH_SIZE // len(donors)))
     settings = Training(max_epochs=args.epochs or epochs, learning_rate=3e-3, patience=None)
     with private_generators(args.seed, device):
         architecture = parse_models(name, Path())[name]

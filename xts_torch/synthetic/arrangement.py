@@ -85,7 +85,8 @@ class Arrangement:
             return send(torch.tensor(values, dtype=torch.long, device="cpu"), lengths.device)
 
         if not self.pinned:  # one gap: the usual case, which needs no bookkeeping
-            extra, turn = lengths - 1, torch.arange(len(self.free), device=lengths.device)
+            extra = lengths - 1
+            turn = torch.arange(len(self.free), device=lengths.device)
             slots = self.n_steps - extra.sum(1, keepdim=True)
             return self._spread(stream, slots - turn, extra, None)
 

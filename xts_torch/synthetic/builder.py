@@ -55,7 +55,8 @@ def long_frame(
     rows = resolve_indices(slice(None) if samples is None else list(samples), len(source))
     ids = np.array([spec.id for spec in task.classes])[source.draw(rows, ())[0].kinds]
     if classes is not None:
-        rows, ids = rows[np.isin(ids, classes)], ids[np.isin(ids, classes)]
+        rows = rows[np.isin(ids, classes)]
+        ids = ids[np.isin(ids, classes)]
     dims = resolve_indices(
         slice(None) if dimensions is None else list(dimensions), task.n_dimensions
     )
@@ -297,7 +298,8 @@ def plant(
             normalization="none",
             data_format=batch.layout.data_format,
         )
-        (feature, values), (decoy, choices) = parts[telling], parts[idle]
+        feature, values = parts[telling]
+        decoy, choices = parts[idle]
         for label, value in enumerate(values):
             task.for_class(label, windows="disjoint", channels="same").add_signal(signal)
             task.add_feature(feature(value), **place).add_decoy(decoy(Choice(choices)), **place)

@@ -21,7 +21,8 @@ from xts_torch.synthetic.distributions import (
 )
 from xts_torch.synthetic.registry import Window, register_component
 
-_BREATHING_HZ, _DRIFT_HZ = 0.05, 0.01
+_BREATHING_HZ = 0.05
+_DRIFT_HZ = 0.01
 
 
 def sine(turns: Tensor) -> Tensor:
@@ -187,7 +188,8 @@ def gaussian_noise(window: Window, mu: Value = 0.0, sigma: Spread = 1.0) -> Tens
 
 
 def _ordered(params: Mapping[str, Any], shortest: int, longest: int) -> None:
-    low, high = extent(params["low"])[0], extent(params["high"])[1]
+    low = extent(params["low"])[0]
+    high = extent(params["high"])[1]
     if low > high:
         raise DefinitionError(f"expected at least low ({low}), got {high}", ("high",))
 

@@ -107,7 +107,8 @@ class SyntheticTSDataset(TSDataset[Sample]):
         return_mask: bool = True,
     ) -> None:
         self.definition = definition = as_definition(source)
-        self._plan, self.fields = DrawingPlan.of(definition), definition.fields
+        self._plan = DrawingPlan.of(definition)
+        self.fields = definition.fields
         self.layout = Layout.named(definition.data_format)
         if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise ValueError(f"dtype: expected a floating-point torch.dtype, got {dtype!r}")
@@ -118,7 +119,9 @@ class SyntheticTSDataset(TSDataset[Sample]):
         self.split: str = parse(str, split, "split")
         definition.check_split(self.split)
         self._name = self.split  # which keys the random numbers, beside the seed
-        self.device, self.dtype, self.return_mask = usable_device(device), dtype, return_mask
+        self.device = usable_device(device)
+        self.dtype = dtype
+        self.return_mask = return_mask
         seed = definition.random_state if seed is None else seed
         drawn = torch.randint(2**63 - 1, (), device="cpu") if seed is None else seed
         self.seed: int = parse(Integer, drawn, "seed")

@@ -157,7 +157,8 @@ class DefinitionBuilder:
     def _from_definition(cls, definition: Definition) -> Self:
         builder = cls()
         builder._adopt(definition)
-        builder._classes, builder._process = definition.classes, definition.process
+        builder._classes = definition.classes
+        builder._process = definition.process
         return builder
 
     def _define(self) -> Definition:

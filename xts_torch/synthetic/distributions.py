@@ -72,12 +72,14 @@ class Limits:
         if isinstance(value, Mapping):
             value = _from_config(value)
         if isinstance(value, Uniform):
-            lo, hi = self.number(value.lo), self.number(value.hi)
+            lo = self.number(value.lo)
+            hi = self.number(value.hi)
             if lo > hi:
                 raise DefinitionError(f"expected a range from low to high, got {lo} to {hi}")
             return Drawn(Uniform(lo, hi), self, lo, hi)
         if isinstance(value, Normal):
-            mean, std = self.number(value.mean), Limits(low=0).number(value.std)
+            mean = self.number(value.mean)
+            std = Limits(low=0).number(value.std)
             margin = 1e-6 if self.open else 0
             low = min(mean, max(mean - _NORMAL_REACH * std, self.low + margin))
             high = max(mean, min(mean + _NORMAL_REACH * std, self.high - margin))
@@ -90,7 +92,8 @@ class Limits:
             reach = _NORMAL_REACH * math.sqrt(mean) + 8
             lowest = math.floor(self.low) + 1 if self.open else math.ceil(self.low)
             highest = math.ceil(self.high) - 1 if self.open else math.floor(self.high)
-            low, high = max(0, int(mean - reach), lowest), min(int(mean + reach), highest)
+            low = max(0, int(mean - reach), lowest)
+            high = min(int(mean + reach), highest)
             if low > high:
                 raise DefinitionError(f"a Poisson draw with mean {mean:g} gives no valid value")
             return Drawn(Poisson(mean), self, low, high)
@@ -119,7 +122,8 @@ class Drawn:
 
     def draw(self, stream: Stream, dtype: torch.dtype) -> Tensor:
         """Draw `(*stream.keys.shape, 1)` values. Whole numbers are int64, others `dtype`."""
-        source, whole = self.distribution, self.limits.whole
+        source = self.distribution
+        whole = self.limits.whole
         if isinstance(source, Choice):
             values = torch.tensor(source.values, dtype=torch.long if whole else dtype, device="cpu")
             return send(values, stream.keys.device)[stream.below(len(values))]
@@ -134,7 +138,8 @@ class Drawn:
         share = stream.uniform(1, dtype)
         if isinstance(source, Uniform):
             return share * (self.high - self.low) + self.low
-        unit, std = statistics.NormalDist(), source.std or 1
+        unit = statistics.NormalDist()
+        std = source.std or 1
         first, last = (2 * unit.cdf((end - source.mean) / std) - 1 for end in (self.low, self.high))
         z = (share * (last - first) + first).erfinv() * math.sqrt(2)
         values = (z * source.std + source.mean).clamp(self.low, self.high)
@@ -224,9 +229,11 @@ class Labelling:
 
     def classes_at(self, indices: NDArray[np.int64], *key: int | str) -> NDArray[np.intp]:
         """Return the position in `weights` of each index's class."""
-        n, places = self.n_samples, indices
+        n = self.n_samples
+        places = indices
         if self.shuffle:
-            stride, offset = golden_stride(n), digest(*key, "labels") % n
+            stride = golden_stride(n)
+            offset = digest(*key, "labels") % n
             # index * stride could overflow, so multiply the two halves of the index apart.
             high, low = np.divmod(indices, 1 << _LOW_BITS)
             places = (high * ((stride << _LOW_BITS) % n) + low * stride + offset) % n

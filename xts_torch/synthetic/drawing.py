@@ -23,7 +23,8 @@ from xts_torch.synthetic.processes import Process
 from xts_torch.synthetic.signals import Feature, Signal
 
 # Points made in one pass: what a CPU's cache holds, and what keeps a GPU busy.
-_CPU_POINTS, _DEVICE_POINTS = 2**21, 2**26
+_CPU_POINTS = 2**21
+_DEVICE_POINTS = 2**26
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class DrawingPlan:
             return np.zeros(len(definition.classes), dtype=bool)
 
         for k, spec in enumerate(definition.classes):
-            windowed, moved = spec.windowed, set()
+            windowed = spec.windowed
+            moved = set()
             for what, arrangement in (
                 ("start", spec.arrangement(definition.n_timesteps)),
                 ("first_channel", spec.channel_arrangement(definition.n_dimensions)),
@@ -135,7 +137,8 @@ class Drawing:
 
     def columns(self, *names: str) -> list[Tensor]:
         """Return the named columns in the definition's layout."""
-        definition, n = self.plan.definition, len(self.indices)
+        definition = self.plan.definition
+        n = len(self.indices)
         points = _CPU_POINTS if self.device.type == "cpu" else _DEVICE_POINTS
         size = max(1, points // definition.n_points)
         columns = self._columns(slice(size), names)
@@ -160,13 +163,15 @@ class Drawing:
             name = f"{slot.role}_{slot.position}"
             at = placement.rows[:, None, None], placement.channels
             window = windows.setdefault(name, torch.stack([blank, blank], -1).long())
-            window[..., 0][at], window[..., 1][at] = placement.start, placement.length
+            window[..., 0][at] = placement.start
+            window[..., 1][at] = placement.length
             for key, value in _drawn(placement.params):
                 params.setdefault(f"{name}.{key}", blank + torch.nan)[at] = value.to(blank)
         return windows, params
 
     def _process(self, rows: slice) -> Process:
-        definition, ids = self.plan.definition, _send(self.indices[rows], self.device)
+        definition = self.plan.definition
+        ids = _send(self.indices[rows], self.device)
         assert definition.process_type
         dtype = torch.promote_types(self.dtype, torch.float32)
         return definition.process_type(
@@ -190,9 +195,11 @@ class _Block:
     """Rows of a batch that are made in one pass. Each column is a method that gives `(B, C, T)`."""
 
     def __init__(self, drawing: Drawing, rows: slice) -> None:
-        self.settings, self.device = drawing.plan.definition, drawing.device
+        self.settings = drawing.plan.definition
+        self.device = drawing.device
         self.dtype = torch.promote_types(drawing.dtype, torch.float32)
-        kinds, self.split = drawing.kinds[rows], drawing.split
+        kinds = drawing.kinds[rows]
+        self.split = drawing.split
         self.shape = torch.Size([len(kinds), self.settings.n_dimensions, self.settings.n_timesteps])
         keys = Stream.for_rows(_send(drawing.indices[rows], self.device), *drawing.key).keys
         starts: dict[tuple[str, str, int], Tensor] = {}
@@ -202,7 +209,8 @@ class _Block:
         self.placements = []
         for slot in drawing.plan.slots:
             if (found := slot.in_class[kinds].nonzero()[0]).size:
-                name, own = (slot.role, slot.position), _send(found, self.device)
+                name = (slot.role, slot.position)
+                own = _send(found, self.device)
                 placement = self._placement(slot.part, name, own, keys, slot.shapes)
                 for what in slot.arranged:
                     if what == "same":  # from the sample's own stream, which all parts share
@@ -223,7 +231,8 @@ class _Block:
         return self._normalised(with_features=False)
 
     def decoy_twin(self) -> Tensor:
-        reference, canvas = self._paint("signal"), self._paint("feature", self._paint("signal"))
+        reference = self._paint("signal")
+        canvas = self._paint("feature", self._paint("signal"))
         if self.settings.normalization != "background":
             reference = self._paint("feature", self._paint("decoy", reference))
         options = vars(self.settings.normalization_kwargs)
@@ -278,7 +287,8 @@ class _Block:
                 table[:, k] = value.view(-1) if isinstance(value, Tensor) else value
             return table
 
-        plan, names = group.arrangement, list(group.parts)
+        plan = group.arrangement
+        names = list(group.parts)
         sizes = [
             placement.length if group.what == "start" else placement.part.n_covered(plan.n_steps)
             for placement in placements
@@ -309,7 +319,8 @@ class _Block:
         """Return the series or its twin, under the series' own normalisation."""
         signals = self._paint("signal")
         if self.settings.normalization == "background":
-            reference, canvas = signals, self._paint("decoy", signals.clone())
+            reference = signals
+            canvas = self._paint("decoy", signals.clone())
             canvas = self._paint("feature", canvas) if with_features else canvas
         else:
             canvas = self._paint("decoy", signals)

@@ -52,7 +52,8 @@ class Placement:
     @cached_property
     def length(self) -> int | Tensor:
         """Each window's number of steps."""
-        part, n_steps = self.part, self.settings.n_timesteps
+        part = self.part
+        n_steps = self.settings.n_timesteps
         shortest, longest = part.lengths(n_steps)
         if shortest == longest:
             return longest
@@ -150,7 +151,8 @@ class Placement:
     @cached_property
     def _firsts(self) -> Tensor:
         """`(b, c, 1)`: the cell of the canvas where each window begins."""
-        n_channels, n_steps = self.settings.n_dimensions, self.settings.n_timesteps
+        n_channels = self.settings.n_dimensions
+        n_steps = self.settings.n_timesteps
         lines = self.rows.view(-1, 1, 1)
         lines = lines if n_channels == 1 else self.channels.add(lines, alpha=n_channels)
         return (lines * n_steps).add(self.start)
@@ -178,7 +180,8 @@ class Placement:
 
     @cached_property
     def _shape(self) -> tuple[int, int, int]:
-        part, settings = self.part, self.settings
+        part = self.part
+        settings = self.settings
         n_channels = part.n_covered(settings.n_dimensions)
         return self.rows.shape[0], n_channels, part.lengths(settings.n_timesteps)[1]
 

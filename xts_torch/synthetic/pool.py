@@ -52,7 +52,8 @@ class RecordingPool:
         path: Path | None,
         sha256: str,
     ) -> None:
-        self.path, self.sha256 = path, sha256
+        self.path = path
+        self.sha256 = sha256
         self._spans = _divide(recording.lengths, holdout)
         self._on_device: dict[Any, Any] = {}
         values = recording.values.astype(np.float64)
@@ -110,7 +111,8 @@ class RecordingPool:
 
     def draw(self, stream: Stream, split: str | None, n_steps: int) -> Tensor:
         """Return `(*stream.keys.shape, C, n_steps)`; the split's stretches are equally likely."""
-        device, split = stream.keys.device, split or next(iter(self._spans))
+        device = stream.keys.device
+        split = split or next(iter(self._spans))
         if device not in self._on_device:
             self._on_device[device] = send(self.values, device)
         if (key := (device, split, n_steps)) not in self._on_device:
@@ -132,7 +134,9 @@ def _divide(
     lengths: NDArray[np.int64], holdout: Mapping[str, float]
 ) -> dict[str, tuple[NDArray[np.int64], NDArray[np.int64]]]:
     """Return each split's first steps and lengths. No seed enters, so it holds across seeds."""
-    firsts, shares, n = lengths.cumsum() - lengths, list(holdout.values()), len(lengths)
+    firsts = lengths.cumsum() - lengths
+    shares = list(holdout.values())
+    n = len(lengths)
     if n < len(shares):  # too few to go round, so each is cut into blocks
         blocks = np.array([exact_counts(shares, length) for length in lengths.tolist()])
         starts = firsts[:, None] + blocks.cumsum(1) - blocks

@@ -55,7 +55,10 @@ class Process:
 class _Lagged(Process):
     """Channel 0 follows one of two covariates, 8 steps later."""
 
-    n_channels, n_outputs, shortest, has_decoys = 3, 6, 8, True
+    n_channels = 3
+    n_outputs = 6
+    shortest = 8
+    has_decoys = True
     lag: ClassVar[int] = 8
     driver: ClassVar[int]
 
@@ -95,7 +98,9 @@ class _LagOfSecond(_Lagged):
 class _Seasonal(Process):
     """A random pattern of 20, 24 or 28 steps repeats, in noise."""
 
-    n_channels, n_outputs, shortest = 1, 24, 28
+    n_channels = 1
+    n_outputs = 24
+    shortest = 28
 
     @cached_property
     def _periods(self) -> Tensor:
@@ -123,15 +128,19 @@ class _Seasonal(Process):
 class _HiddenState(Process):
     """Tonekaboni et al. (2020): a hidden state says which channel gives each step's label."""
 
-    output, n_channels, n_outputs = "per_step", 3, 2
+    output = "per_step"
+    n_channels = 3
+    n_outputs = 2
     means: ClassVar = ((0.1, -0.1), (1.6, -0.4), (0.5, -1.5))  # of each channel, in each state
-    variance, covariance = 0.801, 0.01
+    variance = 0.801
+    covariance = 0.01
 
     @cached_property
     def _states(self) -> Tensor:
         # In thousandths, so that no device rounds a threshold differently.
         draws = self.stream.fork("state").below(1000, self.n_steps).unbind(1)
-        states, spent = [draws[0] < 500], torch.zeros_like(draws[0])
+        states = [draws[0] < 500]
+        spent = torch.zeros_like(draws[0])
         for draw in draws[1:]:
             states.append(draw < torch.where(states[-1], 950 - 2 * spent, 50))
             spent = (spent + 1) * (states[-1] == states[-2])

@@ -60,7 +60,8 @@ def _own_parameters(generator: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def _check_manual(params: Mapping[str, Any], shortest: int, longest: int) -> None:
     extra = dict(params)
-    values, generator = extra.pop("values"), extra.pop("generator")
+    values = extra.pop("values")
+    generator = extra.pop("generator")
     if values is not None or generator is None:
         known_keys("parameter of manual", extra, ("values", "generator"))
     if (values is None) == (generator is None):
@@ -124,7 +125,8 @@ def register_component_generator(
         first = inspect.Parameter("window", inspect.Parameter.POSITIONAL_ONLY)
         shape.__signature__ = inspect.Signature([first, *own.values()])  # type: ignore[attr-defined]
         shape.__annotations__ = get_type_hints(generator)
-        shape.__module__, shape.__doc__ = generator.__module__, generator.__doc__
+        shape.__module__ = generator.__module__
+        shape.__doc__ = generator.__doc__
         label = name or generator.__name__.removeprefix("generate_")
         setattr(sys.modules[generator.__module__], label, register_component(name=label)(shape))
         return generator
@@ -164,7 +166,8 @@ def _load(params: dict[str, Any]) -> dict[str, Any]:
     from xts_torch.data.files import is_table, read_file
     from xts_torch.data.recorded import Missing
 
-    source, holdout = params["source"], params["holdout"] or _HOLDOUT
+    source = params["source"]
+    holdout = params["holdout"] or _HOLDOUT
     channels = params["channels"]
     missing = choose("treatment", params["missing"] or "error", get_args(Missing))
     stated = {key: params[key] for key in _LAYOUT if params[key] is not None}
@@ -188,7 +191,8 @@ def _load(params: dict[str, Any]) -> dict[str, Any]:
                 recording = _in_memory(source, layout if by_column else None, missing)
             complete_series(recording, missing, "sample {}".format)
     if not path:
-        x, lengths = recording.cut(recording.values, recording.lengths.max()), recording.lengths
+        x = recording.cut(recording.values, recording.lengths.max())
+        lengths = recording.lengths
         unequal = {"length": as_tensor(lengths)} if lengths.min() < lengths.max() else {}
         sha256 = content_hash({"x": x.float(), **unequal})
     if channels and not by_column:
