@@ -35,6 +35,7 @@ def blocks(page, language):
         ("lightning_callback", r"\n3 +[\d.-]+ +([\d.]+)", 0.2, []),
         ("compare_methods", r"\nocclusion +([\d.]+)", 0.2, []),
         ("shortcut", r"(?s)near 50 Hz.*accuracy is 0\.0.*accuracy is now (\d\.\d+)", 0.9, []),
+        ("second_site", r"(?s)site it is 0\.5.*The level of.*is now (\d\.\d+)", 0.9, []),
         ("multivariate", r"\nintegrated gradients +([\d.]+)", 0.05, ["heat_maps.png"]),
     ],
 )
@@ -156,6 +157,19 @@ def test_the_hidden_state_example_runs(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "--samples", "2", "--epochs", "1", "--context", "2"])
     runpy.run_path(str(ROOT / "examples/hidden_state.py"))
     assert float(re.search(r"energy .*AUPRC ([\d.]+)", capsys.readouterr().out)[1]) > 0.7
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
+def test_the_white_box_example_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--samples", "1", "--steps", "2"])
+    runpy.run_path(str(ROOT / "examples/white_box.py"))
+    assert capsys.readouterr().out.count("extremal_mask") == 2
+
+
+def test_every_example_is_run_here_or_by_ci():
+    runners = "".join((ROOT / name).read_text(encoding="utf-8") for name in (__file__, ".ci/run"))
+    assert [p.stem for p in (ROOT / "examples").glob("*.py") if p.stem not in runners] == []
 
 
 def test_the_headline_class_gap_follows_from_the_seeds_by_hand():
