@@ -1,12 +1,13 @@
 """What `diagnose` and `Shuffled` cost."""
 
 import torch
+from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
 import xts_torch as xt
 from benchmarks.artefacts import ARTEFACTS
-from benchmarks.make_shortcuts import Setting
-from benchmarks.tasks import counted, wide
+from benchmarks.make_shortcuts import SEED, Setting
+from benchmarks.tasks import counted, trained, wide
 from benchmarks.timing import race, relative
 
 PARTS = {
@@ -20,7 +21,7 @@ PARTS = {
 
 
 def one_channel(device):
-    setting, passes = Setting("GunPoint", "fcn", 2), []
+    setting, passes = Setting("GunPoint", "fcn", SEED), []
     for artefact in ARTEFACTS:
         train = setting.with_artefact(setting.x, setting.y, artefact, 0)
         model, sizes = counted(setting.fit(train, artefact).to(device))
@@ -49,7 +50,28 @@ def loaders(device):
         yield relative(f"a loader over `Shuffled`, {name}", ours, "over its data set", theirs)
 
 
+def reliance_callback(device):
+    data = xt.SyntheticTSDataset("amplitude_sine", 256, seed=0)
+    network = trained("fcn", data, 2)
+    model, sizes = counted(network.to(device))
+    trainer = Trainer(
+        accelerator=device.type,
+        devices=1,
+        callbacks=[xt.RelianceCallback(network=model)],
+        logger=False,
+        enable_progress_bar=False,
+    )
+    trainer.validate(xt.TimeSeriesClassifier(network), DataLoader(data, 64), verbose=False)
+    yield (
+        "`RelianceCallback`, one channel and two classes",
+        f"{sum(sizes):,} passes an epoch",
+        "",
+        "",
+    )
+
+
 def rows(device):
+    yield from reliance_callback(device)
     yield from one_channel(device)
     yield from many_channels(device)
     yield from loaders(device)
