@@ -94,7 +94,7 @@ def test_a_fill_that_is_of_a_class_gets_a_note_and_no_warning():
         return one_channel(x) + 1
 
     results = xt.compare(model, labelled(model), "saliency", "ds_zero", class_names=["rest", "run"])
-    assert "the fill 'zero' for run" in str(results)
+    assert "the baseline 'zero' for run" in str(results)
     assert results.settings["warnings"] == []
 
 

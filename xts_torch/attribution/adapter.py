@@ -71,10 +71,9 @@ class CaptumAdapter:
         method: A name (`xts list` shows them with their options), a Captum class, an object with
             Captum's `attribute`, or a function `(model, x, target) -> attributions`.
         sign: See `compare`, which also describes `output`, `data_format`, `donors` and `n_donors`.
-        baseline: What stands for an absent point: a fill's name, a number, a tensor or a function
+        baseline: What stands for an absent point: a name, a number, a tensor or a function
             of x. The default is `zero`, except for `halving` and the methods named `..._typical`.
-            The fill `background` is refused, since with it even an untrained network finds the
-            mask.
+            `background` is refused, since with it even an untrained network finds the mask.
         batch_size: The most rows in one forward pass; by default chosen for the device. DeepLift
             needs at least two.
         seed: The seed of the method's random numbers and of a random baseline.

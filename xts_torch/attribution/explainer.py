@@ -74,7 +74,7 @@ class Explainer:
             if is_named(fill, "background"):
                 raise DefinitionError(
                     "'background' differs from x only inside the mask, so with it even an "
-                    "untrained network would find the mask. Choose another fill"
+                    "untrained network would find the mask. Choose another baseline"
                 )
             if not (method.baseline or is_named(fill, "zero")):
                 if method.is_users:

@@ -120,7 +120,7 @@ def _check_reference(options: Mapping[str, Any], n_channels: int, n_steps: int) 
     check_window(options, n_channels, n_steps)
     reference = options["reference"]
     if reference is None:
-        raise DefinitionError("expected series to fill from", ("reference",))
+        raise DefinitionError("expected series to take values from", ("reference",))
     if reference.ndim != 3 or reference.shape[1] != n_channels or not len(reference):
         raise DefinitionError(
             f"expected series of {n_channels} channel(s), got {tuple(reference.shape)}",

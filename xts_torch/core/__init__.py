@@ -1,1 +1,1 @@
-"""Batches, random streams, fills, regions and errors. Nothing here needs a model."""
+"""Batches, random streams, baselines and errors. Nothing here needs a model."""

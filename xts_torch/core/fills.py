@@ -50,12 +50,12 @@ def _fixed_uniform(clean: _FillInput) -> Tensor:
 
 def _donor(clean: _FillInput) -> Tensor:
     # A batch with donors answers this name itself.
-    raise ValueError("this fill needs donors; declare the metric with needs=('donors',)")
+    raise ValueError("this baseline needs donors; declare the metric with needs=('donors',)")
 
 
 def _background(clean: _FillInput) -> Tensor:
     # A batch with twins answers this name itself.
-    raise ValueError("the fill 'background' needs the twins of a SyntheticTSDataset as `mask`")
+    raise ValueError("the baseline 'background' needs a SyntheticTSDataset as `mask`")
 
 
 FILLS: dict[str, Callable[[_FillInput], Tensor]] = {
@@ -85,7 +85,7 @@ def parse_fill(fill: Any) -> str | float | Tensor | Callable[[Tensor], Tensor]:
     if isinstance(fill, str):
         with suppress(DefinitionError):
             return float(parse(Number, fill))
-        return choose("fill", fill, FILLS)
+        return choose("baseline", fill, FILLS)
     if callable(fill):
         return fill  # type: ignore[no-any-return]
     try:
@@ -93,7 +93,7 @@ def parse_fill(fill: Any) -> str | float | Tensor | Callable[[Tensor], Tensor]:
     except TypeError:
         values = None
     if values is None or not values.isfinite().all():
-        raise DefinitionError(f"expected the name of a fill or finite values, got {fill!r}")
+        raise DefinitionError(f"expected a baseline's name or finite values, got {fill!r}")
     return values if values.ndim else float(values)
 
 

@@ -86,10 +86,10 @@ def compare(
             the sign where it means evidence for or against a class. It takes the absolute value of
             a sensitivity, such as saliency, and in a regression. It leaves your own function or
             array as it is.
-        donors: The pool for the fill `donor`: a dataset or an array of series. A donor is a series
-            that the model puts in another class than the target; in a regression, one on the other
-            side of the median. By default the pool is the data that is being explained. Of a large
-            pool, a seeded 1024 are used.
+        donors: The pool for the baseline `donor`: a dataset or an array of series. A donor is a
+            series that the model puts in another class than the target; in a regression, one on the
+            other side of the median. By default the pool is the data that is being explained. Of a
+            large pool, a seeded 1024 are used.
         n_donors: How many donors each sample gets. A map or a score is the mean over them.
         keep_attributions: Keep the maps, on the host, for `results.attributions` and `plot_worst`.
             They are saved and loaded with the rest.

@@ -269,7 +269,7 @@ def notes_of(
     for fill, target in sorted(subject for what, subject in counts if what == "fill"):
         if counts["fill", (fill, target)] > counts["target", target] / 2:
             notes.append(
-                f"The model takes a series of nothing but the fill {fill!r} for "
+                f"The model takes a series of nothing but the baseline {fill!r} for "
                 f"{names.of_class(target)}. Replacing points then cannot speak against that class, "
                 "so its scores say little. Donors avoid this: try the metric faithfulness."
             )

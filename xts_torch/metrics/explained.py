@@ -345,10 +345,10 @@ class ModelOptions(TypedDict, total=False):
         sample_ids: A number for each sample, by default 0..N-1. With the seed, it decides the
             sample's random numbers, so that they do not depend on the rest of the batch.
         output: What the model returns, such as `logits` or `regression`; see `Predictor`.
-        seed: The seed of random fills, and of the order among equal values of a map.
+        seed: The seed of random baselines, and of the order among equal values of a map.
         batch_size: The most rows in one forward pass; by default chosen for the device.
         data_format: `"channels_last"` for `(N, T, C)`.
-        donors: The series from which the fills `donor` and `typical` are made; by default `x`.
+        donors: The pool for the baselines `donor` and `typical`; by default `x`.
         n_donors: How many donors each sample gets.
     """
 

@@ -68,7 +68,8 @@ def degradation_score(
     the mean of MoRF_i - LeRF_i, in the output's units.
 
     Args:
-        perturbation: What replaces a point: a fill's name, a number, a tensor or a function of x.
+        perturbation: The baseline that replaces a point: a name, a number, a tensor or a function
+            of x.
         n_points: m, the number of points to replace. By default it is the size of each sample's
             mask, or half of its points if that is empty or there is none.
         fraction: m as a share of a sample's points.
@@ -289,7 +290,7 @@ def faithfulness(
     above its donor.
 
     Args:
-        perturbation: What the points are swapped with: `"donor"`, or any other fill.
+        perturbation: What the points are swapped with: `"donor"`, or any other baseline.
 
     Examples:
         >>> x = torch.tensor([[[9.0, 1.0]], [[-9.0, 2.0]]])

@@ -230,7 +230,7 @@ def register_metric(
 
     Args:
         needs: What a run must have for it: `mask`, `decoy_mask`, `twin` (synthetic data), `model`
-            (for `e.score`), `method` (for `e.explain`) or `donors` (for the fill `donor`; the
+            (for `e.score`), `method` (for `e.explain`) or `donors` (for that baseline; the
             metric then runs once for each donor, and its values are averaged).
         name: Its name in lists; by default the function's.
         bounds: The range of its values, which intervals keep to.
