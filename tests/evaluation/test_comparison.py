@@ -212,7 +212,7 @@ def test_memory_grows_only_by_the_score_table():
         tables.append(
             scores.astype({"method": object, "metric": object}).memory_usage(deep=True).sum()
         )
-    assert 0 < tensors[1] < 1.05 * tensors[0]
+    assert 0 < tensors[1] < 1.05 * tensors[0] + 9000 * 8  # each sample has its number
     assert others[1] - others[0] <= tables[1] - tables[0]
 
 
