@@ -26,12 +26,13 @@ plugins:
 
 nav:
   - index.md
-  - Understand my model: [diagnose.md, explain.md, assess.md]
-  - My model and data: [own_models.md, loading.md, forecasts.md]
   - Data with a known answer: [data.md, presets.md, components.md]
+  - Maps and scores: [attribution.md, metrics.md]
   - Watch training: [lightning.md]
-  - Benchmark methods: [tutorial.md, comparing.md, studies.md]
-  - Reference: [attribution.md, metrics.md, api.md, reproducibility.md, xaitimesynth.md, code.md]
+  - Compare methods: [tutorial.md, comparing.md, studies.md]
+  - Understand my model: [assess.md, diagnose.md, explain.md]
+  - My model and data: [own_models.md, loading.md, forecasts.md]
+  - More: [api.md, reproducibility.md, xaitimesynth.md, code.md]
   - Reports:
       - reports/shortcuts.md
       - reports/validity.md

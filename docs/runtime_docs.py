@@ -13,7 +13,7 @@ OPTIONS = {"warnings": False, "returns_multiple_items": False, "returns_named_va
 
 class RuntimeDocs(griffe.Extension):
     def on_package(self, *, pkg, **_):
-        for module in (pkg, pkg["metrics"], pkg["models"]):
+        for module in (pkg, pkg["metrics"], pkg["parts"], pkg["models"]):
             runtime = griffe.dynamic_import(module.path)
             module.exports = [
                 n for n in runtime.__all__ if not inspect.ismodule(getattr(runtime, n))
