@@ -18,7 +18,7 @@ N_SEGMENTS, SEEN, GROUP = 9, 3, 4
 
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
-    for page in ("../README.md", "explain.md", "assess.md", "tutorial.md"):
+    for page in ("diagnose.md", "explain.md", "tutorial.md"):
         text = (DOCS / page).read_text(encoding="utf-8")
         exec("\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", text)), {})
     for picture in Path(scratch).glob("*.png"):
