@@ -1,7 +1,7 @@
 """The white-box experiments of Crabbe and van der Schaar (2021), where the truth is in the model.
 
-Nothing is planted: the model sums the squares of 125 of the 2500 cells at each step, and a method
-should find those cells. `python examples/white_box.py` takes some minutes.
+Nothing is planted: the model sums the squares of 125 of the 2500 points at each step, and a method
+should find those points. `python examples/white_box.py` takes some minutes.
 """
 
 import argparse

@@ -2,7 +2,8 @@
 
 A number is a hash of (key, row id, stream name, counter), so it depends on nothing else: not on
 the batch, the device or any generator's state. The mixer is SplitMix64's (Steele, Lea and Flood,
-2014). What a key gives is a stored format, pinned by the tests.
+2014). What a key gives is a stored format, pinned by the tests. Uniform values have 24 bits, and
+none of this is fit for cryptography.
 """
 
 import hashlib
