@@ -309,6 +309,7 @@ FAULTS = {
 
 @pytest.mark.cuda
 @simulated_only
+@pytest.mark.filterwarnings("error:.*simulated")  # one metric's failure is only a warning
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_simulation_catches_a_planted_fault(fault, monkeypatch):
     def work():
@@ -317,7 +318,7 @@ def test_the_simulation_catches_a_planted_fault(fault, monkeypatch):
 
     work()
     monkeypatch.setattr(*FAULTS[fault])
-    with pytest.raises((RuntimeError, TypeError), match="simulated"):
+    with pytest.raises((RuntimeError, TypeError, xt.ValidityWarning), match="simulated"):
         work()
 
 
