@@ -35,7 +35,7 @@ def blocks(page, language):
         ("lightning_callback", r"\n3 +[\d.-]+ +([\d.]+)", 0.2, []),
         ("compare_methods", r"\nocclusion +([\d.]+)", 0.2, []),
         ("shortcut", r"(?s)near 50 Hz.*accuracy is 0\.0.*accuracy is now (\d\.\d+)", 0.9, []),
-        ("second_site", r"(?s)site it is 0\.5.*The level of.*is now (\d\.\d+)", 0.9, []),
+        ("second_site", r"(?s)site it is 0\.5.*in the level of.*is now (\d\.\d+)", 0.9, []),
         ("multivariate", r"\nintegrated gradients +([\d.]+)", 0.05, ["heat_maps.png"]),
     ],
 )
@@ -82,7 +82,8 @@ def test_the_code_on_a_page_runs(page):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("script", "metric"), [("archive_study", "ds_zero"), ("planted_in_recordings", "selectivity")]
+    ("script", "metric"),
+    [("archive_study", "Degradation"), ("planted_in_recordings", "selectivity")],
 )
 @pytest.mark.slow
 def test_an_example_runs_on_the_users_files(script, metric, monkeypatch, capsys):

@@ -8,7 +8,7 @@ from torch import nn
 
 import xts_torch as xt
 from tests.helpers import cnn, dataset, same, scores_of
-from xts_torch.attribution import perturbations
+from xts_torch.attribution import surrogates
 
 X = dataset()["X"]
 
@@ -134,7 +134,7 @@ def test_the_surrogate_is_scikit_learns_ridge_regression(d, alpha):
     expected = (
         Ridge(alpha, solver="svd").fit(bits.double().numpy(), y.numpy(), weights.numpy()).coef_
     )
-    same(perturbations.ridge(bits, y, weights, alpha), expected)
+    same(surrogates.ridge(bits, y, weights, alpha), expected)
 
 
 @pytest.mark.parametrize(

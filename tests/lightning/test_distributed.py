@@ -48,7 +48,7 @@ def test_two_processes_give_the_scores_of_one():
             pd.testing.assert_frame_equal(got, expected, atol=1e-6)
         pd.testing.assert_frame_equal(outcome["reliance"], two_ranks.reliance())
         assert outcome["reliance"]["share"].nunique() > 1
-        assert "shaped like x" in outcome["error"]
+        assert "NaN" in outcome["error"]
     assert (first["rows"], second["rows"], first["alone"]) == (6, 5, 11)
 
 

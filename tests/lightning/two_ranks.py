@@ -75,7 +75,9 @@ def main():
     xt.compare(watched := Watched(module.net), dataset(11), "random", "rma")
     outcome["rows"] = watched.rows[-1]
     try:
-        xt.compare(module.net, dataset(11), lambda model, x, target: x[: 6 - dist.get_rank() * 3])
+        x, y, mask = dataset(11)[:]
+        x[8] = torch.nan  # which only the second process reads
+        xt.compare(module.net, torch.utils.data.TensorDataset(x, y, mask), "saliency", "rma")
     except (ValueError, RuntimeError) as error:
         outcome["error"] = str(error)
     if dist.get_rank() == 0:

@@ -307,4 +307,6 @@ def test_the_report_leads_with_the_metric_that_the_study_now_lists_first(capsys)
     assert main(arguments()) == 0
     write(datasets=ONE_SET, metrics=STUDY["metrics"][::-1])
     assert main(arguments()) == main(["report", "out"]) == 0
-    assert "under ds_gaussian" in Path("out/report.html").read_text(encoding="utf-8")
+    assert "under degradation score (gaussian)" in Path("out/report.html").read_text(
+        encoding="utf-8"
+    )

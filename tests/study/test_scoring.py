@@ -107,7 +107,7 @@ def test_a_sweep_is_a_data_set_for_each_value(capsys):
     assert facts["a[sigma=0.5]"] == facts["b[sigma=0.5]"] == facts["c"] != facts["a[sigma=2]"]
     assert main(arguments("--datasets", "a")) == 0
     assert scores()["dataset"].unique().tolist() == list(facts)[:2]
-    assert "\nauc_pr_norm (higher is better)\n" in capsys.readouterr().out
+    assert "\nAUC-PR (normalised), higher is better\n" in capsys.readouterr().out
     results = xt.Results.load("out")
     table = results.with_settings(results.performance(), "sigma")
     assert table[["dataset", "sigma"]].drop_duplicates().to_numpy().tolist() == [
