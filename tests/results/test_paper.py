@@ -63,3 +63,9 @@ def test_tables_and_figures_show_the_names_of_metrics():
     assert results.table().to_frame().columns.tolist() == titles
     assert "ds_zero" not in str(results)
     assert results.leaderboard(titles[1]).equals(results.leaderboard("ds_zero"))
+
+
+def test_classes_and_seeds_are_named_in_the_headings():
+    results = xt.Results.concat({7: run({"a": 1, "b": 0})}, by="seed")
+    markdown = results.table("m", columns=["seed", "true_class"]).to_markdown()
+    assert markdown.startswith("| Method | seed 7, class 0 | seed 7, class 1 |")

@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.io.formats.style import Styler
 
 from xts_torch.core.columns import method_label
+from xts_torch.core.names import Names
 from xts_torch.metrics.registry import title_of
 from xts_torch.results.record import Record
 from xts_torch.results.tables import MeansTable, with_interval
@@ -143,6 +144,9 @@ def _labeller(record: Record, key: str) -> Callable[[Any], str]:
     has_one_naming = all(run.class_names == first.class_names for run in record.runs)
     if key == "method":
         return lambda name: method_label(name, name in record.references)
-    if key.endswith("_class") and first.class_names and has_one_naming:
-        return lambda number: first.names.of_class(int(number))
+    if key.endswith("_class"):
+        names = first.names if has_one_naming else Names()
+        return lambda number: names.of_class(int(number))
+    if key == "seed":
+        return "seed {}".format
     return title_of if key == "metric" else str
