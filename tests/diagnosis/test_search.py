@@ -122,6 +122,19 @@ def test_a_bump_for_each_class_is_not_called_waves():
     assert not any(getattr(one.region, "frequencies", None) for one in findings)
 
 
+def test_a_moving_bump_whose_sign_is_the_class_is_one_event():
+    def taller_than_deep(x):
+        means = nn.functional.avg_pool1d(x[:, 1:2], 12, 1)
+        return 3 * (means.amax((1, 2)) + means.amin((1, 2)))
+
+    x = noise(160, 3, 200)
+    for k in range(160):
+        start = 37 * k % 188
+        x[k, 1, start : start + 12] += 3 if k % 2 else -3
+    [event] = found(taller_than_deep, x)
+    assert (type(event), event.channels, event.either_sign) == (parts.Event, (1,), True)
+
+
 def test_a_tone_is_not_called_a_stretch_or_an_event():
     def loudest(x):  # any 20 steps of the tone are enough for it
         return nn.functional.avg_pool1d(x[:, 1:2].diff().square(), 20, 1).amax((1, 2)) - 1

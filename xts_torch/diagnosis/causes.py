@@ -12,6 +12,8 @@ _MOSTLY_GONE, _CLEARLY_MORE = 0.5, 0.25  # as shares of a difference
 def explains(cause: Part, symptom: Part, sides: Sides) -> bool:
     """Tell whether sides that are alike in `cause` are alike in `symptom`, but not vice versa."""
     sides = Sides(sides.own[:_N_SERIES], sides.other[:_N_SERIES])
+    if cause.difference(sides) is None:
+        return False
     left = _left(symptom, cause, sides)
     return left < _MOSTLY_GONE and left + _CLEARLY_MORE < _left(cause, symptom, sides)
 

@@ -1,7 +1,7 @@
 """A part that lies at another place in each series, and the search for its pattern."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,8 @@ class Event(Part, kind="event"):
         pattern: `(width,)`, or one row for each of the channels. The best match is the window that
             has the largest product with it, once the series' mean is taken off. If it is None,
             `diagnose` finds it.
+        either_sign: Whether the pattern also matches upside down, as a bump that points up in one
+            class and down in the other.
 
     Examples:
         >>> x, other = torch.tensor([[0.0, 9, 0, 1, 0, 1], [1, 0, 1, 0, 8, 0]])
@@ -45,10 +47,12 @@ class Event(Part, kind="event"):
     width: int
     channels: Channels = None
     pattern: Any = field(default=None, repr=False)
+    either_sign: bool = field(default=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check("width", Count)
+        self._check("either_sign", bool)
         if self.pattern is None:
             return
         rows = torch.atleast_2d(as_tensor(self.pattern)).cpu().double()
@@ -73,6 +77,8 @@ class Event(Part, kind="event"):
         x = signal.centred()
         weights = send(self._weights, x.device).to(x.dtype).expand(x.shape[1], -1)
         matches = conv1d(x, weights[None])
+        if self.either_sign:
+            matches = matches.abs()
         if signal.real is not None:
             is_recorded = signal.real.any(1, keepdim=True).unfold(-1, self.width, 1).any(-1)
             matches = matches.where(is_recorded, -torch.inf)
@@ -87,7 +93,8 @@ class Event(Part, kind="event"):
 
     def on(self, channels: Sequence[int], series: Series) -> Part:
         places = self.places(series)
-        return Event(self.width, channels, [self.pattern[places.index(k)] for k in channels])
+        pattern = [self.pattern[places.index(k)] for k in channels]
+        return replace(self, channels=channels, pattern=pattern)
 
     def require_fit(self, series: Series) -> None:
         super().require_fit(series)
@@ -109,7 +116,10 @@ class Event(Part, kind="event"):
     def candidates(self, sides: Sides) -> list["Event"]:
         """Internal: return the events that one side has more of, and that lie at many places."""
         found = zip(self._telling(sides), (sides.own, sides.other), strict=True)
-        return [event for (gap, event), side in found if gap > _TELLING and event._moves(side)]
+        events = [event for (gap, event), side in found if gap > _TELLING and event._moves(side)]
+        if len(events) == 2:  # each side has one of its own, which may be the other's upside down
+            events.append(replace(events[0], either_sign=True))
+        return events
 
     def _moves(self, series: Series) -> bool:
         starts = self._starts(series).cpu()
@@ -125,9 +135,7 @@ class Event(Part, kind="event"):
             _telling_pattern(a / unit, b / unit, self.width)
             for a, b in ((own, other), (other, own))
         ]
-        return [
-            (gap, Event(self.width, self.channels, pattern / unit[0])) for gap, pattern in found
-        ]
+        return [(gap, replace(self, pattern=pattern / unit[0])) for gap, pattern in found]
 
     def merged(self, other: Part, series: Series) -> Part | None:
         if not isinstance(other, Event):
