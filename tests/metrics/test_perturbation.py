@@ -195,7 +195,7 @@ def test_probabilities_and_single_outputs_agree_with_logits(case):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"perturbation": "background"}, "needs the twins"),
+        ({"perturbation": "background"}, "needs a SyntheticTSDataset as `mask`"),
         ({"perturbation": "gausian"}, "nearest is 'gaussian'"),
         ({"perturbation": torch.ones(5)}, "do not broadcast"),
         ({"perturbation": float("nan")}, "finite"),
