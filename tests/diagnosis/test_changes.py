@@ -159,3 +159,24 @@ def test_the_command(capsys):
 def test_another_device():
     found = diagnose(model, named(*site(1, 2)), compared_with=site(0)[0], device=CARD).findings
     assert found[0].region == parts.Level([1])
+
+
+@pytest.mark.parametrize("order", [[1, 0, 2], [1, 2, 0], [2, 0, 1]])
+def test_new_series_in_another_order_than_the_model_takes_are_refused(order):
+    x, y = site(0)
+    x = torch.cat([x, noise(200, 1, 50, seed=2)], 1)
+    channels = np.array(["heat", "current", "speed"])
+    old = named(x, y, channel_names=channels.tolist())
+    new = xt.RecordedTSDataset(x[:, order], None, channel_names=channels[order].tolist())
+    assert (model(new["x"]) > 0).float().mean() < 0.1 < (model(x) > 0).float().mean()
+    with pytest.raises(ValueError, match="order 'heat', 'current' and 'speed'"):
+        diagnose(model, new, compared_with=old)
+
+
+def test_an_order_that_the_model_ignores_is_not_refused():
+    x, y = site(0)
+    new = named(x.flip(1), y, channel_names=["current", "heat"])
+    diagnosis = diagnose(
+        lambda x: x[:, :, 20:30].mean((1, 2)) - 0.5, new, compared_with=named(x, y)
+    )
+    assert "No answer's rate differs" in flat(diagnosis)

@@ -180,7 +180,7 @@ def blocks(
     for number, batches in enumerate(pool_blocks(data, layout, model.options.seed, wanted, size)):
         labels = [batch.y for batch in batches if batch.y is not None]
         if number == 0 and labels and not model.kind.has_positions:
-            model.match_classes(torch.cat(labels))
+            model.match_classes(torch.cat(labels), batches[0].names)
         batches = [batch.with_channels_of(model.names, "compared_with") for batch in batches]
         names = dataclasses.replace(model.user_names(), spectrum_of=None)
         yield Answered.join([Answered.of(model, batch, names) for batch in batches])

@@ -9,9 +9,17 @@ import torch
 
 from xts_torch.core.batch import Batch
 from xts_torch.core.errors import TooFewError, collect_warnings
+from xts_torch.core.names import listed
 from xts_torch.data.reading import as_dataset, is_ours
 from xts_torch.diagnosis import text
-from xts_torch.diagnosis.answers import FEWEST, Answered, blocks, independent, with_rare_answers
+from xts_torch.diagnosis.answers import (
+    FEWEST,
+    Answered,
+    NotMeasuredError,
+    blocks,
+    independent,
+    with_rare_answers,
+)
 from xts_torch.diagnosis.changes import changes
 from xts_torch.diagnosis.reliance import reliance
 from xts_torch.diagnosis.result import Diagnosis
@@ -109,6 +117,7 @@ def _compared(
         old_side = next(blocks(runner, independent(old), old_first.layout, labelled=False))
         for side in (new_side, old_side):
             _require_enough(side, given)
+        _require_the_models_order(runner, old, old_first)
         diagnosis = changes(new_side, old_side, given)
     return dataclasses.replace(diagnosis, notes=[*notes, *diagnosis.notes])
 
@@ -126,6 +135,26 @@ def _require_alike(new: Batch, old: Batch) -> None:
             f"compared_with: these series have a sampling rate of {old_rate:.4g} Hz, and the new "
             f"ones have {new_rate:.4g} Hz. That alone may change the answers, so resample the new "
             "series first"
+        )
+
+
+def _require_the_models_order(model: PreparedModel, old: Any, old_first: Batch) -> None:
+    """Refuse to match channels by name if the labels show that the model takes the old order."""
+    if (order := old_first.names.channel_order(model.names, "compared_with")) is None:
+        return
+    matched = next(blocks(model, independent(old), old_first.layout))
+    try:
+        as_given = matched.rerun(matched.series.holding(matched.series.x[:, order]), matched)
+    except NotMeasuredError:
+        return
+    gains = matched.merits(as_given) - matched.merits(matched.outputs)
+    gains = gains[~gains.isnan()]
+    if len(gains) > 1 and gains.mean() > 3 * gains.std() / math.sqrt(len(gains)):
+        raise ValueError(
+            "compared_with: the new series list their channels in another order than the old ones, "
+            "and the model does clearly better with the old order. That alone may change the "
+            "answers, so put the new channels in the order "
+            + listed([*map(repr, old_first.names.channels)])
         )
 
 

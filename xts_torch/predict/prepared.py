@@ -171,11 +171,11 @@ class PreparedModel:
             self.kind.check_labels(labels, self.n_targets)
         return labels
 
-    def match_classes(self, y: Tensor) -> None:
+    def match_classes(self, y: Tensor, names: Names | None = None) -> None:
         """Learn from all `(n, k)` labels which column each means; refuse any that fit none."""
         if self.exists and self.kind.has_classes and not self.kind.has_positions:
             self.labelling.learn(y, self.kind, self.n_targets)
-            self.labels(y, len(y))
+            self.labels(y, len(y), names)
 
     def user_names(self) -> Names:
         """Return what the user calls the model's classes and the channels."""
