@@ -303,6 +303,11 @@ class Layout:
     def data_format(self) -> DataFormat:
         return "channels_last" if self.channels_last else "channels_first"
 
+    @property
+    def stated_format(self) -> DataFormat | None:
+        """The `data_format`, if the user gave one."""
+        return self.data_format if self.declared else None
+
     def require_plausible(self, n_channels: int, n_steps: int) -> None:
         """Refuse to read series as more channels than steps, unless the user said so."""
         if n_channels > n_steps and not self.declared:

@@ -302,7 +302,7 @@ def _standardised(
     """Return a user's columns with series and masks as `(n, C, T)`, and the layout they had."""
     given = as_tensor(columns["x"])
     data_format = stated.data_format
-    layout = Layout.of(given, data_format if stated.declared else None, "x")
+    layout = Layout.of(given, stated.stated_format, "x")
     found = {k: v for k, v in columns.items() if k in wanted or k not in (*LABELLED, *TWINS)}
     found["x"] = x = layout.to_standard(given)
     for name in (*MASKS, "frequency_mask"):
@@ -369,7 +369,7 @@ class GivenMasks:
             raise ValueError("mask: the dataset has no masks")
         self._given = mask
         self.names = Names.of(whole)
-        self.data_format = layout.data_format if layout.declared else None
+        self.data_format = layout.stated_format
 
     def __len__(self) -> int:
         return len(self._given)

@@ -84,9 +84,10 @@ class Shuffled(Dataset[Any]):
 
     def to(self, device: str | torch.device) -> "Shuffled":
         """Return the same on another device, if the dataset has a `to` of its own."""
-        data_format = self.layout.data_format if self.layout.declared else None
         moved = self.dataset.to(device)
-        return Shuffled(moved, *self.parts, donors=self.donors, data_format=data_format)
+        return Shuffled(
+            moved, *self.parts, donors=self.donors, data_format=self.layout.stated_format
+        )
 
     def __getitem__(self, index: int) -> Any:
         return self.__getitems__([operator.index(index)])[0]

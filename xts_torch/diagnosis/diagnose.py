@@ -97,7 +97,7 @@ def _compared(
     model: Model, new: Any, first: Batch, old: Any, given: Sequence[Part] | None, options: Options
 ) -> Diagnosis:
     old = as_dataset(old)
-    stated = options.data_format or (first.layout.data_format if first.layout.declared else None)
+    stated = options.data_format or first.layout.stated_format
     data_format = None if is_ours(old) else stated
     old_first = first_samples(old, model, dataclasses.replace(options, data_format=data_format))
     _require_alike(first, old_first)

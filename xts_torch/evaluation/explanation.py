@@ -144,7 +144,7 @@ def _examples(sample: Batch, donors: Any, options: Options, model: Model) -> Bat
     """Return what the model is tested on: a few donors as in `compare`, if they fit the sample."""
     with located("donors"):
         data = as_dataset(donors)
-    stated = sample.layout.data_format if sample.layout.declared else None
+    stated = sample.layout.stated_format
     first = first_samples(data, model, dataclasses.replace(options, data_format=stated))
     is_alike = (first.valid is None) == (sample.valid is None)
     if (

@@ -140,9 +140,8 @@ class ValidationSamples:
 
     def _read(self, collated: Any, loader: Any, first_id: int | None = None) -> Batch:
         layout = layout_of(getattr(loader, "dataset", None), self._options.data_format)
-        data_format = layout.data_format if layout.declared else None
         first_id = self._keeper.n_seen if first_id is None else first_id
-        batch = read_collated(collated, first_id, data_format).to(HOST)
+        batch = read_collated(collated, first_id, layout.stated_format).to(HOST)
         return dataclasses.replace(batch, x=batch.x.clone())  # which the step may edit
 
     def _passed_on(self, trainer: Trainer, seen: Batch | None, takes_step: bool) -> Any:
