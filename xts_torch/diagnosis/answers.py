@@ -52,7 +52,7 @@ class Answered:
     @classmethod
     def of(cls, model: PreparedModel, batch: Batch, names: Names) -> "Answered":
         """Ask the model about the samples that have an answer at the chosen horizon or step."""
-        position = _position(model)
+        position = model.view.position
         batch = dataclasses.replace(batch, y=_labels(model, batch, position)).to(model.device)
         if model.view.outputs:
             batch = dataclasses.replace(batch, output=torch.full_like(batch.ids, position))
@@ -131,7 +131,9 @@ class Answered:
         model = self.model
         batch = Batch.of(series.x[..., :width], None, series.lengths, extras=extras)
         if model.view.outputs:
-            batch = dataclasses.replace(batch, output=torch.full_like(batch.ids, _position(model)))
+            batch = dataclasses.replace(
+                batch, output=torch.full_like(batch.ids, model.view.position)
+            )
         try:
             return model.outputs(batch, model.widened(model.rows)).cpu().to(self.outputs.dtype)
         except Exception as error:  # a model may refuse series that nobody gave it before
@@ -152,10 +154,6 @@ class Answered:
     def performance(self) -> float:
         """Return the model's accuracy, or its R²; NaN without labels."""
         return float(self.merits(self.outputs)[self.is_fair].nanmean())
-
-
-def _position(model: PreparedModel) -> int:
-    return int((model.view.outputs or (0,))[0])
 
 
 def _labels(model: PreparedModel, batch: Batch, position: int) -> Tensor:

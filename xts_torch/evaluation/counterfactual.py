@@ -108,7 +108,7 @@ class Goal:
     @classmethod
     def of(cls, model: PreparedModel, pool: DonorPool, batch: Batch, towards: Any) -> "Goal":
         assert batch.clean is not None
-        boundary = pool.boundary[(model.view.outputs or (0,))[0]]
+        boundary = pool.boundary[model.view.position]
         if not model.kind.has_classes and towards is not None:
             written = re.sub(r",(?=\d{3}\b)", "", towards) if isinstance(towards, str) else towards
             boundary = torch.full_like(boundary, parse(Number, written, "towards"))
@@ -186,7 +186,7 @@ def _candidates(
         series = series[..., :length].to(batch.x)
         return series[distances(series, batch.x[0, :, :length]).argsort(stable=True)]
 
-    if len(rows := goal.rows_among(model, pool.outputs[(model.view.outputs or (0,))[0]])):
+    if len(rows := goal.rows_among(model, pool.outputs[model.view.position])):
         yield nearest_first(pool.series[rows])[: 3 * _N_NEAREST], len(pool.series)
     n_tried = 0
     for block in pool.everything(batch):

@@ -58,6 +58,11 @@ class View:
         """How many rows a sample becomes."""
         return len(self.outputs) or 1
 
+    @property
+    def position(self) -> int:
+        """The horizon or step of a call that follows one; 0 for a model that has none."""
+        return int(self.outputs[0]) if self.outputs else 0
+
     def n_points(self, n_steps: int) -> int:
         """Return the length of a channel's map."""
         return n_steps // 2 + 1 if self.in_frequency else n_steps
