@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Dataset, TensorDataset
+from torch.utils.data import ConcatDataset, Dataset
 
 from xts_torch.core.batch import Layout
 from xts_torch.core.errors import located
 from xts_torch.core.tensors import as_float, as_tensor
 from xts_torch.data.base import SampleList
 from xts_torch.data.reading import (
+    as_dataset,
     fetch,
     is_ours,
     is_unchanged,
@@ -44,6 +45,7 @@ class Shuffled(Dataset[Any]):
         data_format: `channels_last` for samples `(T, C)`. Our datasets bring their own.
 
     Examples:
+        >>> from torch.utils.data import TensorDataset
         >>> from xts_torch import parts
         >>> series = TensorDataset(torch.randn(8, 1, 50), torch.arange(8) % 2)
         >>> x, y = Shuffled(series, parts.Level())[0]
@@ -58,11 +60,9 @@ class Shuffled(Dataset[Any]):
         self.dataset = dataset
         self.parts = as_parts(parts, "Shuffled")
         self.layout = layout_of(dataset, data_format)
-        self.donors = TensorDataset(as_tensor(donors)) if hasattr(donors, "shape") else donors
         self._names = names_of(dataset)
-        if donors is not None:
-            with located("donors"):
-                require_dataset(self.donors)
+        with located("donors"):
+            self.donors = None if donors is None else as_dataset(donors)
         # What cannot work is refused now, and not in a worker.
         with torch.random.fork_rng(devices=[]):
             first = self._series(fetch(dataset, [0]), self.layout)

@@ -78,7 +78,7 @@ def interleaved(shards: list[list[Batch]], loader: Any) -> list[Batch]:
     return _where(batches, [batch.ids < n_real for batch in batches])
 
 
-def as_dataset(batches: list[Batch], loader: Any) -> KeptSamples:
+def kept_samples(batches: list[Batch], loader: Any) -> KeptSamples:
     """Return the samples in order, with whatever else the loader's dataset knows of them."""
     dataset = getattr(loader, "dataset", None)
     names = names_of(dataset)

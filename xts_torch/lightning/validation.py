@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from xts_torch.core.batch import Batch
 from xts_torch.core.tensors import HOST
 from xts_torch.data.reading import layout_of, read_collated
-from xts_torch.lightning.keeping import MOST_SEEN, Keeper, as_dataset, interleaved
+from xts_torch.lightning.keeping import MOST_SEEN, Keeper, interleaved, kept_samples
 from xts_torch.lightning.watching import Call, StepWatcher, as_given, calls_of
 from xts_torch.predict.isolation import isolated
 from xts_torch.predict.options import Options
@@ -131,7 +131,7 @@ class ValidationSamples:
         if place is not None and any(shards) and not any(failed):
             if self._kept is None or all(are_as_before):
                 loader = self._loaders(trainer)[place]
-                self._kept = as_dataset(keeper.chosen(interleaved([*shards], loader)), loader)
+                self._kept = kept_samples(keeper.chosen(interleaved([*shards], loader)), loader)
                 self._first_sums = sums
         elif self._kept is None or (self._is_changed and is_repeatable):
             seen = shards[0][0] if shards[0] and not any(failed) else None
@@ -168,7 +168,7 @@ class ValidationSamples:
                 keeper.add(given)
                 if keeper.n_seen >= MOST_SEEN:
                     break
-        return as_dataset(keeper.chosen(keeper.batches), loader)
+        return kept_samples(keeper.chosen(keeper.batches), loader)
 
     def _stepped(
         self, trainer: Trainer, collated: Any, loader: Any, first_id: int, takes_step: bool

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import TensorDataset
 
 from xts_torch.core.batch import Batch, Layout
 from xts_torch.core.errors import located, warn
 from xts_torch.core.streams import Stream, digest
-from xts_torch.core.tensors import HOST, as_tensor
-from xts_torch.data.reading import is_ours, read, require_dataset, runs_of_one_shape
+from xts_torch.core.tensors import HOST
+from xts_torch.data.reading import as_dataset, is_ours, read, runs_of_one_shape
 from xts_torch.predict.batch_model import AtPositions, BatchModel
 from xts_torch.predict.predictor import precision_for
 from xts_torch.predict.prepared import PreparedModel
@@ -37,10 +36,8 @@ def pool_blocks(
     most: int = _MOST_BLOCKS * LARGEST_POOL,
 ) -> Iterator[list[Batch]]:
     """Read a dataset, an array in that layout or a batch, in seeded blocks of that `size`."""
-    if hasattr(given, "shape"):
-        given = TensorDataset(as_tensor(given))
     if not isinstance(given, Batch):
-        require_dataset(given)
+        given = as_dataset(given)
     data_format = None if is_ours(given) else layout.data_format
     rng = np.random.default_rng(digest(seed, "donors") % 2**64)
     first = rng.choice(len(given), min(len(given), size), replace=False)
