@@ -173,7 +173,7 @@ class Names:
 
 def time_unit(seconds: float) -> str:
     """Return the largest unit of which that time holds a few."""
-    return next((unit for unit, size in TIME_UNITS.items() if seconds >= _FROM[unit]), "ms")
+    return next((unit for unit, least in _FROM.items() if seconds >= least), "ms")
 
 
 def listed(names: list[str]) -> str:

@@ -326,9 +326,9 @@ def _sorted_once(
     # In two steps, each of which NumPy sorts several times faster than `lexsort` does.
     order = rows[ticks[rows].argsort(kind="stable")]
     order = order[series.astype(np.min_scalar_type(series.max()))[order].argsort(kind="stable")]
-    again = np.flatnonzero((np.diff(series[order]) == 0) & (np.diff(ticks[order]) == 0)) + 1
     in_order = dataclasses.replace(clock, ticks=ticks[order])
     within = np.diff(series[order]) == 0
+    again = np.flatnonzero(within & (np.diff(in_order.ticks) == 0)) + 1
     was_in_order = ((np.diff(order) < 0) == is_falling)[within].all()
     if len(again) and was_in_order and is_rounded(in_order, within):
         return np.asarray(order)

@@ -15,6 +15,7 @@ from scipy.optimize import minimize_scalar
 
 from xts_torch.core.errors import DefinitionError
 from xts_torch.core.names import TIME_UNITS, time_unit
+from xts_torch.core.numbers import trimmed
 from xts_torch.data.recording import Array
 from xts_torch.data.times import UNEVEN, Clock
 
@@ -196,5 +197,5 @@ def _as_max_gap(length: float, clock: Clock) -> str:
     """Write a value for `max_gap` that is just long enough."""
     unit = time_unit(length / clock.second) if clock.is_timed else ""
     value = length / (clock.second * TIME_UNITS[unit] if unit else 1)
-    written = f"{math.ceil(value * 1000 - 1e-6) / 1000:.3f}".rstrip("0").rstrip(".")
+    written = trimmed(f"{math.ceil(value * 1000 - 1e-6) / 1000:.3f}")
     return f"'{written} {unit}'" if unit else written if value >= 0.1 else repr(value)

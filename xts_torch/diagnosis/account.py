@@ -65,7 +65,7 @@ class Account:
             {part: effect.reversed() for part, effect in table.items()}
             for table in (self.effects, self.together)
         )
-        return Account(question, self.parts, effects, together, self.was_searched, self.failure)
+        return replace(self, question=question, effects=effects, together=together)
 
     def findings(
         self, performance: Mapping[Part, float], sentences: Callable[[Part], str]
@@ -76,7 +76,7 @@ class Account:
         has_classes = self.question.answered.model.kind.has_classes
         for part in self.parts:
             effect = self.effects[part]
-            total = self.together.get(part, self.effects[part]).share
+            total = self.together.get(part, effect).share
             scores = (performance[part], math.nan) if has_classes else (math.nan, performance[part])
             numbers = (
                 *effect.transfer.net,

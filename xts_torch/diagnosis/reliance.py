@@ -19,16 +19,18 @@ _N_SEARCHED, _N_GIVEN = 48, 128  # receivers of each side
 
 def questions(answered: Answered, fewest: int = FEWEST) -> list[Question]:
     """Ask about each answer that has enough series on both sides. Two answers are one question."""
-    counts = answered.counts(answered.boundary()).tolist()
+    boundary = answered.boundary()
+    counts = answered.counts(boundary).tolist()
     targets = [k for k, count in enumerate(counts) if min(count, len(answered) - count) >= fewest]
     targets = targets[-1:] if len(counts) == 2 else targets
-    return [Question.about(answered, target, answered.boundary()) for target in targets]
+    return [Question.about(answered, target, boundary) for target in targets]
 
 
 def reliance(answered: Answered, given: Sequence[Part] | None, n_series: int) -> Diagnosis:
     """Say what the model's answers rest on, or how far they rest on the `given` parts."""
-    counts = answered.counts(answered.boundary()).tolist()
-    titles = text.titles(answered, float(answered.boundary()))
+    boundary = answered.boundary()
+    counts = answered.counts(boundary).tolist()
+    titles = text.titles(answered, float(boundary))
     opening = text.performance(answered, n_series)
     if not (asked := questions(answered)):
         most = int(np.argmax(counts))

@@ -123,10 +123,9 @@ def evaluate(
         runs = runs_of_one_shape(dataset, rows)
         return [read(dataset, run, options.data_format, wanted) for run in runs]
 
+    settings = plan.settings  # the record has the options as given
     with private_generators(options.seed, HOST):  # a user's dataset may draw from them
         first = max(read_rows(spread_rows(len(dataset))), key=lambda batch: batch.x.shape[-1])
-    settings = plan.settings  # the record has the options as given
-    with private_generators(options.seed, HOST):
         plan = plan.fitted(first, dataset)
     with collect_warnings() as found, prepared(given, first, options) as model:
         processes.copy_first_buffers(model.traits.parts)

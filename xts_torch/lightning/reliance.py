@@ -98,8 +98,9 @@ def _by_name(given: Any) -> dict[str, Part]:
     if isinstance(given, Mapping):
         named = dict(zip(map(str, given), as_parts(given.values(), "parts"), strict=True))
     else:
-        named = {part.key: part for part in as_parts(given, "parts")}
-        if len(named) < len(as_parts(given, "parts")):
+        parts = as_parts(given, "parts")
+        named = {part.key: part for part in parts}
+        if len(named) < len(parts):
             raise DefinitionError("two have the same name; name them in a dict", ("parts",))
     if lacking := [part for part in named.values() if not part.is_complete]:
         raise DefinitionError(
