@@ -67,7 +67,8 @@ def _generator(name: str) -> Callable[..., Series]:
         return generate_component(name, **given, **further)
 
     generate.__name__ = generate.__qualname__ = f"generate_{name}"
-    generate.__doc__, generate.__signature__ = kind.shape.__doc__, signature  # type: ignore[attr-defined]
+    generate.__doc__ = kind.shape.__doc__
+    generate.__signature__ = signature  # type: ignore[attr-defined]
     return generate
 
 

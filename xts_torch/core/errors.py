@@ -159,6 +159,6 @@ def _callers_level() -> int:
     ours = (_PACKAGE, contextmanager.__code__.co_filename)
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(ours):
-        level = level + 1
+        level += 1
         frame = frame.f_back
     return level

@@ -169,7 +169,7 @@ def _read_channel(values: "array[float]", line: str, start: int, end: int, numbe
         stop = line.find(",", start + _PIECE, end)
         piece = line[start : end if stop < 0 else stop]
         fields = piece.split(",")
-        start = start + len(piece) + 1
+        start += len(piece) + 1
         if stop < 0 and not fields[-1].strip():  # a trailing separator
             fields.pop()
         try:

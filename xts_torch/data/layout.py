@@ -64,10 +64,8 @@ class TableLayout(Schema):
     @property
     def aside(self) -> set[Any]:
         """The columns that hold no values."""
-        return {self.label, *self.times, self.mask, *(self.id or ())} - {
-            None,
-            *(self.channels or ()),
-        }
+        named = {self.label, *self.times, self.mask, *(self.id or ())}
+        return named - {None, *(self.channels or ())}
 
     def placed(self, names: Sequence[Any]) -> "TableLayout":
         """Return the same with each column as its position among `names`."""

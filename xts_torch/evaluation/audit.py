@@ -179,7 +179,8 @@ def _probe(
     signal = means.square().mean(0)
     # With many channels, the statistics that carry nothing would drown the few that do.
     kept = signal.argsort(descending=True)[: max(4, n // 20)]
-    means, residuals = means[:, kept], fit[:, kept] - means[y][:, kept]
+    means = means[:, kept]
+    residuals = fit[:, kept] - means[y]
     covariance = residuals.T @ residuals / n + 1e-3 * torch.eye(len(kept), device="cpu")
     weights = torch.linalg.solve(covariance, means.T)
     predicted = (held_out[:, kept] @ weights - (means.T * weights).sum(0) / 2).argmax(1)

@@ -175,9 +175,8 @@ def _one_sample(x: Any, donors: Any, options: Options, model: Model) -> Batch:
     batch = read([fields | {"x": series}], [0], data_format, wanted=())
     names = names_of(donors)
     if {*map(str.casefold, options.channel_names or ())} == {*map(str.casefold, names.channels)}:
-        names = dataclasses.replace(
-            names, channels=options.channel_names or ()
-        )  # the series' order
+        # They are the same channels, and the keyword gives their order in this series.
+        names = dataclasses.replace(names, channels=options.channel_names or ())
     return dataclasses.replace(batch, names=names)
 
 

@@ -110,7 +110,9 @@ def evaluate(
     plan: EvaluationPlan, given: Model | None, dataset: Any, diagnose: bool = False
 ) -> Outcome:
     """Explain and score a dataset. Under `torch.distributed`, each rank takes a part of it."""
-    plan, options = plan.without_model() if given is None else plan, plan.options
+    options = plan.options
+    if given is None:
+        plan = plan.without_model()
     require_dataset(dataset)
     n = min(len(dataset), options.n_samples or len(dataset))
     n_bytes = n * len(plan.methods) * len(plan.metrics) * _ROW_BYTES

@@ -200,7 +200,8 @@ class DonorPool:
         labels = _at_positions(self._labels, batch)
         if not self.model.kind.has_classes:
             middle = median_boundary(labels)[:, None]
-            labels, own = labels > middle, batch.y[:, None].to(labels) > middle
+            own = batch.y[:, None].to(labels) > middle
+            labels = labels > middle
         return allowed.where(allowed.any(1, keepdim=True), (labels != own) & is_another)
 
     def _own_class(self, batch: Batch) -> Tensor:
