@@ -69,7 +69,7 @@ if __name__ == "__main__":
     watched = reliance.history.pivot_table("share", "epoch", "part")
     watched["AUC-PR of saliency"] = maps.history.groupby("epoch")["value"].mean()
     print(watched.round(2))
-    print(f"\nAccuracy is {accuracy(model, validation):.2f} at home.")
+    print(f"\nAccuracy is {accuracy(model, validation):.2f} at the first site.")
     print(f"At the second site it is {accuracy(model, new):.2f}.\n")
 
     diagnosis = diagnose(model, new, compared_with=train)

@@ -25,7 +25,7 @@ _MOST_FINDINGS = 3
 _SEARCH_COST = 0.05  # a part that was searched for must beat a plain property by this much
 _AS_MUCH = 0.1  # two shares that are closer than this cannot be told apart
 _NEARLY = 0.2  # a cause may add this much less than its symptom
-_STEADY = 0.75  # the loudest fifth of the steps holds 0.65 of white noise, and all of an event
+_STEADY = 0.75  # the strongest fifth of the steps holds 0.65 of white noise, and all of an event
 _MOST_CHANNELS = 16  # that a part names, unless it takes all
 _WIDEST_EVENT = 257
 
@@ -214,7 +214,7 @@ class Round:
         is_located = bool(self.known) or any(one.score >= LEAST for one in found)
         for band in self._band(max([to_beat, *(one.score for one in found)])):
             # An event has slow waves too, but is none.
-            if not (is_located and self._loudest_fifth(band.part) > _STEADY):
+            if not (is_located and self._strongest_fifth(band.part) > _STEADY):
                 found.append(band)
         most = max([to_beat, *(one.adds for one in found)])
         if span and found[0].score >= LEAST / 2 and found[0].adds >= most / 3:
@@ -324,7 +324,7 @@ class Round:
         first, second = (region.of(side[:n]).signal().x for side in (series, other))
         return (first - second.roll(1, 0)) / unit.where(unit > 0, 1)
 
-    def _loudest_fifth(self, band: Part) -> float:
+    def _strongest_fifth(self, band: Part) -> float:
         """Tell how much of what the sides differ by, in a band, lies in a fifth of the steps."""
         assert isinstance(band, Band)
 

@@ -127,7 +127,8 @@ def nothing_found(subject: str, kinds: Sequence[str]) -> str:
 def too_few(title: str, count: int) -> str:
     if not count:
         return f"The model gives no series the answer {title}."
-    return f"Only {count} series get the answer {title}, and it takes {FEWEST} to say why."
+    verb = "gets" if count == 1 else "get"
+    return f"Only {count} series {verb} the answer {title}, and it takes {FEWEST} to say why."
 
 
 def one_answer(answered: Answered, title: str, count: int, all_are_rare: bool) -> str:
@@ -190,7 +191,7 @@ def unmeasured(failures: Mapping[Part, str], names: Names) -> list[str]:
     for part, why in failures.items():
         by_reason.setdefault(why, []).append(part.describe(names))
     return [
-        f"We could not measure {listed(parts)}: the model {why} for series that were changed so."
+        f"We could not measure {listed(parts)}: the model {why} for the changed series."
         for why, parts in by_reason.items()
     ]
 

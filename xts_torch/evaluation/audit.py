@@ -89,7 +89,7 @@ def audit(
         explanation,
         on_samples,
         on_twins,
-        _score_of_loudness(dataset),
+        _score_without_a_model(dataset),
     )
 
 
@@ -150,7 +150,7 @@ def _table(dataset: SyntheticTSDataset, describe: Describe) -> tuple[Tensor, Ten
     return table, y, list(blocks[0])
 
 
-def _score_of_loudness(dataset: SyntheticTSDataset) -> float:
+def _score_without_a_model(dataset: SyntheticTSDataset) -> float:
     n = min(1000, max(10, _MAX_POINTS // 10 // dataset.definition.n_points))
     fresh = dataset.redrawn(dataset.definition, n, "audit_test")
     x, mask = fresh.columns(["x", "mask"], slice(None)).values()

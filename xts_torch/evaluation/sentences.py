@@ -57,7 +57,7 @@ def what_it_rests_on(attribution: Tensor, names: Names) -> str:
     if not np.isfinite(values).all():
         return "There is no map, since no donor has another answer to compare this one with."
     if not values.any():
-        return "The map is 0 everywhere, so it does not say what that rests on."
+        return "The map is 0 everywhere, so it does not say what the answer rests on."
     heaviest = _heaviest(values)
 
     def share(stretches: Sequence[Stretch]) -> float:
@@ -66,9 +66,7 @@ def what_it_rests_on(attribution: Tensor, names: Names) -> str:
 
     in_favour = [one for one in heaviest if values[one.channel, one.start : one.stop].sum() > 0]
     if share(heaviest) < _MOST or not in_favour:
-        return (
-            "What it rests on is spread out: no few stretches hold most of the map in its favour."
-        )
+        return "What it rests on is spread out. The map does not single out a few stretches."
     verb = "holds" if len(in_favour) == 1 else "hold"
     where = _places(in_favour, names, len(values))
     words = f"It rests on {where}, which {verb} {percent(share(in_favour))} of the map."

@@ -164,7 +164,7 @@ def _telling_pattern(own: Tensor, other: Tensor, width: int) -> tuple[float, Ten
     cost = (own.numel() + other.numel()) * width
     n_tried = int(min(64, max(2, _MOST_PRODUCTS / cost / 3)))
     shapes = windows - windows.mean(-1, keepdim=True)
-    # A bump is loud as it is, a spike beside its surroundings, and a burst from step to step.
+    # A bump has large values, a spike is far from its window's mean, and a burst has large steps.
     patterns = torch.cat(
         [
             source[size.square().sum((1, 2)).argsort(descending=True, stable=True)[:n_tried]]

@@ -22,7 +22,7 @@ from xts_torch.results.grouping import stacked
 from xts_torch.results.migration import list_key, metric_name, migrated
 from xts_torch.results.storage import as_json
 
-EASY_MASK = 0.5  # the normalised average precision of a map that only looks for what is loud
+EASY_MASK = 0.5  # the normalised average precision of a map that only marks the largest values
 
 
 @dataclass(frozen=True, repr=False)

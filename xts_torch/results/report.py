@@ -208,7 +208,7 @@ def sections(analysis: Analysis, drawn: Mapping[str, bytes]) -> Sections:
         "Sweeps": [Picture(_vector(figure), name, name) for name, figure in sweeps(analysis)],
         "Is the mask the whole truth?": _introduced(
             "A probe tries to name the class of each series with its features removed. Beside it "
-            "stands the score of a map that only looks for what is loud.",
+            "stands the score of a map that only marks the largest values.",
             _audits(analysis),
         ),
         "Do localisation and degradation agree?": _introduced(
@@ -333,7 +333,7 @@ def _audits(analysis: Analysis) -> list[Block]:
             "verdict": "leaks" if audit.leaks else "no leak found",
             "probe [99%]": with_interval(audit.probe_accuracy, *audit.interval),
             "chance": fixed(audit.chance),
-            "loudness map": "" if audit.shortcut is None else fixed(audit.shortcut, 2),
+            "map without a model": "" if audit.shortcut is None else fixed(audit.shortcut, 2),
             "cause and cure": audit.explanation,
         }
         for run in analysis.record.runs

@@ -127,8 +127,8 @@ def score_cell(
     labels = {label for pair in done for label in pair}
     # Memory may be free next time, so such a method is still to do.
     records = [w for run in runs for w in run.warning_records]
-    starved = {w.subject for w in records if w.code.startswith("out_of_memory")}
-    done = {pair: key for pair, key in done.items() if pair[0] not in starved}
+    lacked_memory = {w.subject for w in records if w.code.startswith("out_of_memory")}
+    done = {pair: key for pair, key in done.items() if pair[0] not in lacked_memory}
     record = {
         k: v
         for run in runs
