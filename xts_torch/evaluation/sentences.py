@@ -66,7 +66,10 @@ def what_it_rests_on(attribution: Tensor, names: Names) -> str:
 
     in_favour = [one for one in heaviest if values[one.channel, one.start : one.stop].sum() > 0]
     if share(heaviest) < _MOST or not in_favour:
-        return "What it rests on is spread out. The map does not single out a few stretches."
+        return (
+            "What it rests on is spread out. The map does not single out a few stretches that "
+            "speak for it."
+        )
     verb = "holds" if len(in_favour) == 1 else "hold"
     where = _places(in_favour, names, len(values))
     words = f"It rests on {where}, which {verb} {percent(share(in_favour))} of the map."
