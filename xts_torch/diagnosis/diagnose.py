@@ -63,6 +63,8 @@ def diagnose(
         compared_with: Older series, such as the training set. The question is then why the model
             answers differently on `data`. The two data sets take the place of the two sides, and a
             share is the fraction of the change that a part explains. Neither needs labels.
+            Named channels are put in the order of `data`. That is refused if the old labels show
+            that the model takes the old order.
         regions: Measure these parts, and search for none: `Region`s, members of `xts_torch.parts`,
             or functions `(x, other) -> x`.
         outputs: One horizon or step of a forecast, or of labels per step. By default the first.
